@@ -1,0 +1,7 @@
+"""The five uncertainty scores, in one pass over the logits. See docs/kernel.md."""
+
+from deepal.kernels.dispatch import score
+from deepal.kernels.head import FoldedHead
+from deepal.kernels.reference import SCORES
+
+__all__ = ["SCORES", "FoldedHead", "score"]
