@@ -1,17 +1,105 @@
-"""Checks what the user passed, and picks the back end that scores it."""
+"""Picks the back end for a device, and falls back to the reference where that cannot run."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deepal.kernels import reference
+from deepal.kernels.checks import check_logits, check_names, view_as_tensor
 from deepal.kernels.reference import SCORES
 
+Scores = dict[str, Tensor]
 
-def score(logits: Tensor | np.ndarray, names: str | Sequence[str] = SCORES) -> dict[str, Tensor]:
-    """logits: [T, N, C] or [N, C]. Returns {name: float32 [N]}, on the same device."""
-    tensor = torch.as_tensor(logits).detach()
-    names = (names,) if isinstance(names, str) else names
-    return reference.score(tensor[None] if tensor.ndim == 2 else tensor, names)
+# The devices that have a back end of their name, and what it needs.
+NEEDS = {
+    "cpu": "Numba",
+    "cuda": "Triton, a C compiler, Python's headers and compute capability 8.0",
+}
+BLOCK = 1 << 22  # logits at a time, wherever a copy of them is made
+
+_fallen_back: set[str] = set()
+
+
+def score(logits: Tensor | np.ndarray, names: str | Sequence[str] = SCORES) -> Scores:
+    """Score each item in one pass over its logits. Higher means more worth labelling.
+
+    logits: [T, N, C] from a committee of T members, or [N, C] from one model.
+    names: any of least_confidence, margin, entropy, vote_entropy and kl_consensus.
+    Returns {name: float32 [N]}, on the logits' device. A logit of −inf is a probability of 0.
+    An item scores NaN if one of its rows has NaN, +inf or only −inf.
+
+    >>> score(torch.tensor([[0.0, 0.0], [0.0, -torch.inf]]), "entropy")
+    {'entropy': tensor([0.6931, 0.0000])}
+    """
+    names = check_names(names)
+    check_logits(logits)
+    if logits.ndim == 2:
+        logits = logits[None]
+    if isinstance(logits, Tensor):
+        return score_tensor(logits.detach().resolve_neg(), names)
+    if (view := view_as_tensor(logits)) is not None:
+        return score_tensor(view, names)
+
+    def score_copy(items: slice) -> Scores:
+        copy = np.array(logits[:, items], dtype=logits.dtype.name, order="C")
+        return score_tensor(torch.from_numpy(copy), names)
+
+    return in_blocks(score_copy, logits.shape[1], _items_a_block(logits))
+
+
+def score_tensor(logits: Tensor, names: Sequence[str]) -> Scores:
+    """`score` without its checks. logits: [T, N, C]."""
+    device = logits.device
+
+    def fused() -> Scores:
+        return import_module(f"deepal.kernels.{device.type}").score(logits, names)
+
+    def plain(items: slice) -> Scores:
+        return reference.score(logits[:, items], names)
+
+    if logits.numel() and (scores := try_fast(fused, device)):
+        return scores
+    return in_blocks(plain, logits.shape[1], _items_a_block(logits))
+
+
+def try_fast(fast: Callable[[], Scores], device: torch.device) -> Scores | None:
+    """None where the device's kernels cannot run. Only the first failure warns, or costs time."""
+    if device.type in _fallen_back:
+        return None
+    if device.type not in NEEDS:
+        cause = "it has no fused kernel there"
+    else:
+        try:
+            return fast()
+        except (MemoryError, torch.OutOfMemoryError):
+            raise  # the caller can try a smaller chunk
+        except Exception as error:  # a missing compiler or driver shows up under many types
+            reason = str(error).strip().partition("\n")[0]
+            cause = f"its kernel needs {NEEDS[device.type]} ({type(error).__name__}: {reason})"
+    _fallen_back.add(device.type)
+    message = f"deepal scores on {device.type} with plain torch, which is slower: {cause}."
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return None
+
+
+def in_blocks(score_block: Callable[[slice], Scores], items: int, size: int) -> Scores:
+    """Join the scores of `items` items, taken `size` at a time."""
+    if items <= size:
+        return score_block(slice(None))
+    scores: Scores = {}
+    for start in range(0, items, size):
+        block = slice(start, start + size)
+        for name, values in score_block(block).items():
+            if name not in scores:
+                scores[name] = values.new_empty(items)
+            scores[name][block] = values
+    return scores
+
+
+def _items_a_block(logits: Tensor | np.ndarray) -> int:
+    members, _, classes = logits.shape
+    return max(BLOCK // (members * classes), 1)

@@ -1,20 +1,105 @@
-"""A dropout committee as one matrix product."""
+"""A dropout committee as one matrix product, scored a tile at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from deepal.kernels.dispatch import score
+from deepal.kernels.checks import check_features, check_head, check_names
+from deepal.kernels.dispatch import Scores, in_blocks, score_tensor, try_fast
 from deepal.kernels.reference import SCORES
+
+MAX_FOLDED = 1 << 22  # weights; more would fall out of the cache between tiles
+MIN_ROWS = 256  # of a product, to repay reading its weights
+CPU_TILE, GPU_TILE = 1 << 21, 1 << 23  # numbers in a tile, which the last cache holds
 
 
 class FoldedHead:
-    """weight: [C, D]. bias: [C]. masks: [T, D], already scaled; None is a single member."""
+    """A linear head under T dropout masks. It keeps its own copy of the weights.
+
+    weight: [C, D]. bias: [C]. masks: [T, D], already scaled; None is a single member.
+
+    Member t's logits are (x ∘ mask_t) Wᵀ = x (W ∘ mask_t)ᵀ. A small head takes the second form,
+    so that the committee is one [B, D] × [D, T·C] product. A large head takes the first, so that
+    all members share one W: the same arithmetic, as a [T·B, D] × [D, C] product.
+
+    >>> head = FoldedHead(torch.eye(2), None, masks=torch.tensor([[2.0, 0.0], [0.0, 2.0]]))
+    >>> head.score(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), "vote_entropy")
+    {'vote_entropy': tensor([0.6931, 0.0000])}
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, masks: Tensor | None = None) -> None:
-        weight = weight.detach().float()
-        self.weight = weight[None] if masks is None else weight * masks[:, None]
-        self.bias = 0 if bias is None else bias.detach().float()
+        check_head(weight, bias, masks)
+        classes, width = weight.shape
+        self.weight, self.bias, self.masks = (
+            tensor.detach().to(weight.device, torch.float32, copy=True)
+            for tensor in (
+                weight,
+                weight.new_zeros(classes) if bias is None else bias,
+                weight.new_ones(1, width) if masks is None else masks,
+            )
+        )
+        small = len(self.masks) * classes * max(width, MIN_ROWS) <= MAX_FOLDED
+        self.folded = self.weight * self.masks[:, None] if small else None  # [T, C, D]
 
-    def score(self, features: Tensor, names: str | Sequence[str] = SCORES) -> dict[str, Tensor]:
-        return score(features.float() @ self.weight.mT + self.bias, names)
+    def score(self, features: Tensor, names: str | Sequence[str] = SCORES) -> Scores:
+        """features: [B, D]. Returns {name: float32 [B]}, without a host sync."""
+        names = check_names(names)
+        check_features(features, self.weight)
+        features = features.detach().resolve_neg()
+        fusable = self.folded is not None and features.is_cpu and features.itemsize <= 4
+        if fusable and (scores := try_fast(lambda: self._fused(features, names), features.device)):
+            return scores
+
+        def score_tile(items: slice) -> Scores:
+            return score_tensor(self._logits(features[items].float()), names)
+
+        with true_float32(features.device):
+            return in_blocks(score_tile, len(features), self._items_a_tile())
+
+    @cached_property
+    def _fused(self) -> Callable[[Tensor, Sequence[str]], Scores]:
+        from deepal.kernels.cpu import head  # Numba takes a second to import, and may be missing
+
+        assert self.folded is not None
+        return partial(head.score, head.pack(self.folded, self.bias))
+
+    def _items_a_tile(self) -> int:
+        members, (classes, width) = len(self.masks), self.weight.shape
+        tile = CPU_TILE if self.weight.is_cpu else GPU_TILE
+        if self.folded is not None:
+            return max(tile // (members * classes + width), MIN_ROWS)
+        return max(tile // (members * (classes + width)), -(-MIN_ROWS // members))
+
+    def _logits(self, features: Tensor) -> Tensor:
+        """features: float32 [b, D]. Returns [T, b, C]."""
+        members, items, classes = len(self.masks), len(features), len(self.weight)
+        if self.folded is not None:
+            logits = _linear(features, self.folded.flatten(0, 1), self.bias.repeat(members))
+            return logits.view(items, members, classes).transpose(0, 1)
+        dropped = (features * self.masks[:, None]).flatten(0, 1)
+        return _linear(dropped, self.weight, self.bias).view(members, items, classes)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    # Autocast leaves alone an operation that is given its output.
+    return torch.addmm(bias, x, weight.T, out=x.new_empty(len(x), len(weight)))
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """Suspend a user's choice of TF32 or bfloat16 for float32 products."""
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    matmul = backend.matmul
+    chosen = matmul.fp32_precision
+    if chosen in ("none", "ieee"):
+        yield
+        return
+    matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = chosen

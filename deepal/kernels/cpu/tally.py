@@ -1,0 +1,200 @@
+"""Folds a committee into its scores, one member's tile at a time.
+
+The same code serves two layouts. A narrow tile holds 16 items, one in each lane, and a vector for
+each class. A wide tile holds one item, with 16 classes to a vector, so each sum or maximum over
+the tile ends with one over the lanes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from deepal.kernels.cpu.jit import helper
+from deepal.kernels.cpu.maths import FLOOR, add_exactly, exp, log
+from deepal.kernels.cpu.simd import (
+    LANES,
+    Value,
+    fma,
+    lane_numbers,
+    max_lanes,
+    maximum,
+    min_lanes,
+    minimum,
+    numbers_at,
+    prefetch,
+    splat,
+    store,
+    sum_lanes,
+    to_float32,
+    vectors_at,
+    where,
+)
+
+FLOAT32 = np.dtype(np.float32)
+VECTOR_BYTES = 4 * LANES
+RUN = 64  # terms that are added plainly, before the sum joins a larger one
+
+
+class Outputs(NamedTuple):
+    """The address of each score's float32 [N], or 0 where it is not wanted."""
+
+    least_confidence: int = 0
+    margin: int = 0
+    entropy: int = 0
+    vote_entropy: int = 0
+    kl_consensus: int = 0
+
+
+class Tally(NamedTuple):
+    """The first five fields point to `size` vectors each."""
+
+    tile: Value  # the logits of the member at hand
+    exps: Value  # its probabilities, before they are normalised
+    probabilities: Value  # summed over the members so far
+    votes: Value
+    ranks: Value  # rises with the class, from lane to lane and from vector to vector
+    sums: Value  # see below
+    size: int
+    members: int
+    wide: bool
+    soft: bool  # whether any score needs probabilities
+    own_entropies: bool  # whether any needs each member's entropy
+    out: Outputs
+
+
+# `Tally.sums` holds the members' summed entropy, its rounding error, and a value that a broken
+# row turns to NaN.
+ENTROPY, ERROR, CANARY = range(3)
+
+
+def tally_bytes(size: int) -> int:
+    """The scratch for tiles of up to `size` vectors. A tile of float64 counts twice."""
+    return (4 + 6 * size) * VECTOR_BYTES
+
+
+@helper
+def new_tally(
+    scratch: int, dtype: np.dtype, members: int, classes: int, wide: bool, out: Outputs
+) -> Tally:
+    """Lay a tally out in `scratch`. Its tile comes last, so it may run on past `size`."""
+    size = -(-classes // LANES) if wide else classes
+    step = size * VECTOR_BYTES
+    start = scratch + 4 * VECTOR_BYTES
+    ranks = vectors_at(start + 3 * step, FLOAT32)
+    for k in range(size):
+        ranks[k] = lane_numbers() + k * LANES if wide else splat(k)
+    return Tally(
+        vectors_at(start + 4 * step, dtype),
+        vectors_at(start, FLOAT32),
+        vectors_at(start + step, FLOAT32),
+        vectors_at(start + 2 * step, FLOAT32),
+        ranks,
+        vectors_at(scratch, FLOAT32),
+        size,
+        members,
+        wide,
+        (out.least_confidence | out.margin | out.entropy | out.kl_consensus) != 0,
+        (out.entropy if members == 1 else out.kl_consensus) != 0,
+        out,
+    )
+
+
+@helper
+def clear(tally: Tally) -> None:
+    zero = splat(0.0)
+    tally.sums[ENTROPY] = tally.sums[ERROR] = tally.sums[CANARY] = zero
+    for k in range(tally.size):
+        tally.probabilities[k] = tally.votes[k] = zero
+
+
+@helper
+def add_member(tally: Tally, upcoming: Value) -> None:
+    """Count the member in the tile. Meanwhile, fetch a tile's worth of logits from `upcoming`."""
+    tile, exps, size, wide = tally.tile, tally.exps, tally.size, tally.wide
+    top = tile[0]
+    for k in range(1, size):
+        top = maximum(tile[k], top)
+    top = max_lanes(top, wide)
+
+    # Below, logit − top is NaN for a NaN, for +inf and for a row of −inf, and FLOOR lets it pass.
+    if tally.soft:
+        total = moment = splat(0.0)
+        for start in range(0, size, RUN):
+            run_total = run_moment = splat(0.0)
+            for k in range(start, min(start + RUN, size)):
+                prefetch(upcoming, k * LANES)
+                shifted = maximum(FLOOR, to_float32(tile[k] - top))
+                exps[k] = e = exp(shifted)
+                run_total += e
+                run_moment = fma(e, shifted, run_moment)
+            total += run_total
+            moment += run_moment
+        total = sum_lanes(total, wide)
+        scale = 1 / total
+        for k in range(size):
+            tally.probabilities[k] = fma(exps[k], scale, tally.probabilities[k])
+        tally.sums[CANARY] += total
+        if tally.own_entropies:
+            entropy = log(total) - sum_lanes(moment, wide) * scale
+            sums = tally.sums
+            sums[ENTROPY], sums[ERROR] = add_exactly(sums[ENTROPY], sums[ERROR], entropy)
+
+    if tally.out.vote_entropy:
+        choice = splat(math.inf)
+        canary = splat(0.0)
+        for k in range(size):
+            prefetch(upcoming, k * LANES)
+            choice = minimum(where(tile[k] == top, tally.ranks[k], math.inf), choice)
+            canary += maximum(FLOOR, to_float32(tile[k] - top))
+        choice = min_lanes(choice, wide)
+        tally.sums[CANARY] += canary
+        for k in range(size):
+            tally.votes[k] += where(tally.ranks[k] == choice, 1.0, 0.0)
+
+
+@helper
+def entropy_of(counts: Value, size: int, members: int, wide: bool) -> Value:
+    """The entropy of the distribution counts / members."""
+    total = error = splat(0.0)
+    for k in range(size):
+        p = counts[k] / members
+        total, error = add_exactly(total, error, p * log(p))
+    return maximum(0 - sum_lanes(total, wide), 0)
+
+
+@helper
+def two_largest(values: Value, size: int, wide: bool) -> tuple[Value, Value]:
+    first = second = splat(0.0)
+    for k in range(size):
+        second = maximum(second, minimum(first, values[k]))
+        first = maximum(first, values[k])
+    best = max_lanes(first, wide)
+    tied = 1 < sum_lanes(where(first == best, 1.0, 0.0), wide)
+    return best, where(tied, best, max_lanes(where(first == best, second, first), wide))
+
+
+@helper
+def write(address: int, item: int, count: int, scores: Value) -> None:
+    if address:
+        store(numbers_at(address + 4 * item, FLOAT32), scores, count)
+
+
+@helper
+def write_scores(tally: Tally, item: int, count: int) -> None:
+    """Write the scores of the `count` items from `item` on."""
+    size, members, wide, out = tally.size, tally.members, tally.wide, tally.out
+    canary = sum_lanes(tally.sums[CANARY], wide)
+    broken = canary - canary  # NaN or 0
+    if out.least_confidence | out.margin:
+        first, second = two_largest(tally.probabilities, size, wide)
+        write(out.least_confidence, item, count, 1 - first / members + broken)
+        write(out.margin, item, count, 1 - (first - second) / members + broken)
+    if out.entropy | out.kl_consensus:
+        entropy = own = tally.sums[ENTROPY] / members
+        if members > 1:
+            entropy = entropy_of(tally.probabilities, size, members, wide)
+        write(out.entropy, item, count, entropy + broken)
+        write(out.kl_consensus, item, count, maximum(entropy - own, 0) + broken)
+    if out.vote_entropy:
+        write(out.vote_entropy, item, count, entropy_of(tally.votes, size, members, wide) + broken)

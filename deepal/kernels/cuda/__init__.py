@@ -1,0 +1,5 @@
+"""The CUDA back end: Triton kernels in `kernels`, and their tile shapes in `launch`."""
+
+from deepal.kernels.cuda.launch import score
+
+__all__ = ["score"]
