@@ -1,0 +1,45 @@
+# Override any key on the command line: deepal run strategy=entropy loop.budget=500
+defaults:
+  - _self_
+  - data: digits
+  - model: auto
+  - strategy: margin
+  - labeler: auto
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+data:
+  path: null      # where the data lies
+  classes: null   # the class names, where the data does not give them
+  size: null      # the side that images are resized to; null keeps small ones as they are
+  augment: null   # false, shift, flip, or true for what is safe; null leaves it to the model
+
+loop:
+  initial: 20     # labels in the first query
+  batch: 20       # labels in each later one
+  budget: 200     # labels in all
+  subset: null    # choose among a fresh random subset of this many items each round
+  chunk: null     # items scored at a time; null adapts to memory
+  proceed: false  # train on the answers so far, and return the rest of the query to the pool
+
+train:            # null leaves it to the model's recipe
+  lr: null
+  steps: null
+  batch: null
+  precision: auto     # 32, bf16-mixed or 16-mixed; auto mixes on CUDA only
+  warm_start: false   # start each round from the last round's weights
+
+seed: 0
+out: null             # the run folder; null is runs/<data>-<model>-<strategy>-<seed>
+device: auto          # cpu, cuda, cuda:N or mps
+deterministic: false  # bit-exact on CUDA too, at some cost in speed
+accept_changes: false # let a run go on with other settings or data
+
+# Hydra leaves no folders of its own: all output is in the run folder.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_root:${out}}
+    subdir: .

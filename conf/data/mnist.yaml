@@ -1,0 +1,3 @@
+_target_: deepal.data.load_named
+name: mnist
+path: data/mnist

@@ -1,0 +1,3 @@
+# The model that suits the data. A key that is null here keeps that model's own value.
+dropout: null
+pretrained: null

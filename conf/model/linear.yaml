@@ -1,0 +1,3 @@
+_target_: deepal.models.linear
+dropout: 0.2
+pretrained: false

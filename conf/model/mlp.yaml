@@ -1,0 +1,4 @@
+_target_: deepal.models.mlp
+dropout: 0.3
+pretrained: false
+width: 256

@@ -1,0 +1,3 @@
+_target_: deepal.strategies.uncertainty.Uncertainty
+score: kl_consensus
+members: 20

@@ -1,0 +1,3 @@
+_target_: deepal.strategies.uncertainty.Uncertainty
+score: least_confidence
+members: 1

@@ -1,0 +1,3 @@
+_target_: deepal.strategies.uncertainty.Uncertainty
+score: vote_entropy
+members: 20

@@ -1,0 +1,149 @@
+"""From a config, shaped like conf/config.yaml, to a loop. Everything is checked before any work."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from deepal import checks, presets
+from deepal.chunks import Chunker
+from deepal.data import Data
+from deepal.data.augment import Augment
+from deepal.data.source import digest
+from deepal.data.transfer import keep_on
+from deepal.devices import choose_device, determinism
+from deepal.errors import UserError
+from deepal.evaluation import Evaluator
+from deepal.labelers import Labeler
+from deepal.learner import Learner, Training
+from deepal.loop import Loop
+from deepal.models.builtin import LARGEST_SIDE
+from deepal.models.classifier import recipe_of
+from deepal.schedule import Schedule
+from deepal.seeds import seeded
+from deepal.store.opening import open_store
+from deepal.strategies import Strategy
+from deepal.student import Student
+
+log = logging.getLogger(__name__)
+Config = dict[str, Any]
+
+
+class Assembly:
+    """A checked config with its `auto` choices made. Objects that are passed replace its groups."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        data: Data | None = None,
+        model: nn.Module | None = None,
+        strategy: Strategy | None = None,
+        labeler: Labeler | None = None,
+    ) -> None:
+        self.config, self.model, self.labeler = config, model, labeler
+        checks.whole("seed", config["seed"], least=0)
+        checks.whole("data.size", config["data"]["size"], optional=True)
+        for name in ("accept_changes", "deterministic"):
+            checks.flag(name, config[name])
+        self.device = choose_device(config["device"])
+        self.schedule = presets.call("loop", Schedule, config["loop"])
+        self.training = presets.call("train", Training, config["train"])
+        self.strategy = strategy or self._create("strategy", Strategy)
+        self.data = data or self._load_data()
+        self._settle("model", _suited_model(self.data))
+        self._settle("labeler", "simulated")
+
+    @property
+    def name(self) -> str:
+        """<data>-<model>-<strategy>-<seed>."""
+        parts = [self.config["choices"][group] for group in ("data", "model", "strategy")]
+        return "-".join([*parts, str(self.config["seed"])]).replace("/", "_")
+
+    @contextmanager
+    def open(self, out: Path) -> Iterator[Loop]:
+        """The loop, with `out` locked. The folder is touched only after the last check."""
+        config, seed = self.config, self.config["seed"]
+        data = self.data.fit(config["data"]["size"] or LARGEST_SIDE)
+        labeler = self.labeler or self._create("labeler", Labeler, data=data)
+        learner = self._learner(data)
+        self.strategy.check(learner.network)
+        chunker = Chunker(self.device, self.schedule.chunk)
+        test = data.test and keep_on(self.device, data.test)
+        record = config | {"out": str(out), "loop": config["loop"] | {"proceed": False}}
+        with (
+            open_store(out, record, data, config["accept_changes"]) as store,
+            determinism(config["deterministic"]),
+        ):
+            if self.schedule.budget > len(data.train):
+                log.warning(
+                    "loop.budget is %d, above the pool's %d items. The whole pool will be labelled.",
+                    self.schedule.budget,
+                    len(data.train),
+                )
+            student = Student(learner, store, seed, self._setup(data))
+            evaluate = Evaluator(test, data.test_truth, chunker)
+            yield Loop(
+                store, student, self.strategy, labeler, evaluate, self.schedule, chunker, seed
+            )
+
+    def _load_data(self) -> Data:
+        settings = self.config["data"]
+        shared = {key: settings[key] for key in ("path", "classes")}
+        own = {k: v for k, v in settings.items() if k not in (*shared, "size", "augment")}
+        data = _require("data", presets.create("data", own, **shared), Data)
+        if settings["path"] is not None:  # So that other commands find it from anywhere.
+            settings["path"] = str(Path(str(settings["path"])).expanduser().absolute())
+        return data
+
+    def _learner(self, data: Data) -> Learner:
+        settings, model = self.config["data"], self.model
+        if model is None:
+            with seeded(self.config["seed"], self.device):
+                offers = {"data": data, "size": settings["size"], "num_classes": len(data.classes)}
+                model = self._create("model", nn.Module, **offers)
+        wanted = recipe_of(model).augment if settings["augment"] is None else settings["augment"]
+        augment = Augment.choose(wanted, data.train.shape, data.mirrors)
+        source = keep_on(self.device, data.train)
+        learner = Learner(model, source, self.training, augment, self.device)
+        if (outputs := learner.network.anatomy.classes) != len(data.classes):
+            raise UserError(
+                f"The model has {outputs} outputs, but the data has {len(data.classes)} classes.\n"
+                "Give it one output for each class, or name all the classes."
+            )
+        return learner
+
+    def _setup(self, data: Data) -> str:
+        config = self.config
+        shaping = [config["model"], config["train"], config["seed"], list(data.classes)]
+        shaping += [config["data"]["size"], config["data"]["augment"], data.train.shape]
+        return digest(json.dumps(shaping, sort_keys=True))
+
+    def _settle(self, group: str, suited: str) -> None:
+        if self.config["choices"][group] == "auto":
+            given = {key: value for key, value in self.config[group].items() if value is not None}
+            self.config[group] = presets.preset(group, suited) | given
+            self.config["choices"][group] = suited
+
+    def _create(self, group: str, kind: type, **offers: Any) -> Any:
+        return _require(group, presets.create(group, self.config[group], **offers), kind)
+
+
+def _suited_model(data: Data) -> str:
+    shape = data.train.shape
+    if len(shape) != 3:
+        return "linear"
+    side = max(shape[1:])
+    return "mlp" if side < 16 else "cnn" if side <= 64 else "resnet18"
+
+
+def _require(group: str, made: Any, kind: type) -> Any:
+    if not isinstance(made, kind):
+        raise UserError(
+            f"{group}._target_ gave a {type(made).__name__}. It must give a {kind.__name__}."
+        )
+    return made

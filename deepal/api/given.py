@@ -1,0 +1,91 @@
+"""What Python callers pass, turned into our own types and described for config.yaml."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from deepal import presets
+from deepal.data import ArraySource, Data, Source, from_arrays, load_arrays, load_folder
+from deepal.data.arrays import NAMES, with_labels
+from deepal.data.datasets import DatasetSource
+from deepal.data.source import digest
+from deepal.errors import UserError
+from deepal.strategies import Strategy
+
+
+def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
+    if isinstance(data, Data | str | os.PathLike | Mapping) and test is not None:
+        raise UserError("test= goes with arrays or a Dataset. Here, put the test set in `data`.")
+    if isinstance(data, Data):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _load(data, classes)
+    if isinstance(data, Mapping):
+        if "x_train" not in data:
+            raise UserError(f"The data has no x_train. Name the arrays {', '.join(NAMES)}.")
+        return from_arrays(data, classes)
+    if arrays := _arrays(data):
+        named = zip(NAMES, arrays, strict=False), zip(NAMES[2:], _arrays(test), strict=False)
+        if test is not None and not _arrays(test):
+            raise UserError("The pool is given as arrays, so give test= as (x, y) too.")
+        return from_arrays(dict(named[0]) | dict(named[1]), classes)
+    pool, held_out = DatasetSource(data), None if test is None else DatasetSource(test)
+    names = getattr(data, "classes", None) if classes is None else classes
+    return with_labels(pool, pool.labels(), held_out, held_out and held_out.labels(), names)
+
+
+def as_source(dataset: Any, workers: int) -> Source:
+    if isinstance(dataset, Source):
+        return dataset
+    if isinstance(dataset, np.ndarray | Tensor):
+        return ArraySource(dataset, as_given=True)
+    return DatasetSource(dataset, workers)
+
+
+def as_strategy(strategy: str | Strategy | None, **options: Any) -> Strategy:
+    _, config = strategy_config(strategy, **options)
+    return strategy if isinstance(strategy, Strategy) else presets.create("strategy", config)
+
+
+def strategy_config(strategy: str | Strategy | None, **options: Any) -> tuple[str, dict[str, Any]]:
+    """The name and the config. Options that are None keep the preset's value."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if isinstance(strategy, Strategy):
+        if options:
+            raise UserError(f"Set {', '.join(options)} on the Strategy object itself.")
+        return describe(strategy)
+    name = presets.default_name("strategy") if strategy is None else strategy
+    return name, presets.preset("strategy", name) | options
+
+
+def describe(thing: object) -> tuple[str, dict[str, Any]]:
+    """Enough of an object to notice that a resume was given another."""
+    if isinstance(thing, nn.Module):
+        layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in thing.modules()]
+        shapes = [f"{name} {tuple(value.shape)}" for name, value in thing.state_dict().items()]
+        return type(thing).__name__, {"layers": digest(*layers, *shapes)}
+    declared = getattr(thing, "__dataclass_fields__", ())
+    values = {name: getattr(thing, name) for name in declared}
+    return type(thing).__name__, {
+        k: v for k, v in values.items() if type(v) in (bool, int, float, str)
+    }
+
+
+def _load(path: str | os.PathLike[str], classes: Iterable[object] | None) -> Data:
+    if path in presets.names("data") and not Path(path).exists():
+        settings = presets.preset("data", str(path))
+        return presets.create("data", settings | {"classes": classes})
+    is_arrays = not Path(path).is_dir() or (Path(path) / "x_train.npy").exists()
+    return (load_arrays if is_arrays else load_folder)(Path(path), classes)
+
+
+def _arrays(data: Any) -> tuple[Any, ...]:
+    """x, (x, y) or (x, y, x_test, y_test), as a tuple. Empty for anything else."""
+    if isinstance(data, np.ndarray | Tensor):
+        return (data,)
+    packed = isinstance(data, tuple) and 0 < len(data) <= 4
+    return data if packed and isinstance(data[0], np.ndarray | Tensor) else ()

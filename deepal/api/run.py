@@ -1,0 +1,107 @@
+"""The whole loop from Python."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from deepal import presets
+from deepal.api.assemble import Assembly
+from deepal.api.given import as_data, describe, strategy_config
+from deepal.api.watch import run_watched
+from deepal.errors import UserError, suggest
+from deepal.labelers import Labeler
+from deepal.loop import Outcome
+from deepal.store.changes import flatten
+from deepal.strategies import Strategy
+
+
+@dataclass(frozen=True)
+class Result:
+    """history: the rows of metrics.csv. labels: the class name bought for each id.
+
+    waiting: whether the run stopped for answers that have not come yet.
+    """
+
+    model: nn.Module
+    history: list[dict[str, Any]]
+    labels: dict[int, str]
+    out: Path
+    waiting: bool
+
+
+def run(
+    model: nn.Module | str,
+    data: Any,
+    *,
+    strategy: str | Strategy | None = None,
+    budget: int | None = None,
+    initial: int | None = None,
+    batch: int | None = None,
+    out: str | PathLike[str] | None = None,
+    seed: int = 0,
+    test: Any = None,
+    classes: Iterable[object] | None = None,
+    labeler: str | Labeler = "auto",
+    device: str | torch.device = "auto",
+    settings: dict[str, Any] | None = None,
+    accept_changes: bool = False,
+    verbose: bool = True,
+) -> Result:
+    """Select, label and retrain until `budget` is spent. The same call again resumes the run.
+
+    model: any module that maps a batch to logits, or a name such as "cnn". A module is trained
+        in place, and each round starts from the weights that it came with.
+    data: `(x, y)`, `(x, y, x_test, y_test)`, a Dataset of `(x, y)`, the path of an image folder
+        or of arrays, a name such as "digits", or a `Data`. `test` is `(x, y)` or a Dataset.
+    settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
+    """
+    config = presets.defaults()
+    del config["defaults"], config["hydra"]
+    config |= {"seed": seed, "device": str(device), "accept_changes": accept_changes}
+    config["choices"] = {"data": _data_name(data)}
+    groups = {"model": model, "labeler": labeler}
+    for group, given in groups.items():
+        named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
+        config["choices"][group], config[group] = named
+    config["choices"]["strategy"], config["strategy"] = strategy_config(strategy)
+    sizes = {"loop.budget": budget, "loop.initial": initial, "loop.batch": batch}
+    for key, value in (
+        {k: v for k, v in sizes.items() if v is not None} | (settings or {})
+    ).items():
+        _override(config, key, value)
+    if not isinstance(model, nn.Module | str):
+        raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
+
+    assembly = Assembly(
+        config,
+        data=as_data(data, test, classes),
+        model=None if isinstance(model, str) else model,
+        strategy=strategy if isinstance(strategy, Strategy) else None,
+        labeler=None if isinstance(labeler, str) else labeler,
+    )
+    folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
+    with assembly.open(folder) as loop:
+        waiting = run_watched(loop, verbose) is Outcome.WAITING
+        store = loop.store
+        return Result(loop.student.learner.model, store.history, store.log.labels, folder, waiting)
+
+
+def _data_name(data: Any) -> str:
+    return data if isinstance(data, str) and data in presets.names("data") else "python"
+
+
+def _override(config: dict[str, Any], key: str, value: Any) -> None:
+    group, _, name = key.rpartition(".")
+    section = config.get(group) if group else config
+    open_ended = group in ("model", "labeler") and config["choices"][group] == "auto"
+    if not isinstance(section, dict) or not (name in section or open_ended):
+        known = dict(flatten(config))
+        raise UserError(f'"{key}" is not a setting. {suggest(key, known)}')
+    # config.yaml holds plain values: no NumPy numbers and no paths.
+    value = value.item() if hasattr(value, "item") else value
+    section[name] = str(value) if isinstance(value, PathLike) else value

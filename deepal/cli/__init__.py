@@ -1,0 +1,31 @@
+"""The `deepal` command. Each subcommand imports what it needs only once it is called."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from deepal import __version__
+from deepal.cli import messages, run
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # OpenMP threads spin for milliseconds by default, which is ruinous when runs share cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    parser = argparse.ArgumentParser(
+        prog="deepal",
+        description="Active learning for image classifiers: label only what is worth labelling.",
+    )
+    parser.add_argument("--version", action="version", version=f"deepal {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for command in (run,):
+        command.register(commands)
+    argv = list(sys.argv[1:] if argv is None else argv)
+    arguments, rest = parser.parse_known_args(argv)
+    if "handler" not in arguments:
+        parser.print_help(sys.stderr)
+        return 2
+    if rest and "overrides" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.overrides = argv[1:]  # Hydra reads them itself, flags and all.
+    return messages.guarded(lambda: arguments.handler(arguments))

@@ -1,0 +1,51 @@
+"""Hydra's complaints about a command line, put so that they name the cure."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from hydra.errors import MissingConfigException, OverrideParseException
+
+from deepal import presets
+from deepal.errors import suggest
+from deepal.store.changes import flatten
+
+
+def explain_hydra(error: Exception, arguments: Sequence[str]) -> str:
+    """Hydra's message, with the cure in our words where we know one."""
+    said = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        options = error.options or []
+        listed = f"\nThere are: {', '.join(options)}." if options else ""
+        return f'"{name}" is not a known {group}. {suggest(name, options)}{listed}'
+    if isinstance(error, OverrideParseException):
+        key, equals, value = error.override.partition("=")
+        if not equals:
+            return f'"{error.override}" is not a setting. Write each one as key=value.'
+        return f"{error.override} cannot be parsed. Quote the value, as in: {_quoted(key, value)}"
+    if found := re.search(r"Ambiguous value for argument '([^=]*)=(.*)'", said):
+        return (
+            f"{found[1]} has several values. Add -m to sweep over them, write [a,b] for a list, "
+            f"or quote a single value, as in: {_quoted(found[1], found[2])}"
+        )
+    if found := re.search(r"Could not override '([^']*)'", said):
+        return f'"{found[1]}" is not a setting here. {suggest(found[1], _known_keys(arguments))}'
+    return "\n".join(said.splitlines()[:4])
+
+
+def _quoted(key: str, value: str) -> str:
+    """One pair of quotes for the shell, and one for Hydra."""
+    for_hydra = '"' + value.replace('"', '\\"') + '"'
+    return shlex.quote(f"{key}={for_hydra}")
+
+
+def _known_keys(arguments: Sequence[str]) -> list[str]:
+    config = presets.defaults()
+    chosen = dict(argument.partition("=")[::2] for argument in arguments)
+    for group in ("data", "model", "strategy", "labeler"):
+        name = chosen.get(group, presets.default_name(group))
+        if name in presets.names(group):
+            config[group] = config.get(group, {}) | presets.preset(group, name)
+    keys = [key for key, _ in flatten(config) if not re.match(r"hydra|defaults|.*_target_", key)]
+    return ["data", "model", "strategy", "labeler", *keys]

@@ -1,0 +1,39 @@
+"""What a command says on stderr, and the status that it exits with."""
+
+import logging
+import sys
+from collections.abc import Callable
+
+from deepal.errors import UserError
+
+
+def guarded(command: Callable[[], int | None]) -> int:
+    """Run a command. A mistake of the user's, or of the system's, gets no traceback."""
+    show_notices()
+    try:
+        return command() or 0
+    except (UserError, OSError) as error:
+        print(explain(error), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The labels are saved, and the same command goes on.", file=sys.stderr)
+        return 130
+
+
+def explain(error: UserError | OSError) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return f"{error}\nThe labels so far are saved. Mend that, and run the same command again."
+
+
+def show_notices() -> None:
+    logger = logging.getLogger("deepal")
+    logger.setLevel(logging.INFO)
+    if not any(isinstance(handler, _Notices) for handler in logger.handlers):
+        logger.addHandler(_Notices())
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, as a progress bar swaps sys.stderr to keep lines above itself.
+        print(self.format(record), file=sys.stderr)

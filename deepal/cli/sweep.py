@@ -1,0 +1,37 @@
+"""The folder of each job in a sweep."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from deepal.store.changes import is_free
+
+NAMED = ("data", "model", "strategy", "seed", "out")
+LONGEST = 120
+
+
+def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:
+    """What follows <data>-<model>-<strategy>-<seed>: the job's other settings, in sorted order.
+
+    Settings that a resume may change are left out, unless the `command` sweeps over them.
+
+    >>> job = ["seed=1", "train.lr=0.1", "loop.budget=90"]
+    >>> job_suffix(job, command=["seed=0,1", "train.lr=0.1,0.2", "loop.budget=90"])
+    '-train.lr-0.1'
+    """
+    parts = []
+    for override in sorted(overrides, key=lambda override: override.lstrip("+~")):
+        key, _, value = override.lstrip("+~").partition("=")
+        if key not in NAMED and (not is_free(key) or key in _swept(command)):
+            parts.append(f"-{key}-{value}")
+    exact = "".join(parts)
+    safe = re.sub(r"[^\w.-]+", "_", exact)[:LONGEST]
+    return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
+
+
+def _swept(command: Sequence[str]) -> set[str]:
+    overrides = [word for word in command if "=" in word and not word.startswith("-")]
+    parsed = OverridesParser.create().parse_overrides(overrides)
+    return {override.key_or_group for override in parsed if override.is_sweep_override()}

@@ -1,0 +1,108 @@
+"""Committees: several opinions on each item, and the scores of those opinions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from deepal import kernels
+from deepal.devices import is_out_of_memory
+from deepal.errors import UserError
+from deepal.models import Network
+from deepal.models.dropout import ReplaceDropout
+
+
+class Committee(ABC):
+    item_bytes: int
+    """The largest activation for one item, from which the chunk size follows."""
+
+    @abstractmethod
+    def logits(self, items: Tensor) -> Tensor:
+        """[T, B, C]."""
+
+    def score(self, items: Tensor, name: str) -> Tensor:
+        """[B]."""
+        return kernels.score(self.logits(items), [name])[name]
+
+
+class Ensemble(Committee):
+    """Each network is a member."""
+
+    def __init__(self, networks: Sequence[Network]) -> None:
+        self.networks = networks
+        self.item_bytes = max(network.anatomy.item_bytes for network in networks)
+
+    def logits(self, items: Tensor) -> Tensor:
+        return torch.stack([network.logits(items) for network in self.networks])
+
+
+class FoldedDropout(Committee):
+    """Dropout just before the head: the trunk runs once, and all members are one product.
+
+    masks: [T, D], or None for the model alone.
+    """
+
+    def __init__(self, network: Network, masks: Tensor | None) -> None:
+        self.network, self.masks = network, masks
+        self.item_bytes = network.anatomy.item_bytes
+        self.folded = kernels.FoldedHead(network.head.weight, network.head.bias, masks)
+
+    def logits(self, items: Tensor) -> Tensor:
+        hidden = self.network.hidden(items)[None]
+        return self.network.classify(hidden if self.masks is None else hidden * self.masks[:, None])
+
+    def score(self, items: Tensor, name: str) -> Tensor:
+        return self.folded.score(self.network.hidden(items), [name])[name]
+
+
+class DeepDropout(Committee):
+    """Dropout anywhere. masks: [T, ...] for each dropout call, in the order of the calls.
+
+    The pass is mapped over the masks alone, so whatever precedes them is computed once.
+    """
+
+    def __init__(self, network: Network, masks: Sequence[Tensor]) -> None:
+        self.network, self.masks = network, masks
+        after_dropout = len(masks[0]) * max(mask[0].numel() for mask in masks) * 4
+        self.item_bytes = max(network.anatomy.item_bytes, after_dropout)
+        self.mappable = True
+
+    def logits(self, items: Tensor) -> Tensor:
+        def member(*masks: Tensor) -> Tensor:
+            remaining = iter(masks)
+            with ReplaceDropout(lambda x, _: x * next(remaining).to(x.dtype)):
+                return self.network.logits(items)
+
+        if self.mappable:
+            try:
+                return torch.vmap(member)(*self.masks)
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                self.mappable = False  # The model branches on its data, or writes in place.
+        return torch.stack([member(*masks) for masks in zip(*self.masks, strict=True)])
+
+
+def alone(network: Network) -> Committee:
+    """The model as a committee of one."""
+    return FoldedDropout(network, None) if network.anatomy.ends_in_head else Ensemble([network])
+
+
+def mc_dropout(network: Network, members: int, rng: Generator) -> Committee:
+    """Gal and Ghahramani, 2016. A member is one mask, the same for every item and chunk."""
+    require_dropout(network)
+    masks = [site.draw(members, rng).to(network.device) for site in network.anatomy.sites]
+    if network.anatomy.folds:
+        return FoldedDropout(network, masks[0].flatten(1))
+    return DeepDropout(network, masks)
+
+
+def require_dropout(network: Network) -> None:
+    if not network.anatomy.sites:
+        raise UserError(
+            "This strategy needs a committee, but the model has no dropout, so all its members "
+            "would agree.\nSet model.dropout above 0 (in your own model, add an nn.Dropout), "
+            "or use a strategy such as margin."
+        )

@@ -1,0 +1,194 @@
+"""Items that are the rows of an array, in memory or memory-mapped."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from deepal.data.source import Data, Source, class_names, digest
+from deepal.errors import UserError
+from deepal.records import Ids
+
+NAMES = ("x_train", "y_train", "x_test", "y_test")
+MOST_CLASSES = 100_000
+
+
+class ArraySource(Source):
+    """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
+
+    def __init__(
+        self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
+    ) -> None:
+        self.rows, self.as_given, self._stamp = rows, as_given, stamp
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def fetch(self, ids: Ids) -> Tensor:
+        if isinstance(self.rows, Tensor):
+            items = self.rows.detach()[torch.from_numpy(ids).to(self.rows.device)]
+        else:
+            items = _gather(self.rows, ids)
+        if self.as_given:
+            return items
+        if items.dtype not in (torch.uint8, torch.float16, torch.float32):
+            items = items.float()
+        return channels_first(items)
+
+    def stamp(self) -> str | None:
+        return self._stamp
+
+
+def channels_first(items: Tensor) -> Tensor:
+    """[B, H, W] and [B, H, W, C] become [B, C, H, W]. The shorter end holds the channels."""
+    if items.ndim == 3:
+        return items.unsqueeze(1)
+    if items.ndim == 4 and items.shape[3] < items.shape[1]:
+        return items.permute(0, 3, 1, 2)
+    return items
+
+
+def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None) -> Data:
+    """Read an .npz file, or map a folder of .npy files."""
+    if path is None:
+        raise UserError("data=arrays needs data.path: an .npz file or a folder of .npy files.")
+    path = Path(str(path)).expanduser()
+    if not path.exists():
+        raise UserError(
+            f"{path} does not exist. Set data.path to an .npz file or a folder of .npy."
+        )
+    if path.suffix == ".npy":
+        raise UserError(
+            f"{path} is a single array. Name it x_train.npy, and set data.path to its folder."
+        )
+    files = [path] if path.is_file() else [f for n in NAMES if (f := path / f"{n}.npy").exists()]
+    arrays: dict[str, NDArray[Any]] = {}
+    for file in files:
+        arrays |= _read(file)
+    if "x_train" not in arrays:
+        raise UserError(f"{path} holds no x_train. Name the arrays {', '.join(NAMES)}.")
+    stamp = digest(*(f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files))
+    return from_arrays(arrays, classes, stamp=stamp)
+
+
+def from_arrays(
+    arrays: Mapping[str, Any], classes: Iterable[object] | None = None, stamp: str | None = None
+) -> Data:
+    """Check arrays that are named as in `NAMES`, of which only x_train is required."""
+    x_train, y_train, x_test, y_test = (arrays.get(name) for name in NAMES)
+    if (x_test is None) != (y_test is None):
+        raise UserError("A test set needs both x_test and y_test. Give both, or neither.")
+    train = _source("x_train", x_train, stamp)
+    test = None if x_test is None else _source("x_test", x_test, stamp)
+    if test and test.shape != train.shape:
+        raise UserError(
+            f"x_train holds items of shape {train.shape}, but x_test of shape {test.shape}. "
+            "Prepare both in the same way."
+        )
+    if test and (test.dtype == torch.uint8) != (train.dtype == torch.uint8):
+        raise UserError("Only one of x_train and x_test is uint8. Give both the same dtype.")
+    return with_labels(train, y_train, test, y_test, classes)
+
+
+def with_labels(
+    train: Source, y_train: Any, test: Source | None, y_test: Any, classes: Iterable[object] | None
+) -> Data:
+    """Pair sources with labels, which are class numbers or class names."""
+    names = [] if classes is None else class_names(classes)
+    given = {"train": (train, y_train), "test": (test, y_test)}
+    labels = {
+        split: _column(split, y, len(x)) for split, (x, y) in given.items() if x and y is not None
+    }
+    if len({y.dtype.kind == "U" for y in labels.values()}) > 1:
+        raise UserError("One split's labels are names and the other's numbers. Use one kind.")
+    if any(y.dtype.kind == "U" for y in labels.values()):
+        names = names or np.unique(np.concatenate(list(labels.values()))).tolist()
+        labels = {split: _by_name(split, y, names) for split, y in labels.items()}
+    elif labels:
+        names = _by_number(max(int(y.max()) for y in labels.values()) + 1, names)
+    truth = labels.get("train")
+    if truth is not None and truth.min() == truth.max():
+        raise UserError(
+            f'y_train holds one class only, "{names[truth[0]]}". '
+            "A classifier needs two or more: add items of another class."
+        )
+    return Data(train, names, truth, test, labels.get("test"))
+
+
+def _gather(rows: NDArray[Any], ids: Ids) -> Tensor:
+    # `take` is the faster way, but it would first copy the whole of a strided array.
+    taken = np.asarray(rows).take(ids, axis=0) if rows.flags.c_contiguous else rows[ids]
+    return torch.from_numpy(taken.astype(taken.dtype.newbyteorder("="), copy=False))
+
+
+def _read(file: Path) -> dict[str, NDArray[Any]]:
+    try:
+        if file.suffix == ".npy":
+            return {file.stem: np.load(file, mmap_mode="r")}
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            return {name: archive[name] for name in NAMES if name in archive}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"{file} cannot be read as NumPy data ({error}).\n"
+            "Save it with numpy.savez or numpy.save, as numbers and not as Python objects."
+        ) from error
+
+
+def _source(name: str, rows: Any, stamp: str | None) -> ArraySource:
+    if not isinstance(rows, Tensor):
+        rows = np.asarray(rows)
+        if rows.dtype.kind not in "buif":
+            raise UserError(f"{name} holds {rows.dtype}. Give it numbers: uint8 or float.")
+    if not 2 <= rows.ndim <= 4 or 0 in rows.shape:
+        raise UserError(
+            f"{name} has shape {tuple(rows.shape)}. Give one or more feature vectors as [N, D], "
+            "or images as [N, H, W], [N, H, W, C] or [N, C, H, W]."
+        )
+    return ArraySource(rows, stamp=stamp and f"{name} {stamp}")
+
+
+def _column(split: str, labels: Any, length: int) -> NDArray[Any]:
+    y = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.ndim != 1:
+        raise UserError(
+            f"y_{split} has shape {y.shape}. Give one label an item (for one-hot rows, the argmax)."
+        )
+    if len(y) != length:
+        raise UserError(
+            f"The lengths differ: x_{split} has {length} items and y_{split} has {len(y)} labels. "
+            "Give one label an item."
+        )
+    if y.dtype.kind in "USO":
+        return y.astype(str)
+    if y.dtype.kind not in "iu":
+        if not (np.isfinite(y).all() and (y == np.round(y)).all()):
+            raise UserError(f"y_{split} holds fractions or NaN. Give class numbers or names.")
+        y = y.astype(np.int64)
+    if y.min() < 0 or y.max() >= MOST_CLASSES:
+        raise UserError(
+            f"y_{split} holds labels from {y.min()} to {y.max()}. Number the classes 0, 1, 2, …"
+        )
+    return y
+
+
+def _by_name(split: str, labels: NDArray[Any], names: Sequence[str]) -> Ids:
+    found, inverse = np.unique(labels, return_inverse=True)
+    if unknown := sorted(set(found.tolist()) - set(names)):
+        raise UserError(f'y_{split} holds "{unknown[0]}", which data.classes lacks. Add it there.')
+    return np.array([names.index(name) for name in found])[inverse]
+
+
+def _by_number(count: int, names: list[str]) -> list[str]:
+    if names and len(names) < count:
+        raise UserError(
+            f"The labels go up to {count - 1}, but data.classes has {len(names)} names. "
+            f"Give it {count}."
+        )
+    return names or [str(number) for number in range(count)]

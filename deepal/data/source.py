@@ -1,0 +1,164 @@
+"""A source holds items and no labels. `Data` sets the truth beside it, for those who may see it."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepal.errors import UserError
+from deepal.records import Ids
+
+FINGERPRINT_BYTES = 32 << 20
+
+
+class Source(ABC):
+    """Items numbered from 0. A subclass needs `__len__` and `fetch`."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def fetch(self, ids: Ids) -> Tensor:
+        """Images as [B, C, H, W], uint8 or float, or feature vectors as [B, D]."""
+
+    def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
+        """Fetch one chunk after another. A source that can work ahead does so here."""
+        return ((ids, self.fetch(ids)) for ids in chunks)
+
+    def key(self, id: int) -> str:
+        """The name that a person knows the item by."""
+        return str(id)
+
+    def fingerprint(self) -> str:
+        """Tells one set of items from another wherever it lies, from a bounded sample."""
+        rows = self.sample(max(16, FINGERPRINT_BYTES // self.item_bytes)).cpu().contiguous()
+        return digest(f"{len(self)} {self.shape}", rows.view(torch.uint8).numpy().tobytes())
+
+    def stamp(self) -> str | None:
+        """Changes whenever any item does, which lets a cache trust it. None if unknown."""
+        return None
+
+    def fit(self, side: int) -> Self:
+        """The same items, at no more than `side` pixels where that saves decoding."""
+        return self
+
+    def sample(self, count: int) -> Tensor:
+        return self.fetch(spread(len(self), count))
+
+    @cached_property
+    def _first(self) -> Tensor:
+        return self.sample(1)[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._first.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._first.dtype
+
+    @property
+    def item_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class View(Source):
+    """Another way to hold or compute the items of `base`, under the same ids and keys."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def key(self, id: int) -> str:
+        return self.base.key(id)
+
+
+@dataclass(frozen=True)
+class Data:
+    """A pool, and what is known of it. Labels are indices into `classes`.
+
+    truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
+    mirrors: whether an image flipped left to right keeps its class.
+    """
+
+    train: Source
+    classes: Sequence[str]
+    truth: Ids | None = None
+    test: Source | None = None
+    test_truth: Ids | None = None
+    mirrors: bool = False
+
+    def __post_init__(self) -> None:
+        if not len(self.train):
+            raise UserError("The pool is empty. Give data with at least one item.")
+        if not self.classes:
+            raise UserError(
+                "The data has no labels, so it does not name its classes.\n"
+                "Name them, as in: 'data.classes=[cat,dog]'"
+            )
+        if len(self.classes) < 2:
+            raise UserError(
+                f'The data has one class only, "{self.classes[0]}". '
+                "A classifier needs two or more: add items of another class."
+            )
+        name, count = Counter(self.classes).most_common(1)[0]
+        if count > 1:
+            raise UserError(f'data.classes names "{name}" twice. Give each class its own name.')
+
+    def fit(self, side: int) -> Self:
+        return replace(self, train=self.train.fit(side), test=self.test and self.test.fit(side))
+
+    def fingerprint(self) -> dict[str, str | None]:
+        return {
+            "pool": self.train.fingerprint(),
+            "labelling of the pool": _sampled_digest(self.truth),
+            "test set": self.test.fingerprint() if self.test else None,
+            "labelling of the test set": _sampled_digest(self.test_truth),
+        }
+
+
+def class_names(given: Iterable[object]) -> list[str]:
+    """The names in `data.classes`, as text."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise UserError(f"data.classes is {given!r}. Give a list, as in: 'data.classes=[cat,dog]'")
+    return [str(name) for name in given]
+
+
+def require_finite(items: Tensor, ids: Ids, source: Source) -> None:
+    """items: the rows `ids` of `source`."""
+    if items.is_floating_point() and not (finite := items.flatten(1).isfinite().all(1)).all():
+        key = source.key(int(ids[~finite.cpu().numpy()][0]))
+        raise UserError(f"Item {key} holds NaN or infinity. Mend or remove it.")
+
+
+def spread(total: int, count: int) -> Ids:
+    """Up to `count` ids, evenly spaced, since folders and arrays are often sorted by class.
+
+    >>> spread(10, 4).tolist()
+    [0, 3, 6, 9]
+    """
+    return np.linspace(0, total - 1, min(total, count)).round().astype(np.int64)
+
+
+def digest(*parts: str | bytes) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part if isinstance(part, bytes) else part.encode(errors="backslashreplace"))
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:24]
+
+
+def _sampled_digest(labels: Ids | None) -> str | None:
+    if labels is None:
+        return None
+    return digest(labels[spread(len(labels), 100_000)].astype("<i8").tobytes())

@@ -1,0 +1,80 @@
+"""Where a run computes, in which precision, and how much memory it has there."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from deepal.errors import UserError
+
+PRECISIONS = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    name = str(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|mps(:0)?|cuda(:\d+)?", name):
+        raise UserError(f'device cannot be "{name}". Choose from: auto, cpu, cuda, cuda:N, mps.')
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    backend = torch.get_device_module(device)
+    found = backend.device_count() if backend.is_available() else 0
+    if (device.index or 0) >= found:
+        raise UserError(
+            f"device is {name}, but torch finds {found or 'no'} such GPU on this machine.\n"
+            "Use device=cpu, or check the driver and that this build of torch supports the GPU."
+        )
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """Resolve `auto`: mixed precision on CUDA, in bfloat16 where the card has it."""
+    if name != "auto":
+        return name
+    if device.type != "cuda":
+        return "32"
+    return "bf16-mixed" if torch.cuda.get_device_capability(device) >= (8, 0) else "16-mixed"
+
+
+def free_bytes(device: torch.device) -> int:
+    """Memory that a CUDA device could hand out now, counting what torch holds in reserve."""
+    reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + reserve
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Torch's CPU allocator raises a plain RuntimeError.
+    said = re.search(r"out of memory|can't allocate memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said is not None
+
+
+@contextmanager
+def determinism(wanted: bool) -> Iterator[None]:
+    """Use only kernels that repeat bit for bit, if `wanted`."""
+    if not wanted:
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+@contextmanager
+def threads_for(step_bytes: int) -> Iterator[None]:
+    """One CPU thread, where a step is so small that waking the others would cost more."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if step_bytes < 1 << 20 else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,20 @@
+"""What every labeler is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from deepal.records import Answer, Query
+
+
+class Labeler(ABC):
+    @abstractmethod
+    def submit(self, query: Query) -> None:
+        """Ask for these items. After a resume, those still unanswered are submitted again."""
+
+    @abstractmethod
+    def poll(self) -> Iterable[Answer]:
+        """The answers so far, without waiting. They may come late, in part, again or never."""
+
+    def instructions(self) -> str:
+        """What a person should do while the run waits."""
+        return "Run the same command again when more answers are in."

@@ -1,0 +1,23 @@
+"""Answers from the data's own labels, for experiments."""
+
+from deepal.data import Data
+from deepal.errors import UserError
+from deepal.labelers.base import Labeler
+from deepal.records import Answer, Query
+
+
+class Simulated(Labeler):
+    def __init__(self, data: Data) -> None:
+        if data.truth is None:
+            raise UserError(
+                "The simulated labeler answers from the data's labels, and this data has none.\n"
+                "Give y_train, or put the images in train/<class>/."
+            )
+        self.truth, self.classes = data.truth, data.classes
+        self.asked: list[int] = []
+
+    def submit(self, query: Query) -> None:
+        self.asked = query.ids.tolist()
+
+    def poll(self) -> list[Answer]:
+        return [Answer(id, self.classes[self.truth[id]]) for id in self.asked]

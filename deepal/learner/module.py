@@ -1,0 +1,103 @@
+"""The model under training."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepal.data import Source
+from deepal.data.augment import Augment
+from deepal.devices import PRECISIONS, choose_precision, threads_for
+from deepal.errors import UserError
+from deepal.learner.examples import Examples
+from deepal.learner.settings import Training
+from deepal.learner.trainer import run_trainer
+from deepal.models import Classifier, Network
+from deepal.models.classifier import recipe_of
+from deepal.seeds import draw_seed, seeded
+
+
+class Learner(LightningModule):
+    """Trains `model` on items of `source`. Between rounds it rests on `device`, in eval mode."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        source: Source,
+        settings: Training,
+        augment: Augment,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.model, self.source, self.settings, self.augment = model, source, settings, augment
+        self.recipe = recipe_of(model)
+        self.precision = choose_precision(settings.precision, device)
+        self.start = _starting_weights(model)
+        self.to(device).eval()
+        self.network = Network(model, source.sample(1), autocast=PRECISIONS[self.precision])
+
+    def reset(self, seed: int) -> None:
+        """Draw new weights in place, and restore those that were given to start from."""
+        with seeded(seed, self.network.device):
+            for layer in self.model.modules():
+                if hasattr(layer, "reset_parameters"):
+                    layer.reset_parameters()  # type: ignore[operator]
+        self.model.load_state_dict(self.start, strict=False)
+
+    def fit(self, examples: Examples, rng: Generator) -> None:
+        device = self.network.device
+        size = min(self.settings.batch or self.recipe.batch, max(len(examples), 2))
+        steps = self.settings.steps or self.recipe.steps(len(examples), size)
+        step_bytes = max(
+            size * self.network.anatomy.item_bytes, *(w.nbytes for w in self.parameters())
+        )
+        with seeded(draw_seed(rng), device), threads_for(step_bytes):
+            batches: Iterator[Any] = examples.batches(self.source, size, device, rng)
+            run_trainer(self, islice(batches, steps), steps, device, self.precision)
+        if not torch.stack([weight.isfinite().all() for weight in self.parameters()]).all():
+            raise UserError(
+                "Training diverged: the weights hold NaN or infinity. The labels are saved.\n"
+                "Lower train.lr, add accept_changes=true, and run again."
+            )
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        items, labels = batch
+        return functional.cross_entropy(self.network.logits(self.augment(items)), labels)
+
+    def configure_optimizers(self) -> Any:
+        """AdamW. The rate rises over the first tenth of the steps, and then falls to zero."""
+        trained = [weight for weight in self.parameters() if weight.requires_grad]
+        groups = [
+            {
+                "params": [w for w in trained if w.ndim > 1],
+                "weight_decay": self.recipe.weight_decay,
+            },
+            {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+        lr = self.recipe.lr if self.settings.lr is None else self.settings.lr
+        optimizer = torch.optim.AdamW(groups, lr=lr, fused=True)
+        steps = self.trainer.max_steps
+        rising = max(1, steps // 10)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer,
+            lambda step: min((step + 1) / rising, (steps - step) / max(1, steps - rising)),
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
+        return batch  # It was made there.
+
+
+def _starting_weights(model: nn.Module) -> dict[str, Tensor]:
+    """All of a user's model, a pretrained trunk, or nothing."""
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise UserError("The model has no weights to train. Let at least its last layer learn.")
+    state = model.state_dict()
+    if isinstance(model, Classifier):
+        state = {k: v for k, v in state.items() if model.pretrained and k.startswith("trunk.")}
+    return {name: value.detach().to("cpu", copy=True) for name, value in state.items()}

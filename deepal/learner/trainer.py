@@ -1,0 +1,83 @@
+"""One quiet call of Lightning's Trainer, which leaves nothing behind."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from deepal import progress
+
+
+def run_trainer(
+    module: LightningModule,
+    batches: Iterable[Any],
+    steps: int,
+    device: torch.device,
+    precision: Any,
+) -> None:
+    """A Trainer fits only once, so each call makes its own."""
+    with _hushed(), _own_interrupt(), progress.bar("Training", steps) as advance:
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            precision=precision,
+            max_steps=steps,
+            callbacks=[_Advance(advance)],
+            plugins=[LightningEnvironment()],  # Or it would take over Slurm's signals and ranks.
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            trainer.fit(module.train(), batches)
+        except SystemExit:
+            if trainer.received_sigterm:
+                raise SystemExit(128 + signal.SIGTERM) from None
+            raise KeyboardInterrupt from None  # Lightning turns Ctrl-C into an exit.
+        finally:
+            # Its teardown moves the module to the CPU.
+            module.to(device).eval().zero_grad()
+            module.trainer = None  # type: ignore[assignment]
+
+
+class _Advance(Callback):
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self.advance = advance
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.advance(1)
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Lightning's banners and tips are about choices that our users do not make."""
+    loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\.")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def _own_interrupt() -> Iterator[None]:
+    """After one Ctrl-C, Lightning would leave the process deaf to the next."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)

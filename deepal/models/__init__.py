@@ -1,0 +1,7 @@
+"""Classifiers as a trunk and a head."""
+
+from deepal.models.builtin import cnn, linear, mlp, resnet18
+from deepal.models.classifier import Classifier, Recipe
+from deepal.models.network import Network
+
+__all__ = ["Classifier", "Network", "Recipe", "cnn", "linear", "mlp", "resnet18"]

@@ -1,0 +1,100 @@
+"""The models that need nothing but torch. Each takes its shape from the data."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from deepal import checks
+from deepal.data import Data
+from deepal.errors import UserError
+from deepal.models import weights
+from deepal.models.classifier import Classifier, Recipe
+from deepal.models.prepare import Prepare
+
+LARGEST_SIDE = 224
+SMALL_IMAGE = 64
+
+# A file of weights, true for published ones, or false for random ones.
+Pretrained = bool | str | Path
+
+
+def linear(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
+    prepare, shape = _prepare(data, size)
+    recipe = Recipe(lr=0.2 / shape.numel() ** 0.5, least_steps=100, most_steps=2000, augment=False)
+    model = Classifier(prepare, nn.Flatten(), shape.numel(), len(data.classes), dropout, recipe)
+    return weights.start_from(pretrained, model)
+
+
+def mlp(
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, width: int
+) -> Classifier:
+    checks.whole("model.width", width)
+    prepare, shape = _prepare(data, size)
+    trunk = nn.Sequential(nn.Flatten(), nn.Linear(shape.numel(), width), nn.ReLU(inplace=True))
+    recipe = Recipe(most_steps=5000, augment=False)
+    model = Classifier(prepare, trunk, width, len(data.classes), dropout, recipe)
+    return weights.start_from(pretrained, model)
+
+
+def cnn(
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, width: int | None
+) -> Classifier:
+    """Convolution stages that halve the image down to a few pixels, and one hidden layer."""
+    checks.whole("model.width", width, optional=True)
+    prepare, shape = _prepare(data, size, images_for="cnn")
+    channels, height, breadth = shape
+    width = width or (16 if channels == 1 else 32)
+    layers: list[nn.Module] = []
+    stages = max(2, (max(height, breadth) // 3).bit_length() - 1)
+    for stage in range(stages):
+        filters = width * 2 ** min(stage, 3)
+        layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
+        if min(height, breadth) > 4:
+            # Pooling first leaves a quarter of the work to the two layers after it.
+            layers.append(nn.MaxPool2d(2))
+            height, breadth = height // 2, breadth // 2
+        layers += [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
+        channels = filters
+    hidden = 8 * width
+    layers += [nn.Flatten(), nn.Linear(channels * height * breadth, hidden), nn.ReLU(inplace=True)]
+    trunk = nn.Sequential(*layers)
+    model = Classifier(prepare, trunk, hidden, len(data.classes), dropout, Recipe())
+    return _channels_last(weights.start_from(pretrained, model))
+
+
+def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
+    """He et al., 2016. From scratch on small images, the first convolution is 3×3 and unstrided."""
+    from torchvision import models
+
+    trunk = models.resnet18()
+    width, trunk.fc = trunk.fc.in_features, nn.Identity()
+    if weights.is_torchvision(pretrained):
+        _prepare(data, size, images_for="resnet18")
+        weights.load_torchvision(pretrained, trunk, models.ResNet18_Weights.DEFAULT)
+        prepare = weights.imagenet_prepare(data.train, size or LARGEST_SIDE)
+        model = Classifier(prepare, trunk, width, len(data.classes), dropout, weights.TUNE, True)
+        return _channels_last(model)
+    prepare, shape = _prepare(data, size, images_for="resnet18")
+    kernel, stride = (3, 1) if max(shape[1:]) <= SMALL_IMAGE else (7, 2)
+    trunk.conv1 = nn.Conv2d(shape[0], 64, kernel, stride, padding=kernel // 2, bias=False)
+    recipe = Recipe(lr=1e-3, batch=32, epochs=12, least_steps=100, most_steps=50_000)
+    model = Classifier(prepare, trunk, width, len(data.classes), dropout, recipe)
+    return _channels_last(weights.start_from(pretrained, model))
+
+
+def _prepare(data: Data, size: int | None, images_for: str = "") -> tuple[Prepare, torch.Size]:
+    """The first layer, and the shape of one item after it."""
+    if images_for and len(data.train.shape) != 3:
+        raise UserError(
+            f"model={images_for} needs images, but the items are feature vectors. "
+            "Use model=linear or model=mlp."
+        )
+    prepare = Prepare.measure(data.train, size)
+    return prepare, prepare(data.train.sample(1).cpu()).shape[1:]
+
+
+def _channels_last(model: Classifier) -> Classifier:
+    """Convolutions run faster this way on tensor cores, and on CPUs too."""
+    model.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model

@@ -1,0 +1,61 @@
+"""The shape that every built-in model has, and how it likes to be trained."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from deepal import checks
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Training defaults for a kind of model. The values here suit a small network from scratch."""
+
+    lr: float = 3e-3
+    weight_decay: float = 0.05
+    batch: int = 64
+    epochs: int = 25
+    least_steps: int = 200
+    most_steps: int = 20_000
+    augment: bool = True
+
+    def steps(self, examples: int, batch: int) -> int:
+        """Steps grow with the labels, between a floor and a cap.
+
+        >>> [Recipe().steps(labels, batch=64) for labels in (20, 2_000, 200_000)]
+        [200, 782, 20000]
+        """
+        wanted = math.ceil(self.epochs * examples / batch)
+        return min(max(wanted, self.least_steps), self.most_steps)
+
+
+class Classifier(nn.Module):
+    """Raw items → `prepare` → `trunk` → [B, width] → dropout → `head` → logits.
+
+    A `pretrained` trunk starts each round from its loaded weights, not from random ones.
+    """
+
+    def __init__(
+        self,
+        prepare: nn.Module,
+        trunk: nn.Module,
+        width: int,
+        classes: int,
+        dropout: float,
+        recipe: Recipe,
+        pretrained: bool = False,
+    ) -> None:
+        super().__init__()
+        checks.number("model.dropout", dropout, below=1)
+        self.prepare, self.trunk = prepare, trunk
+        self.dropout, self.head = nn.Dropout(dropout), nn.Linear(width, classes)
+        self.recipe, self.pretrained = recipe, pretrained
+
+    def forward(self, items: Tensor) -> Tensor:
+        return self.head(self.dropout(self.trunk(self.prepare(items))))
+
+
+def recipe_of(model: nn.Module) -> Recipe:
+    """A user's own model gets a cautious rate, and its items as they are."""
+    return model.recipe if isinstance(model, Classifier) else Recipe(lr=2e-3, augment=False)

@@ -1,0 +1,141 @@
+"""Any `nn.Module`, seen as a trunk that gives features and a head that gives logits."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepal.devices import is_out_of_memory
+from deepal.errors import UserError, suggest
+from deepal.models.anatomy import dissect, logits_of
+from deepal.models.classifier import Classifier
+
+
+class Network:
+    """Runs `model` on items like `example` [1, ...], on the model's device.
+
+    The trunk runs under `autocast`, if given, and the head always in float32.
+    `features` names a layer whose output replaces the head's input as the features.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Tensor,
+        *,
+        autocast: torch.dtype | None = None,
+        features: str | None = None,
+    ) -> None:
+        self.model, self.autocast = model, autocast
+        self.layer = None if features is None else _layer(model, features)
+        weight = first_weight(model)
+        self.device, self.dtype = weight.device, weight.dtype
+        # Raw bytes go to a model that takes them, and as floats in [0, 1] to one that does not.
+        self._takes_bytes = example.dtype == torch.uint8 and self._accepts(example)
+        try:
+            with evaluating(model):
+                self.anatomy = dissect(model, self._inputs(example.to(self.device)))
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            if isinstance(error, UserError) or is_out_of_memory(error):
+                raise
+            raise UserError(
+                f"The model fails on items of shape {tuple(example.shape[1:])}: {error}\n"
+                "Give it items in the form that its forward method takes."
+            ) from error
+
+    @property
+    def head(self) -> nn.Linear:
+        if self.anatomy.head is None:
+            raise UserError(
+                "This strategy needs a model that ends in an nn.Linear, and this one has none.\n"
+                "Name a layer with features=, or use a strategy on logits, such as margin."
+            )
+        return self.anatomy.head
+
+    def hidden(self, items: Tensor) -> Tensor:
+        """The head's input, [B, D]. The pass stops there."""
+        return self._until(self.head, items, output=False)
+
+    def features(self, items: Tensor) -> Tensor:
+        """[B, D], float32."""
+        found = self.hidden(items) if self.layer is None else self._until(self.layer, items, True)
+        return found.flatten(1).float()
+
+    def logits(self, items: Tensor) -> Tensor:
+        """[B, C], float32."""
+        if self.anatomy.ends_in_head:
+            return self.classify(self.hidden(items))
+        with self._mixed():
+            output = logits_of(self.model(self._inputs(items))).float()
+        return output.log() if self.anatomy.gives_probabilities else output
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        """The head alone: [B, D] to [B, C]."""
+        bias = None if self.head.bias is None else self.head.bias.float()
+        with torch.autocast(self.device.type, enabled=False):
+            return functional.linear(hidden.float(), self.head.weight.float(), bias)
+
+    def _inputs(self, items: Tensor) -> Tensor:
+        if isinstance(self.model, Classifier) or self._takes_bytes:
+            return items
+        if items.dtype == torch.uint8:
+            return items.contiguous().to(self.dtype) / 255
+        return items.contiguous().to(self.dtype) if items.is_floating_point() else items
+
+    def _accepts(self, example: Tensor) -> bool:
+        try:
+            with evaluating(self.model):
+                self.model(example.to(self.device))
+        except (RuntimeError, TypeError, ValueError):
+            return False
+        return True
+
+    def _mixed(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext()
+
+    def _until(self, layer: nn.Module, items: Tensor, output: bool) -> Tensor:
+        def stop(_: nn.Module, inputs: tuple[Tensor, ...], *result: Any) -> None:
+            raise _Reached(logits_of(result[0]) if output else inputs[0])
+
+        register = layer.register_forward_hook if output else layer.register_forward_pre_hook
+        try:
+            with register(stop), self._mixed():
+                self.model(self._inputs(items))
+        except _Reached as reached:
+            return reached.args[0]
+        raise UserError("The layer that features= names never runs. Name one that does.")
+
+
+class _Reached(Exception):
+    """Ends a forward pass early, carrying the tensor that was wanted."""
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each layer is back in its own mode."""
+    modes = [(layer, layer.training) for layer in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
+def first_weight(model: nn.Module) -> Tensor:
+    """Tells the device and the dtype that a model computes in."""
+    tensors = chain(model.parameters(), model.buffers())
+    return next((t for t in tensors if t.is_floating_point()), torch.empty(0))
+
+
+def _layer(model: nn.Module, name: str) -> nn.Module:
+    layers = dict(model.named_modules())
+    if name not in layers:
+        names = [name for name in layers if name]
+        raise UserError(f'features="{name}" is not a layer of the model. {suggest(name, names)}')
+    return layers[name]

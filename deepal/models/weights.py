@@ -1,0 +1,80 @@
+"""Starting weights: from a file, or published with torchvision."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from deepal.data import Source
+from deepal.errors import UserError
+from deepal.models.classifier import Classifier, Recipe
+from deepal.models.prepare import Prepare
+
+TUNE = Recipe(lr=1e-4, batch=32, epochs=10, least_steps=60)
+
+
+def read(path: str | Path) -> dict[str, Tensor]:
+    """A state dict, from safetensors or from a torch file that holds nothing but tensors."""
+    path = Path(str(path)).expanduser()
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (OSError, EOFError, TypeError, RuntimeError, SafetensorError, pickle.PickleError) as e:
+        raise UserError(
+            f"{path} cannot be read as weights ({str(e).partition(chr(10))[0]}).\n"
+            "Set model.pretrained to a state dict, in a .safetensors or .pt file."
+        ) from e
+
+
+def start_from(pretrained: bool | str | Path, model: Classifier) -> Classifier:
+    """Load the trunk of an earlier run's model.safetensors, with the scaling that it expects."""
+    if pretrained is False:
+        return model
+    if pretrained is True:
+        raise UserError(
+            "model.pretrained is true, but this model has no published weights. "
+            "Give the path of an earlier run's model.safetensors, or use model=resnet18."
+        )
+    head = {f"head.{name}": value for name, value in model.head.state_dict().items()}
+    _load(model, read(pretrained) | head, pretrained)
+    model.pretrained = True
+    return model
+
+
+def is_torchvision(pretrained: bool | str | Path) -> bool:
+    """Whether these are weights of a plain ResNet, and not of one of our runs."""
+    return pretrained if isinstance(pretrained, bool) else "conv1.weight" in read(pretrained)
+
+
+def load_torchvision(pretrained: bool | str | Path, trunk: nn.Module, published: Any) -> None:
+    try:
+        state = read(pretrained) if not isinstance(pretrained, bool) else None
+        state = state or published.get_state_dict(check_hash=True, weights_only=True)
+    except OSError as error:
+        raise UserError(
+            f"The pretrained weights could not be downloaded ({error}).\n"
+            f"Fetch {published.url} elsewhere, and set model.pretrained to that file."
+        ) from error
+    _load(trunk, {k: v for k, v in state.items() if not k.startswith("fc.")}, pretrained)
+
+
+def imagenet_prepare(source: Source, side: int) -> Prepare:
+    scale = 255 if source.dtype == torch.uint8 else 1
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    return Prepare(mean * scale, std * scale, (side, side))
+
+
+def _load(module: nn.Module, state: dict[str, Tensor], origin: object) -> None:
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise UserError(
+            f"The weights in {origin} do not fit this model ({cause}).\n"
+            "Use the model and the image size that they were trained with."
+        ) from error

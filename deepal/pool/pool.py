@@ -1,0 +1,114 @@
+"""What a strategy may know: the items, the labels bought so far, and the model's view of both."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from deepal import committees
+from deepal.chunks import Chunker, IdList
+from deepal.committees import Committee
+from deepal.data import Source
+from deepal.errors import UserError
+from deepal.models import Network
+from deepal.pool.ranking import TopK
+from deepal.pool.remaining import Remaining
+from deepal.records import Ids, Query
+
+
+@dataclass
+class Pool:
+    """Ids are permanent item numbers. Tensors come back on the model's device, in float32.
+
+    labeled: [L]. labels: [L], their class numbers, where they are known.
+    salt: seeds the hash that breaks ties. The model must be in eval mode.
+    """
+
+    source: Source
+    network: Network
+    unlabeled: Remaining | Ids
+    labeled: Ids
+    labels: Ids | None
+    salt: int
+    chunker: Chunker
+
+    def __len__(self) -> int:
+        return len(self.unlabeled)
+
+    @property
+    def head(self) -> nn.Linear:
+        return self.network.head
+
+    def offers(self, ids: Ids) -> bool:
+        """Whether all of `ids` are unlabelled."""
+        if isinstance(self.unlabeled, Remaining):
+            inside = (ids >= 0) & (ids < self.unlabeled.total)
+            return bool((inside & ~np.isin(ids, self.unlabeled.gone)).all())
+        return bool(np.isin(ids, self.unlabeled).all())
+
+    def sample(self, count: int, rng: Generator) -> Ids:
+        """Up to `count` unlabelled ids, uniformly and in random order."""
+        return self.unlabeled[rng.choice(len(self), min(count, len(self)), replace=False)]
+
+    def committee(self, members: int, rng: Generator) -> Committee:
+        return committees.mc_dropout(self.network, members, rng)
+
+    def top(self, k: int, score: str, committee: Committee | None = None) -> Query:
+        """The k unlabelled items that score highest, from one pass in constant memory."""
+        best = TopK(k, self.salt, self.network.device)
+        for ids, scores in self._scores(score, self.unlabeled, committee):
+            best.add(ids, scores)
+        query = Query(best.ids, best.scores)
+        self._require_numbers(query.ids, best.scores)
+        return query
+
+    def scores(self, ids: Ids, score: str, committee: Committee | None = None) -> Tensor:
+        """[n]."""
+        return self._gather(ids, self._scores(score, ids, committee))
+
+    def features(self, ids: Ids) -> Tensor:
+        """[n, D]."""
+        return self._gather(ids, self._map(self.network.features, ids))
+
+    def logits(self, ids: Ids) -> Tensor:
+        """[n, C]."""
+        return self._gather(ids, self._map(self.network.logits, ids))
+
+    def samples(self, ids: Ids, committee: Committee) -> Tensor:
+        """[T, n, C]: each member's logits."""
+        chunks = self._map(lambda x: committee.logits(x).transpose(0, 1), ids, committee)
+        return self._gather(ids, chunks).transpose(0, 1)
+
+    def _scores(
+        self, name: str, ids: IdList, committee: Committee | None
+    ) -> Iterator[tuple[Ids, Tensor]]:
+        members = committee or committees.alone(self.network)
+        return self._map(lambda items: members.score(items, name), ids, members)
+
+    def _map(
+        self, function: Callable[[Tensor], Tensor], ids: IdList, committee: Committee | None = None
+    ) -> Iterator[tuple[Ids, Tensor]]:
+        if not len(ids):  # An empty result must still have the right shape.
+            with torch.no_grad():
+                empty = function(self.source.sample(1).to(self.network.device))[:0]
+            return iter([(np.empty(0, np.int64), empty)])
+        item_bytes = (committee or self.network.anatomy).item_bytes
+        return self.chunker.map(function, self.source, ids, item_bytes, "Scoring the pool")
+
+    def _gather(self, ids: Ids, chunks: Iterator[tuple[Ids, Tensor]]) -> Tensor:
+        # A result may be a view of the chunk, whose memory is used again.
+        values = torch.cat([chunk.clone() for _, chunk in chunks])
+        self._require_numbers(ids, values)
+        return values
+
+    def _require_numbers(self, ids: Ids, values: Tensor) -> None:
+        if values.isnan().any():
+            row = int(values.isnan().nonzero()[0, 0])
+            raise UserError(
+                f"The model gives NaN for item {self.source.key(int(ids[row]))}, so the pool "
+                "cannot be ranked.\nCheck that item for NaN or infinity. If it is sound, "
+                "training diverged: lower train.lr."
+            )

@@ -1,0 +1,50 @@
+"""What passes between strategies, labelers and the run folder."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.int64]
+
+
+@dataclass(eq=False, init=False)
+class Query:
+    """Items to label, best first.
+
+    ids: [k], permanent item numbers. scores: [k], higher is more worth labelling.
+    probabilities: [k], where the items were sampled: each draw's chance, given those before it.
+    """
+
+    ids: Ids
+    scores: NDArray[np.float32]
+    probabilities: NDArray[np.float64] | None
+    round: int
+
+    def __init__(self, ids: Any, scores: Any, probabilities: Any = None, round: int = 0) -> None:
+        self.ids, self.scores = _array(ids, np.int64), _array(scores, np.float32)
+        self.probabilities = None if probabilities is None else _array(probabilities, np.float64)
+        self.round = round
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Any) -> Self:
+        """The part of the query that a slice, a mask or a list of positions picks."""
+        columns = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **columns)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A class name for an item. Without one, `status` says why: a skip, or an answer undone."""
+
+    id: int
+    label: str | None
+    status: Literal["skipped", "undone"] = "skipped"
+
+
+def _array(values: Any, dtype: type) -> NDArray[Any]:
+    """Strategies hand over lists, arrays or tensors on any device."""
+    return np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=dtype)

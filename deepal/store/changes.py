@@ -1,0 +1,66 @@
+"""What a resume may change, and how the rest is refused."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+# None of these alters which items are picked or what is learnt from them.
+FREE = (
+    "accept_changes",
+    "cache",
+    "data.path",
+    "device",
+    "labeler",
+    "loop.budget",
+    "loop.chunk",
+    "loop.proceed",
+    "out",
+)
+
+
+def is_free(key: str) -> bool:
+    return any(key == free or key.startswith(f"{free}.") for free in FREE)
+
+
+def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """One line for each difference that matters. A change of group hides those inside it.
+
+    >>> changed_settings({"seed": 0, "loop": {"budget": 5}}, {"seed": 1, "loop": {"budget": 9}})
+    ['seed was 0 and is now 1']
+    """
+    old, new = dict(flatten(before)), dict(flatten(now))
+    differing = {
+        key.removeprefix("choices."): key for key in old | new if old.get(key) != new.get(key)
+    }
+    return [
+        f"{name} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
+        for name, key in differing.items()
+        if not is_free(name) and not ("." in name and name.partition(".")[0] in differing)
+    ]
+
+
+def changed_data(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """before, now: manifests."""
+    lines = [
+        f"the data changed: the {part} differs"
+        for part, digest in now["fingerprint"].items()
+        if before["fingerprint"].get(part) != digest
+    ]
+    if before["items"] != now["items"]:
+        lines.append(f"the pool had {before['items']} items and now has {now['items']}")
+    if before["classes"] != now["classes"]:
+        lines.append(f"the classes were {before['classes']} and are now {now['classes']}")
+    return lines
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _shown(value: object) -> str:
+    return (
+        "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )

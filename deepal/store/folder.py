@@ -1,0 +1,98 @@
+"""Reading a run folder. This needs no lock, and no torch."""
+
+import csv
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deepal.errors import UserError
+from deepal.records import Query
+from deepal.store.labels import LabelLog
+
+FORMAT = 1
+Row = dict[str, Any]
+
+
+class RunFolder:
+    """A run as it stood when this was made. history: a row of metrics for each finished round."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        if not (root / "manifest.json").is_file():
+            raise UserError(
+                f"{root} is not a run folder: it has no manifest.json. "
+                "Give the folder that `deepal run` wrote."
+            )
+        self.manifest = read(root / "manifest.json", _manifest)
+        self.config = read(root / "config.yaml", lambda text: dict(yaml.safe_load(text)))
+        self.log = LabelLog(root / "labels.jsonl")
+        metrics = root / "metrics.csv"
+        self.history: list[Row] = read(metrics, _rows) if metrics.exists() else []
+
+    @property
+    def classes(self) -> list[str]:
+        return self.manifest["classes"]
+
+    @property
+    def round(self) -> int:
+        """The number of the round in progress, or of the next one."""
+        return len(self.history)
+
+    def round_folder(self, round: int) -> Path:
+        return self.root / "rounds" / f"{round:03d}"
+
+    def query(self, round: int) -> Query | None:
+        record = self._query_record(round)
+        return Query(**record["query"], round=round) if record else None
+
+    def open_query(self) -> Query | None:
+        """The query that was asked but not yet trained on."""
+        return self.query(self.round)
+
+    def unanswered(self, query: Query) -> Query:
+        settled = self.log.settled
+        return query.take([row for row, id in enumerate(query.ids.tolist()) if id not in settled])
+
+    def weights_file(self) -> Path | None:
+        """The weights of the last finished round, even if a crash left them unmoved."""
+        places = (self.round_folder(self.round - 1), self.root)
+        return next((f for place in places if (f := place / "model.safetensors").exists()), None)
+
+    def _query_record(self, round: int) -> dict[str, Any]:
+        path = self.round_folder(round) / "query.json"
+        return read(path, json.loads) if path.exists() else {}
+
+
+def read(path: Path, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except (OSError, ValueError, KeyError, TypeError, csv.Error, yaml.YAMLError) as error:
+        raise UserError(
+            f"{path} is missing or damaged ({str(error).splitlines()[0]}).\n"
+            "Restore it from a copy. The labels are in labels.jsonl, untouched."
+        ) from error
+
+
+def _manifest(text: str) -> dict[str, Any]:
+    manifest = json.loads(text)
+    if manifest["format"] != FORMAT:
+        raise UserError(
+            f"the run has format {manifest['format']}, and this deepal reads format {FORMAT}. "
+            "Upgrade deepal."
+        )
+    return manifest
+
+
+def _rows(text: str) -> list[Row]:
+    rows = [
+        {name: json.loads(cell) if cell else None for name, cell in row.items()}
+        for row in csv.DictReader(text.splitlines())
+    ]
+    if [row["round"] for row in rows] != list(range(len(rows))):
+        raise ValueError("its rounds do not count up from 0")
+    return rows

@@ -1,0 +1,79 @@
+"""labels.jsonl: the one file that cannot be computed again. Lines are only ever added."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deepal import atomic
+from deepal.errors import UserError
+
+Line = dict[str, Any]
+
+
+class LabelLog:
+    """`latest` holds the last line for each id, which is the one that counts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.latest: dict[int, Line] = {}
+        self._sound_bytes = 0
+        self._ends_cleanly = True
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        for number, text in enumerate(lines, start=1):
+            whole = text.endswith(b"\n")
+            if line := _parse(text):
+                self.latest[line["id"]] = line
+            elif not whole and number == len(lines):
+                break  # Torn by a crash, and so never acknowledged.
+            elif text.strip():
+                raise UserError(
+                    f"{path}, line {number} is damaged. The other lines are untouched.\n"
+                    'Mend it into JSON with "id", "key", "label" and "round", or delete it.'
+                )
+            self._sound_bytes += len(text)
+            self._ends_cleanly = whole
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """The class of each labelled id, in order of id."""
+        found = ((id, line["label"]) for id, line in sorted(self.latest.items()))
+        return {id: label for id, label in found if label is not None}
+
+    @property
+    def settled(self) -> set[int]:
+        """Ids that are never asked for again: labelled, or skipped."""
+        return {
+            id
+            for id, line in self.latest.items()
+            if line["label"] is not None or line.get("status") != "undone"
+        }
+
+    def append(self, lines: Sequence[Line]) -> None:
+        """Returns once the lines are on disk."""
+        if not lines:
+            return
+        text = "" if self._ends_cleanly else "\n"
+        text += "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+        payload = text.encode(errors="backslashreplace")
+        with self.path.open("ab") as file:
+            file.truncate(self._sound_bytes)
+            file.write(payload)
+            file.flush()
+            os.fsync(file.fileno())
+        if not self._sound_bytes:
+            atomic.sync_folder(self.path.parent)
+        self._sound_bytes += len(payload)
+        self._ends_cleanly = True
+        self.latest |= {line["id"]: line for line in lines}
+
+
+def _parse(text: bytes) -> Line | None:
+    try:
+        line = json.loads(text)
+        sound = type(line["id"]) is int and line["id"] >= 0 and type(line["round"]) is int
+        sound = sound and isinstance(line["key"], str) and isinstance(line["label"], str | None)
+    except (ValueError, KeyError, TypeError):
+        return None
+    return line if sound else None

@@ -1,0 +1,121 @@
+"""Starting a run in a folder, or taking up the one that is there."""
+
+import json
+import logging
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from deepal import __version__, atomic
+from deepal.data import Data
+from deepal.errors import UserError
+from deepal.store.changes import changed_data, changed_settings
+from deepal.store.folder import FORMAT, RunFolder
+from deepal.store.writer import Store
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_store(
+    root: Path, config: dict[str, Any], data: Data, accept_changes: bool
+) -> Iterator[Store]:
+    """Hold the folder's lock, and record the config and the data or check them against it."""
+    manifest = _describe(data)
+    config = config | {"accept_changes": False}
+    with locked(root):
+        if (root / "manifest.json").exists():
+            manifest = _resume(RunFolder(root), manifest, config, data, accept_changes)
+        else:
+            _require_vacant(root)
+        atomic.write_text(root / "config.yaml", _HEADING + yaml.safe_dump(config, sort_keys=False))
+        atomic.write_text(root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
+        yield Store(root, data.train)
+
+
+_HEADING = "# The settings of this deepal run.\n"
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so a crash leaves none behind."""
+    lock = FileLock(root / ".lock", timeout=0, thread_local=False)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise UserError(
+            f"Another process is writing to {root}. Wait for it, stop it, or set another out."
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"{root} cannot be a run folder ({error.strerror}). Set out to a writable folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _describe(data: Data) -> dict[str, Any]:
+    versions = {"deepal": __version__, "python": platform.python_version()}
+    return {
+        "format": FORMAT,
+        "versions": versions | {name: version(name) for name in ("torch", "lightning", "numpy")},
+        "classes": list(data.classes),
+        "items": len(data.train),
+        "fingerprint": data.fingerprint(),
+        "changes": [],
+    }
+
+
+def _require_vacant(root: Path) -> None:
+    for name in ("labels.jsonl", "metrics.csv", "model.safetensors", "rounds", "config.yaml"):
+        path = root / name
+        # Our own config is all that a crash before the manifest leaves.
+        ours = name == "config.yaml" and path.is_file() and _HEADING.encode() in path.read_bytes()
+        if path.exists() and not ours:
+            raise UserError(
+                f"{root} holds {name} but no manifest.json, so it is not a run to resume.\n"
+                "Nothing was overwritten. Set out to a new folder."
+            )
+
+
+def _resume(
+    run: RunFolder, manifest: dict[str, Any], config: dict[str, Any], data: Data, accept: bool
+) -> dict[str, Any]:
+    changes = changed_settings(run.config, config) + changed_data(run.manifest, manifest)
+    if changes and not accept:
+        raise UserError(
+            f"{run.root} holds a run that differs from this one:\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + "Undo that, set another out, or add accept_changes=true to go on with its labels."
+        )
+    _require_labels_fit(run, data)
+    manifest["changes"] = run.manifest["changes"]
+    if changes:
+        log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))
+        manifest["changes"].append({"round": run.round, "changed": changes})
+    return manifest
+
+
+def _require_labels_fit(run: RunFolder, data: Data) -> None:
+    classes = set(data.classes)
+    for id, label in run.log.labels.items():
+        key = run.log.latest[id]["key"]
+        if id >= len(data.train) or data.train.key(id) != key:
+            raise UserError(
+                f"{run.root} has a label for item {key}, which this data does not have at id {id}."
+                "\nUse the data that the run started with, or set another out."
+            )
+        if label not in classes:
+            raise UserError(
+                f'{run.root} has item {key} labelled "{label}", which is no longer a class.\n'
+                "Keep that name in data.classes, or set another out."
+            )

@@ -1,0 +1,28 @@
+"""The CSV files that we write: UTF-8, commas, the header first, and no cell a formula."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from deepal import atomic
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
+    writer.writerow(header)
+    writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+    atomic.write_text(path, text.getvalue())
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would run.
+
+    >>> [as_text(cell) for cell in ("cat", "=1+1", " @home")]
+    ['cat', "'=1+1", "' @home"]
+    """
+    risky = cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))
+    return f"'{cell}" if risky else cell

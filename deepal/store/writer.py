@@ -1,0 +1,81 @@
+"""Writing to a run folder, in an order that a crash at any point cannot spoil."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deepal import atomic
+from deepal.errors import UserError, suggest
+from deepal.records import Answer, Query
+from deepal.store.folder import Row, RunFolder
+from deepal.store.labels import Line
+from deepal.store.tables import write_csv
+
+if TYPE_CHECKING:
+    from deepal.data import Source
+
+METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
+
+
+class Store(RunFolder):
+    """Made by `open_store`, which holds the lock."""
+
+    def __init__(self, root: Path, source: "Source") -> None:
+        super().__init__(root)
+        self.source = source
+        self._publish_weights()
+
+    def save_query(self, query: Query, select_s: float) -> None:
+        """query.csv is for people to fill in. query.json, written last, is the record."""
+        folder, ids, scores = self.round_folder(query.round), query.ids.tolist(), query.scores
+        rows = ((id, self.source.key(id), s, "") for id, s in zip(ids, scores, strict=True))
+        write_csv(folder / "query.csv", ("id", "key", "score", "label"), rows)
+        columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
+        record = {"query": columns, "select_s": select_s}
+        atomic.write_text(folder / "query.json", json.dumps(record))
+
+    def append(self, answers: Iterable[Answer]) -> None:
+        """Log the answers that say something new. Good ones are kept even if others are refused."""
+        lines: list[Line] = []
+        try:
+            for answer in answers:
+                line = self._line(answer)
+                known = self.log.latest.get(line["id"], {})
+                if any(known.get(field) != line.get(field) for field in ("label", "status")):
+                    lines.append(line)
+        finally:
+            self.log.append(lines)
+
+    @property
+    def staged_weights(self) -> Path:
+        """Where this round's weights wait until `finish_round`."""
+        return self.round_folder(self.round) / "model.safetensors"
+
+    def finish_round(self, measures: Row) -> None:
+        """The new row of metrics.csv is what makes the round count as finished."""
+        select_s = self._query_record(self.round)["select_s"]
+        row = {"round": self.round, "labels": len(self.log.labels), "select_s": select_s} | measures
+        rows = [*self.history, row]
+        header = list(dict.fromkeys([*METRICS, *(name for row in rows for name in row)]))
+        write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))
+        self.history = [{name: row.get(name) for name in header} for row in rows]
+        self._publish_weights()
+
+    def _publish_weights(self) -> None:
+        if weights := self.weights_file():
+            weights.replace(self.root / "model.safetensors")
+
+    def _line(self, answer: Answer) -> Line:
+        id = int(answer.id)
+        if not 0 <= id < len(self.source):
+            raise UserError(f"The labeler answered for id {id}, which is not in the pool.")
+        line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
+        if answer.label is None:
+            return line | {"status": answer.status}
+        if answer.label not in self.classes:
+            raise UserError(
+                f'Item {line["key"]}: "{answer.label}" is not a class. '
+                + suggest(str(answer.label), self.classes)
+            )
+        return line

@@ -1,0 +1,21 @@
+"""What every strategy is."""
+
+from abc import ABC, abstractmethod
+
+from numpy.random import Generator
+
+from deepal.models import Network
+from deepal.pool import Pool
+from deepal.records import Query
+
+
+class Strategy(ABC):
+    picks_start = False
+    """Whether it can choose before there are labels. If not, the first query is random."""
+
+    @abstractmethod
+    def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        """k distinct unlabelled ids, best first. 1 ≤ k ≤ len(pool). Draw from `rng` only."""
+
+    def check(self, network: Network) -> None:  # noqa: B027 (most strategies suit any model)
+        """Refuse a model that this strategy cannot work with, before anything is trained."""

@@ -1,0 +1,66 @@
+"""Keeps the learner's weights in step with the labels in the run folder."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from deepal.learner import Examples, Learner
+from deepal.models import Classifier
+from deepal.seeds import derive, draw_seed
+from deepal.store import Store
+from deepal.store.checkpoints import load_weights, save_weights
+
+log = logging.getLogger(__name__)
+
+
+class Student:
+    """`setup` is a digest of all but the labels that shapes the weights.
+
+    Weights are saved with it and with a digest of the labels. They can always be trained again,
+    so any that are missing, damaged or out of date simply are.
+    """
+
+    def __init__(self, learner: Learner, store: Store, seed: int, setup: str) -> None:
+        self.learner, self.store, self.seed, self.setup = learner, store, seed, setup
+        self.learnt: str | None = None
+        if not isinstance(learner.model, Classifier):
+            self._keep_start(store.root / "start.safetensors")
+        weights, notes = load_weights(store.weights_file())
+        if notes.get("setup") == setup:
+            learner.model.load_state_dict(weights)
+            self.learnt = notes["labels"]
+
+    def examples(self) -> Examples:
+        number = {name: index for index, name in enumerate(self.store.classes)}
+        labels = self.store.log.labels
+        return Examples(
+            np.array(list(labels), np.int64),
+            np.array([number[n] for n in labels.values()], np.int64),
+        )
+
+    def study(self, round: int, save_to: Path) -> None:
+        """Train on all the labels so far."""
+        examples, rng = self.examples(), derive(self.seed, round, "train")
+        seed = draw_seed(rng)
+        if not (self.learner.settings.warm_start and self.learnt):
+            self.learner.reset(seed)
+        if len(examples):
+            self.learner.fit(examples, rng)
+        self.learnt = examples.digest()
+        save_weights(save_to, self.learner.model.state_dict(), setup=self.setup, labels=self.learnt)
+
+    def catch_up(self) -> None:
+        """Between rounds: train again if the last finished round's weights no longer hold."""
+        if self.store.history and self.learnt != self.examples().digest():
+            log.info("The saved model does not match the labels and settings. Training it again.")
+            self.study(self.store.round - 1, self.store.root / "model.safetensors")
+
+    def _keep_start(self, path: Path) -> None:
+        """A user's model arrives with other weights in each process. The first ones count."""
+        weights, _ = load_weights(path)
+        shapes = {name: value.shape for name, value in self.learner.start.items()}
+        if shapes == {name: value.shape for name, value in weights.items()}:
+            self.learner.start = weights
+        else:
+            save_weights(path, self.learner.start)
