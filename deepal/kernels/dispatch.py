@@ -75,9 +75,9 @@ def try_fast(fast: Callable[[], Scores], device: torch.device) -> Scores | None:
     else:
         try:
             return fast()
-        except (MemoryError, torch.OutOfMemoryError):
-            raise  # the caller can try a smaller chunk
         except Exception as error:  # a missing compiler or driver shows up under many types
+            if _out_of_memory(error):
+                raise  # the caller can try a smaller chunk
             reason = str(error).strip().partition("\n")[0]
             cause = f"its kernel needs {NEEDS[device.type]} ({type(error).__name__}: {reason})"
     _fallen_back.add(device.type)
@@ -103,3 +103,8 @@ def in_blocks(score_block: Callable[[slice], Scores], items: int, size: int) -> 
 def _items_a_block(logits: Tensor | np.ndarray) -> int:
     members, _, classes = logits.shape
     return max(BLOCK // (members * classes), 1)
+
+
+def _out_of_memory(error: Exception) -> bool:
+    on_cpu = "allocate memory" in str(error)  # torch raises a plain RuntimeError there
+    return on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)

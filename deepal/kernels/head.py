@@ -62,7 +62,8 @@ class FoldedHead:
 
     @cached_property
     def _fused(self) -> Callable[[Tensor, Sequence[str]], Scores]:
-        from deepal.kernels.cpu import head  # Numba takes a second to import, and may be missing
+        # Numba takes a second to import, and may be missing.
+        from deepal.kernels.cpu import head
 
         assert self.folded is not None
         return partial(head.score, head.pack(self.folded, self.bias))

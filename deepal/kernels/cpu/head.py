@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -16,7 +15,6 @@ from deepal.kernels.cpu.buffers import DTYPES, new_outputs, new_scratch
 from deepal.kernels.cpu.jit import helper, kernel
 from deepal.kernels.cpu.simd import LANES, Value, advance, fma, numbers_at, splat, vectors_at
 from deepal.kernels.cpu.tally import (
-    CANARY,
     FLOAT32,
     VECTOR_BYTES,
     Outputs,
@@ -46,6 +44,7 @@ def pack(folded: Tensor, bias: Tensor) -> Panels:
     """folded: float32 [T, C, D]. bias: float32 [C]."""
     classes = len(bias)
     used = folded.ne(0).any(1)
+    used[0] |= ~used.any(0)  # a NaN must spoil its row even if every member drops that feature
     counts = used.sum(1)
     kept = used.argsort(dim=1, descending=True, stable=True)[:, : int(counts.max())]
     weights = pad(folded.take_along_dim(kept[:, None], dim=2), (0, 0, 0, -classes % PANEL))
@@ -106,11 +105,6 @@ def score_features(
         rows = advance(numbers_at(address, dtype), item * item_stride)
         load_narrow(columns, rows, count, item_stride, width, feature_stride)
         clear(tally)
-        # A NaN or inf spoils a row even in a feature that every member drops, as in a product.
-        canary = splat(0.0)
-        for feature in range(width):
-            canary += columns[feature] * 0
-        tally.sums[CANARY] = canary
         for member in range(members):
             multiply(tally.tile, columns, head, member)
             add_member(tally, advance(rows, LANES * item_stride))

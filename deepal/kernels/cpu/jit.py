@@ -4,8 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
-from numba import njit
+import numba
+import numba.extending
+
+# Numba's annotations leave out some options, and take an intrinsic's context for an argument.
+njit: Any = numba.njit
+intrinsic: Callable[[Callable], Callable] = numba.extending.intrinsic
 
 # A helper is inlined by LLVM, which is much quicker at it than Numba. Python never calls one.
 helper: Callable[[Callable], Callable] = njit(

@@ -19,7 +19,7 @@ from deepal.kernels.cpu.tally import (
 from deepal.kernels.cpu.threads import spread
 from deepal.kernels.cpu.tiles import load_narrow, load_wide
 
-WIDE = 80  # classes from which a row fills the lanes well enough to save the transposition
+WIDE = 192  # classes from which 16 rows outgrow L1, and one row repays the sums over lanes
 
 
 def score(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:

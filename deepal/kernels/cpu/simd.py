@@ -15,9 +15,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     lower_cast,
     models,
@@ -25,11 +25,14 @@ from numba.extending import (
     type_callable,
 )
 
+from deepal.kernels.cpu.jit import intrinsic
+
 LANES = 16
 # Numba has no 16-bit floats on the CPU, so they travel as integers of two distinct types.
 FLOAT16, BFLOAT16 = types.uint16, types.int16
 
-Type = Value = Any  # Numba's and llvmlite's, neither of which ships annotations
+Type = Any  # a type in Numba's type system
+Value = Any  # a vector or a pointer, which exists only in compiled code
 Intrinsic = tuple[Any, Callable[..., Value]]
 
 
@@ -108,7 +111,7 @@ _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), flags)
-_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), flags)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), flags)
 
 
 def _larger(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
@@ -267,10 +270,18 @@ def _read(builder: ir.IRBuilder, start: Value, offset: Value, count: int) -> Val
     return builder.load(builder.bitcast(builder.gep(start, [offset]), run), align=1)
 
 
+def _cpu_converts_float16() -> bool:
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+
+
 def _widen(builder: ir.IRBuilder, raw: Value, dtype: Type) -> Value:
-    """16-bit floats as float32, by integer arithmetic, which every CPU has."""
+    """16-bit floats as float32, and any others as they are."""
     if dtype not in (FLOAT16, BFLOAT16):
         return raw
+    # On other CPUs, LLVM would call a library function that Numba does not link.
+    if dtype == FLOAT16 and _cpu_converts_float16():
+        return builder.fpext(builder.bitcast(raw, ir.VectorType(ir.HalfType(), LANES)), floats.llvm)
     bits = builder.shl(builder.zext(raw, words.llvm), words.llvm(16))
     if dtype == BFLOAT16:
         return _as_floats(builder, bits)

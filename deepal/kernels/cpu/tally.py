@@ -47,9 +47,10 @@ class Outputs(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """The first five fields point to `size` vectors each."""
+    """The first six fields point to `size` vectors each."""
 
     tile: Value  # the logits of the member at hand
+    shifts: Value  # the same less the top logit, written over the tile to spare the cache
     exps: Value  # its probabilities, before they are normalised
     probabilities: Value  # summed over the members so far
     votes: Value
@@ -65,12 +66,13 @@ class Tally(NamedTuple):
 
 # `Tally.sums` holds the members' summed entropy, its rounding error, and a value that a broken
 # row turns to NaN.
-ENTROPY, ERROR, CANARY = range(3)
+SUMS = 3
+ENTROPY, ERROR, CANARY = range(SUMS)
 
 
 def tally_bytes(size: int) -> int:
     """The scratch for tiles of up to `size` vectors. A tile of float64 counts twice."""
-    return (4 + 6 * size) * VECTOR_BYTES
+    return (SUMS + 6 * size) * VECTOR_BYTES
 
 
 @helper
@@ -80,23 +82,24 @@ def new_tally(
     """Lay a tally out in `scratch`. Its tile comes last, so it may run on past `size`."""
     size = -(-classes // LANES) if wide else classes
     step = size * VECTOR_BYTES
-    start = scratch + 4 * VECTOR_BYTES
-    ranks = vectors_at(start + 3 * step, FLOAT32)
+    tile = scratch + SUMS * VECTOR_BYTES + 4 * step
+    ranks = vectors_at(tile - step, FLOAT32)
     for k in range(size):
         ranks[k] = lane_numbers() + k * LANES if wide else splat(k)
     return Tally(
-        vectors_at(start + 4 * step, dtype),
-        vectors_at(start, FLOAT32),
-        vectors_at(start + step, FLOAT32),
-        vectors_at(start + 2 * step, FLOAT32),
-        ranks,
-        vectors_at(scratch, FLOAT32),
-        size,
-        members,
-        wide,
-        (out.least_confidence | out.margin | out.entropy | out.kl_consensus) != 0,
-        (out.entropy if members == 1 else out.kl_consensus) != 0,
-        out,
+        tile=vectors_at(tile, dtype),
+        shifts=vectors_at(tile, FLOAT32),
+        exps=vectors_at(tile - 4 * step, FLOAT32),
+        probabilities=vectors_at(tile - 3 * step, FLOAT32),
+        votes=vectors_at(tile - 2 * step, FLOAT32),
+        ranks=ranks,
+        sums=vectors_at(scratch, FLOAT32),
+        size=size,
+        members=members,
+        wide=wide,
+        soft=(out.least_confidence | out.margin | out.entropy | out.kl_consensus) != 0,
+        own_entropies=(out.entropy if members == 1 else out.kl_consensus) != 0,
+        out=out,
     )
 
 
@@ -111,46 +114,66 @@ def clear(tally: Tally) -> None:
 @helper
 def add_member(tally: Tally, upcoming: Value) -> None:
     """Count the member in the tile. Meanwhile, fetch a tile's worth of logits from `upcoming`."""
-    tile, exps, size, wide = tally.tile, tally.exps, tally.size, tally.wide
-    top = tile[0]
-    for k in range(1, size):
-        top = maximum(tile[k], top)
-    top = max_lanes(top, wide)
-
-    # Below, logit − top is NaN for a NaN, for +inf and for a row of −inf, and FLOOR lets it pass.
-    if tally.soft:
-        total = moment = splat(0.0)
-        for start in range(0, size, RUN):
-            run_total = run_moment = splat(0.0)
-            for k in range(start, min(start + RUN, size)):
-                prefetch(upcoming, k * LANES)
-                shifted = maximum(FLOOR, to_float32(tile[k] - top))
-                exps[k] = e = exp(shifted)
-                run_total += e
-                run_moment = fma(e, shifted, run_moment)
-            total += run_total
-            moment += run_moment
-        total = sum_lanes(total, wide)
-        scale = 1 / total
-        for k in range(size):
-            tally.probabilities[k] = fma(exps[k], scale, tally.probabilities[k])
-        tally.sums[CANARY] += total
-        if tally.own_entropies:
-            entropy = log(total) - sum_lanes(moment, wide) * scale
-            sums = tally.sums
-            sums[ENTROPY], sums[ERROR] = add_exactly(sums[ENTROPY], sums[ERROR], entropy)
-
+    top = tally.tile[0]
+    for k in range(1, tally.size):
+        top = maximum(tally.tile[k], top)
+    top = max_lanes(top, tally.wide)
     if tally.out.vote_entropy:
-        choice = splat(math.inf)
-        canary = splat(0.0)
-        for k in range(size):
+        add_vote(tally, top, upcoming)
+    if tally.soft:  # last, because it overwrites the tile
+        add_softmax(tally, top, upcoming)
+
+
+@helper
+def shift(logits: Value, top: Value) -> Value:
+    """logits − top, at least FLOOR. NaN for a NaN, for +inf and for a row of −inf."""
+    return maximum(FLOOR, to_float32(logits - top))
+
+
+@helper
+def add_softmax(tally: Tally, top: Value, upcoming: Value) -> None:
+    shifts, exps, summed, size = tally.shifts, tally.exps, tally.probabilities, tally.size
+    total = splat(0.0)
+    for start in range(0, size, RUN):
+        run = splat(0.0)
+        for k in range(start, min(start + RUN, size)):
             prefetch(upcoming, k * LANES)
-            choice = minimum(where(tile[k] == top, tally.ranks[k], math.inf), choice)
-            canary += maximum(FLOOR, to_float32(tile[k] - top))
-        choice = min_lanes(choice, wide)
-        tally.sums[CANARY] += canary
+            shifts[k] = shifted = shift(tally.tile[k], top)
+            exps[k] = e = exp(shifted)
+            run += e
+        total += run
+    total = sum_lanes(total, tally.wide)
+    tally.sums[CANARY] += total
+    scale = 1 / total
+    if not tally.own_entropies:
         for k in range(size):
-            tally.votes[k] += where(tally.ranks[k] == choice, 1.0, 0.0)
+            summed[k] = fma(exps[k], scale, summed[k])
+        return
+
+    # In the loop above, this sum would keep `shifted` in registers and nearly double its time.
+    moment = splat(0.0)
+    for start in range(0, size, RUN):
+        run = splat(0.0)
+        for k in range(start, min(start + RUN, size)):
+            run = fma(exps[k], shifts[k], run)
+            summed[k] = fma(exps[k], scale, summed[k])
+        moment += run
+    entropy = log(total) - sum_lanes(moment, tally.wide) * scale
+    sums = tally.sums
+    sums[ENTROPY], sums[ERROR] = add_exactly(sums[ENTROPY], sums[ERROR], entropy)
+
+
+@helper
+def add_vote(tally: Tally, top: Value, upcoming: Value) -> None:
+    choice, canary = splat(math.inf), splat(0.0)
+    for k in range(tally.size):
+        prefetch(upcoming, k * LANES)
+        choice = minimum(where(tally.tile[k] == top, tally.ranks[k], math.inf), choice)
+        canary += shift(tally.tile[k], top)
+    choice = min_lanes(choice, tally.wide)
+    tally.sums[CANARY] += canary
+    for k in range(tally.size):
+        tally.votes[k] += where(tally.ranks[k] == choice, 1.0, 0.0)
 
 
 @helper
@@ -170,7 +193,7 @@ def two_largest(values: Value, size: int, wide: bool) -> tuple[Value, Value]:
         second = maximum(second, minimum(first, values[k]))
         first = maximum(first, values[k])
     best = max_lanes(first, wide)
-    tied = 1 < sum_lanes(where(first == best, 1.0, 0.0), wide)
+    tied = sum_lanes(where(first == best, 1.0, 0.0), wide) > 1
     return best, where(tied, best, max_lanes(where(first == best, second, first), wide))
 
 

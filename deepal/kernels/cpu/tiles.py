@@ -11,7 +11,6 @@ from deepal.kernels.cpu.simd import (
     lane_numbers,
     load,
     load_columns,
-    maximum,
     where,
 )
 
@@ -41,7 +40,7 @@ def load_wide(tile: Value, row: Value, columns: int, stride: int) -> None:
 
     The last vector ends where the row does. The columns that it would repeat become −inf.
     """
-    last = (columns - 1) // LANES
+    last, repeats = (columns - 1) // LANES, -columns % LANES
     if stride == 1:
         for k in range(last):
             tile[k] = load(row, k * LANES)
@@ -50,4 +49,4 @@ def load_wide(tile: Value, row: Value, columns: int, stride: int) -> None:
         for k in range(last):
             tile[k] = gather(advance(row, k * LANES * stride), stride, LANES)
         end = gather(advance(row, (columns - LANES) * stride), stride, LANES)
-    tile[last] = where(lane_numbers() < -columns % LANES, -math.inf, end)
+    tile[last] = where(lane_numbers() > repeats - 1, end, -math.inf)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,13 @@ WARP = 32
 MAX_WARPS = 8  # with more, a thread may not have all 255 registers
 LOAD_BYTES = 16  # the widest load
 SECTOR_BYTES = 32  # the least that memory delivers
+
+
+class Tile(NamedTuple):
+    spans: int
+    items: int
+    width: int
+    warps: int
 
 
 class Launch(NamedTuple):
@@ -48,39 +56,41 @@ def plan(logits: Tensor, scores: dict[str, Tensor]) -> list[Launch]:
         "C": classes,
         "PACK": pack,
     }
-    # A thread holds a logit, a sum and a vote count for each of its classes.
-    held = 16 if logits.dtype == torch.float64 else 32
-    padded = triton.next_power_of_2(classes)
+    if tile := _whole_row_tile(classes, pack, logits.itemsize):
+        shape = {"SPANS": tile.spans, "ITEMS": tile.items, "WIDTH": tile.width}
+        programs = triton.cdiv(items, tile.items)
+        return [Launch(kernels.score_rows, programs, tile.warps, shared | outputs | shape)]
 
-    if padded <= held * WARP * MAX_WARPS:
-        # A thread reads a row of up to 16 alone. Longer rows get enough threads to use each
-        # sector at once, for they would not stay in L1 until the next load.
-        threads = 1
-        if padded > 16:
-            threads = min(
-                max(padded // held, SECTOR_BYTES // (pack * logits.itemsize)), padded // pack
-            )
-        warps = max(threads // WARP, 4 if threads <= WARP else 1)
-        width, tile_items = threads * pack, warps * WARP // threads
-        tile = {"SPANS": padded // width, "ITEMS": tile_items, "WIDTH": width}
-        programs = triton.cdiv(items, tile_items)
-        return [Launch(kernels.score_rows, programs, warps, shared | outputs | tile)]
-
-    exact = torch.promote_types(logits.dtype, torch.float32)
-    fields = {
-        "tops": exact,
-        "totals": torch.float32,
-        "entropies": torch.float32,
-        "choices": torch.int32,
-    }
+    summary = partial(logits.new_empty, (items, members), dtype=torch.float32)
     shared |= {
-        name: logits.new_empty(items, members, dtype=dtype) for name, dtype in fields.items()
+        "tops": summary(dtype=torch.promote_types(logits.dtype, torch.float32)),
+        "totals": summary(),
+        "entropies": summary(),
+        "choices": summary(dtype=torch.int32),
+        "SPANS": 16 // pack,
+        "WIDTH": MAX_WARPS * WARP * pack,
     }
-    shared |= {"SPANS": 16 // pack, "WIDTH": MAX_WARPS * WARP * pack}
     return [
         Launch(kernels.summarise_split_rows, items * members, MAX_WARPS, shared),
         Launch(kernels.score_split_rows, items, MAX_WARPS, shared | outputs),
     ]
+
+
+def _whole_row_tile(classes: int, pack: int, itemsize: int) -> Tile | None:
+    """None if a row outgrows the registers of a block."""
+    padded = triton.next_power_of_2(classes)
+    if padded <= 16:  # a thread for each item: no shuffles, and a warp's rows stay in L1
+        threads = 1
+    else:
+        # Each class costs a thread registers for its logit, its sum, its votes and its address.
+        classes_a_thread = 32 if pack > 1 and itemsize < 8 else 16
+        threads_a_sector = SECTOR_BYTES // (pack * itemsize)
+        threads = max(padded // classes_a_thread, threads_a_sector)
+    if threads > MAX_WARPS * WARP:
+        return None
+    warps = max(threads // WARP, 4)
+    width = threads * pack
+    return Tile(padded // width, warps * WARP // threads, width, warps)
 
 
 def _pack(logits: Tensor) -> int:
