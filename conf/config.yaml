@@ -31,6 +31,7 @@ train:            # null leaves it to the model's recipe
 
 seed: 0
 out: null             # the run folder; null is runs/<data>-<model>-<strategy>-<seed>
+cache: null           # for decoded images and features; null is $DEEPAL_CACHE or ~/.cache/deepal
 device: auto          # cpu, cuda, cuda:N or mps
 deterministic: false  # bit-exact on CUDA too, at some cost in speed
 accept_changes: false # let a run go on with other settings or data

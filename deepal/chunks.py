@@ -45,7 +45,7 @@ class Chunker:
         source: Source,
         ids: IdList,
         item_bytes: int,
-        title: str,
+        title: str | None = None,
     ) -> Iterator[tuple[Ids, T]]:
         """Yield each chunk's ids, and `function` of its items on the device."""
         done = 0

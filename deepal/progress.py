@@ -14,9 +14,9 @@ _bars = Progress(
 
 
 @contextmanager
-def bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that moves the bar on by so many items. Bars may nest."""
-    if not console.is_terminal:
+def bar(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that moves the bar on by so many items. No title, no bar."""
+    if title is None or not console.is_terminal:
         yield lambda count: None
         return
     task = _bars.add_task(escape(title), total=total)

@@ -1,3 +1,4 @@
 _target_: deepal.models.resnet18
 dropout: 0.2
 pretrained: false
+frozen: false  # train the head only, on cached features of the pretrained trunk

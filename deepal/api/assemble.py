@@ -13,16 +13,19 @@ from deepal import checks, presets
 from deepal.chunks import Chunker
 from deepal.data import Data
 from deepal.data.augment import Augment
+from deepal.data.cache import cache_folder, decode_once
 from deepal.data.source import digest
 from deepal.data.transfer import keep_on
 from deepal.devices import choose_device, determinism
 from deepal.errors import UserError
 from deepal.evaluation import Evaluator
+from deepal.features import Backbone
 from deepal.labelers import Labeler
 from deepal.learner import Learner, Training
 from deepal.loop import Loop
-from deepal.models.builtin import LARGEST_SIDE
+from deepal.models import Classifier, linear
 from deepal.models.classifier import recipe_of
+from deepal.models.prepare import LARGEST_SIDE
 from deepal.schedule import Schedule
 from deepal.seeds import seeded
 from deepal.store.opening import open_store
@@ -46,6 +49,7 @@ class Assembly:
         labeler: Labeler | None = None,
     ) -> None:
         self.config, self.model, self.labeler = config, model, labeler
+        self.backbone: Backbone | None = None
         checks.whole("seed", config["seed"], least=0)
         checks.whole("data.size", config["data"]["size"], optional=True)
         for name in ("accept_changes", "deterministic"):
@@ -56,6 +60,7 @@ class Assembly:
         self.strategy = strategy or self._create("strategy", Strategy)
         self.data = data or self._load_data()
         self._settle("model", _suited_model(self.data))
+        checks.flag("model.frozen", config["model"].get("frozen"), optional=True)
         self._settle("labeler", "simulated")
 
     @property
@@ -68,25 +73,23 @@ class Assembly:
     def open(self, out: Path) -> Iterator[Loop]:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         config, seed = self.config, self.config["seed"]
-        data = self.data.fit(config["data"]["size"] or LARGEST_SIDE)
-        labeler = self.labeler or self._create("labeler", Labeler, data=data)
-        learner = self._learner(data)
+        labeler = self.labeler or self._create("labeler", Labeler, data=self.data)
+        learner, data = self._learner()
         self.strategy.check(learner.network)
         chunker = Chunker(self.device, self.schedule.chunk)
-        test = data.test and keep_on(self.device, data.test)
         record = config | {"out": str(out), "loop": config["loop"] | {"proceed": False}}
         with (
-            open_store(out, record, data, config["accept_changes"]) as store,
+            open_store(out, record, self.data, config["accept_changes"]) as store,
             determinism(config["deterministic"]),
         ):
             if self.schedule.budget > len(data.train):
                 log.warning(
-                    "loop.budget is %d, above the pool's %d items. The whole pool will be labelled.",
+                    "The budget of %d is above the pool's %d items: the whole pool is labelled.",
                     self.schedule.budget,
                     len(data.train),
                 )
             student = Student(learner, store, seed, self._setup(data))
-            evaluate = Evaluator(test, data.test_truth, chunker)
+            evaluate = Evaluator(data.test, data.test_truth, chunker)
             yield Loop(
                 store, student, self.strategy, labeler, evaluate, self.schedule, chunker, seed
             )
@@ -100,22 +103,40 @@ class Assembly:
             settings["path"] = str(Path(str(settings["path"])).expanduser().absolute())
         return data
 
-    def _learner(self, data: Data) -> Learner:
-        settings, model = self.config["data"], self.model
-        if model is None:
-            with seeded(self.config["seed"], self.device):
-                offers = {"data": data, "size": settings["size"], "num_classes": len(data.classes)}
-                model = self._create("model", nn.Module, **offers)
-        wanted = recipe_of(model).augment if settings["augment"] is None else settings["augment"]
+    def _learner(self) -> tuple[Learner, Data]:
+        """The learner, and the data in the form and the place that it reads fastest."""
+        model, cache = self.model or self._build_model(), cache_folder(self.config["cache"])
+        own_side = self.config["data"]["size"] or LARGEST_SIDE
+        side = model.prepare.decode_side if isinstance(model, Classifier) else own_side
+        data = self.data.through(lambda source: source.fit(side))
+        whole_pool = self.schedule.subset is None
+        if self.config["model"].get("frozen"):
+            backbone = self.backbone = Backbone(
+                model, data.train, self.device, self.training.precision
+            )
+            data = data.through(lambda source: backbone.embed(source, cache, whole_pool))
+            model = linear(data, None, self.config["model"]["dropout"], pretrained=False)
+        else:
+            data = data.through(lambda source: decode_once(source, cache))
+        if whole_pool:
+            data = data.through(lambda source: keep_on(self.device, source))
+        wanted = self.config["data"]["augment"]
+        wanted = recipe_of(model).augment if wanted is None else wanted
         augment = Augment.choose(wanted, data.train.shape, data.mirrors)
-        source = keep_on(self.device, data.train)
-        learner = Learner(model, source, self.training, augment, self.device)
+        learner = Learner(model, data.train, self.training, augment, self.device)
         if (outputs := learner.network.anatomy.classes) != len(data.classes):
             raise UserError(
                 f"The model has {outputs} outputs, but the data has {len(data.classes)} classes.\n"
                 "Give it one output for each class, or name all the classes."
             )
-        return learner
+        return learner, data
+
+    def _build_model(self) -> nn.Module:
+        settings = {key: value for key, value in self.config["model"].items() if key != "frozen"}
+        offers = {"size": self.config["data"]["size"], "num_classes": len(self.data.classes)}
+        with seeded(self.config["seed"], self.device):
+            model = presets.create("model", settings, data=self.data, **offers)
+        return _require("model", model, nn.Module)
 
     def _setup(self, data: Data) -> str:
         config = self.config

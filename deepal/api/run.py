@@ -87,8 +87,10 @@ def run(
     folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
     with assembly.open(folder) as loop:
         waiting = run_watched(loop, verbose) is Outcome.WAITING
-        store = loop.store
-        return Result(loop.student.learner.model, store.history, store.log.labels, folder, waiting)
+        store, trained = loop.store, loop.student.learner.model
+        if assembly.backbone:
+            trained = nn.Sequential(assembly.backbone.layers, trained)
+        return Result(trained, store.history, store.log.labels, folder, waiting)
 
 
 def _data_name(data: Any) -> str:

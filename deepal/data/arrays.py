@@ -1,5 +1,6 @@
 """Items that are the rows of an array, in memory or memory-mapped."""
 
+import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,6 +43,8 @@ class ArraySource(Source):
         return channels_first(items)
 
     def stamp(self) -> str | None:
+        if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
+            return hashlib.sha256(self.rows.data).hexdigest()
         return self._stamp
 
 

@@ -50,8 +50,10 @@ class FolderSource(Source):
         return type(self)(self.root, self.keys, size)
 
     def fingerprint(self) -> str:
-        sampled = (self.root / self.keys[id] for id in spread(len(self), SAMPLED_FILES))
-        return digest("\n".join(self.keys), *(digest(path.read_bytes()) for path in sampled))
+        return digest("\n".join(self.keys), *self.contents(spread(len(self), SAMPLED_FILES)))
+
+    def contents(self, ids: Ids) -> list[str]:
+        return [digest((self.root / self.keys[id]).read_bytes()) for id in ids]
 
     def stamp(self) -> str:
         return digest(str(self.size), self._files_stamp)

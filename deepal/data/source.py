@@ -4,7 +4,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -46,6 +46,10 @@ class Source(ABC):
         """Changes whenever any item does, which lets a cache trust it. None if unknown."""
         return None
 
+    def contents(self, ids: Ids) -> list[str] | None:
+        """A digest of each item's bytes, where items are files. Equal ones are the same image."""
+        return None
+
     def fit(self, side: int) -> Self:
         """The same items, at no more than `side` pixels where that saves decoding."""
         return self
@@ -82,6 +86,9 @@ class View(Source):
     def key(self, id: int) -> str:
         return self.base.key(id)
 
+    def contents(self, ids: Ids) -> list[str] | None:
+        return self.base.contents(ids)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -115,8 +122,9 @@ class Data:
         if count > 1:
             raise UserError(f'data.classes names "{name}" twice. Give each class its own name.')
 
-    def fit(self, side: int) -> Self:
-        return replace(self, train=self.train.fit(side), test=self.test and self.test.fit(side))
+    def through(self, view: Callable[[Source], Source]) -> Self:
+        """The same data, with `view` of the pool and of the test set in their place."""
+        return replace(self, train=view(self.train), test=self.test and view(self.test))
 
     def fingerprint(self) -> dict[str, str | None]:
         return {

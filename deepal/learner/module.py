@@ -65,6 +65,12 @@ class Learner(LightningModule):
                 "Lower train.lr, add accept_changes=true, and run again."
             )
 
+    def on_fit_start(self) -> None:
+        """BatchNorm's running statistics must forget their start, even in a very short fit."""
+        for layer in self.model.modules() if isinstance(self.model, Classifier) else ():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = min(1.0, max(0.1, 8 / self.trainer.max_steps))
+
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         items, labels = batch
         return functional.cross_entropy(self.network.logits(self.augment(items)), labels)

@@ -45,7 +45,7 @@ def run_trainer(
         finally:
             # Its teardown moves the module to the CPU.
             module.to(device).eval().zero_grad()
-            module.trainer = None  # type: ignore[assignment]
+            module.trainer = None
 
 
 class _Advance(Callback):

@@ -4,6 +4,7 @@ Nothing is assumed from names or from the order of attributes. Noise is fed in a
 point, and what comes out at another shows whether anything lies between the two.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -53,7 +54,8 @@ def dissect(model: nn.Module, item: Tensor) -> Anatomy:
     ends_in_head = folds = False
     if head is not None and two.linears.count(head) == 1:
         ends_in_head, fed_by_dropout = _follow_noise(model, torch.cat([item] * 2), head)
-        folds = ends_in_head and fed_by_dropout and len(sites) == 1
+        one_whole_mask = [math.prod(site.shape) for site in sites] == [head.in_features]
+        folds = ends_in_head and fed_by_dropout and one_whole_mask
     item_bytes = max(three.largest // 3, item.numel() * 4)
     return Anatomy(output.shape[1], head, ends_in_head, probabilities, sites, folds, item_bytes)
 

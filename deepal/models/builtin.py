@@ -9,10 +9,9 @@ from deepal import checks
 from deepal.data import Data
 from deepal.errors import UserError
 from deepal.models import weights
-from deepal.models.classifier import Classifier, Recipe
-from deepal.models.prepare import Prepare
+from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
+from deepal.models.prepare import LARGEST_SIDE, Prepare
 
-LARGEST_SIDE = 224
 SMALL_IMAGE = 64
 
 # A file of weights, true for published ones, or false for random ones.
@@ -70,10 +69,13 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
     trunk = models.resnet18()
     width, trunk.fc = trunk.fc.in_features, nn.Identity()
     if weights.is_torchvision(pretrained):
-        _prepare(data, size, images_for="resnet18")
         weights.load_torchvision(pretrained, trunk, models.ResNet18_Weights.DEFAULT)
-        prepare = weights.imagenet_prepare(data.train, size or LARGEST_SIDE)
-        model = Classifier(prepare, trunk, width, len(data.classes), dropout, weights.TUNE, True)
+        stated = models.ResNet18_Weights.DEFAULT.transforms()
+        side, crop = size or stated.crop_size[0], stated.crop_size[0] / stated.resize_size[0]
+        prepare = Prepare.published(
+            data.train, stated.mean, stated.std, side, crop=crop, mode="bilinear"
+        )
+        model = Classifier(prepare, trunk, width, len(data.classes), dropout, FINE_TUNE, True)
         return _channels_last(model)
     prepare, shape = _prepare(data, size, images_for="resnet18")
     kernel, stride = (3, 1) if max(shape[1:]) <= SMALL_IMAGE else (7, 2)
@@ -85,16 +87,17 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
 
 def _prepare(data: Data, size: int | None, images_for: str = "") -> tuple[Prepare, torch.Size]:
     """The first layer, and the shape of one item after it."""
-    if images_for and len(data.train.shape) != 3:
+    source = data.train.fit(size or LARGEST_SIDE)
+    if images_for and len(source.shape) != 3:
         raise UserError(
             f"model={images_for} needs images, but the items are feature vectors. "
             "Use model=linear or model=mlp."
         )
-    prepare = Prepare.measure(data.train, size)
-    return prepare, prepare(data.train.sample(1).cpu()).shape[1:]
+    prepare = Prepare.measure(source, size)
+    return prepare, prepare(source.sample(1).cpu()).shape[1:]
 
 
 def _channels_last(model: Classifier) -> Classifier:
     """Convolutions run faster this way on tensor cores, and on CPUs too."""
-    model.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.trunk.to(memory_format=torch.channels_last)
     return model

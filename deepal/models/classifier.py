@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from deepal import checks
+from deepal.models.prepare import Prepare
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Recipe:
         return min(max(wanted, self.least_steps), self.most_steps)
 
 
+FINE_TUNE = Recipe(lr=1e-4, batch=32, epochs=10, least_steps=60)
+
+
 class Classifier(nn.Module):
     """Raw items → `prepare` → `trunk` → [B, width] → dropout → `head` → logits.
 
@@ -38,7 +42,7 @@ class Classifier(nn.Module):
 
     def __init__(
         self,
-        prepare: nn.Module,
+        prepare: Prepare,
         trunk: nn.Module,
         width: int,
         classes: int,

@@ -2,44 +2,75 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal import checks
 from deepal.data.source import Source, require_finite, spread
 from deepal.errors import UserError
 
+LARGEST_SIDE = 224
 SAMPLE_VALUES = 2 << 20
 
 
 class Prepare(nn.Module):
-    """Resize images to `size` (H, W), if given, then subtract `mean` and divide by `std`.
+    """Resize images to a square of `side`, if given, then subtract `mean` and divide by `std`.
 
     Both are in the items' own units, for each channel of an image or each entry of a vector.
+    A large image keeps the central `crop` of its shorter side. One that is scaled up keeps all.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Tensor, std: Tensor, size: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        mean: Tensor,
+        std: Tensor,
+        side: int | None = None,
+        crop: float = 1.0,
+        mode: str = "bicubic",
+    ) -> None:
         super().__init__()
         self.register_buffer("mean", mean.float())
         self.register_buffer("std", std.float())
-        self.size = None if size is None else tuple(size)
+        self.side, self.crop, self.mode = side, crop, mode
+
+    @property
+    def decode_side(self) -> int:
+        """How large image files need be decoded."""
+        return round(self.side / self.crop) if self.side else LARGEST_SIDE
+
+    def extra_repr(self) -> str:
+        return f"side={self.side}, crop={self.crop}, mode={self.mode}"
+
+    @classmethod
+    def published(
+        cls, source: Source, mean: Sequence[float], std: Sequence[float], side: int, **resizing: Any
+    ) -> Self:
+        """As a pretrained model states it, for pixels in [0, 1]."""
+        if len(source.shape) != 3 or source.shape[0] not in (1, len(mean)):
+            raise UserError(
+                f"This model needs grey or colour images, but an item has shape {source.shape}. "
+                "Use model=linear or model=mlp for feature vectors."
+            )
+        full = 255 if source.dtype == torch.uint8 else 1
+        if full == 1 and not 0 <= (sample := source.sample(32)).min() <= sample.max() <= 1.001:
+            raise UserError("A pretrained model needs pixels as uint8, or as floats from 0 to 1.")
+        statistics = torch.tensor([mean, std])[..., None, None] * full
+        return cls(statistics[0], statistics[1], side, **resizing)
 
     @classmethod
     def measure(cls, source: Source, side: int | None = None) -> Self:
         """Take the statistics from a sample of the pool, which needs no labels."""
-        checks.whole("data.size", side, optional=True)
         ids = spread(len(source), min(max(SAMPLE_VALUES // math.prod(source.shape), 32), 4096))
         items = source.fetch(ids).cpu().double()
         require_finite(items, ids, source)
         if items.ndim == 4:
             std, mean = torch.std_mean(items, dim=(0, 2, 3), correction=0, keepdim=True)
-            return cls(mean[0], torch.where(std > 0, std, 1)[0], (side, side) if side else None)
+            return cls(mean[0], torch.where(std > 0, std, 1)[0], side)
         if side is not None:
             raise UserError("data.size is set, but the items are feature vectors. Leave it out.")
         std, mean = torch.std_mean(items, dim=0, correction=0)
@@ -50,8 +81,16 @@ class Prepare(nn.Module):
     def forward(self, items: Tensor) -> Tensor:
         layout = torch.channels_last if items.ndim == 4 else torch.contiguous_format
         x = items.to(torch.float32, memory_format=layout, copy=True)
-        if self.size is not None and x.shape[2:] != self.size:
-            x = functional.interpolate(x, self.size, mode="bicubic", antialias=True)
+        if self.side is not None and x.shape[2:] != (self.side, self.side):
+            x = self._resize(x, self.side)
         if x.ndim == 4 and x.shape[1] < len(self.mean):  # Grey images for a colour model.
             x = x.expand(-1, len(self.mean), -1, -1).contiguous(memory_format=layout)
         return x.sub_(self.mean).div_(self.std)
+
+    def _resize(self, x: Tensor, side: int) -> Tensor:
+        height, width = x.shape[2:]
+        shorter = min(height, width)
+        kept = min(shorter, max(side, round(shorter * self.crop)))
+        top, left = (height - kept) // 2, (width - kept) // 2
+        x = x[:, :, top : top + kept, left : left + kept]
+        return functional.interpolate(x, (side, side), mode=self.mode, antialias=True)

@@ -9,12 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from deepal.data import Source
 from deepal.errors import UserError
-from deepal.models.classifier import Classifier, Recipe
-from deepal.models.prepare import Prepare
-
-TUNE = Recipe(lr=1e-4, batch=32, epochs=10, least_steps=60)
+from deepal.models.classifier import Classifier
 
 
 def read(path: str | Path) -> dict[str, Tensor]:
@@ -61,12 +57,6 @@ def load_torchvision(pretrained: bool | str | Path, trunk: nn.Module, published:
             f"Fetch {published.url} elsewhere, and set model.pretrained to that file."
         ) from error
     _load(trunk, {k: v for k, v in state.items() if not k.startswith("fc.")}, pretrained)
-
-
-def imagenet_prepare(source: Source, side: int) -> Prepare:
-    scale = 255 if source.dtype == torch.uint8 else 1
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    return Prepare(mean * scale, std * scale, (side, side))
 
 
 def _load(module: nn.Module, state: dict[str, Tensor], origin: object) -> None:

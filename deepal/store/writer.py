@@ -37,15 +37,18 @@ class Store(RunFolder):
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
-        lines: list[Line] = []
+        lines: dict[int, Line] = {}
+        mistakes = []
         try:
             for answer in answers:
-                line = self._line(answer)
-                known = self.log.latest.get(line["id"], {})
-                if any(known.get(field) != line.get(field) for field in ("label", "status")):
-                    lines.append(line)
+                if mistake := self._mistake(answer):
+                    mistakes.append(mistake)
+                else:
+                    lines[int(answer.id)] = self._line(answer)
         finally:
-            self.log.append(lines)
+            self.log.append([line for line in lines.values() if self._is_news(line)])
+        if mistakes:
+            raise UserError("\n".join([*mistakes[:5], "The other answers are saved."]))
 
     @property
     def staged_weights(self) -> Path:
@@ -66,16 +69,21 @@ class Store(RunFolder):
         if weights := self.weights_file():
             weights.replace(self.root / "model.safetensors")
 
+    def _mistake(self, answer: Answer) -> str | None:
+        if not 0 <= answer.id < len(self.source):
+            return f"The labeler answered for id {answer.id}, which is not in the pool."
+        if answer.label is not None and answer.label not in self.classes:
+            hint = suggest(str(answer.label), self.classes)
+            return (
+                f"Item {self.source.key(answer.id)}: {answer.label!r} is not a class name. {hint}"
+            )
+        return None
+
     def _line(self, answer: Answer) -> Line:
         id = int(answer.id)
-        if not 0 <= id < len(self.source):
-            raise UserError(f"The labeler answered for id {id}, which is not in the pool.")
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
-        if answer.label is None:
-            return line | {"status": answer.status}
-        if answer.label not in self.classes:
-            raise UserError(
-                f'Item {line["key"]}: "{answer.label}" is not a class. '
-                + suggest(str(answer.label), self.classes)
-            )
-        return line
+        return line | ({"status": answer.status} if answer.label is None else {})
+
+    def _is_news(self, line: Line) -> bool:
+        known = self.log.latest.get(line["id"], {})
+        return any(known.get(field) != line.get(field) for field in ("label", "status"))

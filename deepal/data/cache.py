@@ -1,0 +1,129 @@
+"""Rows that are costly to make, made once: memory-mapped, resumable, and shared between runs."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from deepal import atomic, progress
+from deepal.data.folder import FolderSource
+from deepal.data.source import Source, View, digest
+from deepal.errors import UserError
+from deepal.records import Ids
+
+MOST_DECODED_BYTES = 4 << 30
+
+
+def cache_folder(setting: str | None) -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "deepal")
+    return Path(str(setting or os.environ.get("DEEPAL_CACHE") or usual)).expanduser()
+
+
+class Cached(View):
+    """A row for each item of `base`, made on first use and kept under `shelf`.
+
+    A row counts only once its flag in done.npy is set, which happens after the row is on disk.
+    So a killed process loses one batch at most, and processes share the work under a lock.
+    """
+
+    def __init__(self, base: Source, shelf: Path, shape: tuple[int, ...], dtype: type) -> None:
+        super().__init__(base)
+        try:
+            self.folder = self._entry(shelf)
+            self.lock = FileLock(self.folder / ".lock")
+            with self.lock:
+                self.rows = self._column("rows", shape, dtype)
+                self.done = self._column("done", (), np.bool_)
+        except OSError as error:
+            raise UserError(
+                f"The cache cannot be written under {shelf.parent} ({error.strerror}).\n"
+                "Set cache= or DEEPAL_CACHE to a writable folder with room."
+            ) from error
+
+    @abstractmethod
+    def make(self, ids: Ids) -> np.ndarray:
+        """The rows for these items."""
+
+    def fetch(self, ids: Ids) -> Tensor:
+        if not (done := self.done.take(ids)).all():
+            self._fill(np.unique(ids[~done]))
+        return torch.from_numpy(np.asarray(self.rows).take(ids, axis=0))
+
+    def fill(self, title: str, batch: int) -> None:
+        """Make all that is missing now, with a progress bar."""
+        if missing := len(self) - np.count_nonzero(self.done):
+            with progress.bar(title, int(missing)) as advance:
+                for ids in self._missing(batch):
+                    self._fill(ids)
+                    advance(len(ids))
+
+    def _missing(self, batch: int) -> Iterator[Ids]:
+        for start in range(0, len(self), batch):
+            if len(ids := start + np.flatnonzero(~self.done[start : start + batch])):
+                yield ids
+
+    def _fill(self, ids: Ids) -> None:
+        with self.lock:
+            ids = ids[~self.done[ids]]  # Another process may have been first.
+            if len(ids):
+                self.rows[ids] = self.make(ids)
+                self.rows.flush()
+                self.done[ids] = True
+                self.done.flush()
+
+    def _entry(self, shelf: Path) -> Path:
+        shelf.mkdir(parents=True, exist_ok=True)
+        if stamp := self.base.stamp():
+            folder = shelf / digest(stamp, self.base.fingerprint())
+            folder.mkdir(exist_ok=True)
+            return folder
+        # Nothing would show that these items had changed, so no later process may trust the rows.
+        folder = Path(tempfile.mkdtemp(prefix=".private-", dir=shelf))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def _column(self, name: str, shape: tuple[int, ...], dtype: type) -> np.memmap:
+        """Open one array of the entry. If it is missing or damaged, the entry starts again."""
+        path, full = self.folder / f"{name}.npy", (len(self), *shape)
+        try:
+            found = np.lib.format.open_memmap(path, "r")  # Unlike r+, this refuses a short file.
+            if (found.shape, found.dtype) == (full, dtype):
+                return np.lib.format.open_memmap(path, "r+")
+        except (FileNotFoundError, ValueError, EOFError):
+            pass
+        (self.folder / "done.npy").unlink(missing_ok=True)
+        with atomic.replacing(path) as scratch:
+            np.lib.format.open_memmap(scratch, "w+", dtype, full).flush()
+            if hasattr(os, "posix_fallocate"):  # A full disk under a mapping is a crash.
+                with scratch.open("rb+") as file:
+                    os.posix_fallocate(file.fileno(), 0, scratch.stat().st_size)
+        return np.lib.format.open_memmap(path, "r+")
+
+
+class Decoded(Cached):
+    """The pixels of image files, so that each is decoded once for all rounds and runs."""
+
+    def __init__(self, base: Source, cache: Path) -> None:
+        channels, height, width = base.shape
+        super().__init__(base, cache / "pixels", (height, width, channels), np.uint8)
+
+    def fetch(self, ids: Ids) -> Tensor:
+        return super().fetch(ids).permute(0, 3, 1, 2)
+
+    def make(self, ids: Ids) -> np.ndarray:
+        return self.base.fetch(ids).permute(0, 2, 3, 1).numpy()
+
+
+def decode_once(source: Source, cache: Path) -> Source:
+    """`source` behind a cache of its pixels, if it is a folder of a size that makes this wise."""
+    if isinstance(source, FolderSource) and len(source) * source.item_bytes <= MOST_DECODED_BYTES:
+        return Decoded(source, cache)
+    return source

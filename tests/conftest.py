@@ -1,0 +1,78 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Test processes run side by side, and the models are tiny.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DEEPAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    return torch.device("cuda:0" if request.param == "cuda" else "cpu")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data, which is not part of the repository."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs the real data in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture
+def blobs():
+    """(x, y, x_test, y_test): three overlapping classes of 6 features."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=300)
+    x = (rng.normal(size=(300, 6)) + 2.5 * np.eye(6)[y]).astype(np.float32)
+    return x[:200], y[:200], x[200:], y[200:]
+
+
+@pytest.fixture
+def blobs_file(blobs, tmp_path):
+    path = tmp_path / "blobs.npz"
+    np.savez(path, **dict(zip(("x_train", "y_train", "x_test", "y_test"), blobs, strict=True)))
+    return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """train/<class>/ and test/<class>/ of noisy 16×16 images that are mostly red or blue."""
+    from PIL import Image
+
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 20), ("test", 5)):
+        for name, colour in (("red", (150, 0, 0)), ("blue", (0, 0, 150))):
+            folder = tmp_path / "photos" / split / name
+            folder.mkdir(parents=True)
+            for number in range(count):
+                pixels = rng.integers(100, size=(16, 16, 3)) + colour
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number:02d}.png")
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a scratch folder. Returns (status, stdout, stderr)."""
+    from deepal.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        status = main([str(word) for word in words])
+        return (status, *capsys.readouterr())
+
+    return call

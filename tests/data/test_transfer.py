@@ -1,0 +1,24 @@
+import numpy as np
+import torch
+
+from deepal.data import ArraySource
+from deepal.data.transfer import Resident, stream_to
+
+IMAGES = np.random.default_rng(0).integers(256, size=(1000, 24, 24, 3), dtype=np.uint8)
+
+
+def test_streamed_chunks_arrive_whole_while_the_device_is_busy(device):
+    chunks = ArraySource(IMAGES).stream(np.array_split(np.arange(1000), 37))
+    side = 2048 if device.type == "cuda" else 8
+    busy, sums = torch.randn(side, side, device=device), []
+    for _, items in stream_to(device, chunks):
+        busy = (busy @ busy).tanh()  # Lets the host run ahead, as a real trunk does.
+        sums.append(items.sum(dim=(1, 2, 3)))
+    assert torch.cat(sums).tolist() == IMAGES.sum(axis=(1, 2, 3)).tolist()
+
+
+def test_resident_items_stay_bytes_on_the_device(device):
+    ids = np.array([999, 3, 3])
+    items = Resident(ArraySource(IMAGES), device).fetch(ids)
+    assert (items.device, items.dtype) == (device, torch.uint8)
+    assert items.permute(0, 2, 3, 1).tolist() == IMAGES[ids].tolist()

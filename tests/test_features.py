@@ -1,0 +1,92 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import deepal
+from deepal import UserError
+from deepal.data import load_folder
+from deepal.features import Backbone, Features
+from deepal.models import cnn
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The keys of the items that went through a trunk."""
+    keys, embed = [], Backbone.__call__
+
+    def spy(backbone, source, ids):
+        keys.extend(map(source.key, ids))
+        return embed(backbone, source, ids)
+
+    monkeypatch.setattr(Backbone, "__call__", spy)
+    return keys
+
+
+def features_of(photos, cache, seed=0, size=None):
+    data = load_folder(photos)
+    torch.manual_seed(seed)
+    model = cnn(data, size, dropout=0.1, pretrained=False, width=4)
+    model.pretrained = True
+    model.prepare.mean.fill_(100), model.prepare.std.fill_(50)
+    return Features(data.train, Backbone(model, data.train, torch.device("cpu"), "32"), cache)
+
+
+def test_features_are_the_trunks_output_computed_once_and_resumed(photos, tmp_path, embedded):
+    features_of(photos, tmp_path).fetch(np.array([3, 30, 3]))
+    assert len(embedded) == 2
+    features = features_of(photos, tmp_path)
+    expected = features.backbone.layers(features.base.sample(40))
+    torch.testing.assert_close(features.sample(40).float(), expected, rtol=2e-3, atol=1e-4)
+    assert len(embedded) == len(set(embedded)) == 40
+
+
+def test_jobs_that_run_at_once_share_the_work(photos, tmp_path, embedded):
+    jobs = [features_of(photos, tmp_path) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda features: features.fill("Embedding", batch=4), jobs))
+    assert len(embedded) == 40
+    assert torch.equal(jobs[0].sample(40), jobs[2].sample(40))
+
+
+@pytest.mark.parametrize("other", [{"seed": 1}, {"size": 12}])
+def test_other_weights_or_preprocessing_get_their_own_features(photos, tmp_path, embedded, other):
+    features_of(photos, tmp_path).sample(40)
+    features_of(photos, tmp_path, **other).sample(40)
+    assert len(embedded) == 80
+
+
+def test_only_files_with_new_contents_are_embedded_again(photos, tmp_path, embedded):
+    before = features_of(photos, tmp_path).sample(40)
+    (photos / "train/blue/00.png").rename(photos / "train/red/zz.png")
+    shutil.copy(photos / "test/red/00.png", photos / "train/red/07.png")
+    after = features_of(photos, tmp_path).sample(40)
+    assert embedded[40:] == ["train/red/07.png"]
+    assert torch.equal(after[-1], before[0])
+
+
+def test_a_damaged_cache_is_made_again(photos, tmp_path):
+    features = features_of(photos, tmp_path)
+    expected, rows = features.sample(40), features.folder / "rows.npy"
+    del features
+    rows.write_bytes(rows.read_bytes()[:200])
+    assert torch.equal(features_of(photos, tmp_path).sample(40), expected)
+
+
+def test_the_runs_of_a_sweep_embed_once(photos, tmp_path, embedded, device):
+    def run(name, seed, **settings):
+        settings = {"train.steps": 40} | settings
+        options = {"budget": 8, "initial": 8, "seed": seed, "device": device, "verbose": False}
+        return deepal.run("cnn", photos, out=tmp_path / name, settings=settings, **options)
+
+    run("source", 0)
+    frozen = {"model.frozen": True, "model.pretrained": tmp_path / "source/model.safetensors"}
+    results = [run(f"frozen{seed}", seed, **frozen) for seed in (1, 2)]
+    assert len(embedded) == 50
+    data = load_folder(photos)
+    guesses = results[0].model(data.test.sample(10).to(device)).argmax(1)
+    assert guesses.tolist() == data.test_truth.tolist()
+    with pytest.raises(UserError, match="random weights"):
+        run("scratch", 0, **{"model.frozen": True})
