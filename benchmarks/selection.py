@@ -27,7 +27,7 @@ from deepal import presets
 from deepal.data import from_arrays
 
 MEMBERS, PICKS = 20, 100
-POOLS = {"cpu": {"cnn": 8192, "resnet18": 512}, "cuda": {"cnn": 200_000, "resnet18": 50_000}}
+POOLS = {"cpu": {"cnn": 8192, "resnet18": 1024}, "cuda": {"cnn": 200_000, "resnet18": 50_000}}
 BATCHES = {"cpu": (16, 64, 128), "cuda": (512, 4096)}
 
 

@@ -12,6 +12,7 @@ from deepal.data import Source
 from deepal.data.transfer import stream_to
 from deepal.devices import free_bytes, is_out_of_memory
 from deepal.errors import UserError
+from deepal.models import Network
 from deepal.records import Ids
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,11 @@ class Chunker:
     After an out-of-memory error the size halves, for this pass and all later ones.
     """
 
-    def __init__(self, device: torch.device, size: int | None = None) -> None:
-        self.device, self.size = device, size
+    def __init__(self, network: Network, size: int | None = None) -> None:
+        self.device, self.size = network.device, size
+        # Each chunk reads all the weights again, so a heavy model needs larger chunks.
+        weight_bytes = sum(weight.nbytes for weight in network.model.parameters())
+        self.cpu_bytes = min(max(CPU_BYTES, weight_bytes), 3 * CPU_BYTES)
         self.ceiling = 1 << 22
 
     def map(
@@ -68,7 +72,7 @@ class Chunker:
     def _suited(self, item_bytes: int) -> int:
         if self.device.type == "cuda":
             return max(1, min(GPU_BYTES, free_bytes(self.device) // 16) // item_bytes)
-        return min(max(CPU_BYTES // item_bytes, 8), 1 << 14)
+        return min(max(self.cpu_bytes // item_bytes, 8), 1 << 14)
 
     def _halve(self, size: int, error: BaseException) -> None:
         if size == 1:

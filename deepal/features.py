@@ -37,10 +37,11 @@ class Backbone:
             )
         precision = choose_precision(precision, device)
         self.layers = nn.Sequential(model.prepare, model.trunk).eval()
-        self.width, self.chunker = model.head.in_features, Chunker(device)
+        self.width = model.head.in_features
         self.key = digest(precision, str(source.shape), repr(self.layers), _weights(self.layers))
         example, autocast = source.sample(1), PRECISIONS[precision]
         self.network = Network(model.to(device).eval(), example, autocast=autocast)
+        self.chunker = Chunker(self.network)
 
     def embed(self, source: Source, cache: Path, now: bool) -> Source:
         """The features of `source`: all computed `now`, or each when it is first fetched."""

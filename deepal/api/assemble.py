@@ -76,7 +76,7 @@ class Assembly:
         labeler = self.labeler or self._create("labeler", Labeler, data=self.data)
         learner, data = self._learner()
         self.strategy.check(learner.network)
-        chunker = Chunker(self.device, self.schedule.chunk)
+        chunker = Chunker(learner.network, self.schedule.chunk)
         record = config | {"out": str(out), "loop": config["loop"] | {"proceed": False}}
         with (
             open_store(out, record, self.data, config["accept_changes"]) as store,

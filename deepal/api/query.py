@@ -66,7 +66,7 @@ def query(
     with seeded(salt, first_weight(inner).device), evaluating(inner):
         network = Network(inner, source.sample(1), features=features)
         chooser.check(network)
-        pool = Pool(source, network, unlabeled, known, None, salt, Chunker(network.device, chunk))
+        pool = Pool(source, network, unlabeled, known, None, salt, Chunker(network, chunk))
         found = choose(chooser, pool, min(k, len(pool)), seed=seed, round=round, subset=subset)
     return Query(found.ids, found.scores, found.probabilities)
 

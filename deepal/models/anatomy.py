@@ -37,27 +37,39 @@ class Anatomy:
 @torch.no_grad()
 def dissect(model: nn.Module, item: Tensor) -> Anatomy:
     """model: in eval mode. item: [1, ...], ready for it."""
-    two, three = (_Trace(model, torch.cat([item] * count)) for count in (2, 3))
-    output = two.output.float()
+    pair = torch.cat([item] * 2)
+    trace = _Trace(model, pair)
+    output = trace.output.float()
     if output.ndim != 2 or len(output) != 2 or output.shape[1] < 2:
         raise UserError(
             f"For 2 items the model returns shape {tuple(output.shape)}. "
             "It must return [items, classes], with one logit for each of two or more classes."
         )
-    # A size that grows with the batch is the batch's own. One mask serves all items there.
-    sites = tuple(
-        Site(a.rate, tuple(m if m == n else 1 for m, n in zip(a.shape, b.shape, strict=True)))
-        for a, b in zip(two.sites, three.sites, strict=True)
-    )
-    head = two.linears[-1] if two.linears else None
-    probabilities = bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-3).all())
+    head = trace.linears[-1] if trace.linears else None
     ends_in_head = folds = False
-    if head is not None and two.linears.count(head) == 1:
-        ends_in_head, fed_by_dropout = _follow_noise(model, torch.cat([item] * 2), head)
-        one_whole_mask = [math.prod(site.shape) for site in sites] == [head.in_features]
+    if head is not None and trace.linears.count(head) == 1:
+        ends_in_head, fed_by_dropout = _follow_noise(model, pair, head)
+        one_whole_mask = [math.prod(site.shape) for site in trace.sites] == [2 * head.in_features]
         folds = ends_in_head and fed_by_dropout and one_whole_mask
-    item_bytes = max(three.largest // 3, item.numel() * 4)
-    return Anatomy(output.shape[1], head, ends_in_head, probabilities, sites, folds, item_bytes)
+    if folds or not trace.sites:
+        sites = tuple(Site(site.rate, (1, *site.shape[1:])) for site in trace.sites)
+    else:
+        sites = tuple(map(_for_all_items, trace.sites, _Trace(model, torch.cat([item] * 3)).sites))
+    return Anatomy(
+        classes=output.shape[1],
+        head=head,
+        ends_in_head=ends_in_head,
+        gives_probabilities=bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-3).all()),
+        sites=sites,
+        folds=folds,
+        item_bytes=max(trace.largest // 2, item.numel() * 4),
+    )
+
+
+def _for_all_items(two: Site, three: Site) -> Site:
+    """A size that grows with the batch is the batch's own, and one mask is broadcast over it."""
+    sizes = zip(two.shape, three.shape, strict=True)
+    return Site(two.rate, tuple(size if size == other else 1 for size, other in sizes))
 
 
 def logits_of(output: Any) -> Tensor:
@@ -79,7 +91,7 @@ class _Trace(TorchFunctionMode):
         super().__init__()
         self.linears: list[nn.Linear] = []
         self.sites: list[Site] = []
-        self.largest, self.count = 0, len(items)
+        self.largest = 0
         with ExitStack() as hooks:
             for layer in model.modules():
                 if isinstance(layer, nn.Linear):
@@ -91,7 +103,7 @@ class _Trace(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and result.ndim and len(result) % self.count == 0:
+        if isinstance(result, Tensor) and result.ndim and not result._is_view():
             self.largest = max(self.largest, result.numel() * result.element_size())
         return result
 

@@ -35,7 +35,7 @@ class Network:
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
         # Raw bytes go to a model that takes them, and as floats in [0, 1] to one that does not.
-        self._takes_bytes = example.dtype == torch.uint8 and self._accepts(example)
+        self._takes_raw = isinstance(model, Classifier) or self._accepts_bytes(example)
         try:
             with evaluating(model):
                 self.anatomy = dissect(model, self._inputs(example.to(self.device)))
@@ -80,13 +80,15 @@ class Network:
             return functional.linear(hidden.float(), self.head.weight.float(), bias)
 
     def _inputs(self, items: Tensor) -> Tensor:
-        if isinstance(self.model, Classifier) or self._takes_bytes:
+        if self._takes_raw:
             return items
         if items.dtype == torch.uint8:
             return items.contiguous().to(self.dtype) / 255
         return items.contiguous().to(self.dtype) if items.is_floating_point() else items
 
-    def _accepts(self, example: Tensor) -> bool:
+    def _accepts_bytes(self, example: Tensor) -> bool:
+        if example.dtype != torch.uint8:
+            return False
         try:
             with evaluating(self.model):
                 self.model(example.to(self.device))
