@@ -68,7 +68,7 @@ def child(folder: str, device: str, cap: int, rounds: int, strategies: list[str]
             options: dict[str, Any] = {"strategy": strategy, "device": device, "out": out} | sizes
             result = deepal.run("linear", folder, verbose=False, **options)
         # The first selection also loads the kernel.
-        select_s = statistics.median(row["select_s"] for row in result.history[2:])
+        select_s = statistics.median(row["select_s"] for row in result.history[-max(rounds, 1) :])
         found[strategy] = {"select_s": select_s, "picks": list(result.labels)}
     print(json.dumps(found | peaks))
 
@@ -87,7 +87,7 @@ def report(rows: int, found: dict[str, Any]) -> dict[str, Any]:
     return {"rows": rows, "private_bytes": found["RssAnon"]} | times
 
 
-def growth(scratch: Path, rows: int, rounds: int) -> list[dict[str, Any]]:
+def growth(scratch: Path, rows: int, rounds: int) -> tuple[list[dict[str, Any]], int]:
     pools = {n: make_pool(scratch / str(n), n, "cpu") for n in (rows // 10, rows)}
     found = {n: measure(folder, "cpu", rounds) for n, folder in pools.items()}
     small, large = (report(n, found[n]) for n in pools)
@@ -96,21 +96,22 @@ def growth(scratch: Path, rows: int, rounds: int) -> list[dict[str, Any]]:
     print(f"10× the items: {slower} the time, and {extra:.2f} more bytes an item")
 
     # The cap leaves the process what it needs for the small pool, and a tenth more.
-    cap, pool_bytes = int(1.1 * found[rows // 10]["VmData"]), rows * WIDTH * 2
-    capped = measure(pools[rows], "cpu", rounds, cap)
-    same = all(capped[name]["picks"] == found[rows][name]["picks"] for name in STRATEGIES)
-    print(
-        f"A pool of {pool_bytes / 1e6:.0f} MB under an RLIMIT_DATA of {cap / 1e6:.0f} MB: "
-        f"{'the same picks' if same else 'OTHER PICKS'}"
-    )
-    if not same:
-        raise SystemExit(1)
-    return [small, large]
+    return [small, large], int(1.1 * found[rows // 10]["VmData"])
+
+
+def capped(scratch: Path, cap: int) -> None:
+    rows = int(1.5 * cap / (2 * WIDTH))
+    pool = make_pool(scratch / "capped", rows, "cpu")
+    free, limited = (measure(pool, "cpu", 0, limit) for limit in (0, cap))
+    sizes = f"A pool of {rows * 2 * WIDTH / 1e6:.0f} MB under an RLIMIT_DATA of {cap / 1e6:.0f} MB"
+    if any(free[name]["picks"] != limited[name]["picks"] for name in STRATEGIES):
+        raise SystemExit(f"{sizes} gave other picks than without the cap.")
+    print(f"{sizes} gave the same picks as without the cap.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tenth of the items")
+    parser.add_argument("--quick", action="store_true", help="a tenth of the items, and no cap")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--rows", type=int, help="10 million on the CPU, 100 million on CUDA")
     parser.add_argument("--json", type=Path, metavar="FILE")
@@ -120,7 +121,9 @@ def main() -> None:
     print(machine := describe_machine(arguments.device))
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.device == "cpu":
-            results = growth(Path(scratch), rows, rounds)
+            results, cap = growth(Path(scratch), rows, rounds)
+            if not arguments.quick:
+                capped(Path(scratch), cap)
         else:
             pool = make_pool(Path(scratch, "pool"), rows, "cuda")
             results = [report(rows, measure(pool, "cuda", rounds))]

@@ -18,9 +18,16 @@ loop:
   initial: 20     # labels in the first query
   batch: 20       # labels in each later one
   budget: 200     # labels in all
+  audit: 0        # labels for a uniform sample that measures the model, and is never trained on
+  check: 0        # labels for active testing of the final model
   subset: null    # choose among a fresh random subset of this many items each round
   chunk: null     # items scored at a time; null adapts to memory
   proceed: false  # train on the answers so far, and return the rest of the query to the pool
+
+stop:             # end before the budget is spent
+  accuracy: null  # once the audit reaches this
+  plateau: null   # once the audit sets no new best for this many rounds
+  stable: null    # once this share of the pool's predictions holds for three rounds
 
 train:            # null leaves it to the model's recipe
   lr: null
@@ -29,6 +36,7 @@ train:            # null leaves it to the model's recipe
   precision: auto     # 32, bf16-mixed or 16-mixed; auto mixes on CUDA only
   warm_start: false   # start each round from the last round's weights
 
+semi_supervised: null # train on the unlabelled pool too; null does so where it measures better
 seed: 0
 out: null             # the run folder; null is runs/<data>-<model>-<strategy>-<seed>
 cache: null           # for decoded images and features; null is $DEEPAL_CACHE or ~/.cache/deepal

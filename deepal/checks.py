@@ -15,13 +15,22 @@ def whole(name: str, value: object, least: int = 1, *, optional: bool = False) -
 
 
 def number(
-    name: str, value: object, least: float = 0, below: float = math.inf, *, optional: bool = False
+    name: str,
+    value: object,
+    *,
+    most: float = math.inf,
+    below: float = math.inf,
+    optional: bool = False,
 ) -> None:
+    """Zero or more, and at `most` or `below` a limit."""
     if optional and value is None:
         return
-    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < below:
-        limit = f" and below {below}" if below < math.inf else ""
-        raise UserError(f"{name} is {value!r}. Set it to a number of at least {least}{limit}.")
+    sound = isinstance(value, Real) and not isinstance(value, bool)
+    if not (sound and 0 <= value <= most and value < below):  # type: ignore[operator]
+        limit = (
+            f"to {most}" if most < math.inf else f"to below {below}" if below < math.inf else "up"
+        )
+        raise UserError(f"{name} is {value!r}. Set it to a number from 0 {limit}.")
 
 
 def flag(name: str, value: object, *, optional: bool = False) -> None:

@@ -104,5 +104,5 @@ def require_dropout(network: Network) -> None:
         raise UserError(
             "This strategy needs a committee, but the model has no dropout, so all its members "
             "would agree.\nSet model.dropout above 0 (in your own model, add an nn.Dropout), "
-            "or use a strategy such as margin."
+            "or use strategy.committee=ensemble, or a strategy such as margin."
         )

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Ids = NDArray[np.int64]
 
+# What a label is bought for. Only the first kind is ever trained on.
+Purpose = Literal["train", "audit", "check"]
+
 
 @dataclass(eq=False, init=False)
 class Query:
@@ -15,17 +18,25 @@ class Query:
 
     ids: [k], permanent item numbers. scores: [k], higher is more worth labelling.
     probabilities: [k], where the items were sampled: each draw's chance, given those before it.
+    population: in a round of active testing, how many items they were drawn from.
     """
 
     ids: Ids
     scores: NDArray[np.float32]
     probabilities: NDArray[np.float64] | None
     round: int
+    population: int
 
-    def __init__(self, ids: Any, scores: Any, probabilities: Any = None, round: int = 0) -> None:
+    def __init__(
+        self, ids: Any, scores: Any, probabilities: Any = None, round: int = 0, population: int = 0
+    ) -> None:
         self.ids, self.scores = _array(ids, np.int64), _array(scores, np.float32)
         self.probabilities = None if probabilities is None else _array(probabilities, np.float64)
-        self.round = round
+        self.round, self.population = round, population
+
+    @property
+    def is_check(self) -> bool:
+        return self.population > 0
 
     def __len__(self) -> int:
         return len(self.ids)

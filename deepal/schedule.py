@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from deepal import checks
+from deepal.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,8 @@ class Schedule:
     initial: int
     batch: int
     budget: int
+    audit: int
+    check: int
     subset: int | None
     chunk: int | None
     proceed: bool
@@ -19,8 +22,15 @@ class Schedule:
             checks.whole(f"loop.{name}", getattr(self, name))
         for name in ("subset", "chunk"):
             checks.whole(f"loop.{name}", getattr(self, name), optional=True)
+        for name in ("audit", "check"):
+            checks.whole(f"loop.{name}", getattr(self, name), least=0)
         checks.flag("loop.proceed", self.proceed)
+        if self.audit + self.check >= self.budget:
+            raise UserError(
+                f"loop.audit and loop.check take {self.audit + self.check} labels, which leaves "
+                f"none of the {self.budget} for training. Raise loop.budget."
+            )
 
     def query_size(self, round: int, spent: int) -> int:
-        """The last query shrinks to fit the budget."""
-        return min(self.batch if round else self.initial, self.budget - spent)
+        """The last query shrinks to fit the budget, less what the final checks need."""
+        return min(self.batch if round else self.initial, self.budget - self.check - spent)

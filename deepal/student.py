@@ -4,14 +4,19 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 
 from deepal.learner import Examples, Learner
-from deepal.models import Classifier
+from deepal.models import Classifier, Network
+from deepal.records import Ids, Purpose
 from deepal.seeds import derive, draw_seed
 from deepal.store import Store
 from deepal.store.checkpoints import load_weights, save_weights
 
 log = logging.getLogger(__name__)
+
+# The most unlabelled items that semi-supervised training looks at.
+MOST_UNLABELED = 20_000
 
 
 class Student:
@@ -21,8 +26,11 @@ class Student:
     so any that are missing, damaged or out of date simply are.
     """
 
-    def __init__(self, learner: Learner, store: Store, seed: int, setup: str) -> None:
-        self.learner, self.store, self.seed, self.setup = learner, store, seed, setup
+    def __init__(
+        self, learner: Learner, store: Store, seed: int, setup: str, semi_supervised: bool
+    ) -> None:
+        self.learner, self.store, self.seed = learner, store, seed
+        self.setup, self.semi_supervised = setup, semi_supervised
         self.learnt: str | None = None
         if not isinstance(learner.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
@@ -31,13 +39,11 @@ class Student:
             learner.model.load_state_dict(weights)
             self.learnt = notes["labels"]
 
-    def examples(self) -> Examples:
+    def examples(self, purpose: Purpose = "train") -> Examples:
         number = {name: index for index, name in enumerate(self.store.classes)}
-        labels = self.store.log.labels
-        return Examples(
-            np.array(list(labels), np.int64),
-            np.array([number[n] for n in labels.values()], np.int64),
-        )
+        labels = self.store.labels_for(purpose)
+        numbers = [number[name] for name in labels.values()]
+        return Examples(np.array(list(labels), np.int64), np.array(numbers, np.int64))
 
     def study(self, round: int, save_to: Path) -> None:
         """Train on all the labels so far."""
@@ -46,7 +52,7 @@ class Student:
         if not (self.learner.settings.warm_start and self.learnt):
             self.learner.reset(seed)
         if len(examples):
-            self.learner.fit(examples, rng)
+            self.learner.fit(examples, rng, self._unlabeled())
         self.learnt = examples.digest()
         save_weights(save_to, self.learner.model.state_dict(), setup=self.setup, labels=self.learnt)
 
@@ -55,6 +61,20 @@ class Student:
         if self.store.history and self.learnt != self.examples().digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
             self.study(self.store.round - 1, self.store.root / "model.safetensors")
+
+    def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:
+        """A further model, on labels alone. Guesses that all shared would make them agree."""
+        twin = self.learner.twin(draw_seed(rng))
+        twin.fit(Examples(ids, labels), rng)
+        return twin.network
+
+    def _unlabeled(self) -> Ids | None:
+        """The same sample of the pool in every round, without what is held out or skipped."""
+        if not self.semi_supervised:
+            return None
+        total = len(self.learner.source)
+        ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
+        return np.setdiff1d(ids, list(self.store.taken))
 
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""

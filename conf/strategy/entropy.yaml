@@ -1,3 +1,6 @@
 _target_: deepal.strategies.uncertainty.Uncertainty
 score: entropy
-members: 1
+power: null
+committee: none  # none, dropout or ensemble
+members: null  # null is 20 dropout masks, or 3 models
+bootstrap: false

@@ -1,3 +1,6 @@
 _target_: deepal.strategies.uncertainty.Uncertainty
 score: kl_consensus
-members: 20
+power: null
+committee: dropout  # none, dropout or ensemble
+members: null  # null is 20 dropout masks, or 3 models
+bootstrap: false

@@ -18,7 +18,6 @@ from deepal.data.source import digest
 from deepal.data.transfer import keep_on
 from deepal.devices import choose_device, determinism
 from deepal.errors import UserError
-from deepal.evaluation import Evaluator
 from deepal.features import Backbone
 from deepal.labelers import Labeler
 from deepal.learner import Learner, Training
@@ -26,8 +25,11 @@ from deepal.loop import Loop
 from deepal.models import Classifier, linear
 from deepal.models.classifier import recipe_of
 from deepal.models.prepare import LARGEST_SIDE
+from deepal.planner import Planner
 from deepal.schedule import Schedule
 from deepal.seeds import seeded
+from deepal.standing.evaluator import Evaluator
+from deepal.standing.stopping import Stopping
 from deepal.store.opening import open_store
 from deepal.strategies import Strategy
 from deepal.student import Student
@@ -57,10 +59,20 @@ class Assembly:
         self.device = choose_device(config["device"])
         self.schedule = presets.call("loop", Schedule, config["loop"])
         self.training = presets.call("train", Training, config["train"])
+        self.stopping = presets.call("stop", Stopping, config["stop"])
+        if self.stopping.needs_audit and not self.schedule.audit:
+            raise UserError(
+                "stop.accuracy and stop.plateau read the audit, and there is none. "
+                "Add loop.audit=100, or use stop.stable."
+            )
         self.strategy = strategy or self._create("strategy", Strategy)
         self.data = data or self._load_data()
         self._settle("model", _suited_model(self.data))
         checks.flag("model.frozen", config["model"].get("frozen"), optional=True)
+        checks.flag("semi_supervised", config["semi_supervised"], optional=True)
+        if config["semi_supervised"] is None:
+            on_features = config["choices"]["model"] == "linear" and len(self.data.train.shape) == 1
+            config["semi_supervised"] = bool(on_features or config["model"].get("frozen"))
         self._settle("labeler", "simulated")
 
     @property
@@ -88,11 +100,13 @@ class Assembly:
                     self.schedule.budget,
                     len(data.train),
                 )
-            student = Student(learner, store, seed, self._setup(data))
-            evaluate = Evaluator(data.test, data.test_truth, chunker)
-            yield Loop(
-                store, student, self.strategy, labeler, evaluate, self.schedule, chunker, seed
+            semi_supervised = config["semi_supervised"]
+            student = Student(learner, store, seed, self._setup(data), semi_supervised)
+            planner = Planner(
+                store, student, self.strategy, self.schedule, self.stopping, chunker, seed
             )
+            evaluator = Evaluator(learner.network, data.train, chunker, data.test, data.test_truth)
+            yield Loop(store, planner, labeler, student, evaluator)
 
     def _load_data(self) -> Data:
         settings = self.config["data"]
@@ -140,7 +154,13 @@ class Assembly:
 
     def _setup(self, data: Data) -> str:
         config = self.config
-        shaping = [config["model"], config["train"], config["seed"], list(data.classes)]
+        shaping = [
+            config["model"],
+            config["train"],
+            config["seed"],
+            config["semi_supervised"],
+            list(data.classes),
+        ]
         shaping += [config["data"]["size"], config["data"]["augment"], data.train.shape]
         return digest(json.dumps(shaping, sort_keys=True))
 

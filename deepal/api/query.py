@@ -1,5 +1,7 @@
 """One selection, for people with their own training loop."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from deepal.strategies.choosing import choose
 
 
 def query(
-    model: nn.Module,
+    model: nn.Module | Sequence[nn.Module],
     dataset: Any,
     k: int,
     strategy: str | Strategy = "margin",
@@ -35,6 +37,7 @@ def query(
 
     It runs where the model is, and leaves the model and the global random state as they were.
 
+    model: a trained module, or a list of them as an ensemble.
     dataset: a tensor, an array (memory-mapped too), or a Dataset of tensors, tuples or dicts.
     labeled: the ids that have labels already, or a boolean mask of them.
     features: the layer whose output stands for an item. By default, the last nn.Linear's input.
@@ -51,8 +54,13 @@ def query(
     checks.whole("workers", workers, least=0)
     checks.whole("subset", subset, optional=True)
     checks.whole("chunk", chunk, optional=True)
-    if not isinstance(model, nn.Module):
-        raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module.")
+    models = list(model) if isinstance(model, list | tuple | nn.ModuleList) else [model]
+    if not models or not all(isinstance(member, nn.Module) for member in models):
+        raise UserError(
+            f"The model is a {type(model).__name__}. Pass an nn.Module, or a list of them."
+        )
+    if len(models) > 1 and not isinstance(strategy, Strategy):
+        options = {"committee": "ensemble", "members": len(models)} | options
     chooser, source = as_strategy(strategy, **options), as_source(dataset, workers)
     known = _labeled_ids(labeled, len(source))
     unlabeled = Remaining(len(source), gone=known)
@@ -62,11 +70,14 @@ def query(
     # The number of labels stands in for the round, so each call of a loop draws afresh.
     round = len(known)
     salt = draw_seed(derive(seed, round, "ties"))
-    inner = _unwrapped(model)
-    with seeded(salt, first_weight(inner).device), evaluating(inner):
-        network = Network(inner, source.sample(1), features=features)
+    models = [_unwrapped(member) for member in models]
+    with seeded(salt, first_weight(models[0]).device), ExitStack() as modes:
+        for member in models:
+            modes.enter_context(evaluating(member))
+        network, *others = (Network(m, source.sample(1), features=features) for m in models)
         chooser.check(network)
-        pool = Pool(source, network, unlabeled, known, None, salt, Chunker(network, chunk))
+        chunker = Chunker(network, chunk)
+        pool = Pool(source, network, unlabeled, known, None, salt, chunker, others=others)
         found = choose(chooser, pool, min(k, len(pool)), seed=seed, round=round, subset=subset)
     return Query(found.ids, found.scores, found.probabilities)
 

@@ -15,7 +15,6 @@ from deepal.api.given import as_data, describe, strategy_config
 from deepal.api.watch import run_watched
 from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
-from deepal.loop import Outcome
 from deepal.store.changes import flatten
 from deepal.strategies import Strategy
 
@@ -86,7 +85,7 @@ def run(
     )
     folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
     with assembly.open(folder) as loop:
-        waiting = run_watched(loop, verbose) is Outcome.WAITING
+        waiting = not run_watched(loop, verbose)
         store, trained = loop.store, loop.student.learner.model
         if assembly.backbone:
             trained = nn.Sequential(assembly.backbone.layers, trained)

@@ -2,14 +2,15 @@
 
 from time import monotonic
 
-from deepal.loop import Loop, Outcome
+from deepal.loop import Loop
 from deepal.report.curve import draw_curve
-from deepal.report.rounds import RoundTable
+from deepal.report.rounds import RoundTable, ending
 
 REDRAW_S = 10
 
 
-def run_watched(loop: Loop, verbose: bool = True) -> Outcome:
+def run_watched(loop: Loop, verbose: bool = True) -> bool:
+    """True when the run is over, and false while it waits for answers."""
     store, table, drawn = loop.store, RoundTable(), monotonic()
 
     def show() -> None:
@@ -29,15 +30,12 @@ def run_watched(loop: Loop, verbose: bool = True) -> Outcome:
             flush=True,
         )
     show()
-    outcome = loop.run(after_round=show)
+    over = loop.run(loop.planner.schedule.proceed, after_round=show)
     if store.history:
         draw_curve(store)
     if verbose:
-        print(outcome.value, _next_step(loop, outcome))
-    return outcome
-
-
-def _next_step(loop: Loop, outcome: Outcome) -> str:
-    if outcome is Outcome.WAITING:
-        return loop.labeler.instructions()
-    return f"{loop.spent} labels, the model and curve.png are in {loop.store.root}."
+        print(
+            *(ending(store) if over else ["Waiting for labels.", loop.labeler.instructions()]),
+            sep="\n",
+        )
+    return over

@@ -41,3 +41,16 @@ class Augment:
     def _moved(self, count: int, length: int, like: Tensor) -> Tensor:
         offsets = torch.randint(-self.shift, self.shift + 1, (count, 1), device=like.device)
         return (torch.arange(length, device=like.device) + offsets).clamp_(0, length - 1)
+
+
+def distort(images: Tensor) -> Tensor:
+    """A strong view of [B, C, H, W]: a larger shift, other contrast, and a patch cut out."""
+    count, _, height, width = images.shape
+    x = Augment(shift=max(1, min(height, width) // 8))(images).float()
+    draw = torch.rand(3, count, 1, 1, 1, device=x.device)
+    mean = x.mean(dim=(1, 2, 3), keepdim=True)
+    x = mean + (x - mean) * (0.6 + 0.8 * draw[0])
+    rows = torch.linspace(0, 1, height, device=x.device)[:, None]
+    columns = torch.linspace(0, 1, width, device=x.device)
+    x = torch.where(((rows - draw[1]).abs() < 0.2) & ((columns - draw[2]).abs() < 0.2), mean, x)
+    return (x.clamp_(0, 255) if images.dtype == torch.uint8 else x).to(images.dtype)

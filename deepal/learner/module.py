@@ -1,6 +1,7 @@
 """The model under training."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,10 +16,13 @@ from deepal.data.augment import Augment
 from deepal.devices import PRECISIONS, choose_precision, threads_for
 from deepal.errors import UserError
 from deepal.learner.examples import Examples
+from deepal.learner.fixmatch import FixMatch
+from deepal.learner.propagation import Propagation
 from deepal.learner.settings import Training
 from deepal.learner.trainer import run_trainer
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
+from deepal.records import Ids
 from deepal.seeds import draw_seed, seeded
 
 
@@ -40,6 +44,13 @@ class Learner(LightningModule):
         self.start = _starting_weights(model)
         self.to(device).eval()
         self.network = Network(model, source.sample(1), autocast=PRECISIONS[self.precision])
+        convolves = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+        self.guesser: FixMatch | Propagation = (
+            FixMatch(source, self.network, augment)
+            if convolves and len(source.shape) == 3
+            else Propagation(source, self.network)
+        )
+        self.unlabeled_loss: Callable[[], Tensor] | None = None
 
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
@@ -49,14 +60,29 @@ class Learner(LightningModule):
                     layer.reset_parameters()  # type: ignore[operator]
         self.model.load_state_dict(self.start, strict=False)
 
-    def fit(self, examples: Examples, rng: Generator) -> None:
+    def twin(self, seed: int) -> "Learner":
+        """A learner of a fresh copy of the model, such as an ensemble needs."""
+        model, device = copy.deepcopy(self.model), self.network.device
+        twin = Learner(model, self.source, self.settings, self.augment, device)
+        twin.start = self.start
+        twin.reset(seed)
+        if twin.network.anatomy.head is not None:  # Or copies of a given model would start alike.
+            with seeded(seed, device):
+                twin.network.head.reset_parameters()
+        return twin
+
+    def fit(self, examples: Examples, rng: Generator, unlabeled: Ids | None = None) -> None:
+        """Train on the examples, and on its own guesses for any `unlabeled` items."""
         device = self.network.device
         size = min(self.settings.batch or self.recipe.batch, max(len(examples), 2))
         steps = self.settings.steps or self.recipe.steps(len(examples), size)
         step_bytes = max(
             size * self.network.anatomy.item_bytes, *(w.nbytes for w in self.parameters())
         )
-        with seeded(draw_seed(rng), device), threads_for(step_bytes):
+        self.unlabeled_loss = None
+        if unlabeled is not None and len(unlabeled):
+            self.unlabeled_loss = self.guesser.prepare(examples, unlabeled, rng)
+        with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
             batches: Iterator[Any] = examples.batches(self.source, size, device, rng)
             run_trainer(self, islice(batches, steps), steps, device, self.precision)
         if not torch.stack([weight.isfinite().all() for weight in self.parameters()]).all():
@@ -73,7 +99,8 @@ class Learner(LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         items, labels = batch
-        return functional.cross_entropy(self.network.logits(self.augment(items)), labels)
+        loss = functional.cross_entropy(self.network.logits(self.augment(items)), labels)
+        return loss + self.unlabeled_loss() if self.unlabeled_loss else loss
 
     def configure_optimizers(self) -> Any:
         """AdamW. The rate rises over the first tenth of the steps, and then falls to zero."""

@@ -56,6 +56,17 @@ class Network:
             )
         return self.anatomy.head
 
+    def require_features(self) -> None:
+        if self.layer is None:
+            _ = self.head
+
+    def require_final_head(self) -> None:
+        if not self.anatomy.ends_in_head:
+            raise UserError(
+                "This strategy needs a model whose logits are the output of its last nn.Linear. "
+                "Use a strategy such as margin."
+            )
+
     def hidden(self, items: Tensor) -> Tensor:
         """The head's input, [B, D]. The pass stops there."""
         return self._until(self.head, items, output=False)

@@ -1,6 +1,6 @@
 """What a strategy may know: the items, the labels bought so far, and the model's view of both."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,10 @@ from deepal.committees import Committee
 from deepal.data import Source
 from deepal.errors import UserError
 from deepal.models import Network
-from deepal.pool.ranking import TopK
+from deepal.pool.ranking import best_of, drawn_from
 from deepal.pool.remaining import Remaining
 from deepal.records import Ids, Query
+from deepal.seeds import draw_seed
 
 
 @dataclass
@@ -25,6 +26,9 @@ class Pool:
 
     labeled: [L]. labels: [L], their class numbers, where they are known.
     salt: seeds the hash that breaks ties. The model must be in eval mode.
+    trained: false before the first labels, when only the features mean anything.
+    train_another: trains a fresh model on (ids, labels), where the pool comes from a run.
+    others: further models that the caller has trained.
     """
 
     source: Source
@@ -34,6 +38,9 @@ class Pool:
     labels: Ids | None
     salt: int
     chunker: Chunker
+    trained: bool = True
+    train_another: Callable[[Ids, Ids, Generator], Network] | None = None
+    others: Sequence[Network] = ()
 
     def __len__(self) -> int:
         return len(self.unlabeled)
@@ -54,16 +61,27 @@ class Pool:
         return self.unlabeled[rng.choice(len(self), min(count, len(self)), replace=False)]
 
     def committee(self, members: int, rng: Generator) -> Committee:
+        """An MC-dropout committee."""
         return committees.mc_dropout(self.network, members, rng)
 
     def top(self, k: int, score: str, committee: Committee | None = None) -> Query:
         """The k unlabelled items that score highest, from one pass in constant memory."""
-        best = TopK(k, self.salt, self.network.device)
-        for ids, scores in self._scores(score, self.unlabeled, committee):
-            best.add(ids, scores)
-        query = Query(best.ids, best.scores)
-        self._require_numbers(query.ids, best.scores)
-        return query
+        chunks = self._scores(score, self.unlabeled, committee)
+        return self._checked(best_of(chunks, k, self.salt, self.network.device))
+
+    def draw(
+        self,
+        k: int,
+        score: str,
+        rng: Generator,
+        committee: Committee | None = None,
+        *,
+        power: float = 1.0,
+        plus: float = 0.0,
+    ) -> Query:
+        """k unlabelled items, drawn in proportion to (score + plus) ** power, from one pass."""
+        chunks = ((ids, s + plus) for ids, s in self._scores(score, self.unlabeled, committee))
+        return self._checked(drawn_from(chunks, k, power, draw_seed(rng), self.network.device))
 
     def scores(self, ids: Ids, score: str, committee: Committee | None = None) -> Tensor:
         """[n]."""
@@ -76,6 +94,12 @@ class Pool:
     def logits(self, ids: Ids) -> Tensor:
         """[n, C]."""
         return self._gather(ids, self._map(self.network.logits, ids))
+
+    def features_and_logits(self, ids: Ids) -> tuple[Tensor, Tensor]:
+        """[n, D] and [n, C], from one pass of the trunk where the one feeds the other."""
+        features, network = self.features(ids), self.network
+        direct = network.anatomy.ends_in_head and network.layer is None
+        return features, network.classify(features) if direct else self.logits(ids)
 
     def samples(self, ids: Ids, committee: Committee) -> Tensor:
         """[T, n, C]: each member's logits."""
@@ -103,6 +127,10 @@ class Pool:
         values = torch.cat([chunk.clone() for _, chunk in chunks])
         self._require_numbers(ids, values)
         return values
+
+    def _checked(self, query: Query) -> Query:
+        self._require_numbers(query.ids, torch.from_numpy(query.scores))
+        return query
 
     def _require_numbers(self, ids: Ids, values: Tensor) -> None:
         if values.isnan().any():

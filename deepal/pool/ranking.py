@@ -1,11 +1,15 @@
-"""The k best of a stream of scores, in constant memory and with no wait for the device."""
+"""k items from a stream of scores, in constant memory and with no wait for the device."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from deepal.data.transfer import send
-from deepal.records import Ids
+from deepal.records import Ids, Query
 
+LEAST_SCORE = 1e-12  # So that every item can be drawn.
 _LOW = 0xFFFFFFFF
 
 
@@ -26,21 +30,54 @@ def rank_keys(scores: Tensor, ids: Tensor, salt: int) -> Tensor:
 
 
 class TopK:
-    """`ids` and `scores` are the best so far, best first. A NaN comes first, so it gets noticed."""
+    """The best so far, best first. A NaN comes first, so it gets noticed.
+
+    They are ranked by `keys`. `scores` travel with them, and are the keys unless given apart.
+    """
 
     def __init__(self, k: int, salt: int, device: torch.device) -> None:
         self.k, self.salt = k, salt
         self.ids = torch.empty(0, dtype=torch.int64, device=device)
-        self.scores = torch.empty(0, dtype=torch.float32, device=device)
+        self.keys = self.scores = torch.empty(0, dtype=torch.float32, device=device)
 
-    def add(self, ids: Ids, scores: Tensor) -> None:
-        if scores.is_cpu and len(self.ids) == self.k:
+    def add(self, ids: Ids, scores: Tensor, keys: Tensor | None = None) -> None:
+        keys = scores if keys is None else keys
+        if keys.is_cpu and len(self.ids) == self.k:
             # Few pass the cut-off. On a GPU, counting them would mean waiting for it.
-            passed = ~(scores.numpy() < self.scores[-1].item())
-            if not passed.any():
+            passed = np.flatnonzero(~(keys.numpy() < self.keys[-1].item()))
+            if not len(passed):
                 return
-            ids, scores = ids[passed], scores[torch.from_numpy(passed)]
+            ids, scores, keys = ids[passed], scores[passed], keys[passed]
         rivals = torch.cat([self.ids, send(ids, self.ids.device)])
-        scores = torch.cat([self.scores, scores.float()])
-        best = rank_keys(scores, rivals, self.salt).topk(min(self.k, len(rivals))).indices
-        self.ids, self.scores = rivals[best], scores[best]
+        scores, keys = torch.cat([self.scores, scores]), torch.cat([self.keys, keys])
+        best = rank_keys(keys, rivals, self.salt).topk(min(self.k, len(rivals))).indices
+        self.ids, self.scores, self.keys = rivals[best], scores[best], keys[best]
+
+
+def best_of(chunks: Iterable[tuple[Ids, Tensor]], k: int, salt: int, device: torch.device) -> Query:
+    best = TopK(k, salt, device)
+    for ids, scores in chunks:
+        best.add(ids, scores)
+    return Query(best.ids, best.scores)
+
+
+def drawn_from(
+    chunks: Iterable[tuple[Ids, Tensor]], k: int, power: float, salt: int, device: torch.device
+) -> Query:
+    """k draws without replacement, each in proportion to score ** power, in one pass.
+
+    Every item runs a race, for an exponential time at a rate of its weight. The order of arrival
+    is the order of the draws. The time comes from the item's hash, so chunks change nothing.
+    """
+    best = TopK(k, salt, device)
+    precise = torch.float32 if device.type == "mps" else torch.float64
+    total = torch.zeros((), dtype=precise, device=device)
+    for ids, scores in chunks:
+        scores = scores.clamp(min=LEAST_SCORE)
+        uniform = (scramble(send(ids, device), salt).float() + 0.5) / 2**32
+        time = -torch.log1p(-uniform.clamp(max=1 - 2**-24))
+        best.add(ids, scores, keys=power * scores.log() - time.log())
+        total += (scores.to(precise) ** power).sum()
+    weights = best.scores.to(precise) ** power
+    undrawn = (total - weights.sum()).clamp(min=0) + weights.flip(0).cumsum(0).flip(0)
+    return Query(best.ids, best.scores, probabilities=weights / undrawn)

@@ -5,26 +5,39 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from deepal import atomic
 from deepal.store import RunFolder
+from deepal.store.folder import Row
 
 
 def draw_curve(run: RunFolder) -> None:
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.add_subplot()
-    points = [
-        (row["labels"], row["accuracy"]) for row in run.history if row["accuracy"] is not None
-    ]
-    if points:
-        axes.plot(*zip(*points, strict=True), marker="o")
+    tested, audited = (
+        [row for row in run.history if row.get(name) is not None]
+        for name in ("accuracy", "audit_accuracy")
+    )
+    if tested:
+        axes.plot(*_columns(tested, "labels", "accuracy"), marker="o", label="test set")
+    if audited:
+        labels, *audit = _columns(audited, "labels", "audit_accuracy", "audit_low", "audit_high")
+        axes.plot(labels, audit[0], marker="s", color="C1", label="audit, with 95% interval")
+        axes.fill_between(labels, audit[1], audit[2], color="C1", alpha=0.15, linewidth=0)
+    if tested or audited:
+        axes.legend(frameon=False, loc="lower right")
     else:
-        axes.text(0.5, 0.5, "No test set, so no accuracy", ha="center", transform=axes.transAxes)
+        note = "There is no test set. loop.audit=100 would measure the model."
+        axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
         axes.set_xlim(0, max(1, len(run.log.labels)))
     choices = run.config["choices"]
     title = f"{choices['strategy']} on {choices['data']}, with {choices['model']}"
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="labels", ylabel="test accuracy")
+    axes.set(xlabel="labels", ylabel="accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     with atomic.replacing(run.root / "curve.png") as scratch:
         figure.savefig(scratch, dpi=130)
+
+
+def _columns(rows: list[Row], *names: str) -> list[list[float]]:
+    return [[row[name] for row in rows] for name in names]

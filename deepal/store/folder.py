@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from deepal.errors import UserError
-from deepal.records import Query
+from deepal.records import Purpose, Query
 from deepal.store.labels import LabelLog
 
 FORMAT = 1
@@ -31,6 +31,8 @@ class RunFolder:
         self.log = LabelLog(root / "labels.jsonl")
         metrics = root / "metrics.csv"
         self.history: list[Row] = read(metrics, _rows) if metrics.exists() else []
+        audit = root / "audit.json"
+        self.audit: list[int] = read(audit, json.loads) if audit.exists() else []
 
     @property
     def classes(self) -> list[str]:
@@ -40,6 +42,19 @@ class RunFolder:
     def round(self) -> int:
         """The number of the round in progress, or of the next one."""
         return len(self.history)
+
+    @property
+    def taken(self) -> set[int]:
+        """Ids that a strategy may not pick: labelled, skipped, or set aside for the audit."""
+        return self.log.settled | set(self.audit)
+
+    def labels_for(self, purpose: Purpose) -> dict[int, str]:
+        audit = set(self.audit)
+        return {
+            id: label
+            for id, label in self.log.labels.items()
+            if purpose == ("audit" if id in audit else self.log.latest[id].get("purpose", "train"))
+        }
 
     def round_folder(self, round: int) -> Path:
         return self.root / "rounds" / f"{round:03d}"

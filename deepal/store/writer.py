@@ -32,19 +32,29 @@ class Store(RunFolder):
         rows = ((id, self.source.key(id), s, "") for id, s in zip(ids, scores, strict=True))
         write_csv(folder / "query.csv", ("id", "key", "score", "label"), rows)
         columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
-        record = {"query": columns, "select_s": select_s}
+        record = {"query": columns | {"population": query.population}, "select_s": select_s}
         atomic.write_text(folder / "query.json", json.dumps(record))
+
+    def save_audit(self, ids: list[int]) -> None:
+        atomic.write_text(self.root / "audit.json", json.dumps(ids))
+        self.audit = ids
+
+    def record_stop(self, reason: str | None) -> None:
+        self.manifest["stopped"] = reason
+        atomic.write_text(self.root / "manifest.json", json.dumps(self.manifest, indent=2) + "\n")
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
         lines: dict[int, Line] = {}
-        mistakes = []
+        mistakes, query = [], self.open_query()
+        purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
+        purposes |= dict.fromkeys(self.audit, "audit")
         try:
             for answer in answers:
                 if mistake := self._mistake(answer):
                     mistakes.append(mistake)
                 else:
-                    lines[int(answer.id)] = self._line(answer)
+                    lines[int(answer.id)] = self._line(answer, purposes)
         finally:
             self.log.append([line for line in lines.values() if self._is_news(line)])
         if mistakes:
@@ -79,9 +89,11 @@ class Store(RunFolder):
             )
         return None
 
-    def _line(self, answer: Answer) -> Line:
+    def _line(self, answer: Answer, purposes: dict[int, str]) -> Line:
         id = int(answer.id)
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
+        if purpose := purposes.get(id) or self.log.latest.get(id, {}).get("purpose"):
+            line["purpose"] = purpose
         return line | ({"status": answer.status} if answer.label is None else {})
 
     def _is_news(self, line: Line) -> bool:

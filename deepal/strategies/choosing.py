@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from deepal.errors import UserError
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.seeds import derive
 from deepal.strategies.base import Strategy
+from deepal.strategies.random import Random
 
 
 def choose(
@@ -18,7 +20,10 @@ def choose(
     if subset is not None and max(subset, k) < len(pool):
         ids = pool.sample(max(subset, k), derive(seed, round, "subset"))
         pool = replace(pool, unlabeled=np.sort(ids))
-    query = strategy.select(pool, k, derive(seed, round, "select"))
+    if not (pool.trained or strategy.picks_start):
+        strategy = Random()
+    with torch.no_grad():
+        query = strategy.select(pool, k, derive(seed, round, "select"))
     name = type(strategy).__name__
     if not isinstance(query, Query) or len(query.scores) != len(query):
         raise UserError(f"{name}.select must return a deepal.Query, with one score for each id.")

@@ -9,31 +9,33 @@ from dataclasses import dataclass
 
 from numpy.random import Generator
 
-from deepal import checks, committees
+from deepal import checks
 from deepal.kernels import SCORES
-from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.base import Strategy
+from deepal.strategies.polling import Polling
 
 DISAGREEMENTS = ("vote_entropy", "kl_consensus")
 
 
-@dataclass
-class Uncertainty(Strategy):
-    """The k highest scores. With more than one member, the committee is MC dropout."""
+@dataclass(kw_only=True)
+class Uncertainty(Polling):
+    """The k highest scores. With a `power`, k draws in proportion to score ** power instead,
+    which spreads a batch out at no extra cost (Kirsch et al., 2023).
+    """
 
     score: str
-    members: int = 1
+    power: float | None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("strategy.score", self.score, SCORES)
-        checks.whole("strategy.members", self.members, 2 if self.score in DISAGREEMENTS else 1)
-
-    def check(self, network: Network) -> None:
-        if self.members > 1:
-            committees.require_dropout(network)
+        checks.number("strategy.power", self.power, below=20, optional=True)
+        if self.score in DISAGREEMENTS:
+            self.require_several()
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        committee = pool.committee(self.members, rng) if self.members > 1 else None
-        return pool.top(k, self.score, committee)
+        committee = self.convene(pool, rng)
+        if self.power is None:
+            return pool.top(k, self.score, committee)
+        return pool.draw(k, self.score, rng, committee, power=self.power)

@@ -1,0 +1,2 @@
+_target_: deepal.strategies.spread.Badge
+candidates: 20000

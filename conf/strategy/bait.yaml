@@ -1,0 +1,2 @@
+_target_: deepal.strategies.variance_reduction.Bait
+candidates: 500

@@ -1,0 +1,6 @@
+_target_: deepal.strategies.information.Epig
+candidates: 2000
+targets: 100
+committee: dropout  # none, dropout or ensemble
+members: null  # null is 20 dropout masks, or 3 models
+bootstrap: false

@@ -1,0 +1,3 @@
+_target_: deepal.strategies.clusters.InformationDensity
+candidates: 20000
+beta: 1

@@ -1,0 +1,2 @@
+_target_: deepal.strategies.spread.KCenter
+candidates: 20000

@@ -1,0 +1,3 @@
+_target_: deepal.strategies.herding.Herding
+candidates: 5000
+uncertain: false

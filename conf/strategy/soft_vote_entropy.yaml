@@ -1,0 +1,6 @@
+_target_: deepal.strategies.uncertainty.Uncertainty
+score: entropy
+power: null
+committee: dropout  # none, dropout or ensemble
+members: null  # null is 20 dropout masks, or 3 models
+bootstrap: false

@@ -1,0 +1,2 @@
+_target_: deepal.strategies.clusters.TypiClust
+candidates: 10000

@@ -1,0 +1,85 @@
+"""Distances, neighbours and clusters of feature vectors, in blocks of bounded size."""
+
+from collections.abc import Callable
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from deepal.seeds import draw_seed
+
+BLOCK = 1 << 22  # Distances held at once.
+
+
+def on_sphere(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+    """Centred on the mean of `x`, and of unit length, so that distances lie in [0, 2]."""
+    centre = x.mean(0)
+    return tuple(functional.normalize(part - centre, dim=1) for part in (x, *others))
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """[n, D] and [m, D] to [n, m]."""
+    distances = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
+    return distances.add_(a.square().sum(1, keepdim=True)).clamp_(min=0)
+
+
+def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of `a`: the squared distance to the nearest row of `b`, and which that is."""
+    if not len(b):
+        return torch.full_like(a[:, 0], torch.inf), torch.zeros_like(a[:, 0], dtype=torch.int64)
+    found = [squared_distances(block, b).min(1) for block in blocks(a, len(b))]
+    return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
+
+
+def neighbours(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Squared distances and rows, [n, count], of each row's nearest other rows."""
+    found, start = [], 0
+    for block in blocks(x, len(x)):
+        distances = squared_distances(block, x)
+        distances.diagonal(start).fill_(torch.inf)
+        found.append(distances.topk(min(count, len(x) - 1), largest=False))
+        start += len(block)
+    return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
+
+
+def blocks(x: Tensor, cost: int) -> tuple[Tensor, ...]:
+    """The rows of `x` in blocks, where each row will give rise to `cost` numbers."""
+    return x.split(max(1, BLOCK // max(1, cost)))
+
+
+def seed_centres(
+    norms: Tensor, dots: Callable[[Tensor], Tensor], first: Tensor, k: int, rng: Generator
+) -> tuple[Tensor, Tensor]:
+    """k-means++ (Arthur and Vassilvitskii, 2007): draw each row in proportion to its squared
+    distance from those drawn before. Returns the rows, and those distances.
+
+    The vectors need not exist. norms: [n], their squared lengths. dots(row [1]): [n], the dot
+    products of all with that one. first: [1].
+    """
+    generator = torch.Generator(norms.device).manual_seed(draw_seed(rng))
+    distance, free = torch.full_like(norms, torch.inf), torch.ones_like(norms, dtype=torch.bool)
+    rows, found = [first], [norms[first]]
+    while len(rows) < k:
+        row = rows[-1]
+        free[row] = False
+        distance = torch.minimum(distance, (norms + norms[row] - 2 * dots(row)).clamp_(min=0))
+        race = distance / torch.empty_like(distance).exponential_(generator=generator).add_(1e-30)
+        rows.append(torch.where(free, race, -1).argmax(0, keepdim=True))
+        found.append(distance[rows[-1]])
+    return torch.cat(rows), torch.cat(found)
+
+
+def k_means(x: Tensor, k: int, rng: Generator, iterations: int = 20) -> tuple[Tensor, Tensor]:
+    """Centres [k, D], and each row's cluster [n]. A cluster may end up empty."""
+    first = torch.tensor([rng.integers(len(x))], device=x.device)
+    rows, _ = seed_centres(x.square().sum(1), lambda row: x @ x[row][0], first, k, rng)
+    centres, cluster = x[rows], nearest(x, x[rows])[1]
+    for _ in range(iterations):
+        sizes = torch.bincount(cluster, minlength=k)[:, None]
+        means = torch.zeros_like(centres).index_add_(0, cluster, x) / sizes
+        centres = torch.where(sizes > 0, means, centres)
+        before, cluster = cluster, nearest(x, centres)[1]
+        if torch.equal(before, cluster):
+            break
+    return centres, cluster

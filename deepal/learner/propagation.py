@@ -1,0 +1,81 @@
+"""Label propagation (Zhou et al., 2004), whose guesses the model trains on (Iscen et al., 2019)."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from deepal.data import Source
+from deepal.data.transfer import load, send
+from deepal.geometry import neighbours, on_sphere
+from deepal.learner.examples import Examples, shuffled
+from deepal.models import Network
+from deepal.records import Ids
+
+NEIGHBOURS, ALPHA, ITERATIONS = 15, 0.9, 30
+BATCH, WEIGHT = 256, 1.0
+SHARP, BALANCE = 3.0, 0.5
+
+
+def neighbour_graph(features: Tensor, count: int) -> Tensor:
+    """D^−½ W D^−½, sparse, where W joins each row to its `count` nearest, both ways."""
+    _, near = neighbours(features, count)
+    rows = torch.arange(len(near), device=near.device).repeat_interleave(near.shape[1])
+    edges = torch.stack([torch.cat([rows, near.flatten()]), torch.cat([near.flatten(), rows])])
+    scale = torch.bincount(edges[0], minlength=len(near)).float().rsqrt()
+    weights = scale[edges[0]] * scale[edges[1]]
+    graph = torch.sparse_coo_tensor(edges, weights, (len(near),) * 2, check_invariants=False)
+    with warnings.catch_warnings(action="ignore"):  # Torch calls this layout a beta.
+        return graph.to_sparse_csr()
+
+
+def propagate(graph: Tensor, seeds: Tensor, alpha: float, iterations: int) -> Tensor:
+    """Approaches (I − alpha · graph)⁻¹ seeds. seeds: [n, C]."""
+    spread = seeds
+    for _ in range(iterations):
+        spread = torch.addmm(seeds, graph, spread, alpha=alpha)
+    return spread
+
+
+class Propagation:
+    """For feature vectors. The graph is over the items themselves, so it lasts the whole run."""
+
+    def __init__(self, source: Source, network: Network) -> None:
+        self.source, self.network = source, network
+        self.nodes = np.empty(0, np.int64)
+
+    def prepare(self, examples: Examples, unlabeled: Ids, rng: Generator) -> Callable[[], Tensor]:
+        """Returns the loss on one more batch of the unlabelled items."""
+        device = self.network.device
+        self._connect(np.union1d(examples.ids, unlabeled))
+        targets = self.guess(examples)
+        batches = shuffled(len(self.nodes), BATCH, rng)
+
+        def loss() -> Tensor:
+            rows = send(next(batches), device)
+            return WEIGHT * functional.cross_entropy(
+                self.network.logits(self.items[rows]), targets[rows]
+            )
+
+        return loss
+
+    def guess(self, examples: Examples) -> Tensor:
+        """[n, C]: each node's soft label. A node that no label reaches has zeros."""
+        device, classes = self.network.device, self.network.anatomy.classes
+        rows = send(np.searchsorted(self.nodes, examples.ids), device)
+        seeds = torch.zeros(len(self.nodes), classes, device=device)
+        seeds[rows, send(examples.labels, device)] = 1
+        spread = propagate(self.graph, seeds, ALPHA, ITERATIONS)
+        # Active picks are no sample of the classes, so a class with many gets less of a head start.
+        spread /= spread.sum(0).clamp(min=1e-12) ** BALANCE
+        spread[rows] = seeds[rows]
+        return functional.normalize(functional.normalize(spread, p=1, eps=1e-30) ** SHARP, p=1)
+
+    def _connect(self, nodes: Ids) -> None:
+        if not np.array_equal(nodes, self.nodes):
+            self.nodes, self.items = nodes, load(self.source, nodes, self.network.device)
+            self.graph = neighbour_graph(*on_sphere(self.items.flatten(1).float()), NEIGHBOURS)

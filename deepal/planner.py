@@ -1,0 +1,100 @@
+"""What to ask for next, if anything: the audit, a strategy's picks, or the final checks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deepal.chunks import Chunker
+from deepal.pool import Pool, Remaining
+from deepal.records import Ids, Query
+from deepal.schedule import Schedule
+from deepal.seeds import derive, draw_seed
+from deepal.standing.evaluator import draw_checks
+from deepal.standing.stopping import Stopping
+from deepal.store import Store
+from deepal.strategies import Strategy
+from deepal.strategies.choosing import choose
+from deepal.student import Student
+
+WATCHED = 2000
+
+
+@dataclass
+class Planner:
+    store: Store
+    student: Student
+    strategy: Strategy
+    schedule: Schedule
+    stopping: Stopping
+    chunker: Chunker
+    seed: int
+
+    def next_query(self) -> Query | None:
+        if self.reason_to_stop():
+            return self._checks()
+        audit, round = self._audit(), self.store.round
+        pool = self.pool()
+        k = min(self.schedule.query_size(round, self.spent + len(audit)), len(pool))
+        if k < 1:
+            return Query(audit, np.zeros(len(audit)), round=round)
+        subset = self.schedule.subset
+        picks = choose(self.strategy, pool, k, seed=self.seed, round=round, subset=subset)
+        if not len(audit):
+            return picks
+        scores = np.concatenate([picks.scores, np.zeros(len(audit))])
+        return Query(np.concatenate([picks.ids, audit]), scores, round=round)
+
+    def reason_to_stop(self) -> str | None:
+        """Why training is over, in words."""
+        if len(self.store.log.settled) >= len(self.student.learner.source):
+            return "The whole pool is labelled."
+        if self.spent >= self.schedule.budget - self.schedule.check:
+            return "The budget is spent."
+        return self.stopping.fired(self.store.history)
+
+    def wanted(self, query: Query) -> Query:
+        """The unanswered part of `query`, as far as the budget reaches."""
+        return self.store.unanswered(query).take(slice(max(0, self.schedule.budget - self.spent)))
+
+    def watched(self) -> Ids:
+        """The items whose predictions `stop.stable` follows."""
+        total = len(self.student.learner.source)
+        count = 0 if self.stopping.stable is None else min(total, WATCHED)
+        return derive(self.seed, 0, "watched").choice(total, count, replace=False)
+
+    def pool(self) -> Pool:
+        learner, examples = self.student.learner, self.student.examples()
+        return Pool(
+            source=learner.source,
+            network=learner.network,
+            unlabeled=Remaining(len(learner.source), gone=list(self.store.taken)),
+            labeled=examples.ids,
+            labels=examples.labels,
+            salt=draw_seed(derive(self.seed, self.store.round, "ties")),
+            chunker=self.chunker,
+            trained=len(examples) > 0,
+            train_another=self.student.train_another,
+        )
+
+    @property
+    def spent(self) -> int:
+        return len(self.store.log.labels)
+
+    def _audit(self) -> Ids:
+        """Bring the audit up to its size, uniformly from the whole pool. Returns what is unanswered."""
+        have = self.store.audit
+        rest = Remaining(len(self.student.learner.source), gone=have)
+        if (lacking := min(self.schedule.audit - len(have), len(rest))) > 0:
+            rng = derive(self.seed, len(have), "audit")
+            self.store.save_audit([*have, *rest[rng.choice(len(rest), lacking, False)].tolist()])
+            self.student.catch_up()  # A late audit takes its items out of training.
+        settled = self.store.log.settled
+        return np.array([id for id in self.store.audit if id not in settled], np.int64)
+
+    def _checks(self) -> Query | None:
+        pool, round = self.pool(), self.store.round
+        count = min(self.schedule.check, self.schedule.budget - self.spent, len(pool))
+        last = self.store.query(round - 1)
+        if count < 1 or last is None or last.is_check:
+            return None
+        return replace(draw_checks(pool, count, derive(self.seed, round, "check")), round=round)

@@ -1,0 +1,22 @@
+"""A model's answers for many items."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepal.chunks import Chunker
+from deepal.data import Source
+from deepal.models import Network
+from deepal.records import Ids
+
+
+def predict(network: Network, source: Source, ids: Ids, chunker: Chunker) -> tuple[Ids, np.ndarray]:
+    """Each item's most probable class, and that probability."""
+
+    def top(items: Tensor) -> Tensor:
+        confidence, guess = network.logits(items).softmax(dim=1).max(dim=1)
+        return torch.stack([guess.float(), confidence], dim=1)
+
+    chunks = chunker.map(top, source, ids, network.anatomy.item_bytes, "Predicting")
+    guess, confidence = torch.cat([chunk for _, chunk in chunks]).cpu().numpy().T
+    return guess.astype(np.int64), confidence

@@ -1,0 +1,45 @@
+"""Statistics of a model's answers. NumPy and SciPy only."""
+
+import numpy as np
+from scipy.special import betaincinv
+
+from deepal.records import Ids
+
+
+def quality(guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
+    """Accuracy, its mean over the classes that occur, and the expected calibration error."""
+    right = guess == truth
+    recalls = [right[truth == label].mean() for label in np.unique(truth)]
+    return {
+        "accuracy": float(right.mean()),
+        "balanced_accuracy": float(np.mean(recalls)),
+        "ece": calibration_error(confidence, right),
+    }
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
+    """The mean gap between confidence and accuracy, in equal bins (Guo et al., 2017)."""
+    slots = np.minimum(np.nan_to_num(confidence) * bins, bins - 1).astype(int)
+    return float(np.abs(np.bincount(slots, weights=right - confidence)).sum() / len(right))
+
+
+def interval(right: int, total: int, level: float = 0.95) -> tuple[float, float]:
+    """Clopper and Pearson's, which covers at least as often as it says for any accuracy.
+
+    >>> [round(end, 3) for end in interval(90, 100)]
+    [0.824, 0.951]
+    """
+    tail = (1 - level) / 2
+    low = betaincinv(right, total - right + 1, tail) if right else 0.0
+    high = betaincinv(right + 1, total - right, 1 - tail) if right < total else 1.0
+    return float(low), float(high)
+
+
+def lure_weights(probabilities: np.ndarray, population: int) -> np.ndarray:
+    """Weights under which the mean of M draws is unbiased (LURE; Farquhar et al., 2021).
+
+    probabilities: [M], the chance of each draw among the N − m + 1 items that were left.
+    """
+    drawn = len(probabilities)
+    left = population - np.arange(drawn)
+    return 1 + (population - drawn) / np.maximum(left - 1, 1) * (1 / (left * probabilities) - 1)

@@ -1,0 +1,46 @@
+"""The `stop.*` settings. They read the audit and the pool's predictions, never test labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from deepal import checks
+
+STABLE_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """accuracy: the audit's target. plateau: rounds in which the audit sets no new best.
+    stable: the share of predictions that hold from round to round (Bloodgood and
+    Vijay-Shanker, 2009).
+    """
+
+    accuracy: float | None
+    plateau: int | None
+    stable: float | None
+
+    def __post_init__(self) -> None:
+        for name in ("accuracy", "stable"):
+            checks.number(f"stop.{name}", getattr(self, name), most=1, optional=True)
+        checks.whole("stop.plateau", self.plateau, optional=True)
+
+    @property
+    def needs_audit(self) -> bool:
+        return self.accuracy is not None or self.plateau is not None
+
+    def fired(self, history: Sequence[dict[str, Any]]) -> str | None:
+        """Which rule says stop, in words."""
+        audits, steady = (
+            [row[name] for row in history if row.get(name) is not None]
+            for name in ("audit_accuracy", "agreement")
+        )
+        if self.accuracy is not None and audits and audits[-1] >= self.accuracy:
+            return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
+        waited = self.plateau or len(audits)
+        if len(audits) > waited and max(audits[-waited:]) <= max(audits[:-waited]):
+            return f"stop.plateau fired: the audit has not passed {max(audits):.1%} in {waited} rounds."
+        recent = steady[-STABLE_ROUNDS:]
+        if self.stable is not None and len(recent) == STABLE_ROUNDS and min(recent) >= self.stable:
+            return f"stop.stable fired: {min(recent):.1%} of predictions held for {STABLE_ROUNDS} rounds."
+        return None

@@ -1,0 +1,85 @@
+"""Uncertainty herding (Bae et al., 2025), which is MaxHerding (Bae et al., 2024) without labels.
+
+An item is covered by its most similar labelled item. Each pick adds the most coverage, weighted
+by how uncertain the covered items are. The kernel narrows as labels come closer together, so
+the picks move from covering the pool towards plain uncertainty.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from deepal import checks
+from deepal.geometry import blocks, nearest, neighbours, on_sphere, squared_distances
+from deepal.pool import Pool
+from deepal.records import Ids, Query
+from deepal.strategies.shortlist import OnFeatures, picked
+
+
+def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Greedily maximise Σᵢ weightᵢ · max(coveredᵢ, maxⱼ similarityᵢⱼ) over k picks j.
+
+    similarity: [n, n]. covered, weights: [n]. Returns the picks, and what each one gained.
+    """
+    everyone, covered = torch.arange(len(weights), device=weights.device), covered.clone()
+    gains = torch.zeros_like(weights)
+    for part in blocks(everyone, 16 * len(weights)):
+        gains += weights[part] @ (similarity[part] - covered[part, None]).relu_()
+    rows, found = [], []
+    for _ in range(k):
+        row = gains.argmax()
+        rows.append(row)
+        found.append(gains[row].clone())
+        # Only the few items that this pick covers better change what others would gain.
+        better = similarity[:, row]
+        for part in blocks(everyone[better > covered], 16 * len(weights)):
+            low, high = covered[part, None], better[part, None]
+            gains -= weights[part] @ similarity[part].clamp_(low, high).sub_(low)
+        covered = torch.maximum(covered, better)
+        gains[row] = -torch.inf
+    return torch.stack(rows), torch.stack(found)
+
+
+@dataclass(kw_only=True)
+class Herding(OnFeatures):
+    """uncertain: weight items by their margin, and narrow the kernel. False gives MaxHerding."""
+
+    picks_start = True
+    uncertain: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("strategy.uncertain", self.uncertain)
+
+    def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        informed = self.uncertain and pool.trained
+        if informed:
+            ids, weights = self._uncertain_sample(pool, k, rng)
+        else:
+            ids = self.sample(pool, k, rng)
+            weights = np.ones(len(ids))
+        features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
+        width = _least_squared_distance(labeled) if informed else 1.0
+        similarity = squared_distances(features, features).div_(-width).exp_()
+        covered = (nearest(features, labeled)[0] / -width).exp()
+        return picked(ids, *herd(similarity, covered, features.new_tensor(weights), k))
+
+    def _uncertain_sample(self, pool: Pool, k: int, rng: Generator) -> tuple[Ids, np.ndarray]:
+        """Candidates drawn by margin from the whole pool, each weighted to stand for its like."""
+        drawn = pool.draw(self.room(pool, k), "margin", rng)
+        margins = drawn.scores.astype(np.float64)
+        if len(drawn) == len(pool) or drawn.probabilities is None:
+            return drawn.ids, margins
+        # The draws are a race (see `drawn_from`). By its end, an item has arrived with this chance.
+        duration = (drawn.probabilities / margins).sum()
+        return drawn.ids, margins / -np.expm1(-margins * duration)
+
+
+def _least_squared_distance(labeled: Tensor) -> float:
+    """Between two labelled items. Duplicates are passed over, or the kernel would vanish."""
+    distances = neighbours(labeled, 1)[0] if len(labeled) > 1 else labeled[:0, 0]
+    apart = distances[distances > 1e-4]
+    return apart.min().item() if len(apart) else 1.0

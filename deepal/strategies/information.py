@@ -1,0 +1,111 @@
+"""What labels would tell about the model, as a batch, or about its predictions."""
+
+from dataclasses import dataclass
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from deepal import checks
+from deepal.geometry import blocks
+from deepal.pool import Pool
+from deepal.records import Query
+from deepal.seeds import draw_seed
+from deepal.strategies.polling import Polling
+from deepal.strategies.shortlist import Shortlisting, highest, picked
+
+
+def entropy(p: Tensor) -> Tensor:
+    """Over the last dimension. Several times faster than `torch.special.entr` on a CPU."""
+    return -p.clamp(min=1e-30).log_().mul_(p).sum(-1)
+
+
+def batch_bald(p: Tensor, k: int, samples: int, rng: Generator) -> tuple[Tensor, Tensor]:
+    """Greedily maximise the joint information of k labels on the members (Kirsch et al., 2019).
+
+    p: [T, n, C]. Every way to label the picks so far is followed, with its chance and what it
+    would say of the members, until there are more than `samples`. Then they are sampled.
+    """
+    members, count, classes = p.shape
+    generator = torch.Generator(p.device).manual_seed(draw_seed(rng))
+    by_class = p.transpose(1, 2).reshape(members, classes * count)
+    noise = entropy(p).mean(0)
+    chance, belief = p.new_ones(1), p.new_full((1, members), 1 / members)
+    rows, found = [], []
+    for _ in range(k):
+        gains = -noise
+        for chances, beliefs in zip(
+            *(blocks(x, 8 * count * classes) for x in (chance, belief)), strict=True
+        ):
+            gains += chances @ entropy(
+                (beliefs @ by_class).view(-1, classes, count).transpose(1, 2)
+            )
+        row = gains.argmax(0, keepdim=True)
+        rows.append(row)
+        found.append(gains[row])
+        noise[row] = torch.inf
+        joint = (belief[:, None] * p[:, row][:, 0].T).flatten(0, 1)  # [ways × C, T]
+        chance = chance.repeat_interleave(classes) * joint.sum(1)
+        belief = joint / joint.sum(1, keepdim=True).clamp(min=1e-30)
+        if len(chance) > samples:
+            belief = belief[
+                torch.multinomial(chance, samples, replacement=True, generator=generator)
+            ]
+            chance = p.new_full((samples,), 1 / samples)
+    return torch.cat(rows), torch.cat(found)
+
+
+def epig(p: Tensor, targets: Tensor) -> Tensor:
+    """[n]: the mean information of each item's label on a target's (Bickford Smith et al., 2023).
+
+    p: [T, n, C]. targets: [T, m, C]. I(y; y*) = H(y) + H(y*) − H(y, y*).
+    """
+    members, count, classes = targets.shape
+    shares = targets.flatten(1) / members
+    parts = blocks(p.permute(1, 2, 0), 8 * count * classes**2)
+    joint = torch.cat([entropy((part @ shares).flatten(1)) / count for part in parts])
+    return entropy(p.mean(0)) + entropy(targets.mean(0)).mean() - joint
+
+
+@dataclass(kw_only=True)
+class _Informed(Polling, Shortlisting):
+    def __post_init__(self) -> None:
+        Polling.__post_init__(self)
+        Shortlisting.__post_init__(self)
+        self.require_several()
+
+
+@dataclass(kw_only=True)
+class BatchBald(_Informed):
+    """Among the candidates with the highest BALD score, which bounds what each can add."""
+
+    samples: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("strategy.samples", self.samples)
+
+    def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        committee = self.convene(pool, rng)
+        ids = pool.top(self.room(pool, k), "kl_consensus", committee).ids
+        p = pool.samples(ids, committee).softmax(2)
+        return picked(ids, *batch_bald(p, k, self.samples, rng))
+
+
+@dataclass(kw_only=True)
+class Epig(_Informed):
+    """The targets are a uniform sample of the pool."""
+
+    targets: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("strategy.targets", self.targets)
+
+    def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        committee, ids = self.convene(pool, rng), self.sample(pool, k, rng)
+        p, targets = (
+            pool.samples(part, committee).softmax(2)
+            for part in (ids, pool.sample(self.targets, rng))
+        )
+        return highest(ids, epig(p, targets), k)

@@ -1,0 +1,63 @@
+"""What strategies that poll a committee share: how the committee is formed."""
+
+from dataclasses import dataclass
+
+from numpy.random import Generator
+
+from deepal import checks, committees
+from deepal.committees import Committee, Ensemble
+from deepal.errors import UserError
+from deepal.models import Network
+from deepal.pool import Pool
+from deepal.strategies.base import Strategy
+
+MEMBERS = {"none": 1, "dropout": 20, "ensemble": 3}
+
+
+@dataclass(kw_only=True)
+class Polling(Strategy):
+    """committee: `dropout` masks of one model, an `ensemble` of separately trained models
+    (Lakshminarayanan et al., 2017), or `none`, which turns into dropout if members are asked for.
+    bootstrap: each member of an ensemble trains on a resample (Abe and Mamitsuka, 1998).
+    """
+
+    committee: str
+    members: int | None
+    bootstrap: bool
+
+    def __post_init__(self) -> None:
+        checks.choice("strategy.committee", self.committee, MEMBERS)
+        checks.flag("strategy.bootstrap", self.bootstrap)
+        least = 1 if self.committee == "none" else 2
+        checks.whole("strategy.members", self.members, least, optional=True)
+        self.size = self.members or MEMBERS[self.committee]
+        if self.bootstrap and self.committee != "ensemble":
+            raise UserError("strategy.bootstrap needs strategy.committee=ensemble. Add that.")
+
+    def require_several(self) -> None:
+        if self.size == 1:
+            raise UserError(
+                "This strategy measures disagreement, so it needs two members or more. "
+                "Set strategy.committee to dropout or ensemble."
+            )
+
+    def check(self, network: Network) -> None:
+        if self.size > 1 and self.committee != "ensemble":
+            committees.require_dropout(network)
+
+    def convene(self, pool: Pool, rng: Generator) -> Committee:
+        if self.committee == "ensemble":
+            return Ensemble(self._networks(pool, rng))
+        return pool.committee(self.size, rng) if self.size > 1 else committees.alone(pool.network)
+
+    def _networks(self, pool: Pool, rng: Generator) -> list[Network]:
+        if pool.others:
+            return [pool.network, *pool.others]
+        if pool.train_another is None or pool.labels is None:
+            raise UserError("An ensemble needs its members. Pass deepal.query a list of models.")
+        networks = [] if self.bootstrap else [pool.network]
+        count = len(pool.labeled)
+        while len(networks) < self.size:
+            rows = rng.integers(count, size=count) if self.bootstrap else slice(None)
+            networks.append(pool.train_another(pool.labeled[rows], pool.labels[rows], rng))
+        return networks
