@@ -1,5 +1,6 @@
 """Committees: several opinions on each item, and the scores of those opinions."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from deepal.devices import is_out_of_memory
 from deepal.errors import UserError
 from deepal.models import Network
 from deepal.models.dropout import ReplaceDropout
+
+log = logging.getLogger(__name__)
 
 
 class Committee(ABC):
@@ -65,8 +68,7 @@ class DeepDropout(Committee):
 
     def __init__(self, network: Network, masks: Sequence[Tensor]) -> None:
         self.network, self.masks = network, masks
-        after_dropout = len(masks[0]) * max(mask[0].numel() for mask in masks) * 4
-        self.item_bytes = max(network.anatomy.item_bytes, after_dropout)
+        self.item_bytes = len(masks[0]) * network.anatomy.item_bytes
         self.mappable = True
 
     def logits(self, items: Tensor) -> Tensor:
@@ -81,7 +83,11 @@ class DeepDropout(Committee):
             except RuntimeError as error:
                 if is_out_of_memory(error):
                     raise
-                self.mappable = False  # The model branches on its data, or writes in place.
+                self.mappable = False
+                log.warning(
+                    "The whole model runs once for each member, which is slow. It probably "
+                    "branches on its data, or adds in place (x += y) after a dropout."
+                )
         return torch.stack([member(*masks) for masks in zip(*self.masks, strict=True)])
 
 

@@ -1,6 +1,5 @@
 """A frozen trunk sees each item once. All else works on its cached features."""
 
-import hashlib
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from deepal.data.source import digest
 from deepal.devices import PRECISIONS, choose_precision
 from deepal.errors import UserError
 from deepal.models import Classifier, Network
+from deepal.models.weights import digest_of
 from deepal.records import Ids
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,12 @@ class Backbone:
         precision = choose_precision(precision, device)
         self.layers = nn.Sequential(model.prepare, model.trunk).eval()
         self.width = model.head.in_features
-        self.key = digest(precision, str(source.shape), repr(self.layers), _weights(self.layers))
+        self.key = digest(
+            precision,
+            str(source.shape),
+            repr(self.layers),
+            digest_of(self.layers.state_dict().values()),
+        )
         example, autocast = source.sample(1), PRECISIONS[precision]
         self.network = Network(model.to(device).eval(), example, autocast=autocast)
         self.chunker = Chunker(self.network)
@@ -97,10 +102,3 @@ class Features(Cached):
             except (OSError, ValueError, EOFError, IndexError):
                 continue  # A damaged entry only costs the time to embed again.
         return known
-
-
-def _weights(module: nn.Module) -> str:
-    hasher = hashlib.sha256()
-    for value in module.state_dict().values():
-        hasher.update(value.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return hasher.hexdigest()

@@ -81,7 +81,7 @@ class Planner:
         return len(self.store.log.labels)
 
     def _audit(self) -> Ids:
-        """Bring the audit up to its size, uniformly from the whole pool. Returns what is unanswered."""
+        """Draw what the audit lacks, uniformly from the whole pool. Returns its open items."""
         have = self.store.audit
         rest = Remaining(len(self.student.learner.source), gone=have)
         if (lacking := min(self.schedule.audit - len(have), len(rest))) > 0:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from deepal.chunks import Chunker
 from deepal.data import Source
+from deepal.errors import UserError
 from deepal.models import Network
 from deepal.records import Ids
 
@@ -19,4 +20,7 @@ def predict(network: Network, source: Source, ids: Ids, chunker: Chunker) -> tup
 
     chunks = chunker.map(top, source, ids, network.anatomy.item_bytes, "Predicting")
     guess, confidence = torch.cat([chunk for _, chunk in chunks]).cpu().numpy().T
+    if np.isnan(confidence).any():
+        key = source.key(int(ids[np.isnan(confidence).argmax()]))
+        raise UserError(f"The model's prediction for item {key} is NaN. Mend or remove that item.")
     return guess.astype(np.int64), confidence

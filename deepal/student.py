@@ -1,5 +1,6 @@
 """Keeps the learner's weights in step with the labels in the run folder."""
 
+import json
 import logging
 from pathlib import Path
 
@@ -78,9 +79,9 @@ class Student:
 
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""
-        weights, _ = load_weights(path)
-        shapes = {name: value.shape for name, value in self.learner.start.items()}
-        if shapes == {name: value.shape for name, value in weights.items()}:
+        weights, notes = load_weights(path)
+        model = json.dumps(self.store.config["model"], sort_keys=True)
+        if notes.get("model") == model:
             self.learner.start = weights
         else:
-            save_weights(path, self.learner.start)
+            save_weights(path, self.learner.start, model=model)

@@ -190,6 +190,52 @@ def test_one_label_is_enough_for_batch_norm(photos, tmp_path):
     assert [row["labels"] for row in result.history] == [1, 2]
 
 
+def test_run_and_query_give_an_own_model_the_same_layout(tmp_path):
+    images = np.random.default_rng(0).random((60, 5, 5, 3), dtype=np.float32)
+    labels = (images[:, 0, 1, 2] > 0.5).astype(int)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(75, 2))
+    result = run((images, labels, images, labels), tmp_path, model, settings={"train.lr": 0.1})
+    logits = model(torch.from_numpy(images)).detach()
+    assert result.history[-1]["accuracy"] == np.mean(logits.argmax(1).numpy() == labels)
+    assert deepal.query(model, images, 1).ids[0] == logits.diff().abs().argmin()
+
+
+def test_weights_after_the_head_train_and_frozen_layers_do_not(blobs, tmp_path):
+    class Tempered(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.head = nn.BatchNorm1d(6).requires_grad_(False), nn.Linear(6, 3)
+            self.scale = nn.Parameter(torch.ones(()))
+
+        def forward(self, x):
+            return self.head(self.norm(x)) * self.scale
+
+    model = run(blobs, tmp_path, Tempered()).model
+    assert model.scale != 1
+    assert not model.norm.running_mean.any()
+
+
+def test_a_dataset_with_random_transforms_resumes(blobs, tmp_path):
+    class Jittered(list):
+        def __getitem__(self, id):
+            x, y = super().__getitem__(id)
+            return torch.from_numpy(x) + 0.01 * torch.randn(6), y
+
+    data = Jittered(zip(*blobs[:2], strict=True))
+    run(data, tmp_path, budget=6)
+    assert len(run(data, tmp_path, budget=12).labels) == 12
+
+
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
+def test_a_deterministic_resume_is_exact_in_any_precision(photos, tmp_path, device, precision):
+    if device.type == "cpu" and precision == "16-mixed":
+        pytest.skip("float16 is for GPUs")
+    settings = {"deterministic": True, "train.precision": precision, "train.steps": 5}
+    for name, budget in (("whole", 12), ("broken", 6), ("broken", 12)):
+        run(photos, tmp_path / name, "cnn", settings, budget=budget, device=device)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
 def test_a_dataset_serves_as_the_data(blobs, tmp_path):
     x, y, x_test, y_test = map(torch.from_numpy, blobs)
     pool, test = (torch.utils.data.TensorDataset(*pair) for pair in ((x, y), (x_test, y_test)))

@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from deepal import checks, presets
+from deepal.api.given import laid_out_for
 from deepal.chunks import Chunker
 from deepal.data import Data
 from deepal.data.augment import Augment
@@ -25,9 +26,10 @@ from deepal.loop import Loop
 from deepal.models import Classifier, linear
 from deepal.models.classifier import recipe_of
 from deepal.models.prepare import LARGEST_SIDE
+from deepal.models.weights import digest_of
 from deepal.planner import Planner
 from deepal.schedule import Schedule
-from deepal.seeds import seeded
+from deepal.seeds import derive, draw_seed, seeded
 from deepal.standing.evaluator import Evaluator
 from deepal.standing.stopping import Stopping
 from deepal.store.opening import open_store
@@ -123,6 +125,10 @@ class Assembly:
         own_side = self.config["data"]["size"] or LARGEST_SIDE
         side = model.prepare.decode_side if isinstance(model, Classifier) else own_side
         data = self.data.through(lambda source: source.fit(side))
+        if not self.config["data"]["augment"]:
+            data = data.through(lambda source: laid_out_for(model, source))
+        if isinstance(model, Classifier) and model.pretrained:  # The file may have been replaced.
+            self.config["pretrained_digest"] = digest_of(model.trunk.state_dict().values())
         whole_pool = self.schedule.subset is None
         if self.config["model"].get("frozen"):
             backbone = self.backbone = Backbone(
@@ -148,7 +154,7 @@ class Assembly:
     def _build_model(self) -> nn.Module:
         settings = {key: value for key, value in self.config["model"].items() if key != "frozen"}
         offers = {"size": self.config["data"]["size"], "num_classes": len(self.data.classes)}
-        with seeded(self.config["seed"], self.device):
+        with seeded(draw_seed(derive(self.config["seed"], 0, "model")), self.device):
             model = presets.create("model", settings, data=self.data, **offers)
         return _require("model", model, nn.Module)
 
@@ -161,7 +167,12 @@ class Assembly:
             config["semi_supervised"],
             list(data.classes),
         ]
-        shaping += [config["data"]["size"], config["data"]["augment"], data.train.shape]
+        shaping += [
+            config.get("pretrained_digest"),
+            config["data"]["size"],
+            config["data"]["augment"],
+            data.train.shape,
+        ]
         return digest(json.dumps(shaping, sort_keys=True))
 
     def _settle(self, group: str, suited: str) -> None:

@@ -9,21 +9,22 @@ import numpy as np
 from torch import Tensor, nn
 
 from deepal import presets
-from deepal.data import ArraySource, Data, Source, from_arrays, load_arrays, load_folder
+from deepal.data import ArraySource, Data, Source, from_arrays
 from deepal.data.arrays import NAMES, with_labels
 from deepal.data.datasets import DatasetSource
 from deepal.data.source import digest
 from deepal.errors import UserError
+from deepal.models import Network
+from deepal.models.prepare import prepares_itself
+from deepal.models.weights import digest_of
 from deepal.strategies import Strategy
 
 
 def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
-    if isinstance(data, Data | str | os.PathLike | Mapping) and test is not None:
+    if isinstance(data, Data | Mapping) and test is not None:
         raise UserError("test= goes with arrays or a Dataset. Here, put the test set in `data`.")
     if isinstance(data, Data):
         return data
-    if isinstance(data, str | os.PathLike):
-        return _load(data, classes)
     if isinstance(data, Mapping):
         if "x_train" not in data:
             raise UserError(f"The data has no x_train. Name the arrays {', '.join(NAMES)}.")
@@ -42,7 +43,7 @@ def as_source(dataset: Any, workers: int) -> Source:
     if isinstance(dataset, Source):
         return dataset
     if isinstance(dataset, np.ndarray | Tensor):
-        return ArraySource(dataset, as_given=True)
+        return ArraySource(dataset)
     return DatasetSource(dataset, workers)
 
 
@@ -65,9 +66,14 @@ def strategy_config(strategy: str | Strategy | None, **options: Any) -> tuple[st
 def describe(thing: object) -> tuple[str, dict[str, Any]]:
     """Enough of an object to notice that a resume was given another."""
     if isinstance(thing, nn.Module):
+        if any(map(nn.parameter.is_lazy, thing.parameters())):
+            raise UserError(
+                "The model has lazy layers. Call it once on a batch, and pass it again."
+            )
+        fixed = digest_of(weight for weight in thing.parameters() if not weight.requires_grad)
         layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in thing.modules()]
         shapes = [f"{name} {tuple(value.shape)}" for name, value in thing.state_dict().items()]
-        return type(thing).__name__, {"layers": digest(*layers, *shapes)}
+        return type(thing).__name__, {"layers": digest(*layers, *shapes), "frozen_weights": fixed}
     declared = getattr(thing, "__dataclass_fields__", ())
     values = {name: getattr(thing, name) for name in declared}
     return type(thing).__name__, {
@@ -75,12 +81,28 @@ def describe(thing: object) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _load(path: str | os.PathLike[str], classes: Iterable[object] | None) -> Data:
-    if path in presets.names("data") and not Path(path).exists():
-        settings = presets.preset("data", str(path))
-        return presets.create("data", settings | {"classes": classes})
-    is_arrays = not Path(path).is_dir() or (Path(path) / "x_train.npy").exists()
-    return (load_arrays if is_arrays else load_folder)(Path(path), classes)
+def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
+    """The `data=` choice and its settings, where `data` is a name or a path."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    if data in presets.names("data"):
+        return str(data), presets.preset("data", str(data))
+    is_arrays = not Path(data).is_dir() or (Path(data) / "x_train.npy").exists()
+    name = "arrays" if is_arrays else "folder"
+    return name, presets.preset("data", name) | {"path": str(data)}
+
+
+def laid_out_for(model: nn.Module, source: Source) -> Source:
+    """The rows of an array as they were given if the model takes them so, or else channels first."""
+    if not isinstance(source, ArraySource) or prepares_itself(model):
+        return source
+    given = ArraySource(source.rows, as_given=True)
+    if given.shape != source.shape or not given.dtype.is_floating_point:
+        try:
+            Network(model, given.sample(1))
+        except UserError:
+            return source
+    return given
 
 
 def _arrays(data: Any) -> tuple[Any, ...]:

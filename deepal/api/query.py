@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from deepal import checks
-from deepal.api.given import as_source, as_strategy
+from deepal.api.given import as_source, as_strategy, laid_out_for
 from deepal.chunks import Chunker
 from deepal.errors import UserError
 from deepal.models.network import Network, evaluating, first_weight
@@ -74,6 +74,7 @@ def query(
     with seeded(salt, first_weight(models[0]).device), ExitStack() as modes:
         for member in models:
             modes.enter_context(evaluating(member))
+        source = laid_out_for(models[0], source)
         network, *others = (Network(m, source.sample(1), features=features) for m in models)
         chooser.check(network)
         chunker = Chunker(network, chunk)
@@ -86,7 +87,7 @@ def _labeled_ids(labeled: Any, total: int) -> Ids:
     if labeled is None:
         return np.empty(0, np.int64)
     ids = np.array(labeled.tolist() if hasattr(labeled, "tolist") else list(labeled))
-    if ids.dtype == bool and ids.shape == (total,):
+    if ids.shape == (total,) and (ids.dtype == bool or (total > 2 and np.isin(ids, (0, 1)).all())):
         return np.flatnonzero(ids)
     if ids.size and (
         ids.ndim != 1 or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= total

@@ -11,8 +11,9 @@ from torch import nn
 
 from deepal import presets
 from deepal.api.assemble import Assembly
-from deepal.api.given import as_data, describe, strategy_config
+from deepal.api.given import as_data, data_preset, describe, strategy_config
 from deepal.api.watch import run_watched
+from deepal.data.source import class_names
 from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
 from deepal.store.changes import flatten
@@ -59,26 +60,39 @@ def run(
         or of arrays, a name such as "digits", or a `Data`. `test` is `(x, y)` or a Dataset.
     settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
     """
-    config = presets.defaults()
-    del config["defaults"], config["hydra"]
-    config |= {"seed": seed, "device": str(device), "accept_changes": accept_changes}
-    config["choices"] = {"data": _data_name(data)}
-    groups = {"model": model, "labeler": labeler}
-    for group, given in groups.items():
-        named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
-        config["choices"][group], config[group] = named
-    config["choices"]["strategy"], config["strategy"] = strategy_config(strategy)
-    sizes = {"loop.budget": budget, "loop.initial": initial, "loop.batch": batch}
-    for key, value in (
-        {k: v for k, v in sizes.items() if v is not None} | (settings or {})
-    ).items():
-        _override(config, key, value)
     if not isinstance(model, nn.Module | str):
         raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
+    config = presets.defaults()
+    del config["defaults"], config["hydra"]
+    choices: dict[str, str] = config.setdefault("choices", {})
+    stored = data_preset(data)
+    if stored and test is not None:
+        raise UserError(
+            "test= goes with arrays or a Dataset. Here, the data holds its own test set."
+        )
+    choices["data"], own = stored or ("python", {})
+    config["data"] |= own
+    for group, given in {"model": model, "labeler": labeler}.items():
+        named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
+        choices[group], config[group] = named
+    choices["strategy"], config["strategy"] = strategy_config(strategy)
+    arguments = {
+        "data.classes": None if classes is None else class_names(classes),
+        "loop.budget": budget,
+        "loop.initial": initial,
+        "loop.batch": batch,
+        "seed": seed,
+        "device": str(device),
+        "accept_changes": accept_changes,
+    }
+    for key, value in (
+        {k: v for k, v in arguments.items() if v is not None} | (settings or {})
+    ).items():
+        _override(config, key, value)
 
     assembly = Assembly(
         config,
-        data=as_data(data, test, classes),
+        data=None if stored else as_data(data, test, config["data"]["classes"]),
         model=None if isinstance(model, str) else model,
         strategy=strategy if isinstance(strategy, Strategy) else None,
         labeler=None if isinstance(labeler, str) else labeler,
@@ -90,10 +104,6 @@ def run(
         if assembly.backbone:
             trained = nn.Sequential(assembly.backbone.layers, trained)
         return Result(trained, store.history, store.log.labels, folder, waiting)
-
-
-def _data_name(data: Any) -> str:
-    return data if isinstance(data, str) and data in presets.names("data") else "python"
 
 
 def _override(config: dict[str, Any], key: str, value: Any) -> None:

@@ -96,7 +96,8 @@ def _path(value: object) -> Path:
 @contextmanager
 def _command_line(arguments: Sequence[str]) -> Iterator[None]:
     """Hydra reads sys.argv, and lets errors through only when the environment asks it to."""
-    argv, sys.argv = sys.argv, ["deepal", *arguments]
+    flags_first = sorted(arguments, key=lambda word: word not in ("-m", "--multirun"))
+    argv, sys.argv = sys.argv, ["deepal", *flags_first]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield

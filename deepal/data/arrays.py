@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepal.data.source import Data, Source, class_names, digest
+from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.records import Ids
 
@@ -33,7 +34,7 @@ class ArraySource(Source):
 
     def fetch(self, ids: Ids) -> Tensor:
         if isinstance(self.rows, Tensor):
-            items = self.rows.detach()[torch.from_numpy(ids).to(self.rows.device)]
+            items = self.rows.detach()[send(ids, self.rows.device)]
         else:
             items = _gather(self.rows, ids)
         if self.as_given:

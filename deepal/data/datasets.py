@@ -14,6 +14,7 @@ from deepal.data.arrays import channels_first
 from deepal.data.source import Source
 from deepal.errors import UserError
 from deepal.records import Ids
+from deepal.seeds import seeded
 
 INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")
@@ -21,6 +22,8 @@ LABEL_KEYS = ("label", "labels", "y", "target", "targets")
 
 class DatasetSource(Source):
     """The inputs of a data set, as it gives them, loaded by `workers` processes."""
+
+    varies = True
 
     def __init__(self, dataset: Any, workers: int = 0) -> None:
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -49,6 +52,10 @@ class DatasetSource(Source):
         )
         return zip(chunks, loader, strict=True)
 
+    def fingerprint(self) -> str:
+        with seeded(0, torch.device("cpu")):
+            return super().fingerprint()
+
     def labels(self) -> list[Any] | None:
         """Every item's label, or None where items carry none."""
         if _label_of(self.dataset[0]) is None:
@@ -68,12 +75,12 @@ def _stack(items: list[Any]) -> Tensor:
 
 def _input_of(item: Any) -> Tensor:
     if isinstance(item, Mapping):
-        arrays = [key for key, value in item.items() if np.ndim(value) and key not in LABEL_KEYS]
-        keys = [key for key in INPUT_KEYS if key in item] or arrays
-        if not keys or (len(keys) > 1 and keys[0] not in INPUT_KEYS):
+        arrays = (k for k, v in item.items() if getattr(v, "ndim", 0) and k not in LABEL_KEYS)
+        keys = [key for key in INPUT_KEYS if key in item][:1] or list(arrays)
+        if len(keys) != 1:
             raise UserError(
-                f"An item has the keys {list(item)}, and it is not clear which is the model's "
-                'input. Call that one "image" or "x".'
+                f"An item has the keys {list(item)}, but the model gets one tensor. "
+                'Put that under "image" or "x". For several inputs, stack them and wrap the model.'
             )
         return _input_of(item[keys[0]])
     if _is_record(item):

@@ -22,6 +22,9 @@ FINGERPRINT_BYTES = 32 << 20
 class Source(ABC):
     """Items numbered from 0. A subclass needs `__len__` and `fetch`."""
 
+    varies = False
+    """Whether an item may come out differently each time, as under random transforms."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -27,7 +27,11 @@ class Resident(View):
 
 def keep_on(device: torch.device, source: Source) -> Source:
     """`source`, moved to a GPU where it takes under a quarter of the free memory."""
-    if device.type == "cuda" and len(source) * source.item_bytes < free_bytes(device) // 4:
+    if (
+        device.type == "cuda"
+        and not source.varies
+        and len(source) * source.item_bytes < free_bytes(device) // 4
+    ):
         return Resident(source, device)
     return source
 

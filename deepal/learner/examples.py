@@ -35,7 +35,8 @@ class Examples:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """(items, labels) without end. Items that fit are fetched once and stay on the device."""
         room = free_bytes(device) // 4 if device.type == "cuda" else HOST_BYTES
-        kept = load(source, self.ids, device) if len(self) * source.item_bytes < room else None
+        keep = not source.varies and len(self) * source.item_bytes < room
+        kept = load(source, self.ids, device) if keep else None
         if kept is not None:
             require_finite(kept, self.ids, source)
         labels = send(self.labels, device)

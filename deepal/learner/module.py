@@ -91,10 +91,14 @@ class Learner(LightningModule):
                 "Lower train.lr, add accept_changes=true, and run again."
             )
 
-    def on_fit_start(self) -> None:
-        """BatchNorm's running statistics must forget their start, even in a very short fit."""
-        for layer in self.model.modules() if isinstance(self.model, Classifier) else ():
-            if isinstance(layer, nn.BatchNorm2d):
+    def on_train_start(self) -> None:
+        for layer in self.model.modules():
+            if not isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
+                continue
+            if layer.affine and not layer.weight.requires_grad:
+                layer.eval()  # A frozen layer's statistics are frozen too.
+            elif isinstance(self.model, Classifier):
+                # The running statistics must forget their start, even in a very short fit.
                 layer.momentum = min(1.0, max(0.1, 8 / self.trainer.max_steps))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:

@@ -1,7 +1,18 @@
 """Classifiers as a trunk and a head."""
 
+from deepal.models.backbones import from_hub, from_timm
 from deepal.models.builtin import cnn, linear, mlp, resnet18
 from deepal.models.classifier import Classifier, Recipe
 from deepal.models.network import Network
 
-__all__ = ["Classifier", "Network", "Recipe", "cnn", "linear", "mlp", "resnet18"]
+__all__ = [
+    "Classifier",
+    "Network",
+    "Recipe",
+    "cnn",
+    "from_hub",
+    "from_timm",
+    "linear",
+    "mlp",
+    "resnet18",
+]

@@ -5,7 +5,7 @@ point, and what comes out at another shows whether anything lies between the two
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +45,11 @@ def dissect(model: nn.Module, item: Tensor) -> Anatomy:
             f"For 2 items the model returns shape {tuple(output.shape)}. "
             "It must return [items, classes], with one logit for each of two or more classes."
         )
+    slack = (
+        max(1e-3, 4 * torch.finfo(trace.output.dtype).eps)
+        if trace.output.is_floating_point()
+        else 0
+    )
     head = trace.linears[-1] if trace.linears else None
     ends_in_head = folds = False
     if head is not None and trace.linears.count(head) == 1:
@@ -59,7 +64,7 @@ def dissect(model: nn.Module, item: Tensor) -> Anatomy:
         classes=output.shape[1],
         head=head,
         ends_in_head=ends_in_head,
-        gives_probabilities=bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-3).all()),
+        gives_probabilities=bool((output >= 0).all() and ((output.sum(1) - 1).abs() < slack).all()),
         sites=sites,
         folds=folds,
         item_bytes=max(trace.largest // 2, item.numel() * 4),
@@ -74,14 +79,19 @@ def _for_all_items(two: Site, three: Site) -> Site:
 
 def logits_of(output: Any) -> Tensor:
     """Models return a tensor, or a tuple, dict or object that holds one."""
-    if isinstance(output, Mapping):
-        output = output.get("logits", next(iter(output.values())))
-    elif isinstance(output, Sequence):
-        output = output[0]
-    output = getattr(output, "logits", output)
-    if not isinstance(output, Tensor):
-        raise UserError(f"The model returns a {type(output).__name__}. Make it return its logits.")
-    return output
+    if isinstance(output, Tensor):
+        return output
+    named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
+    parts = output.values() if isinstance(output, Mapping) else output
+    if named is not None or not isinstance(parts, Iterable):
+        parts = [named]
+    tables = [part for part in parts if isinstance(part, Tensor) and part.ndim == 2]
+    if len(tables) != 1:
+        raise UserError(
+            f"The model returns a {type(output).__name__}, and it is not clear which part holds "
+            'the logits. Return them alone, or in a dict under "logits".'
+        )
+    return tables[0]
 
 
 class _Trace(TorchFunctionMode):
@@ -128,10 +138,12 @@ def _follow_noise(model: nn.Module, items: Tensor, head: nn.Linear) -> tuple[boo
         seen["features"] = inputs[0]
         return noise("logits", output)
 
-    with head.register_forward_hook(swap_logits), ReplaceDropout(lambda x, _: noise("dropped", x)):
+    swap_dropout = ReplaceDropout(lambda x, _: noise("dropped", x))
+    with head.register_forward_hook(swap_logits), swap_dropout, torch.enable_grad():
         output = logits_of(model(items))
     logits, features = seen["logits"], seen["features"]
     plain = type(head).forward is nn.Linear.forward and logits.shape == output.shape
+    plain = plain and not output.requires_grad  # A later weight may be the identity, for now.
     forms = (logits, logits.log_softmax(-1), logits.softmax(-1))
     ends_in_head = plain and any(torch.allclose(output.to(f), f, atol=1e-5) for f in forms)
     dropped = seen.get("dropped")

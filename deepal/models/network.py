@@ -12,7 +12,7 @@ from torch.nn import functional
 from deepal.devices import is_out_of_memory
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
-from deepal.models.classifier import Classifier
+from deepal.models.prepare import prepares_itself
 
 
 class Network:
@@ -35,7 +35,7 @@ class Network:
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
         # Raw bytes go to a model that takes them, and as floats in [0, 1] to one that does not.
-        self._takes_raw = isinstance(model, Classifier) or self._accepts_bytes(example)
+        self._takes_raw = prepares_itself(model) or self._accepts_bytes(example)
         try:
             with evaluating(model):
                 self.anatomy = dissect(model, self._inputs(example.to(self.device)))

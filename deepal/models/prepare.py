@@ -94,3 +94,8 @@ class Prepare(nn.Module):
         top, left = (height - kept) // 2, (width - kept) // 2
         x = x[:, :, top : top + kept, left : left + kept]
         return functional.interpolate(x, (side, side), mode=self.mode, antialias=True)
+
+
+def prepares_itself(model: nn.Module) -> bool:
+    """Whether a model is one of ours, and so takes items just as a `Source` gives them."""
+    return any(isinstance(layer, Prepare) for layer in model.modules())

@@ -1,6 +1,8 @@
 """Starting weights: from a file, or published with torchvision."""
 
+import hashlib
 import pickle
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,13 @@ def read(path: str | Path) -> dict[str, Tensor]:
             f"{path} cannot be read as weights ({str(e).partition(chr(10))[0]}).\n"
             "Set model.pretrained to a state dict, in a .safetensors or .pt file."
         ) from e
+
+
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for tensor in tensors:
+        hasher.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hasher.hexdigest()[:24]
 
 
 def start_from(pretrained: bool | str | Path, model: Classifier) -> Classifier:

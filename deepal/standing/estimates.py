@@ -19,7 +19,7 @@ def quality(guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
     """The mean gap between confidence and accuracy, in equal bins (Guo et al., 2017)."""
-    slots = np.minimum(np.nan_to_num(confidence) * bins, bins - 1).astype(int)
+    slots = np.minimum(confidence * bins, bins - 1).astype(int)
     return float(np.abs(np.bincount(slots, weights=right - confidence)).sum() / len(right))
 
 

@@ -39,8 +39,8 @@ class Stopping:
             return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
         waited = self.plateau or len(audits)
         if len(audits) > waited and max(audits[-waited:]) <= max(audits[:-waited]):
-            return f"stop.plateau fired: the audit has not passed {max(audits):.1%} in {waited} rounds."
+            return f"stop.plateau fired: no audit above {max(audits):.1%} in {waited} rounds."
         recent = steady[-STABLE_ROUNDS:]
         if self.stable is not None and len(recent) == STABLE_ROUNDS and min(recent) >= self.stable:
-            return f"stop.stable fired: {min(recent):.1%} of predictions held for {STABLE_ROUNDS} rounds."
+            return f"stop.stable fired: {min(recent):.1%} of predictions held, round after round."
         return None

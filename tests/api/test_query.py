@@ -111,6 +111,7 @@ def test_a_subset_is_fresh_for_each_round(model):
 def test_a_nearly_empty_pool_gives_what_is_left(model):
     assert sorted(deepal.query(model, X, 5, labeled=range(298)).ids) == [298, 299]
     assert len(deepal.query(model, X, 5, labeled=np.ones(300, bool))) == 0
+    assert deepal.query(model, X, 5, labeled=[0] + [1] * 299).ids.tolist() == [0]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), MemoryError()])

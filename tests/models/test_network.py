@@ -113,6 +113,15 @@ def test_the_head_stays_in_float32_under_autocast():
     assert torch.equal(logits, head(X))
 
 
+def test_an_output_with_two_tables_is_refused():
+    class Both(nn.Linear):
+        def forward(self, x):
+            return x, super().forward(x)
+
+    with pytest.raises(UserError, match="which part holds the logits"):
+        Network(Both(5, 3), X[:1])
+
+
 def test_a_model_that_does_not_fit_the_items_is_explained():
     with pytest.raises(UserError, match=r"fails on items of shape \(5,\)"):
         Network(nn.Linear(4, 3), X[:1])
