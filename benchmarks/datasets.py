@@ -1,5 +1,6 @@
 """The fixed features on which strategies are compared."""
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,3 +46,15 @@ def _flat(data: Data, most: int) -> tuple[Split, Split]:
         ids = rng.permutation(len(source))[:most]
         splits.append((source.fetch(ids).flatten(1).float().numpy(), np.asarray(truth)[ids]))
     return splits[0], splits[1]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fashion", type=Path, default=Path("data/fashion_mnist"), help="the folder of idx files"
+    )
+    parser.add_argument(
+        "--cifar",
+        type=Path,
+        default=Path("data/cifar10_dinov2.npz"),
+        help="features of CIFAR-10 images, as data=arrays reads them",
+    )

@@ -23,10 +23,7 @@ from deepal.kernels import score
 NAMES = ("least_confidence", "margin", "entropy", "kl_consensus")
 SHAPES = [(20, 200_000, 10), (20, 20_000, 100), (20, 2048, 1000)]
 GIGABYTE_SHAPES = [(20, 1_400_000, 10), (20, 140_000, 100), (20, 14_000, 1000), (20, 640, 21_843)]
-INSTALL_PEERS = (
-    "pip install --no-deps baal scikit-activeml && "
-    "pip install structlog h5py iteration-utilities makefun"
-)
+INSTALL_PEERS = "pip install --no-deps -r scripts/peers.txt"
 TOLERANCE = 1e-4
 CHUNKS = (1 << 18, 1 << 21)  # logits; NumPy and eager torch are faster on what the cache holds
 

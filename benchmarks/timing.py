@@ -6,8 +6,11 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from scipy import stats
 
 
 def seconds(work: Callable[[], object], device: str = "cpu", calls: int = 1) -> float:
@@ -35,6 +38,11 @@ def describe_machine(device: str = "cpu") -> dict[str, str | int]:
         "torch": str(torch.__version__),
         "python": platform.python_version(),
     }
+
+
+def interval(values: Any) -> str:
+    """The mean, with half the width of its 95% t interval."""
+    return f"{np.mean(values):+.1f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
 
 
 def write_json(path: Path, results: object) -> None:

@@ -1,3 +1,3 @@
 _target_: deepal.models.linear
-dropout: 0.2
+dropout: 0.3
 pretrained: false

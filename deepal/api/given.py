@@ -93,7 +93,7 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
 
 
 def laid_out_for(model: nn.Module, source: Source) -> Source:
-    """The rows of an array as they were given if the model takes them so, or else channels first."""
+    """An array's rows as they were given if the model takes them so, or else channels first."""
     if not isinstance(source, ArraySource) or prepares_itself(model):
         return source
     given = ArraySource(source.rows, as_given=True)

@@ -60,22 +60,6 @@ def run(
         or of arrays, a name such as "digits", or a `Data`. `test` is `(x, y)` or a Dataset.
     settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
     """
-    if not isinstance(model, nn.Module | str):
-        raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
-    config = presets.defaults()
-    del config["defaults"], config["hydra"]
-    choices: dict[str, str] = config.setdefault("choices", {})
-    stored = data_preset(data)
-    if stored and test is not None:
-        raise UserError(
-            "test= goes with arrays or a Dataset. Here, the data holds its own test set."
-        )
-    choices["data"], own = stored or ("python", {})
-    config["data"] |= own
-    for group, given in {"model": model, "labeler": labeler}.items():
-        named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
-        choices[group], config[group] = named
-    choices["strategy"], config["strategy"] = strategy_config(strategy)
     arguments = {
         "data.classes": None if classes is None else class_names(classes),
         "loop.budget": budget,
@@ -85,18 +69,8 @@ def run(
         "device": str(device),
         "accept_changes": accept_changes,
     }
-    for key, value in (
-        {k: v for k, v in arguments.items() if v is not None} | (settings or {})
-    ).items():
-        _override(config, key, value)
-
-    assembly = Assembly(
-        config,
-        data=None if stored else as_data(data, test, config["data"]["classes"]),
-        model=None if isinstance(model, str) else model,
-        strategy=strategy if isinstance(strategy, Strategy) else None,
-        labeler=None if isinstance(labeler, str) else labeler,
-    )
+    settings = {k: v for k, v in arguments.items() if v is not None} | (settings or {})
+    assembly = assemble(model, data, test, strategy=strategy, labeler=labeler, settings=settings)
     folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
     with assembly.open(folder) as loop:
         waiting = not run_watched(loop, verbose)
@@ -104,6 +78,41 @@ def run(
         if assembly.backbone:
             trained = nn.Sequential(assembly.backbone.layers, trained)
         return Result(trained, store.history, store.log.labels, folder, waiting)
+
+
+def assemble(
+    model: nn.Module | str,
+    data: Any,
+    test: Any = None,
+    *,
+    strategy: str | Strategy | None,
+    labeler: str | Labeler = "auto",
+    settings: dict[str, Any],
+) -> Assembly:
+    """Compose the config that the command line would, with objects in place of some groups."""
+    if not isinstance(model, nn.Module | str):
+        raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
+    stored = data_preset(data)
+    if stored and test is not None:
+        raise UserError("test= goes with arrays or a Dataset. This data holds its own test set.")
+    config = presets.defaults()
+    del config["defaults"], config["hydra"]
+    choices: dict[str, str] = config.setdefault("choices", {})
+    choices["data"], own = stored or ("python", {})
+    config["data"] |= own
+    for group, given in {"model": model, "labeler": labeler}.items():
+        named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
+        choices[group], config[group] = named
+    choices["strategy"], config["strategy"] = strategy_config(strategy)
+    for key, value in settings.items():
+        _override(config, key, value)
+    return Assembly(
+        config,
+        data=None if stored else as_data(data, test, config["data"]["classes"]),
+        model=None if isinstance(model, str) else model,
+        strategy=strategy if isinstance(strategy, Strategy) else None,
+        labeler=None if isinstance(labeler, str) else labeler,
+    )
 
 
 def _override(config: dict[str, Any], key: str, value: Any) -> None:

@@ -16,9 +16,11 @@ from deepal.learner.examples import Examples, shuffled
 from deepal.models import Network
 from deepal.records import Ids
 
-NEIGHBOURS, ALPHA, ITERATIONS = 15, 0.9, 30
-BATCH, WEIGHT = 256, 1.0
-SHARP, BALANCE = 3.0, 0.5
+# Chosen on validation splits of the four data sets in benchmarks/datasets.py.
+NEIGHBOURS, ALPHA, ITERATIONS = 10, 0.9, 30
+SHARPNESS, BALANCE = 10, 0.75
+BATCH = 256
+PARITY = 500  # With this many labels, they and the guesses weigh the same in the loss.
 
 
 def neighbour_graph(features: Tensor, count: int) -> Tensor:
@@ -53,11 +55,12 @@ class Propagation:
         device = self.network.device
         self._connect(np.union1d(examples.ids, unlabeled))
         targets = self.guess(examples)
+        weight = PARITY / max(len(examples), PARITY / 10)
         batches = shuffled(len(self.nodes), BATCH, rng)
 
         def loss() -> Tensor:
             rows = send(next(batches), device)
-            return WEIGHT * functional.cross_entropy(
+            return weight * functional.cross_entropy(
                 self.network.logits(self.items[rows]), targets[rows]
             )
 
@@ -73,7 +76,7 @@ class Propagation:
         # Active picks are no sample of the classes, so a class with many gets less of a head start.
         spread /= spread.sum(0).clamp(min=1e-12) ** BALANCE
         spread[rows] = seeds[rows]
-        return functional.normalize(functional.normalize(spread, p=1, eps=1e-30) ** SHARP, p=1)
+        return functional.normalize(functional.normalize(spread, p=1, eps=1e-30) ** SHARPNESS, p=1)
 
     def _connect(self, nodes: Ids) -> None:
         if not np.array_equal(nodes, self.nodes):

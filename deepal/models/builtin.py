@@ -20,8 +20,9 @@ Pretrained = bool | str | Path
 
 def linear(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
     prepare, shape = _prepare(data, size)
-    recipe = Recipe(lr=0.2 / shape.numel() ** 0.5, least_steps=100, most_steps=2000, augment=False)
+    recipe = Recipe(lr=0.1 / shape.numel() ** 0.5, least_steps=100, most_steps=2000, augment=False)
     model = Classifier(prepare, nn.Flatten(), shape.numel(), len(data.classes), dropout, recipe)
+    model.head = _FromZero(shape.numel(), len(data.classes))
     return weights.start_from(pretrained, model)
 
 
@@ -83,6 +84,14 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
     recipe = Recipe(lr=1e-3, batch=32, epochs=12, least_steps=100, most_steps=50_000)
     model = Classifier(prepare, trunk, width, len(data.classes), dropout, recipe)
     return _channels_last(weights.start_from(pretrained, model))
+
+
+class _FromZero(nn.Linear):
+    """A convex problem needs no random start, and few labels would never train it away."""
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
 
 
 def _prepare(data: Data, size: int | None, images_for: str = "") -> tuple[Prepare, torch.Size]:

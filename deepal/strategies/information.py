@@ -10,7 +10,6 @@ from deepal import checks
 from deepal.geometry import blocks
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.seeds import draw_seed
 from deepal.strategies.polling import Polling
 from deepal.strategies.shortlist import Shortlisting, highest, picked
 
@@ -27,7 +26,6 @@ def batch_bald(p: Tensor, k: int, samples: int, rng: Generator) -> tuple[Tensor,
     would say of the members, until there are more than `samples`. Then they are sampled.
     """
     members, count, classes = p.shape
-    generator = torch.Generator(p.device).manual_seed(draw_seed(rng))
     by_class = p.transpose(1, 2).reshape(members, classes * count)
     noise = entropy(p).mean(0)
     chance, belief = p.new_ones(1), p.new_full((1, members), 1 / members)
@@ -48,9 +46,10 @@ def batch_bald(p: Tensor, k: int, samples: int, rng: Generator) -> tuple[Tensor,
         chance = chance.repeat_interleave(classes) * joint.sum(1)
         belief = joint / joint.sum(1, keepdim=True).clamp(min=1e-30)
         if len(chance) > samples:
-            belief = belief[
-                torch.multinomial(chance, samples, replacement=True, generator=generator)
-            ]
+            # Evenly spaced draws, which stray far less than independent ones.
+            marks = (torch.arange(samples, device=p.device) + rng.random()) / samples
+            ways = torch.searchsorted(chance.cumsum(0) / chance.sum(), marks)
+            belief = belief[ways.clamp_(max=len(chance) - 1)]
             chance = p.new_full((samples,), 1 / samples)
     return torch.cat(rows), torch.cat(found)
 
