@@ -3,7 +3,7 @@ defaults:
   - _self_
   - data: digits
   - model: auto
-  - strategy: margin
+  - strategy: uncertainty_herding
   - labeler: auto
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -11,6 +11,7 @@ defaults:
 data:
   path: null      # where the data lies
   classes: null   # the class names, where the data does not give them
+  labels: null    # a CSV of labels that exist already, with the columns key and label
   size: null      # the side that images are resized to; null keeps small ones as they are
   augment: null   # false, shift, flip, or true for what is safe; null leaves it to the model
 

@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from deepal.labelers import Labeler
+from deepal.labelers import Desk, Labeler
 from deepal.planner import Planner
 from deepal.records import Query
 from deepal.standing.evaluator import Evaluator
@@ -26,12 +26,14 @@ class Loop:
     labeler: Labeler
     student: Student
     evaluator: Evaluator
+    desk: Desk
 
     def run(self, proceed: bool = False, after_round: Callable[[], None] = lambda: None) -> bool:
         """True when the run is over, and false while it waits for answers.
 
         proceed: make do with the answers so far to the query that is already open.
         """
+        self.store.append(self.labeler.poll())  # Corrections count even when no query is open.
         proceed = proceed and self.store.open_query() is not None
         while query := self.store.open_query() or self.ask():
             if not self.collect(query) and not proceed:
@@ -55,7 +57,7 @@ class Loop:
         """Log what the labeler has answered. True once nothing more is wanted."""
         if wanted := self.planner.wanted(query):
             self.labeler.submit(wanted)
-        self.store.append(self.labeler.poll())
+            self.store.append(self.labeler.poll())
         return not self.planner.wanted(query)
 
     def retrain(self) -> Row:

@@ -30,6 +30,14 @@ class Planner:
     seed: int
 
     def next_query(self) -> Query | None:
+        """A file is found to be damaged when it is about to be asked for, and another is chosen."""
+        while (query := self._draft()) and (damaged := self.store.source.unreadable(query.ids)):
+            self.store.leave_out(damaged)
+        return query
+
+    def _draft(self) -> Query | None:
+        if not self.store.history and (given := self.student.examples()):
+            return Query(given.ids, np.zeros(len(given)))  # Labels that came with the data.
         if self.reason_to_stop():
             return self._checks()
         audit, round = self._audit(), self.store.round
@@ -46,7 +54,7 @@ class Planner:
 
     def reason_to_stop(self) -> str | None:
         """Why training is over, in words."""
-        if len(self.store.log.settled) >= len(self.student.learner.source):
+        if len(self.store.closed) >= len(self.student.learner.source):
             return "The whole pool is labelled."
         if self.spent >= self.schedule.budget - self.schedule.check:
             return "The budget is spent."
@@ -83,13 +91,13 @@ class Planner:
     def _audit(self) -> Ids:
         """Draw what the audit lacks, uniformly from the whole pool. Returns its open items."""
         have = self.store.audit
-        rest = Remaining(len(self.student.learner.source), gone=have)
+        rest = Remaining(len(self.student.learner.source), gone=[*have, *self.store.left_out])
         if (lacking := min(self.schedule.audit - len(have), len(rest))) > 0:
             rng = derive(self.seed, len(have), "audit")
             self.store.save_audit([*have, *rest[rng.choice(len(rest), lacking, False)].tolist()])
             self.student.catch_up()  # A late audit takes its items out of training.
-        settled = self.store.log.settled
-        return np.array([id for id in self.store.audit if id not in settled], np.int64)
+        closed = self.store.closed
+        return np.array([id for id in self.store.audit if id not in closed], np.int64)
 
     def _checks(self) -> Query | None:
         pool, round = self.pool(), self.store.round

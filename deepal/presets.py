@@ -39,7 +39,7 @@ def default_name(group: str) -> str:
     return next(entry[group] for entry in entries if group in entry)
 
 
-def create(group: str, config: dict[str, Any], **offers: Any) -> Any:
+def create(group: str, config: dict[str, Any], kind: type = object, /, **offers: Any) -> Any:
     """Call a config's `_target_` with its other keys, and with those `offers` that it asks for."""
     options = {
         key: create(f"{group}.{key}", value) if _is_target(value) else value
@@ -54,7 +54,12 @@ def create(group: str, config: dict[str, Any], **offers: Any) -> Any:
             "Give the dotted path of a class or function that is installed or on PYTHONPATH."
         ) from error
     asked = signature(target).parameters
-    return call(group, target, {key: offers[key] for key in offers if key in asked} | options)
+    made = call(group, target, {key: offers[key] for key in offers if key in asked} | options)
+    if not isinstance(made, kind):
+        raise UserError(
+            f"{group}._target_ gave a {type(made).__name__}. It must give a {kind.__name__}."
+        )
+    return made
 
 
 def call(group: str, target: Callable[..., T], options: dict[str, Any]) -> T:

@@ -49,11 +49,16 @@ class Query:
 
 @dataclass(frozen=True)
 class Answer:
-    """A class name for an item. Without one, `status` says why: a skip, or an answer undone."""
+    """A class name for an item. Without one, `status` says why: a skip, or an answer undone.
+
+    source: names a place that is read again and again, such as a sheet. Its answer is logged
+    only when it changes there, so a stale one cannot overrule a later correction.
+    """
 
     id: int
     label: str | None
     status: Literal["skipped", "undone"] = "skipped"
+    source: str | None = None
 
 
 def _array(values: Any, dtype: type) -> NDArray[Any]:

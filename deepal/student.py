@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from deepal.chunks import Chunker
 from deepal.learner import Examples, Learner
 from deepal.models import Classifier, Network
+from deepal.predictions import predict
 from deepal.records import Ids, Purpose
 from deepal.seeds import derive, draw_seed
 from deepal.store import Store
@@ -21,7 +23,7 @@ MOST_UNLABELED = 20_000
 
 
 class Student:
-    """`setup` is a digest of all but the labels that shapes the weights.
+    """`setup` is all but the labels that shapes the weights, as JSON.
 
     Weights are saved with it and with a digest of the labels. They can always be trained again,
     so any that are missing, damaged or out of date simply are.
@@ -68,6 +70,16 @@ class Student:
         twin = self.learner.twin(draw_seed(rng))
         twin.fit(Examples(ids, labels), rng)
         return twin.network
+
+    def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
+        """The likeliest class of each item and its probability, or nothing before training."""
+        if self.learnt is None or not len(ids) or not len(self.examples()):
+            return {}
+        network = self.learner.network
+        found = zip(
+            ids.tolist(), *predict(network, self.learner.source, ids, Chunker(network)), strict=True
+        )
+        return {id: (self.store.classes[guess], float(sure)) for id, guess, sure in found}
 
     def _unlabeled(self) -> Ids | None:
         """The same sample of the pool in every round, without what is held out or skipped."""

@@ -74,9 +74,7 @@ def run(
     folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
     with assembly.open(folder) as loop:
         waiting = not run_watched(loop, verbose)
-        store, trained = loop.store, loop.student.learner.model
-        if assembly.backbone:
-            trained = nn.Sequential(assembly.backbone.layers, trained)
+        store, trained = loop.store, assembly.learning.whole_model
         return Result(trained, store.history, store.log.labels, folder, waiting)
 
 
@@ -105,7 +103,7 @@ def assemble(
         choices[group], config[group] = named
     choices["strategy"], config["strategy"] = strategy_config(strategy)
     for key, value in settings.items():
-        _override(config, key, value)
+        override(config, key, value)
     return Assembly(
         config,
         data=None if stored else as_data(data, test, config["data"]["classes"]),
@@ -115,7 +113,7 @@ def assemble(
     )
 
 
-def _override(config: dict[str, Any], key: str, value: Any) -> None:
+def override(config: dict[str, Any], key: str, value: Any) -> None:
     group, _, name = key.rpartition(".")
     section = config.get(group) if group else config
     open_ended = group in ("model", "labeler") and config["choices"][group] == "auto"

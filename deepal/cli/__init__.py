@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from deepal import __version__
-from deepal.cli import messages, run
+from deepal.cli import export, label, messages, predict, run, status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,14 +18,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"deepal {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (run,):
+    for command in (run, label, status, predict, export):
         command.register(commands)
     argv = list(sys.argv[1:] if argv is None else argv)
     arguments, rest = parser.parse_known_args(argv)
     if "handler" not in arguments:
         parser.print_help(sys.stderr)
         return 2
-    if rest and "overrides" not in arguments:
+    if rest and "words" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    arguments.overrides = argv[1:]  # Hydra reads them itself, flags and all.
+    arguments.words = argv[1:]  # Hydra reads them itself, flags and all.
     return messages.guarded(lambda: arguments.handler(arguments))

@@ -28,13 +28,13 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
-    parser.set_defaults(handler=_run)
+    parser.set_defaults(handler=_run, words=None)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from deepal.cli.launch import launch
 
-    return launch(job, arguments.overrides)
+    return launch(job, arguments.words)
 
 
 def job(config: dict[str, Any], folder_for: Any) -> None:

@@ -1,7 +1,7 @@
 """Items and where they come from."""
 
 from deepal.data.arrays import ArraySource, from_arrays, load_arrays
-from deepal.data.folder import load_folder
+from deepal.data.layout import load_folder
 from deepal.data.named import load_digits, load_named
 from deepal.data.source import Data, Source
 

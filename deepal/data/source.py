@@ -4,10 +4,12 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -48,6 +50,14 @@ class Source(ABC):
     def stamp(self) -> str | None:
         """Changes whenever any item does, which lets a cache trust it. None if unknown."""
         return None
+
+    def path(self, id: int) -> Path | None:
+        """The item's image file, if it has one."""
+        return None
+
+    def unreadable(self, ids: Ids) -> list[int]:
+        """Those of `ids` that are damaged. `fetch` gives a blank for each."""
+        return []
 
     def contents(self, ids: Ids) -> list[str] | None:
         """A digest of each item's bytes, where items are files. Equal ones are the same image."""
@@ -92,6 +102,12 @@ class View(Source):
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(ids)
 
+    def path(self, id: int) -> Path | None:
+        return self.base.path(id)
+
+    def unreadable(self, ids: Ids) -> list[int]:
+        return self.base.unreadable(ids)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -99,6 +115,7 @@ class Data:
 
     truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
     mirrors: whether an image flipped left to right keeps its class.
+    given: the class names of items that came labelled, where the others did not.
     """
 
     train: Source
@@ -107,6 +124,7 @@ class Data:
     test: Source | None = None
     test_truth: Ids | None = None
     mirrors: bool = False
+    given: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.train):
@@ -142,7 +160,7 @@ def class_names(given: Iterable[object]) -> list[str]:
     """The names in `data.classes`, as text."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise UserError(f"data.classes is {given!r}. Give a list, as in: 'data.classes=[cat,dog]'")
-    return [str(name) for name in given]
+    return [normalize("NFC", str(name)) for name in given]
 
 
 def require_finite(items: Tensor, ids: Ids, source: Source) -> None:

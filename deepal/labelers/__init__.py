@@ -1,6 +1,8 @@
 """Where labels come from."""
 
 from deepal.labelers.base import Labeler
+from deepal.labelers.desk import Desk
+from deepal.labelers.files import Files
 from deepal.labelers.simulated import Simulated
 
-__all__ = ["Labeler", "Simulated"]
+__all__ = ["Desk", "Files", "Labeler", "Simulated"]

@@ -3,10 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
+from deepal.labelers.desk import Desk
 from deepal.records import Answer, Query
 
 
 class Labeler(ABC):
+    desk: Desk
+
+    def attach(self, desk: Desk) -> None:
+        """Called once the run is open, before anything else."""
+        self.desk = desk
+
     @abstractmethod
     def submit(self, query: Query) -> None:
         """Ask for these items. After a resume, those still unanswered are submitted again."""

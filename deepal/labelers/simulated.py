@@ -8,10 +8,16 @@ from deepal.records import Answer, Query
 
 class Simulated(Labeler):
     def __init__(self, data: Data) -> None:
+        if data.given:
+            stray = next(id for id in range(len(data.train)) if id not in data.given)
+            raise UserError(
+                f"The simulated labeler needs a label for every image, and {data.train.key(stray)} "
+                "is in no class folder.\nMove it into one, or use labeler=files."
+            )
         if data.truth is None:
             raise UserError(
                 "The simulated labeler answers from the data's labels, and this data has none.\n"
-                "Give y_train, or put the images in train/<class>/."
+                "Give y_train, or put the images in train/<class>/, or use labeler=files."
             )
         self.truth, self.classes = data.truth, data.classes
         self.asked: list[int] = []

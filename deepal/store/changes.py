@@ -7,6 +7,7 @@ from typing import Any
 FREE = (
     "accept_changes",
     "cache",
+    "data.labels",
     "data.path",
     "device",
     "labeler",

@@ -10,6 +10,7 @@ import yaml
 
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
+from deepal.store.catalog import CATALOG, Catalog
 from deepal.store.labels import LabelLog
 
 FORMAT = 1
@@ -33,6 +34,7 @@ class RunFolder:
         self.history: list[Row] = read(metrics, _rows) if metrics.exists() else []
         audit = root / "audit.json"
         self.audit: list[int] = read(audit, json.loads) if audit.exists() else []
+        self.catalog = read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
 
     @property
     def classes(self) -> list[str]:
@@ -44,16 +46,27 @@ class RunFolder:
         return len(self.history)
 
     @property
+    def left_out(self) -> dict[int, str]:
+        """Files that are missing, damaged or copies of others."""
+        return self.catalog.left_out if self.catalog else {}
+
+    @property
+    def closed(self) -> set[int]:
+        """Ids that need no answer: labelled, skipped or left out."""
+        return self.log.settled | self.left_out.keys()
+
+    @property
     def taken(self) -> set[int]:
-        """Ids that a strategy may not pick: labelled, skipped, or set aside for the audit."""
-        return self.log.settled | set(self.audit)
+        """Ids that a strategy may not pick: closed, or set aside for the audit."""
+        return self.closed | set(self.audit)
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
         audit = set(self.audit)
         return {
             id: label
             for id, label in self.log.labels.items()
-            if purpose == ("audit" if id in audit else self.log.latest[id].get("purpose", "train"))
+            if id not in self.left_out
+            and purpose == ("audit" if id in audit else self.log.latest[id].get("purpose", "train"))
         }
 
     def round_folder(self, round: int) -> Path:
@@ -63,13 +76,18 @@ class RunFolder:
         record = self._query_record(round)
         return Query(**record["query"], round=round) if record else None
 
+    def asked(self, round: int) -> dict[int, str]:
+        """The round's ids, with the keys that they had then."""
+        record = self._query_record(round)
+        return dict(zip(record["query"]["ids"], record["keys"], strict=True)) if record else {}
+
     def open_query(self) -> Query | None:
         """The query that was asked but not yet trained on."""
         return self.query(self.round)
 
     def unanswered(self, query: Query) -> Query:
-        settled = self.log.settled
-        return query.take([row for row, id in enumerate(query.ids.tolist()) if id not in settled])
+        closed = self.closed
+        return query.take([row for row, id in enumerate(query.ids.tolist()) if id not in closed])
 
     def weights_file(self) -> Path | None:
         """The weights of the last finished round, even if a crash left them unmoved."""

@@ -18,13 +18,14 @@ class LabelLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.latest: dict[int, Line] = {}
+        self._by_source: dict[tuple[int, str | None], Line] = {}
         self._sound_bytes = 0
         self._ends_cleanly = True
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
         for number, text in enumerate(lines, start=1):
             whole = text.endswith(b"\n")
             if line := _parse(text):
-                self.latest[line["id"]] = line
+                self._take(line)
             elif not whole and number == len(lines):
                 break  # Torn by a crash, and so never acknowledged.
             elif text.strip():
@@ -66,7 +67,17 @@ class LabelLog:
             atomic.sync_folder(self.path.parent)
         self._sound_bytes += len(payload)
         self._ends_cleanly = True
-        self.latest |= {line["id"]: line for line in lines}
+        for line in lines:
+            self._take(line)
+
+    def is_news(self, line: Line) -> bool:
+        """Whether it differs from what its source, or if it has none the log, last said."""
+        id, source = line["id"], line.get("source")
+        known = self._by_source.get((id, source), {}) if source else self.latest.get(id, {})
+        return any(known.get(field) != line.get(field) for field in ("label", "status"))
+
+    def _take(self, line: Line) -> None:
+        self.latest[line["id"]] = self._by_source[line["id"], line.get("source")] = line
 
 
 def _parse(text: bytes) -> Line | None:

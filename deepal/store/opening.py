@@ -17,6 +17,7 @@ from deepal.data import Data
 from deepal.errors import UserError
 from deepal.store.changes import changed_data, changed_settings
 from deepal.store.folder import FORMAT, RunFolder
+from deepal.store.listing import Listing
 from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -24,19 +25,24 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def open_store(
-    root: Path, config: dict[str, Any], data: Data, accept_changes: bool
+    root: Path, config: dict[str, Any], data: Data, listing: Listing, accept_changes: bool
 ) -> Iterator[Store]:
-    """Hold the folder's lock, and record the config and the data or check them against it."""
+    """Hold the folder's lock, and record the config and the data or check them against it.
+
+    data: as it was loaded. listing: its pool, under this run's permanent ids.
+    """
     manifest = _describe(data)
     config = config | {"accept_changes": False}
     with locked(root):
         if (root / "manifest.json").exists():
-            manifest = _resume(RunFolder(root), manifest, config, data, accept_changes)
+            manifest = _resume(RunFolder(root), manifest, config, listing, accept_changes)
         else:
             _require_vacant(root)
+        if listing.catalog:
+            listing.catalog.save(root)
         atomic.write_text(root / "config.yaml", _HEADING + yaml.safe_dump(config, sort_keys=False))
         atomic.write_text(root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
-        yield Store(root, data.train)
+        yield Store(root, listing.source)
 
 
 _HEADING = "# The settings of this deepal run.\n"
@@ -88,16 +94,18 @@ def _require_vacant(root: Path) -> None:
 
 
 def _resume(
-    run: RunFolder, manifest: dict[str, Any], config: dict[str, Any], data: Data, accept: bool
+    run: RunFolder, manifest: dict[str, Any], config: dict[str, Any], listing: Listing, accept: bool
 ) -> dict[str, Any]:
     changes = changed_settings(run.config, config) + changed_data(run.manifest, manifest)
+    changes += listing.changes
     if changes and not accept:
         raise UserError(
             f"{run.root} holds a run that differs from this one:\n"
             + "".join(f"  {change}\n" for change in changes)
             + "Undo that, set another out, or add accept_changes=true to go on with its labels."
         )
-    _require_labels_fit(run, data)
+    _require_labels_fit(run, listing, manifest["classes"])
+    manifest["added_classes"] = run.manifest.get("added_classes", [])
     manifest["changes"] = run.manifest["changes"]
     if changes:
         log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))
@@ -105,15 +113,16 @@ def _resume(
     return manifest
 
 
-def _require_labels_fit(run: RunFolder, data: Data) -> None:
-    classes = set(data.classes)
+def _require_labels_fit(run: RunFolder, listing: Listing, classes: list[str]) -> None:
+    pending = [*run.audit, *run.asked(run.round)]
+    beyond = max([*run.log.latest, *pending], default=0) >= len(listing.source)
+    if beyond or (run.catalog is None) != (listing.catalog is None):
+        raise UserError(
+            f"{run.root} has labels or open questions for items that this data lacks.\n"
+            "Use the data that the run started with, or set another out."
+        )
     for id, label in run.log.labels.items():
         key = run.log.latest[id]["key"]
-        if id >= len(data.train) or data.train.key(id) != key:
-            raise UserError(
-                f"{run.root} has a label for item {key}, which this data does not have at id {id}."
-                "\nUse the data that the run started with, or set another out."
-            )
         if label not in classes:
             raise UserError(
                 f'{run.root} has item {key} labelled "{label}", which is no longer a class.\n'

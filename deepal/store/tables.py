@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from deepal import atomic
+from deepal.records import Query
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -16,6 +17,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
     writer.writerow(header)
     writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
     atomic.write_text(path, text.getvalue())
+
+
+def write_query(path: Path, query: Query, keys: Mapping[int, str]) -> None:
+    rows = zip(query.ids.tolist(), query.scores, strict=True)
+    write_csv(path, ("id", "key", "score", "label"), ((id, keys[id], s, "") for id, s in rows))
 
 
 def as_text(cell: str) -> str:

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from deepal import atomic
 from deepal.errors import UserError, suggest
 from deepal.records import Answer, Query
 from deepal.store.folder import Row, RunFolder
 from deepal.store.labels import Line
-from deepal.store.tables import write_csv
+from deepal.store.tables import write_csv, write_query
 
 if TYPE_CHECKING:
     from deepal.data import Source
@@ -28,11 +30,18 @@ class Store(RunFolder):
 
     def save_query(self, query: Query, select_s: float) -> None:
         """query.csv is for people to fill in. query.json, written last, is the record."""
-        folder, ids, scores = self.round_folder(query.round), query.ids.tolist(), query.scores
-        rows = ((id, self.source.key(id), s, "") for id, s in zip(ids, scores, strict=True))
-        write_csv(folder / "query.csv", ("id", "key", "score", "label"), rows)
+        folder, keys = (
+            self.round_folder(query.round),
+            {id: self.source.key(id) for id in query.ids.tolist()},
+        )
+        self._remember(list(keys))
+        write_query(folder / "query.csv", query, keys)
         columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
-        record = {"query": columns | {"population": query.population}, "select_s": select_s}
+        record: dict[str, object] = {
+            "query": columns | {"population": query.population},
+            "select_s": select_s,
+        }
+        record["keys"] = list(keys.values())
         atomic.write_text(folder / "query.json", json.dumps(record))
 
     def save_audit(self, ids: list[int]) -> None:
@@ -40,12 +49,28 @@ class Store(RunFolder):
         self.audit = ids
 
     def record_stop(self, reason: str | None) -> None:
-        self.manifest["stopped"] = reason
-        atomic.write_text(self.root / "manifest.json", json.dumps(self.manifest, indent=2) + "\n")
+        self._update_manifest(stopped=reason)
+
+    def add_class(self, name: str) -> None:
+        """It can be answered at once. The model gains its output when the run is next opened."""
+        if not name.strip() or name != name.strip() or not name.isprintable():
+            raise UserError(
+                f"{name!r} cannot name a class. Use visible text, with no outer spaces."
+            )
+        if name.casefold() in {"skip", *(known.casefold() for known in self.classes)}:
+            raise UserError(f'The name "{name}" is taken. Choose another.')
+        added = [*self.manifest.get("added_classes", []), name]
+        self._update_manifest(classes=[*self.classes, name], added_classes=added)
+
+    def leave_out(self, damaged: list[int]) -> None:
+        if self.catalog is None:
+            raise UserError(f"Item {self.source.key(damaged[0])} is damaged. Mend or remove it.")
+        self.catalog.left_out |= dict.fromkeys(damaged, "damaged")
+        self.catalog.save(self.root)
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
-        lines: dict[int, Line] = {}
+        lines: dict[tuple[int, str | None], Line] = {}
         mistakes, query = [], self.open_query()
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
         purposes |= dict.fromkeys(self.audit, "audit")
@@ -54,9 +79,11 @@ class Store(RunFolder):
                 if mistake := self._mistake(answer):
                     mistakes.append(mistake)
                 else:
-                    lines[int(answer.id)] = self._line(answer, purposes)
+                    lines[int(answer.id), answer.source] = self._line(answer, purposes)
         finally:
-            self.log.append([line for line in lines.values() if self._is_news(line)])
+            news = [line for line in lines.values() if self.log.is_news(line)]
+            self._remember([line["id"] for line in news])
+            self.log.append(news)
         if mistakes:
             raise UserError("\n".join([*mistakes[:5], "The other answers are saved."]))
 
@@ -74,6 +101,22 @@ class Store(RunFolder):
         write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))
         self.history = [{name: row.get(name) for name in header} for row in rows]
         self._publish_weights()
+
+    def _update_manifest(self, **entries: object) -> None:
+        manifest = self.manifest | entries
+        atomic.write_text(self.root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
+        self.manifest = manifest
+
+    def _remember(self, ids: list[int]) -> None:
+        """Note what these files hold, so that their labels can follow them through a rename."""
+        if self.catalog is None:
+            return
+        known = self.catalog.contents.keys() | self.catalog.left_out.keys()
+        if new := [id for id in ids if id not in known]:
+            self.catalog.contents |= zip(
+                new, self.source.contents(np.array(new)) or [], strict=True
+            )
+            self.catalog.save(self.root)
 
     def _publish_weights(self) -> None:
         if weights := self.weights_file():
@@ -94,8 +137,6 @@ class Store(RunFolder):
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
         if purpose := purposes.get(id) or self.log.latest.get(id, {}).get("purpose"):
             line["purpose"] = purpose
+        if answer.source:
+            line["source"] = answer.source
         return line | ({"status": answer.status} if answer.label is None else {})
-
-    def _is_news(self, line: Line) -> bool:
-        known = self.log.latest.get(line["id"], {})
-        return any(known.get(field) != line.get(field) for field in ("label", "status"))

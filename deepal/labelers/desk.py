@@ -1,0 +1,55 @@
+"""What a labeler may see of a run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from deepal.data import Source, images
+from deepal.records import Ids
+from deepal.store import RunFolder
+
+
+@dataclass
+class Desk:
+    """run: the run folder, kept up to date. source: the pool, with each id's `key` and `path`."""
+
+    run: RunFolder
+    source: Source
+    predict: Callable[[Ids], dict[int, tuple[str, float]]]
+
+    def guesses(self, ids: Iterable[int]) -> dict[int, tuple[str, float]]:
+        """The model's class for each item, and its probability.
+
+        None is given for items that measure the model, since a guess would sway the answer.
+        """
+        query = self.run.open_query()
+        blind = {*self.run.audit, *self.run.labels_for("check")}
+        blind.update(query.ids.tolist() if query and query.is_check else ())
+        return self.predict(np.array([id for id in ids if id not in blind], np.int64))
+
+    def picture(self, id: int, side: int) -> Image.Image | None:
+        """The whole item, upright, in RGB and at most `side` long. None if it is no image."""
+        if id in self.run.left_out:
+            return None
+        if path := self.source.path(id):
+            try:
+                picture = images.open_image(path, side)
+            except (images.Damaged, OSError):
+                return None
+        elif len(self.source.shape) == 3:
+            picture = _from_tensor(self.source.fetch(np.array([id]))[0].cpu())
+        else:
+            return None
+        picture.thumbnail((side, side))
+        return picture
+
+
+def _from_tensor(item: torch.Tensor) -> Image.Image:
+    if item.dtype != torch.uint8:  # Floats have no known range, so they are stretched.
+        item = item.float().nan_to_num()
+        item = (255 * (item - item.min()) / (item.max() - item.min()).clamp(min=1e-12)).byte()
+    colours = item[:3] if len(item) >= 3 else item[:1].expand(3, -1, -1)
+    return Image.fromarray(colours.permute(1, 2, 0).contiguous().numpy())

@@ -1,0 +1,33 @@
+"""items.json: which file each permanent id stands for, in a run on a folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from deepal import atomic
+
+CATALOG = "items.json"
+
+
+@dataclass
+class Catalog:
+    """keys: each id's path, or its last one. stamp: of the files when they were last matched.
+
+    contents: a digest of each file that was asked for, by which it is known after a rename.
+    left_out: why an id is not in use: `missing`, `damaged` or `duplicate`.
+    """
+
+    keys: list[str]
+    stamp: str
+    contents: dict[int, str]
+    left_out: dict[int, str]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        saved = json.loads(text)
+        by_id = ({int(id): v for id, v in saved[name].items()} for name in ("contents", "left_out"))
+        return cls(saved["keys"], saved["stamp"], *by_id)
+
+    def save(self, root: Path) -> None:
+        atomic.write_text(root / CATALOG, json.dumps(vars(self)))

@@ -1,0 +1,148 @@
+"""Matching a folder's files to a run's ids, so that labels stay with their images."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from deepal.data import Data, Source
+from deepal.data.folder import FolderSource
+from deepal.data.source import View
+from deepal.records import Ids
+from deepal.store.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Listing:
+    """A pool as it was `loaded`, and its ids. positions: where each id lies in it, −1 if nowhere."""
+
+    loaded: Source
+    catalog: Catalog | None = None
+    positions: Ids | None = None
+    changes: list[str] = field(default_factory=list)
+
+    @property
+    def source(self) -> Source:
+        return self._renumbered(self.loaded)
+
+    def renumber(self, data: Data) -> Data:
+        """`data` lists the same files as `loaded`, in any form."""
+        if self.positions is None:
+            return data
+        ids = (
+            {position: id for id, position in enumerate(self.positions.tolist())}
+            if data.given
+            else {}
+        )
+        return replace(
+            data,
+            train=self._renumbered(data.train),
+            truth=None if data.truth is None else data.truth[self.positions],
+            given={ids[position]: name for position, name in data.given.items()},
+        )
+
+    def _renumbered(self, source: Source) -> Source:
+        if self.catalog is None or self.positions is None:
+            return source
+        return _Renumbered(source, self.positions, self.catalog.keys)
+
+
+def match(data: Data, before: Catalog | None) -> Listing:
+    """A file keeps its id if its path is the same. One that was asked for goes by its contents."""
+    files = data.train
+    if not isinstance(files, FolderSource):
+        return Listing(files)
+    place = {key: position for position, key in enumerate(files.keys)}
+    if before and before.stamp == files.files_stamp:
+        missing = {id for id, why in before.left_out.items() if why == "missing"}
+        kept = [-1 if id in missing else place[key] for id, key in enumerate(before.keys)]
+        return Listing(files, before, np.array(kept))
+
+    old = before or Catalog([], "", {}, {})
+    positions = _follow(files, old, place)
+    taken = set(positions)
+    added = [position for position in range(len(files)) if position not in taken]
+    positions += added
+    keys = [files.keys[p] if p >= 0 else old.keys[id] for id, p in enumerate(positions)]
+    left_out = {id: "missing" for id, position in enumerate(positions) if position < 0}
+    favoured = {id for id, p in enumerate(positions) if id in old.contents or p in data.given}
+    if copies := _copies(files, positions, favoured):
+        log.info("%d files are exact copies of others, and are left out.", len(copies))
+    catalog = Catalog(
+        keys, files.files_stamp, old.contents, left_out | dict.fromkeys(copies, "duplicate")
+    )
+    counts = {
+        "added": len(added),
+        "removed": sum(old.left_out.get(id) != "missing" for id in left_out),
+        "renamed": sum(was != now for was, now in zip(old.keys, keys, strict=False)),
+    }
+    said = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return Listing(
+        files, catalog, np.array(positions), [f"images: {said}"] if said and before else []
+    )
+
+
+def _follow(files: FolderSource, old: Catalog, place: dict[str, int]) -> list[int]:
+    """Where each of the old ids lies now."""
+    content = cache(lambda position: files.contents(np.array([position]))[0])
+    found = {
+        id: position
+        for id, digest in old.contents.items()
+        if (position := place.get(old.keys[id])) is not None and content(position) == digest
+    }
+    lost = {digest: id for id, digest in old.contents.items() if id not in found}
+    sizes = [int(digest.partition("-")[0]) for digest in lost]
+    taken = set(found.values())
+    for position in np.flatnonzero(np.isin(files.sizes, sizes)).tolist():
+        if position not in taken and content(position) in lost:
+            found[lost.pop(content(position))] = position
+            taken.add(position)
+    for id, key in enumerate(old.keys):
+        if id not in old.contents and key in place and place[key] not in taken:
+            found[id] = place[key]
+            taken.add(place[key])
+    return [found.get(id, -1) for id in range(len(old.keys))]
+
+
+def _copies(files: FolderSource, positions: list[int], favoured: Collection[int]) -> list[int]:
+    """Ids whose bytes another id has. Only files that share a size are read."""
+    sizes = files.sizes.tolist()
+    shared = Counter(sizes)
+    suspects = [id for id, p in enumerate(positions) if p >= 0 and shared[sizes[p]] > 1]
+    suspects.sort(key=lambda id: id not in favoured)
+    contents = files.contents(np.array([positions[id] for id in suspects], np.int64))
+    first: dict[str, int] = {}
+    return [id for id, c in zip(suspects, contents, strict=True) if first.setdefault(c, id) != id]
+
+
+class _Renumbered(View):
+    """An id whose file is missing stands on the last item. The run never uses it."""
+
+    def __init__(self, base: Source, positions: Ids, keys: list[str]) -> None:
+        super().__init__(base)
+        self.positions, self.keys = positions, keys
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def fetch(self, ids: Ids) -> Tensor:
+        return self.base.fetch(self.positions[ids] % len(self.base))
+
+    def key(self, id: int) -> str:
+        return self.keys[id]
+
+    def path(self, id: int) -> Path | None:
+        return self.base.path(self.positions[id]) if self.positions[id] >= 0 else None
+
+    def contents(self, ids: Ids) -> list[str] | None:
+        return self.base.contents(self.positions[ids])
+
+    def unreadable(self, ids: Ids) -> list[int]:
+        return ids[np.isin(self.positions[ids], self.base.unreadable(self.positions[ids]))].tolist()
