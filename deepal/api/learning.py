@@ -57,7 +57,8 @@ class Learning:
         if config["model"].get("frozen"):
             if settings["augment"]:
                 raise UserError(
-                    "A frozen trunk sees each image once. Leave data.augment out, or set model.frozen=false."
+                    "A frozen trunk sees each image once. "
+                    "Leave data.augment out, or set model.frozen=false."
                 )
             backbone = self.backbone = Backbone(model, data.train, device, training.precision)
             data = data.through(lambda source: backbone.embed(source, cache, whole_pool))

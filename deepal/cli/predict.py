@@ -1,5 +1,41 @@
+"""`deepal predict`."""
+
+import argparse
+from pathlib import Path
 from typing import Any
+
+from deepal.errors import UserError
+
+HEADER = ("key", "label", "confidence")
 
 
 def register(commands: Any) -> None:
-    pass
+    about = "classify new images with a run's model"
+    parser = commands.add_parser("predict", help=about, description=about.capitalize() + ".")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
+    parser.add_argument("path", type=Path, metavar="PATH", help="a folder, an image, .npy or .npz")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    parser.set_defaults(handler=_predict)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from deepal.api.predict import predict_path
+    from deepal.api.trained import load_trained
+    from deepal.devices import choose_device
+    from deepal.store.tables import write_csv
+
+    out, device = arguments.out, choose_device(arguments.device)
+    if out.exists() and not _may_replace(out):
+        raise UserError(f"{out} exists, and holds no predictions. Set --out to another file.")
+    rows = predict_path(load_trained(arguments.run), arguments.path, device)
+    write_csv(out, HEADER, rows)
+    print(f"{len(rows):,} predictions are in {out}.")
+
+
+def _may_replace(path: Path) -> bool:
+    """A slip of the hand must not cost someone a sheet of labels."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline(100).strip() in (b"", ",".join(HEADER).encode())

@@ -19,7 +19,11 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise UserError(f'"{word}" is not a setting. Write each one as key=value.')
         try:
-            settings[key] = value if key in ("data.path", "data.labels") else yaml.safe_load(value)
+            settings[key] = (
+                value
+                if key in ("data.path", "data.labels") and value != "null"
+                else yaml.safe_load(value)
+            )
         except yaml.YAMLError:
             settings[key] = value
     return settings

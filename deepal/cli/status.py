@@ -1,5 +1,50 @@
+"""`deepal status`."""
+
+import argparse
+from dataclasses import astuple
+from pathlib import Path
 from typing import Any
+
+MOST_DOUBTS = 50
 
 
 def register(commands: Any) -> None:
-    pass
+    about = "say where a run stands, and what to do next"
+    parser = commands.add_parser("status", help=about, description=about.capitalize() + ".")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
+    parser.add_argument(
+        "--doubts", action="store_true", help="list the labels that the model most doubts"
+    )
+    parser.set_defaults(handler=_status)
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from deepal.report.status import describe
+    from deepal.store import RunFolder
+
+    print(describe(RunFolder(arguments.run)))
+    if arguments.doubts:
+        _list_doubts(arguments.run)
+
+
+def _list_doubts(root: Path) -> None:
+    from deepal.api.reopen import reopen
+    from deepal.doubts import doubted
+    from deepal.labelers import Files
+    from deepal.labelers.existing import DOUBTS
+    from deepal.store.tables import write_csv
+
+    with reopen(root, labeler=Files()).open(root) as loop:  # Opening reads the last doubts.csv.
+        doubts = doubted(loop.student, MOST_DOUBTS)
+        header = ("id", "key", "current", "probability", "guess", "label")
+        write_csv(root / DOUBTS, header, ((*astuple(doubt), "") for doubt in doubts))
+    if not doubts:
+        print("\nThe model doubts none of the labels.")
+        return
+    print("\nLabels that a model trained without them disputes:")
+    for doubt in doubts[:10]:
+        print(f"  {doubt.key}: {doubt.current} ({doubt.probability:.0%}), or {doubt.guess}?")
+    print(
+        f"All {len(doubts)} are in {root / DOUBTS}. To correct one, fill in its label there "
+        "and repeat the `deepal run` command."
+    )

@@ -74,7 +74,7 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
     files = [path] if path.is_file() else [f for n in NAMES if (f := path / f"{n}.npy").exists()]
     arrays: dict[str, NDArray[Any]] = {}
     for file in files:
-        arrays |= _read(file)
+        arrays |= read_arrays(file)
     if "x_train" not in arrays:
         raise UserError(f"{path} holds no x_train. Name the arrays {', '.join(NAMES)}.")
     stamp = digest(*(f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files))
@@ -131,12 +131,13 @@ def _gather(rows: NDArray[Any], ids: Ids) -> Tensor:
     return torch.from_numpy(taken.astype(taken.dtype.newbyteorder("="), copy=False))
 
 
-def _read(file: Path) -> dict[str, NDArray[Any]]:
+def read_arrays(file: Path, names: Sequence[str] = NAMES) -> dict[str, NDArray[Any]]:
+    """The file's one array, or those of `names` that it has."""
     try:
         if file.suffix == ".npy":
             return {file.stem: np.load(file, mmap_mode="r")}
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-            return {name: archive[name] for name in NAMES if name in archive}
+            return {name: archive[name] for name in archive if name in names or len(archive) == 1}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{file} cannot be read as NumPy data ({error}).\n"

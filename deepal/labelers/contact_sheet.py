@@ -17,7 +17,8 @@ img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #eee; }
 
 def contact_sheet(desk: Desk, round: int, items: dict[int, str]) -> str:
     figures = "\n".join(
-        f"<figure>{_image(desk, id)}<figcaption><b>id {id}</b><br>{escape(key)}</figcaption></figure>"
+        f"<figure>{_image(desk, id)}"
+        f"<figcaption><b>id {id}</b><br>{escape(key)}</figcaption></figure>"
         for id, key in items.items()
     )
     return (

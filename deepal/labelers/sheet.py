@@ -130,7 +130,8 @@ class Sheet:
                 best = rows
         if best is None:
             self.mistakes.append(
-                f'{self.path} has no header with "label", and "id" or "key". Save it as CSV, with those.'
+                f'{self.path} has no header with "label", and "id" or "key". '
+                "Restore that row, and save it as CSV."
             )
         return best or []
 

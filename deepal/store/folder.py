@@ -60,6 +60,10 @@ class RunFolder:
         """Ids that a strategy may not pick: closed, or set aside for the audit."""
         return self.closed | set(self.audit)
 
+    def key(self, id: int) -> str:
+        """An answered item's key, as it is now."""
+        return self.catalog.keys[id] if self.catalog else self.log.latest[id]["key"]
+
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
         audit = set(self.audit)
         return {

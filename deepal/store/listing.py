@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Listing:
-    """A pool as it was `loaded`, and its ids. positions: where each id lies in it, −1 if nowhere."""
+    """A pool as it was `loaded`, and its ids. positions: where each id lies in it, or −1."""
 
     loaded: Source
     catalog: Catalog | None = None

@@ -73,6 +73,15 @@ def test_a_backbone_is_frozen_or_fine_tuned(tiny_vit, photos, tmp_path, frozen, 
     assert result.history[-1]["accuracy"] >= 0.9
 
 
+def test_a_frozen_backbone_is_part_of_the_export(tiny_vit, photos, tmp_path, cli):
+    settings = {"model.pretrained": tiny_vit[0]}
+    model = deepal.run("hf", photos, budget=8, out=tmp_path / "run", settings=settings).model
+    assert cli("export", "run", "--out", "model")[0] == 0
+    program = torch.export.load(tmp_path / "model/model.pt2").module()
+    for images in load_folder(photos).test.sample(10).split([1, 9]):
+        torch.testing.assert_close(program(images), model.cpu()(images).softmax(1))
+
+
 def test_replaced_weights_are_noticed_on_a_resume(tiny_vit, photos, tmp_path):
     folder, published, _ = tiny_vit
     options = {"budget": 4, "out": tmp_path / "run", "settings": {"model.pretrained": folder}}

@@ -1,0 +1,77 @@
+"""A trained model's answers for new items."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from deepal.api.given import laid_out_for
+from deepal.api.trained import Trained
+from deepal.chunks import Chunker
+from deepal.data import ArraySource, Source
+from deepal.data.arrays import read_arrays
+from deepal.data.folder import FolderSource
+from deepal.data.layout import image_keys
+from deepal.data.source import View
+from deepal.errors import UserError
+from deepal.models import Network
+from deepal.predictions import predict
+from deepal.records import Ids
+
+ARRAY_NAMES = ("x", "x_test", "x_train")
+
+
+def predict_path(
+    trained: Trained, path: Path, device: torch.device
+) -> list[tuple[str, str, float]]:
+    """(key, label, confidence) for an image, a folder of images, or the rows of an array file."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give an image, a folder, or an .npy or .npz file.")
+    files = None
+    if path.suffix in (".npy", ".npz") or any((path / f"{n}.npy").exists() for n in ARRAY_NAMES):
+        source = _rows(path, trained)
+    else:
+        files = _files(path, trained.example)
+        source = _Grey(files) if trained.example.shape[1] == 1 else files
+    network = Network(trained.model.to(device), trained.example)
+    guesses, confidences = predict(network, source, np.arange(len(source)), Chunker(network))
+    return [
+        (source.key(id), trained.classes[guess], confidence)
+        for id, (guess, confidence) in enumerate(zip(guesses, confidences, strict=True))
+        if files is None or id not in files.damaged
+    ]
+
+
+def _files(path: Path, example: torch.Tensor) -> FolderSource:
+    if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
+        raise UserError(
+            f"The model was trained on arrays of {example.dtype} with shape "
+            f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
+        )
+    root, keys = (path, image_keys(path)) if path.is_dir() else (path.parent, [path.name])
+    return FolderSource(root, keys, size=(example.shape[3], example.shape[2]))
+
+
+def _rows(path: Path, trained: Trained) -> Source:
+    """Of several arrays, the first that is called x, x_test or x_train."""
+    if path.is_dir():
+        path = next(file for name in ARRAY_NAMES if (file := path / f"{name}.npy").exists())
+    arrays = read_arrays(path, ARRAY_NAMES)
+    names = list(arrays) if len(arrays) == 1 else [name for name in ARRAY_NAMES if name in arrays]
+    if not names or not arrays[names[0]].size or arrays[names[0]].dtype.kind not in "buif":
+        raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
+    source, example = laid_out_for(trained.model, ArraySource(arrays[names[0]])), trained.example
+    if source.shape != example.shape[1:] or (source.dtype == torch.uint8) != (
+        example.dtype == torch.uint8
+    ):
+        raise UserError(
+            f"{path} holds {source.dtype} items of shape {source.shape}, but the model takes "
+            f"{example.dtype} of shape {tuple(example.shape[1:])}. Prepare them as for training."
+        )
+    return source
+
+
+class _Grey(View):
+    def fetch(self, ids: Ids) -> torch.Tensor:
+        luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+        return (self.base.fetch(ids) * luma).sum(1, keepdim=True).round().byte()

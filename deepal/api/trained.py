@@ -1,0 +1,61 @@
+"""A run's latest model, made again from its weights file. The run's data is not needed."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from deepal.api.learning import build_model, pretrained_digest
+from deepal.data import ArraySource, Data
+from deepal.errors import UserError
+from deepal.models import Classifier, linear
+from deepal.store import RunFolder
+from deepal.store.checkpoints import load_weights
+
+
+@dataclass(frozen=True)
+class Trained:
+    """model: in eval mode on the CPU, from items like `example` [1, ...] to logits."""
+
+    model: nn.Module
+    classes: list[str]
+    example: torch.Tensor
+
+
+def load_trained(root: Path) -> Trained:
+    run = RunFolder(root)
+    weights, notes = load_weights(run.weights_file())
+    if "setup" not in notes or not run.labels_for("train"):
+        raise UserError(
+            f"{root} has no trained model yet, or its file is damaged.\n"
+            "Label the open query, or repeat the `deepal run` command, which trains it."
+        )
+    setup = json.loads(notes["setup"])
+    if "_target_" not in setup["model"]:
+        raise UserError(
+            f"The model of {root} is a module from a Python program, which only that program can "
+            "build. Use the model that deepal.run returns."
+        )
+
+    def blank(shape: list[int], dtype: torch.dtype) -> Data:
+        items = ArraySource(torch.zeros(1, *shape, dtype=dtype), as_given=True)
+        return Data(items, setup["classes"])
+
+    data, frozen = (
+        blank(setup["shape"], getattr(torch, setup["dtype"])),
+        setup["model"].get("frozen"),
+    )
+    model = trained = build_model(setup["model"], data, setup["size"], setup["seed"])
+    if frozen:
+        assert isinstance(model, Classifier)
+        if pretrained_digest(model) != setup["pretrained_digest"]:
+            raise UserError(
+                f"The pretrained weights are not those that {root} was trained on.\n"
+                "Restore them, or repeat the `deepal run` command with accept_changes=true."
+            )
+        trained = linear(blank([model.head.in_features], torch.float32), None, 0.0, False)
+        model = nn.Sequential(model.prepare, model.trunk, trained)
+    trained.load_state_dict(weights)
+    return Trained(model.eval(), setup["classes"], data.train.sample(1))

@@ -1,0 +1,47 @@
+"""Where a run stands, in a few lines."""
+
+import shlex
+from collections import Counter
+
+from deepal.report.rounds import estimates
+from deepal.store import RunFolder
+
+MOST_CLASSES = 20
+
+
+def describe(run: RunFolder) -> str:
+    choices, labels, budget = run.config["choices"], run.log.labels, run.config["loop"]["budget"]
+    counts = Counter(dict.fromkeys(run.classes, 0))
+    counts.update(labels.values())
+    shown = [f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES)]
+    if len(counts) > MOST_CLASSES:
+        shown.append(f"and {len(counts) - MOST_CLASSES} more classes")
+    lines = [
+        f"{run.root}: {run.manifest['items']:,} items, {choices['model']}, {choices['strategy']}.",
+        f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
+        f"Classes: {', '.join(shown)}.",
+    ]
+    unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
+    if unused:
+        lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
+    if run.history and (accuracy := run.history[-1]["accuracy"]) is not None:
+        lines.append(f"Test accuracy: {accuracy:.1%}.")
+    return "\n".join([*lines, *estimates(run), _next_step(run)])
+
+
+def _next_step(run: RunFolder) -> str:
+    folder, query = shlex.quote(str(run.root)), run.open_query()
+    waiting = len(run.unanswered(query)) if query else 0
+    if waiting and run.config["choices"]["labeler"] == "files":
+        return (
+            f"Waiting for {waiting} labels. Run `deepal label {folder}`, or fill in "
+            f"{run.round_folder(run.round) / 'query.csv'} and repeat the `deepal run` command."
+        )
+    if waiting:
+        return f"Waiting for {waiting} labels. Repeat the `deepal run` command to fetch them."
+    if query is None and (reason := run.manifest.get("stopped")):
+        return (
+            f"Done. {reason}\nNext: `deepal predict {folder} PATH --out FILE.csv`, "
+            f"`deepal export {folder} --out DIR`, or go on with a higher loop.budget."
+        )
+    return "Unfinished. Unless it is still running, repeat the `deepal run` command."

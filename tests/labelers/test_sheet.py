@@ -1,0 +1,90 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from deepal import UserError
+from deepal.labelers.sheet import Sheet, read_sheets
+
+ITEMS = {3: "a.jpg", 1200: "é, b.jpg", 7: "=c.jpg", 9: "d.jpg"}
+CLASSES = ["cat", "Café crème", "007", "-x"]
+EXPECTED = {3: "cat", 1200: "Café crème", 7: None}
+ROWS = [
+    "id;key;score;label",
+    "3;a.jpg;0,5;cat",
+    "1200;é, b.jpg;0,4;Café crème",
+    "7;'=c.jpg;0;skip",
+    "9;d.jpg;0;",
+]
+TEXT = "\n".join(ROWS)
+
+
+def read(folder, content, classes=CLASSES):
+    path = folder / "query.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_sheets([Sheet(path, ITEMS, classes, "sheet")])
+
+
+def labels(answers):
+    return {answer.id: answer.label for answer in answers}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            TEXT.encode(name)
+            for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252", "mac_roman")
+        ),
+        *(TEXT.replace(";", separator) for separator in ("\t", "|", " ; ")),
+        *(TEXT.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n;;;\n")),
+        "sep=;\nMy labels, round 1\n\n" + TEXT,
+        TEXT.upper(),
+        TEXT.replace("é", "e\u0301").replace("è", "e\u0300"),
+        TEXT.replace("1200;é, b.jpg", "1.200;?, b.jpg").replace("3;", "3,00;"),
+        "\n".join([ROWS[0], *ROWS[:0:-1]]),
+        'label,notes,Key\ncat,"two\nlines",a.jpg\n"café  crème",,"é, b.jpg"\nSkip,,=c.jpg',
+    ],
+)
+def test_every_way_to_save_it_reads_the_same(tmp_path, content):
+    assert labels(read(tmp_path, content)) == EXPECTED
+
+
+def test_classes_that_a_spreadsheet_rewrites_are_still_found(tmp_path):
+    assert labels(read(tmp_path, "id,label\n3,7\n7,'-x")) == {3: "007", 7: "-x"}
+    assert labels(read(tmp_path, "id,label\n3,кошка".encode("cp1251"), ["кошка", "пёс"])) == {
+        3: "кошка"
+    }
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ("9;d.jpg;0;cta", 'row 6: "cta" is not a class. Did you mean "cat"'),
+        ("9;a.jpg;0;cat", "row 6: id 9 .* another item"),
+        ("10;e.jpg;0;cat", 'row 6: "e.jpg" is not an item'),
+        ("9;d.jpg;0;cat\n9;d.jpg;0;007", "rows 6 and 7"),
+    ],
+)
+def test_a_bad_row_is_named_and_the_good_ones_come_first(tmp_path, row, said):
+    good = []
+    with pytest.raises(UserError, match=said):
+        good.extend(read(tmp_path, f"{TEXT}\n{row}"))
+    assert labels(good) == EXPECTED
+
+
+def test_classes_that_differ_only_in_case_are_never_guessed(tmp_path):
+    assert labels(read(tmp_path, "id,label\n3,a\n7,A", ["a", "A"])) == {3: "a", 7: "A"}
+    with pytest.raises(UserError, match="not a class"):
+        labels(read(tmp_path, "id,label\n3,AB", ["ab", "Ab"]))
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.binary() | st.text('0137,;"\n\0 cat').map(lambda text: f"id,label\n{text}"))
+def test_any_file_gives_known_answers_or_a_clear_error(tmp_path_factory, content):
+    try:
+        found = labels(read(tmp_path_factory.getbasetemp(), content))
+    except UserError as error:
+        assert "query.csv" in str(error)
+    else:
+        assert set(found) <= set(ITEMS)
+        assert set(found.values()) <= set(CLASSES)
