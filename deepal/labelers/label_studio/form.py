@@ -1,0 +1,62 @@
+"""The labelling config: one image, and one choice among the classes."""
+
+from collections.abc import Sequence
+from typing import Any
+from xml.etree import ElementTree as xml
+
+from deepal.errors import UserError
+
+# Label Studio preselects the predictions of one version only, so every round's have the same.
+MODEL_VERSION = "deepal"
+
+_BLANK = """<View>
+<Image name="image" value="$image" zoom="true" zoomControl="true"/>
+<Choices name="label" toName="image" choice="single" required="true" showInline="true"/>
+</View>"""
+
+
+class Form:
+    """A project's `config`, or ours if that is empty, with any missing `classes` added.
+
+    field: the key of a task's data that holds its image. changed: whether it differs from `config`.
+    """
+
+    def __init__(self, classes: Sequence[str], config: str = "") -> None:
+        view = _parse(config or _BLANK)
+        self.view = view if len(view) else _parse(_BLANK)
+        images, choices = self.view.findall(".//Image"), self.view.findall(".//Choices")
+        if len(images) != 1 or len(choices) != 1:
+            raise UserError(
+                "The project's labelling config must have one <Image> and one <Choices>.\n"
+                "Change it in the project's settings, or drop labeler.project to get a new project."
+            )
+        self.field, self.choices = images[0].get("value", "").removeprefix("$"), choices[0]
+        known = {tag.get("alias") or tag.get("value") for tag in self.choices.iter("Choice")}
+        missing = [name for name in classes if name not in known]
+        self.choices.extend([_choice(name) for name in missing])
+        self.changed = bool(missing)
+
+    @property
+    def config(self) -> str:
+        xml.indent(self.view)
+        return xml.tostring(self.view, encoding="unicode") + "\n"
+
+    def prediction(self, label: str, probability: float) -> dict[str, Any]:
+        result = {
+            "from_name": self.choices.get("name"),
+            "to_name": self.choices.get("toName"),
+            "type": "choices",
+            "value": {"choices": [label]},
+        }
+        return {"model_version": MODEL_VERSION, "score": probability, "result": [result]}
+
+
+def _choice(name: str) -> xml.Element:
+    """In a value, $ starts a variable. So a look-alike is shown, and the alias is the answer."""
+    if "$" in name:
+        return xml.Element("Choice", value=name.replace("$", "＄"), alias=name)
+    return xml.Element("Choice", value=name)
+
+
+def _parse(config: str) -> xml.Element:
+    return xml.fromstring(config, xml.XMLParser(target=xml.TreeBuilder(insert_comments=True)))

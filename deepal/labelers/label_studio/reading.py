@@ -1,0 +1,64 @@
+"""From tasks to answers. What is in doubt is named, never guessed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from textwrap import shorten
+
+from deepal.errors import UserError, suggest
+from deepal.labelers.label_studio.items import Items
+from deepal.labelers.label_studio.tasks import Task
+from deepal.labelers.sheet import Names
+from deepal.records import Answer
+
+SOURCE = "label_studio"
+MOST_SHOWN = 8
+
+
+class Reading:
+    """The `answers` in some tasks, and their `mistakes`. blank: tasks submitted with no class."""
+
+    def __init__(self, tasks: Iterable[Task], items: Items, classes: Sequence[str]) -> None:
+        self.key, self.classes = items.desk.source.key, classes
+        self.names = Names({name: name for name in classes})
+        self.answers: list[Answer] = []
+        self.mistakes: list[str] = []
+        self.blank: dict[int, str] = {}
+        by_item = defaultdict(list)
+        for task in tasks:
+            ids = items.candidates(task)
+            if len(ids) == 1:
+                by_item[min(ids)].append(task)
+            elif any(task.choices):
+                self._unmatched(task, ids)
+        for id, its_tasks in by_item.items():
+            self._conclude(id, its_tasks)
+
+    def error(self) -> UserError:
+        hidden = len(self.mistakes) - MOST_SHOWN
+        more = [f"… and {hidden} more."] if hidden > 0 else []
+        cure = (
+            f"The other {len(self.answers)} answers are saved. Update or delete those annotations "
+            "in Label Studio, replace the export if you use one, and run the same command again."
+        )
+        return UserError("\n".join([*self.mistakes[:MOST_SHOWN], *more, cure]))
+
+    def _conclude(self, id: int, tasks: list[Task]) -> None:
+        """One person's class outweighs another's skip."""
+        where = f"{' and '.join(map(str, tasks))} ({self.key(id)})"
+        chosen = {choice for task in tasks for choices in task.choices for choice in choices}
+        labels = sorted({self.names.find(choice) or choice for choice in chosen})
+        if len(labels) > 1:
+            self.mistakes.append(f"{where}: the answers conflict: {', '.join(labels)}.")
+        elif labels and labels[0] not in self.classes:
+            hint = suggest(labels[0], self.classes)
+            self.mistakes.append(f'{where}: "{labels[0]}" is not a class. {hint}')
+        elif labels or any(task.skipped for task in tasks):
+            self.answers.append(Answer(id, labels[0] if labels else None, source=SOURCE))
+        elif any(task.choices for task in tasks):
+            self.blank[id] = where
+
+    def _unmatched(self, task: Task, ids: set[int]) -> None:
+        name = shorten(str(task.data.get("deepal_id") or task.data.get("image", "its image")), 200)
+        keys = " or ".join(self.key(id) for id in sorted(ids)[:MOST_SHOWN])
+        verdict = f"could be {keys}" if ids else "is not an image of this run"
+        self.mistakes.append(f"{task}: {name} {verdict}.")
