@@ -1,5 +1,35 @@
+"""`deepal label`."""
+
+import argparse
+from pathlib import Path
 from typing import Any
+
+from deepal import extras
+from deepal.cli.settings import parse_settings
 
 
 def register(commands: Any) -> None:
-    pass
+    parser = commands.add_parser(
+        "label",
+        help="label a run's images in the browser",
+        description="Label in the browser. After each batch the model retrains and picks the next.",
+    )
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder that `deepal run` wrote")
+    parser.add_argument(
+        "settings", nargs="*", default=[], metavar="KEY=VALUE", help="such as loop.budget=500"
+    )
+    parser.add_argument("--port", type=int, help="default: 8765, or any free one if that is taken")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    # Parsed again from the words, so that settings may follow flags.
+    parser.set_defaults(
+        handler=lambda given: _label(parser.parse_intermixed_args(given.words)), words=None
+    )
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    settings = parse_settings(arguments.settings)
+    for module in ("fastapi", "uvicorn"):
+        extras.require(module, "page", "The labelling page")
+    from deepal.page.server import serve
+
+    serve(arguments.run, settings, arguments.port, browser=not arguments.no_browser)

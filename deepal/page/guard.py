@@ -1,0 +1,54 @@
+"""Keeps out other users of this machine, and other sites that are open in the same browser."""
+
+import re
+from collections.abc import Awaitable, Callable
+from secrets import compare_digest
+
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
+
+MOST_BYTES = 256 * 1024
+
+# Any port, since a tunnel may use another. Any other name may be a site's own, rebound to us.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # The address holds the token.
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    """HTTP middleware. Only the scripts and styles, which hold nothing of a run, need no token."""
+
+    def __init__(self, token: str) -> None:
+        self.token = token.encode()
+
+    async def __call__(
+        self, request: Request, onward: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        response = self._refusal(request) or await onward(request)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    def _refusal(self, request: Request) -> Response | None:
+        headers, host = request.headers, request.headers.get("host", "")
+        if not _LOOPBACK.fullmatch(host):
+            return PlainTextResponse("This page answers only at 127.0.0.1 or localhost.", 403)
+        if headers.get("origin") not in (None, f"http://{host}"):
+            return PlainTextResponse("This page does not answer other sites.", 403)
+        given = request.query_params.get("token", "").encode()
+        if not (compare_digest(given, self.token) or request.scope["path"].startswith("/static/")):
+            return PlainTextResponse(
+                "Open the address that `deepal label` printed. It changes with every start.", 401
+            )
+        if "transfer-encoding" in headers:
+            return PlainTextResponse("A request must state its length.", 411)
+        if int(headers.get("content-length", 0)) > MOST_BYTES:
+            return PlainTextResponse("The request is too large.", 413)
+        return None

@@ -1,0 +1,183 @@
+"""An open run, worked on by one thread, since neither a store nor a model is thread-safe.
+
+Other threads hand it jobs, and read `state`, which is replaced whole and never altered.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
+
+from deepal.api.reopen import reopen
+from deepal.doubts import Doubt, doubted
+from deepal.errors import UserError
+from deepal.labelers import Desk, Labeler
+from deepal.loop import Loop
+from deepal.page.answers import Change, Refusal, pending, record, taken_back
+from deepal.page.view import Json, describe
+from deepal.records import Answer, Query
+from deepal.report.curve import draw_curve
+from deepal.store import RunFolder
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MOST_DOUBTS = 24
+
+
+class Silent(Labeler):
+    """Stands in for a labeler that would answer, or ask elsewhere, while a person labels here."""
+
+    def submit(self, query: Query) -> None:
+        """The page reads the query from the run folder."""
+
+    def poll(self) -> list[Answer]:
+        return []
+
+
+class Session:
+    """Holds the run's lock while entered. `work` runs the jobs, and trains between them."""
+
+    state: Json
+    desk: Desk
+
+    def __init__(self, root: Path, settings: dict[str, Any]) -> None:
+        by_sheet = RunFolder(root).config["choices"]["labeler"] == "files"
+        self.root = root
+        self._assembly = reopen(root, settings, labeler=None if by_sheet else Silent())
+        self._held = ExitStack()
+        self._loop: Loop | None = None
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._guesses: dict[int, tuple[str, float]] = {}
+        self._error: str | None = None
+        self._due = True  # Whether the loop should be run as soon as no job waits.
+        self._proceed = self._assembly.schedule.proceed
+        self._lacks_output = False  # Whether a class was added since the model was built.
+
+    def __enter__(self) -> Self:
+        self._opened()
+        self._publish()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._held:
+            self._draw_curve()
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        """From any thread. By the time the future is done, `state` shows what the job did."""
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def stop(self) -> None:
+        """From any thread: `work` returns after the jobs so far."""
+        self._jobs.put(None)
+
+    def work(self) -> None:
+        while True:
+            if self._due and self._jobs.empty():
+                self._advance()
+            if (entry := self._jobs.get()) is None:
+                return
+            self._run(*entry)
+
+    def answer(self, changes: Sequence[Change]) -> list[Refusal]:
+        loop = self._opened()
+        refusals = record(loop, changes)
+        self._due = self._due or not pending(loop)
+        return refusals
+
+    def add_class(self, name: str) -> None:
+        self._opened().store.add_class(name)
+        self._lacks_output = True
+
+    def raise_budget(self, budget: int) -> None:
+        assembly = self._assembly
+        if budget <= assembly.schedule.budget:
+            raise UserError(f"The budget is {assembly.schedule.budget} already. Give a larger one.")
+        assembly.schedule = replace(assembly.schedule, budget=budget)
+        assembly.config["loop"]["budget"] = budget
+        self._close()
+        self._due = True
+        self._opened()  # Which saves the budget in config.yaml.
+
+    def train(self, proceed: bool) -> None:
+        """Run the loop again, as after an error. proceed: without waiting for the whole batch."""
+        self._due, self._proceed = True, proceed
+
+    def doubts(self) -> list[Doubt]:
+        return doubted(self._fit_to_train().student, MOST_DOUBTS)
+
+    def _run(self, job: Callable[[], T], future: Future[T]) -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            result = job()
+            self._publish()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+    def _advance(self) -> None:
+        """Train and ask until answers are needed. A failure is shown, and the page stays up."""
+        proceed, self._proceed, self._due, self._error = self._proceed, False, False, None
+        over = False
+        try:
+            loop = self._fit_to_train()
+            loop.store.append(loop.labeler.poll())
+            # An undone item keeps its place in the budget, or a new query would take it.
+            if proceed or not taken_back(loop):
+                over = loop.run(proceed)
+            self._guess(loop)
+        except Exception as error:
+            self._error = explain(error)
+        self._publish()
+        if over:
+            self._draw_curve()
+
+    def _guess(self, loop: Loop) -> None:
+        """Earlier guesses are kept, so that an undone item comes back as it was first shown."""
+        ids, latest = pending(loop), loop.store.log.latest
+        for id in ids:
+            self._guesses.pop(id, None)
+        sighted = (id for id in ids if latest.get(id, {}).get("purpose") != "check")
+        self._guesses |= loop.desk.guesses(sighted)
+
+    def _publish(self) -> None:
+        shown = describe(self._loop, self._guesses) if self._loop else self.state
+        self.state = shown | {"working": self._due, "error": None if self._due else self._error}
+
+    def _draw_curve(self) -> None:
+        if self._loop and self._loop.store.history:
+            try:
+                draw_curve(self._loop.store)
+            except OSError as error:
+                log.warning("curve.png was not saved: %s", error)
+
+    def _fit_to_train(self) -> Loop:
+        if self._lacks_output:
+            self._close()
+        return self._opened()
+
+    def _opened(self) -> Loop:
+        if self._loop is None:
+            self._loop = self._held.enter_context(self._assembly.open(self.root))
+            self.desk, self._lacks_output = self._loop.desk, False
+        return self._loop
+
+    def _close(self) -> None:
+        self._loop = None
+        self._held.close()
+
+
+def explain(error: Exception) -> str:
+    """For the page. The traceback of what is no mistake of the user's goes to the terminal."""
+    if isinstance(error, UserError | OSError):
+        return str(error)
+    log.error("The labelling page met an error.", exc_info=error)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,71 @@
+// Accuracy against labels, or what can be said where nothing measures it.
+
+import { $, el, percent, redraw } from "./dom.js";
+
+const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [300, 124, 36, 290, 8, 104];
+const SERIES = { accuracy: "on the test set", audit_accuracy: "on the audit" };
+
+export function drawCurve({ curve, guessed, budget }) {
+  redraw($("curve"), [curve, guessed, budget], () => {
+    const series = Object.keys(SERIES)
+      .map((name) => [name, curve.filter((row) => row[name] !== null)])
+      .filter(([, rows]) => rows.length);
+    if (!series.length) return unmeasured(curve, guessed);
+    const headlines = series.map(([name, rows]) => headline(percent(rows.at(-1)[name]), SERIES[name], name));
+    return [...headlines, chart(series, Math.max(budget, ...curve.map((row) => row.labels)))];
+  });
+}
+
+const headline = (figure, text, kind = "accuracy") =>
+  el("p", { className: `headline ${kind}` }, el("b", {}, figure), ` ${text}`);
+
+function unmeasured(curve, { right, of }) {
+  const note = (...parts) => el("p", { className: "note" }, ...parts);
+  if (!curve.length) return note("The model first trains when this batch is complete.");
+  return [
+    of > 0 && headline(`${right} of ${of}`, "recent guesses matched yours"),
+    of > 0 && note("It asks about hard images, so expect better on the rest."),
+    note(
+      "There is no test set. To measure accuracy, restart with ",
+      el("code", {}, "loop.audit=50 accept_changes=true"),
+    ),
+  ];
+}
+
+function chart(series, mostLabels) {
+  const lows = series.flatMap(([name, rows]) => rows.map((row) => Math.min(row[name], row.audit_low ?? 1)));
+  const floor = Math.min(0.8, Math.floor(5 * Math.min(...lows)) / 5);
+  const x = (labels) => LEFT + ((RIGHT - LEFT) * labels) / mostLabels;
+  const y = (share) => BOTTOM - ((BOTTOM - TOP) * (share - floor)) / (1 - floor);
+  const points = (rows, name) => rows.map((row) => `${x(row.labels)},${y(row[name])}`);
+
+  const axes = [floor, (floor + 1) / 2, 1].flatMap((share) => [
+    svg("line", { x1: LEFT, x2: RIGHT, y1: y(share), y2: y(share) }),
+    svg("text", { x: LEFT - 6, y: y(share) + 3, "text-anchor": "end" }, percent(share)),
+  ]);
+  const lines = series.map(([name, rows]) => {
+    const band = name === "audit_accuracy" ? [...points(rows, "audit_low"), ...points(rows, "audit_high").reverse()] : [];
+    return svg(
+      "g",
+      { class: name },
+      svg("polygon", { points: band.join(" ") }),
+      svg("polyline", { points: points(rows, name).join(" ") }),
+      ...rows.map((row) => svg("circle", { cx: x(row.labels), cy: y(row[name]), r: 2.5 })),
+    );
+  });
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "Accuracy against labels" },
+    ...axes,
+    svg("text", { x: LEFT, y: HEIGHT - 4 }, "0"),
+    svg("text", { x: RIGHT, y: HEIGHT - 4, "text-anchor": "end" }, `${mostLabels} labels`),
+    ...lines,
+  );
+}
+
+function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
