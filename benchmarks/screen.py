@@ -28,7 +28,7 @@ VARIANTS = {
     "vote_entropy, ensemble": ("vote_entropy", {"strategy.committee": "ensemble"}),
     "error_reduction, 0/1": ("error_reduction", {"strategy.loss": "zero_one"}),
 }
-PLOTTED = ("random", "margin", "badge", "typiclust")
+PLOTTED = ("random", "margin", "badge", "k_center")
 load = cache(datasets.load)
 
 

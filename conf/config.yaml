@@ -42,6 +42,7 @@ seed: 0
 out: null             # the run folder; null is runs/<data>-<model>-<strategy>-<seed>
 cache: null           # for decoded images and features; null is $DEEPAL_CACHE or ~/.cache/deepal
 device: auto          # cpu, cuda, cuda:N or mps
+devices: 1            # how many processes, each with its own GPU
 deterministic: false  # bit-exact on CUDA too, at some cost in speed
 accept_changes: false # let a run go on with other settings or data
 

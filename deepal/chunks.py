@@ -30,6 +30,19 @@ class IdList(Protocol):
     def __getitem__(self, rows: slice, /) -> Ids: ...
 
 
+class Part:
+    """The `rows` of a list of ids, which stay unmade until they are asked for."""
+
+    def __init__(self, ids: IdList, rows: slice) -> None:
+        self.ids, self.rows = ids, range(len(ids))[rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice) -> Ids:
+        return self.ids[self.rows[rows].start : self.rows[rows].stop]
+
+
 class Chunker:
     """Cuts passes into chunks of `size` items, or of a size that suits the device.
 

@@ -2,7 +2,9 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import partial
 
 import torch
 from numpy.random import Generator
@@ -25,9 +27,16 @@ class Committee(ABC):
     def logits(self, items: Tensor) -> Tensor:
         """[T, B, C]."""
 
+    @abstractmethod
+    def portable(self) -> "Portable":
+        """Can be pickled, and makes this committee around another process's model."""
+
     def score(self, items: Tensor, name: str) -> Tensor:
         """[B]."""
         return kernels.score(self.logits(items), [name])[name]
+
+
+Portable = Callable[[Network], Committee]
 
 
 class Ensemble(Committee):
@@ -40,6 +49,17 @@ class Ensemble(Committee):
     def logits(self, items: Tensor) -> Tensor:
         return torch.stack([network.logits(items) for network in self.networks])
 
+    def portable(self) -> Portable:
+        states = [network.model.state_dict() for network in self.networks]
+        return partial(_copies, [{name: v.cpu() for name, v in state.items()} for state in states])
+
+
+def _copies(states: list[dict[str, Tensor]], network: Network) -> Ensemble:
+    networks = [deepcopy(network) for _ in states]
+    for member, state in zip(networks, states, strict=True):
+        member.model.load_state_dict(state)
+    return Ensemble(networks)
+
 
 class FoldedDropout(Committee):
     """Dropout just before the head: the trunk runs once, and all members are one product.
@@ -48,6 +68,7 @@ class FoldedDropout(Committee):
     """
 
     def __init__(self, network: Network, masks: Tensor | None) -> None:
+        masks = None if masks is None else masks.to(network.device)
         self.network, self.masks = network, masks
         self.item_bytes = network.anatomy.item_bytes
         self.folded = kernels.FoldedHead(network.head.weight, network.head.bias, masks)
@@ -59,6 +80,9 @@ class FoldedDropout(Committee):
     def score(self, items: Tensor, name: str) -> Tensor:
         return self.folded.score(self.network.hidden(items), [name])[name]
 
+    def portable(self) -> Portable:
+        return partial(FoldedDropout, masks=None if self.masks is None else self.masks.cpu())
+
 
 class DeepDropout(Committee):
     """Dropout anywhere. masks: [T, ...] for each dropout call, in the order of the calls.
@@ -67,7 +91,7 @@ class DeepDropout(Committee):
     """
 
     def __init__(self, network: Network, masks: Sequence[Tensor]) -> None:
-        self.network, self.masks = network, masks
+        self.network, self.masks = network, [mask.to(network.device) for mask in masks]
         self.item_bytes = len(masks[0]) * network.anatomy.item_bytes
         self.mappable = True
 
@@ -90,6 +114,9 @@ class DeepDropout(Committee):
                 )
         return torch.stack([member(*masks) for masks in zip(*self.masks, strict=True)])
 
+    def portable(self) -> Portable:
+        return partial(DeepDropout, masks=[mask.cpu() for mask in self.masks])
+
 
 def alone(network: Network) -> Committee:
     """The model as a committee of one."""
@@ -99,7 +126,7 @@ def alone(network: Network) -> Committee:
 def mc_dropout(network: Network, members: int, rng: Generator) -> Committee:
     """Gal and Ghahramani, 2016. A member is one mask, the same for every item and chunk."""
     require_dropout(network)
-    masks = [site.draw(members, rng).to(network.device) for site in network.anatomy.sites]
+    masks = [site.draw(members, rng) for site in network.anatomy.sites]
     if network.anatomy.folds:
         return FoldedDropout(network, masks[0].flatten(1))
     return DeepDropout(network, masks)

@@ -81,7 +81,9 @@ class Planner:
             salt=draw_seed(derive(self.seed, self.store.round, "ties")),
             chunker=self.chunker,
             trained=len(examples) > 0,
+            self_taught=self.student.semi_supervised,
             train_another=self.student.train_another,
+            team=learner.team,
         )
 
     @property

@@ -11,6 +11,7 @@ from torch import nn
 
 from deepal import checks, presets
 from deepal.api.learning import Learning
+from deepal.api.processes import team_of
 from deepal.chunks import Chunker
 from deepal.data import Data
 from deepal.data.folder import FolderSource
@@ -24,11 +25,12 @@ from deepal.planner import Planner
 from deepal.schedule import Schedule
 from deepal.standing.evaluator import Evaluator
 from deepal.standing.stopping import Stopping
-from deepal.store import RunFolder
-from deepal.store.listing import match
+from deepal.store import RunFolder, Store
+from deepal.store.listing import Listing, match
 from deepal.store.opening import open_store
 from deepal.strategies import Strategy
 from deepal.student import Student
+from deepal.team import Team
 
 log = logging.getLogger(__name__)
 Config = dict[str, Any]
@@ -48,6 +50,12 @@ class Assembly:
     ) -> None:
         self.config, self.model, self.labeler = config, model, labeler
         checks.whole("seed", config["seed"], least=0)
+        checks.whole("devices", config["devices"])
+        if config["devices"] > 1 and (data is not None or model is not None):
+            raise UserError(
+                "Each of several devices builds its own data and model, so these cannot be Python "
+                "objects. Give a path and a model's name, or use _target_ on the command line."
+            )
         checks.whole("data.size", config["data"]["size"], optional=True)
         for name in ("accept_changes", "deterministic"):
             checks.flag(name, config[name])
@@ -81,7 +89,7 @@ class Assembly:
     @contextmanager
     def open(self, out: Path) -> Iterator[Loop]:
         """The loop, with `out` locked. The folder is touched only after the last check."""
-        config, seed = self.config, self.config["seed"]
+        config = self.config
         before = RunFolder(out) if (out / "manifest.json").exists() else None
         added = before.manifest.get("added_classes", []) if before else []
         data = replace(self.data, classes=list(dict.fromkeys([*self.data.classes, *added])))
@@ -90,32 +98,53 @@ class Assembly:
         labeler = self.labeler or presets.create(
             "labeler", config["labeler"], Labeler, data=numbered
         )
-        learning = self.learning = Learning(
-            config, self.model, data, listing, self.training, self.device
-        )
-        network, seen = learning.learner.network, learning.data
-        self.strategy.check(network)
+        with self._team(data, listing) as team:
+            self.learning = Learning(config, self.model, data, listing, self.training, self.device)
+            self.strategy.check(self.learning.learner.network)
+            if team:
+                team.learner, self.learning.learner.team = self.learning.learner, team
+            record = config | {
+                "out": str(out),
+                "pretrained_digest": self.learning.pretrained_digest,
+            }
+            record["loop"] = config["loop"] | {"proceed": False}
+            with (
+                open_store(out, record, data, listing, config["accept_changes"]) as store,
+                determinism(config["deterministic"]),
+            ):
+                store.append(existing_labels(store, store.source, numbered.given, self.labels_file))
+                yield self._loop(store, labeler)
 
-        record = config | {"out": str(out), "pretrained_digest": learning.pretrained_digest}
-        record["loop"] = config["loop"] | {"proceed": False}
-        with (
-            open_store(out, record, data, listing, config["accept_changes"]) as store,
-            determinism(config["deterministic"]),
-        ):
-            if self.schedule.budget > len(data.train):
-                sizes = self.schedule.budget, len(data.train)
-                log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
-            store.append(existing_labels(store, store.source, numbered.given, self.labels_file))
-            chunker = Chunker(network, self.schedule.chunk)
-            student = Student(
-                learning.learner, store, seed, learning.setup, config["semi_supervised"]
-            )
-            planner = Planner(
-                store, student, self.strategy, self.schedule, self.stopping, chunker, seed
-            )
-            evaluator = Evaluator(network, seen.train, chunker, seen.test, seen.test_truth)
-            labeler.attach(desk := Desk(store, store.source, student.guesses))
-            yield Loop(store, planner, labeler, student, evaluator, desk)
+    def _loop(self, store: Store, labeler: Labeler) -> Loop:
+        learner, seen, seed = self.learning.learner, self.learning.data, self.config["seed"]
+        if self.schedule.budget > len(self.data.train):
+            sizes = self.schedule.budget, len(self.data.train)
+            log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
+        chunker = Chunker(learner.network, self.schedule.chunk)
+        student = Student(learner, store, seed, self.learning.setup, self.config["semi_supervised"])
+        planner = Planner(
+            store, student, self.strategy, self.schedule, self.stopping, chunker, seed
+        )
+        evaluator = Evaluator(learner.network, seen.train, chunker, seen.test, seen.test_truth)
+        labeler.attach(desk := Desk(store, store.source, student.guesses))
+        return Loop(store, planner, labeler, student, evaluator, desk)
+
+    @contextmanager
+    def _team(self, data: Data, listing: Listing) -> Iterator[Team | None]:
+        """Other processes get the resolved config, and build their own data and model from it."""
+        with team_of(self.config["devices"], self.device) as team:
+            if team is None:
+                yield None
+                return
+            if not team.in_step:
+                raise UserError("An earlier job lost its processes. Run the same command again.")
+            # They neither choose nor label.
+            plain = {"strategy": presets.preset("strategy", "random")}
+            team.tell((self.config | plain, data.classes, listing.catalog, listing.positions))
+            try:
+                yield team
+            finally:
+                team.dismiss()
 
     def _load_data(self) -> Data:
         settings = self.config["data"]

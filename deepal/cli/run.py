@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from deepal import presets
+from deepal.launched import launched_place
 
 _EXAMPLES = """\
 examples:
@@ -34,7 +35,17 @@ def register(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     from deepal.cli.launch import launch
 
-    return launch(job, arguments.words)
+    if (place := launched_place()) is None:
+        return launch(job, arguments.words)
+
+    from deepal.api.processes import joined
+    from deepal.api.worker import serve
+
+    with joined(place) as team:
+        if team.rank == 0:
+            return launch(job, arguments.words)
+        serve(team)
+    return 0
 
 
 def job(config: dict[str, Any], folder_for: Any) -> None:

@@ -6,11 +6,12 @@ import tempfile
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from deepal import atomic, progress
@@ -19,6 +20,7 @@ from deepal.data.source import Source, View, digest
 from deepal.errors import UserError
 from deepal.records import Ids
 
+CLAIMS = 256
 MOST_DECODED_BYTES = 4 << 30
 
 
@@ -31,7 +33,7 @@ class Cached(View):
     """A row for each item of `base`, made on first use and kept under `shelf`.
 
     A row counts only once its flag in done.npy is set, which happens after the row is on disk.
-    So a killed process loses one batch at most, and processes share the work under a lock.
+    So a killed process loses one batch at most, and processes can share the work.
     """
 
     def __init__(self, base: Source, shelf: Path, shape: tuple[int, ...], dtype: type) -> None:
@@ -58,12 +60,19 @@ class Cached(View):
         return torch.from_numpy(np.asarray(self.rows).take(ids, axis=0))
 
     def fill(self, title: str, batch: int) -> None:
-        """Make all that is missing now, with a progress bar."""
-        if missing := len(self) - np.count_nonzero(self.done):
-            with progress.bar(title, int(missing)) as advance:
+        """Make all that is missing now, with a progress bar.
+
+        A process claims each batch. It first passes over those that others hold, so several work
+        side by side, and then waits for what they have not finished.
+        """
+        missing = len(self) - int(np.count_nonzero(self.done))
+        with progress.bar(title if missing else None, missing) as advance:
+            for wait in (0, -1):
                 for ids in self._missing(batch):
-                    self._fill(ids)
-                    advance(len(ids))
+                    claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
+                    with suppress(Timeout), FileLock(claim, timeout=wait):
+                        self._fill(ids)
+                        advance(len(ids))
 
     def _missing(self, batch: int) -> Iterator[Ids]:
         for start in range(0, len(self), batch):
@@ -71,13 +80,15 @@ class Cached(View):
                 yield ids
 
     def _fill(self, ids: Ids) -> None:
+        if not len(ids := ids[~self.done[ids]]):
+            return
+        rows = self.make(ids)
         with self.lock:
-            ids = ids[~self.done[ids]]  # Another process may have been first.
-            if len(ids):
-                self.rows[ids] = self.make(ids)
-                self.rows.flush()
-                self.done[ids] = True
-                self.done.flush()
+            new = ~self.done[ids]  # A row that another process may have read never changes.
+            self.rows[ids[new]] = rows[new]
+            self.rows.flush()
+            self.done[ids] = True
+            self.done.flush()
 
     def _entry(self, shelf: Path) -> Path:
         shelf.mkdir(parents=True, exist_ok=True)

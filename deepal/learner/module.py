@@ -1,7 +1,8 @@
 """The model under training."""
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -24,6 +25,7 @@ from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
 from deepal.records import Ids
 from deepal.seeds import draw_seed, seeded
+from deepal.team import Team
 
 
 class Learner(LightningModule):
@@ -50,6 +52,7 @@ class Learner(LightningModule):
             if convolves and len(source.shape) == 3
             else Propagation(source, self.network)
         )
+        self.team: Team | None = None
         self.unlabeled_loss: Callable[[], Tensor] | None = None
 
     def reset(self, seed: int) -> None:
@@ -73,9 +76,20 @@ class Learner(LightningModule):
 
     def fit(self, examples: Examples, rng: Generator, unlabeled: Ids | None = None) -> None:
         """Train on the examples, and on its own guesses for any `unlabeled` items."""
-        device = self.network.device
+        if self.team:
+            self.team.everyone(Learner._fit, examples, rng, unlabeled)
+        else:
+            self._fit(examples, rng, unlabeled)
+
+    def _fit(self, examples: Examples, rng: Generator, unlabeled: Ids | None) -> None:
+        device, (rank, ranks) = (
+            self.network.device,
+            (self.team.rank, self.team.size) if self.team else (0, 1),
+        )
         size = min(self.settings.batch or self.recipe.batch, max(len(examples), 2))
         steps = self.settings.steps or self.recipe.steps(len(examples), size)
+        if ranks > 1:  # The ranks split the batch, and each draws its part by itself.
+            size, rng = max(2, math.ceil(size / ranks)), rng.spawn(ranks)[rank]
         step_bytes = max(
             size * self.network.anatomy.item_bytes, *(w.nbytes for w in self.parameters())
         )
@@ -83,8 +97,8 @@ class Learner(LightningModule):
         if unlabeled is not None and len(unlabeled):
             self.unlabeled_loss = self.guesser.prepare(examples, unlabeled, rng)
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
-            batches: Iterator[Any] = examples.batches(self.source, size, device, rng)
-            run_trainer(self, islice(batches, steps), steps, device, self.precision)
+            batches = islice(examples.batches(self.source, size, device, rng), steps)
+            run_trainer(self, batches, steps, device, self.precision, self.team)
         if not torch.stack([weight.isfinite().all() for weight in self.parameters()]).all():
             raise UserError(
                 "Training diverged: the weights hold NaN or infinity. The labels are saved.\n"

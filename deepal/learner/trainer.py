@@ -13,6 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from deepal import progress
+from deepal.team import Team
 
 
 def run_trainer(
@@ -21,6 +22,7 @@ def run_trainer(
     steps: int,
     device: torch.device,
     precision: Any,
+    team: Team | None,
 ) -> None:
     """A Trainer fits only once, so each call makes its own."""
     with _hushed(), _own_interrupt(), progress.bar("Training", steps) as advance:
@@ -30,7 +32,10 @@ def run_trainer(
             precision=precision,
             max_steps=steps,
             callbacks=[_Advance(advance)],
-            plugins=[LightningEnvironment()],  # Or it would take over Slurm's signals and ranks.
+            # With an environment of ours, it starts no processes and leaves Slurm's signals alone.
+            plugins=[_Ranks(team) if team else LightningEnvironment()],
+            strategy="ddp_find_unused_parameters_true" if team else "auto",
+            num_nodes=team.size if team else 1,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -46,6 +51,27 @@ def run_trainer(
             # Its teardown moves the module to the CPU.
             module.to(device).eval().zero_grad()
             module.trainer = None
+
+
+class _Ranks(LightningEnvironment):
+    """Shows Lightning a team that is already connected, as nodes of one device each."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self.team = team
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.team.rank
+
+    def teardown(self) -> None:
+        """It would delete torchrun's WORLD_SIZE."""
 
 
 class _Advance(Callback):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +11,18 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from deepal import committees
-from deepal.chunks import Chunker, IdList
-from deepal.committees import Committee
+from deepal.chunks import Chunker, IdList, Part
+from deepal.committees import Committee, Portable
 from deepal.data import Source
 from deepal.errors import UserError
 from deepal.models import Network
-from deepal.pool.ranking import best_of, drawn_from
+from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
 from deepal.records import Ids, Query
 from deepal.seeds import draw_seed
+from deepal.team import Team
+
+TITLE = "Scoring the pool"
 
 
 @dataclass
@@ -27,8 +32,10 @@ class Pool:
     labeled: [L]. labels: [L], their class numbers, where they are known.
     salt: seeds the hash that breaks ties. The model must be in eval mode.
     trained: false before the first labels, when only the features mean anything.
+    self_taught: the model also trained on its own guesses for unlabelled items.
     train_another: trains a fresh model on (ids, labels), where the pool comes from a run.
     others: further models that the caller has trained.
+    team: processes that share a pass over the whole pool.
     """
 
     source: Source
@@ -39,8 +46,10 @@ class Pool:
     salt: int
     chunker: Chunker
     trained: bool = True
+    self_taught: bool = False
     train_another: Callable[[Ids, Ids, Generator], Network] | None = None
     others: Sequence[Network] = ()
+    team: Team | None = None
 
     def __len__(self) -> int:
         return len(self.unlabeled)
@@ -66,8 +75,7 @@ class Pool:
 
     def top(self, k: int, score: str, committee: Committee | None = None) -> Query:
         """The k unlabelled items that score highest, from one pass in constant memory."""
-        chunks = self._scores(score, self.unlabeled, committee)
-        return self._checked(best_of(chunks, k, self.salt, self.network.device))
+        return self._rank(Ranking(k, self.salt), score, committee)
 
     def draw(
         self,
@@ -80,8 +88,7 @@ class Pool:
         plus: float = 0.0,
     ) -> Query:
         """k unlabelled items, drawn in proportion to (score + plus) ** power, from one pass."""
-        chunks = ((ids, s + plus) for ids, s in self._scores(score, self.unlabeled, committee))
-        return self._checked(drawn_from(chunks, k, power, draw_seed(rng), self.network.device))
+        return self._rank(Ranking(k, draw_seed(rng), power, plus), score, committee)
 
     def scores(self, ids: Ids, score: str, committee: Committee | None = None) -> Tensor:
         """[n]."""
@@ -120,7 +127,7 @@ class Pool:
                 empty = function(self.source.sample(1).to(self.network.device))[:0]
             return iter([(np.empty(0, np.int64), empty)])
         item_bytes = (committee or self.network.anatomy).item_bytes
-        return self.chunker.map(function, self.source, ids, item_bytes, "Scoring the pool")
+        return self.chunker.map(function, self.source, ids, item_bytes, TITLE)
 
     def _gather(self, ids: Ids, chunks: Iterator[tuple[Ids, Tensor]]) -> Tensor:
         # A result may be a view of the chunk, whose memory is used again.
@@ -128,7 +135,16 @@ class Pool:
         self._require_numbers(ids, values)
         return values
 
-    def _checked(self, query: Query) -> Query:
+    def _rank(self, ranking: Ranking, score: str, committee: Committee | None) -> Query:
+        members = committee or committees.alone(self.network)
+        if self.team is None:
+            parts = [
+                ranking.over(self._scores(score, self.unlabeled, members), self.network.device)
+            ]
+        else:
+            order = ranking, score, members.portable(), self.unlabeled, self.chunker.size
+            parts = self.team.everyone(_rank_share, *order)
+        query = ranking.decide(parts)
         self._require_numbers(query.ids, torch.from_numpy(query.scores))
         return query
 
@@ -140,3 +156,14 @@ class Pool:
                 "cannot be ranked.\nCheck that item for NaN or infinity. If it is sound, "
                 "training diverged: lower train.lr."
             )
+
+
+def _rank_share(
+    learner: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
+) -> Finalists:
+    """One process's part of `Pool._rank`. Only its k finalists travel."""
+    network, members = learner.network, convene(learner.network)
+    share = Part(ids, learner.team.share(len(ids)))
+    scoring = partial(members.score, name=score)
+    chunks = Chunker(network, chunk).map(scoring, learner.source, share, members.item_bytes, TITLE)
+    return ranking.over(chunks, network.device)

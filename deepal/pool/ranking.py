@@ -1,6 +1,8 @@
 """k items from a stream of scores, in constant memory and with no wait for the device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -54,30 +56,53 @@ class TopK:
         self.ids, self.scores, self.keys = rivals[best], scores[best], keys[best]
 
 
-def best_of(chunks: Iterable[tuple[Ids, Tensor]], k: int, salt: int, device: torch.device) -> Query:
-    best = TopK(k, salt, device)
-    for ids, scores in chunks:
-        best.add(ids, scores)
-    return Query(best.ids, best.scores)
+class Finalists(NamedTuple):
+    """The best k of a part of the pool, on the host. weight: of the whole part, for draws."""
+
+    ids: Ids
+    scores: Tensor
+    keys: Tensor
+    weight: float
 
 
-def drawn_from(
-    chunks: Iterable[tuple[Ids, Tensor]], k: int, power: float, salt: int, device: torch.device
-) -> Query:
-    """k draws without replacement, each in proportion to score ** power, in one pass.
+@dataclass(frozen=True)
+class Ranking:
+    """How to pick k items: the highest scores or, with a `power`, draws without replacement in
+    proportion to (score + plus) ** power.
 
-    Every item runs a race, for an exponential time at a rate of its weight. The order of arrival
-    is the order of the draws. The time comes from the item's hash, so chunks change nothing.
+    For draws, every item runs a race, for an exponential time at a rate of its weight. The order
+    of arrival is the order of the draws. The time comes from the item's hash, so neither chunks
+    nor processes change it.
     """
-    best = TopK(k, salt, device)
-    precise = torch.float32 if device.type == "mps" else torch.float64
-    total = torch.zeros((), dtype=precise, device=device)
-    for ids, scores in chunks:
-        scores = scores.clamp(min=LEAST_SCORE)
-        uniform = (scramble(send(ids, device), salt).float() + 0.5) / 2**32
-        time = -torch.log1p(-uniform.clamp(max=1 - 2**-24))
-        best.add(ids, scores, keys=power * scores.log() - time.log())
-        total += (scores.to(precise) ** power).sum()
-    weights = best.scores.to(precise) ** power
-    undrawn = (total - weights.sum()).clamp(min=0) + weights.flip(0).cumsum(0).flip(0)
-    return Query(best.ids, best.scores, probabilities=weights / undrawn)
+
+    k: int
+    salt: int
+    power: float | None = None
+    plus: float = 0.0
+
+    def over(self, chunks: Iterable[tuple[Ids, Tensor]], device: torch.device) -> Finalists:
+        best = TopK(self.k, self.salt, device)
+        precise = torch.float32 if device.type == "mps" else torch.float64
+        total = torch.zeros((), dtype=precise, device=device)
+        for ids, scores in chunks:
+            if self.power is None:
+                best.add(ids, scores)
+                continue
+            scores = (scores + self.plus).clamp_(min=LEAST_SCORE)
+            uniform = (scramble(send(ids, device), self.salt).float() + 0.5) / 2**32
+            time = -torch.log1p(-uniform.clamp(max=1 - 2**-24))
+            best.add(ids, scores, keys=self.power * scores.log() - time.log())
+            total += (scores.to(precise) ** self.power).sum()
+        return Finalists(best.ids.cpu().numpy(), best.scores.cpu(), best.keys.cpu(), total.item())
+
+    def decide(self, parts: Sequence[Finalists]) -> Query:
+        """The query, from the finalists of each part of the pool."""
+        best = TopK(self.k, self.salt, torch.device("cpu"))
+        for part in parts:
+            best.add(part.ids, part.scores, part.keys)
+        if self.power is None:
+            return Query(best.ids, best.scores)
+        weights = best.scores.double() ** self.power
+        never_drawn = (sum(part.weight for part in parts) - weights.sum()).clamp(min=0)
+        undrawn = never_drawn + weights.flip(0).cumsum(0).flip(0)
+        return Query(best.ids, best.scores, probabilities=weights / undrawn)

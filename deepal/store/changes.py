@@ -10,6 +10,8 @@ FREE = (
     "data.labels",
     "data.path",
     "device",
+    "devices",
+    "logger",
     "labeler",
     "loop.budget",
     "loop.chunk",

@@ -122,7 +122,7 @@ class DropQuery(OnFeatures):
         ids = self.sample(pool, k, rng)
         if pool.trained:
             masks = Site(self.rate, (pool.head.in_features,)).draw(self.members, rng)
-            masks = torch.cat([torch.ones_like(masks[:1]), masks]).to(pool.network.device)
+            masks = torch.cat([torch.ones_like(masks[:1]), masks])
             guesses = pool.samples(ids, FoldedDropout(pool.network, masks)).argmax(2)
             changes = (guesses[1:] != guesses[0]).sum(0)
             ids = highest(ids, changes, max(k, int((2 * changes > self.members).sum()))).ids

@@ -13,9 +13,11 @@ from numpy.random import Generator
 from torch import Tensor
 
 from deepal import checks
+from deepal.committees import Committee, Ensemble
 from deepal.geometry import blocks, nearest, neighbours, on_sphere, squared_distances
 from deepal.pool import Pool
 from deepal.records import Ids, Query
+from deepal.strategies.clusters import TypiClust
 from deepal.strategies.shortlist import OnFeatures, picked
 
 
@@ -69,13 +71,32 @@ class Herding(OnFeatures):
 
     def _uncertain_sample(self, pool: Pool, k: int, rng: Generator) -> tuple[Ids, np.ndarray]:
         """Candidates drawn by margin from the whole pool, each weighted to stand for its like."""
-        drawn = pool.draw(self.room(pool, k), "margin", rng)
+        drawn = pool.draw(self.room(pool, k), "margin", rng, _second_opinion(pool, rng))
         margins = drawn.scores.astype(np.float64)
         if len(drawn) == len(pool) or drawn.probabilities is None:
             return drawn.ids, margins
         # The draws are a race (see `drawn_from`). By its end, an item has arrived with this chance.
         duration = (drawn.probabilities / margins).sum()
         return drawn.ids, margins / -np.expm1(-margins * duration)
+
+
+@dataclass(kw_only=True)
+class TypicalHerding(Herding):
+    """TypiClust's first batch, which finds small classes more often, and herding from then on."""
+
+    def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        if pool.trained:
+            return super().select(pool, k, rng)
+        return TypiClust(candidates=self.candidates).select(pool, k, rng)
+
+
+def _second_opinion(pool: Pool, rng: Generator) -> Committee | None:
+    """A model that learnt from its own guesses is sure of the wrong ones too. Averaged with one
+    that saw labels only, it is unsure wherever the two differ.
+    """
+    if not pool.self_taught or pool.train_another is None or pool.labels is None:
+        return None
+    return Ensemble([pool.network, pool.train_another(pool.labeled, pool.labels, rng)])
 
 
 def _least_squared_distance(labeled: Tensor) -> float:

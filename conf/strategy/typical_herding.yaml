@@ -1,0 +1,3 @@
+_target_: deepal.strategies.herding.TypicalHerding
+candidates: 5000
+uncertain: true

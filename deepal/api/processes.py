@@ -1,0 +1,124 @@
+"""Forming a team: by starting `devices=N` processes, or by joining those of torchrun or srun."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from lightning.fabric.plugins.environments import SLURMEnvironment
+
+from deepal.errors import UserError
+from deepal.launched import Place
+from deepal.team import Team
+
+GRACE_S = 20
+
+_joined: Team | None = None
+
+
+@contextmanager
+def team_of(count: int, device: torch.device) -> Iterator[Team | None]:
+    """Rank 0's team for one run, or None for a single process."""
+    if _joined is not None:
+        if count not in (1, _joined.size):
+            raise UserError(
+                f"devices is {count}, but the launcher started {_joined.size} processes. "
+                "Leave devices out."
+            )
+        yield _joined
+    elif count == 1:
+        yield None
+    else:
+        if device.type == "mps" or (
+            device.type == "cuda" and (device.index or count > torch.cuda.device_count())
+        ):
+            raise UserError(
+                f"devices={count} needs that many CUDA GPUs, counted from cuda:0. "
+                "Lower devices, or choose the cards with CUDA_VISIBLE_DEVICES."
+            )
+        with _started(count, device.type == "cuda") as team:
+            yield team
+
+
+@contextmanager
+def joined(place: Place) -> Iterator[Team]:
+    """Be one of the processes that torchrun or srun started, for all the jobs of a command."""
+    global _joined
+    if "MASTER_ADDR" not in os.environ:
+        slurm = SLURMEnvironment(auto_requeue=False)
+        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+    team = connect("env://", place, torch.cuda.is_available())
+    _joined = team
+    try:
+        yield team
+    finally:
+        _joined = None
+        _disband(team)
+
+
+def connect(meeting: str, place: Place, cuda: bool) -> Team:
+    if cuda:  # Slurm may show each task only its own card.
+        torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
+    backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
+    dist.init_process_group(backend, meeting, world_size=place.size, rank=place.rank)
+    return Team()
+
+
+@contextmanager
+def _started(count: int, cuda: bool) -> Iterator[Team]:
+    threads, ending = torch.get_num_threads(), threading.Event()
+    share = max(1, threads // count)
+    if sys.platform == "linux":  # All on one machine, so nothing need listen on the network.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    environment = os.environ | {
+        "OMP_NUM_THREADS": str(share),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        meeting = Path(scratch, "meeting").as_uri()
+        command = [sys.executable, "-m", "deepal.api.worker", meeting, str(count), str(int(cuda))]
+        workers = [
+            subprocess.Popen(
+                [*command, str(rank)],
+                stdin=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,
+            )
+            for rank in range(1, count)
+        ]
+        for rank, worker in enumerate(workers, start=1):
+            threading.Thread(target=_watch, args=(rank, worker, ending), daemon=True).start()
+        torch.set_num_threads(share)
+        team = None
+        try:
+            team = connect(meeting, Place(0, 0, count), cuda)
+            yield team
+        finally:
+            ending.set()
+            torch.set_num_threads(threads)
+            if team is not None:
+                _disband(team)
+            for worker in workers:
+                worker.kill()
+                worker.communicate()
+
+
+def _disband(team: Team) -> None:
+    team.dismiss()
+    dist.destroy_process_group()
+
+
+def _watch(rank: int, worker: subprocess.Popen[bytes], ending: threading.Event) -> None:
+    """Gloo raises when a peer dies, but NCCL and the first meeting would wait for it."""
+    status = worker.wait()
+    if not ending.is_set():
+        said = f"Process {rank} died with status {status}. The same command resumes the run."
+        print(said, file=sys.stderr, flush=True)
+        if not ending.wait(GRACE_S):
+            os._exit(1)

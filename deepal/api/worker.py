@@ -1,0 +1,64 @@
+"""What every rank but 0 does. `devices=N` runs this module in each process that it starts."""
+
+import logging
+import os
+import sys
+import threading
+from dataclasses import replace
+from typing import Any
+
+from deepal import progress
+from deepal.api.assemble import Assembly
+from deepal.api.learning import Learning
+from deepal.api.processes import connect
+from deepal.devices import determinism
+from deepal.errors import UserError
+from deepal.launched import Place
+from deepal.records import Ids
+from deepal.store.catalog import Catalog
+from deepal.store.listing import Listing
+from deepal.team import Team
+
+
+def serve(team: Team) -> None:
+    """One job after another, until rank 0 has no more."""
+    logging.getLogger("deepal").setLevel(logging.ERROR)  # Rank 0 says it all.
+    progress.console.quiet = True
+    while job := team.tell():
+        _work(team, *job)
+
+
+def _work(
+    team: Team,
+    config: dict[str, Any],
+    classes: list[str],
+    catalog: Catalog | None,
+    positions: Ids | None,
+) -> None:
+    failure = None
+    try:
+        assembly = Assembly(config)
+        data = replace(assembly.data, classes=classes)
+        listing = Listing(data.train, catalog, positions)
+        team.learner = Learning(
+            config, None, data, listing, assembly.training, assembly.device
+        ).learner
+        team.learner.team = team
+    except UserError as error:
+        failure = error  # If rank 0 meets it too, no order will come, and the next job can start.
+    with determinism(config["deterministic"]):
+        while order := team.tell():
+            if failure:
+                raise failure
+            team.obey(*order)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # Nothing is ever sent. The pipe closes when rank 0 dies.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    meeting, (size, cuda, rank) = sys.argv[1], map(int, sys.argv[2:])
+    serve(connect(meeting, Place(rank, rank, size), bool(cuda)))
