@@ -20,13 +20,20 @@ export function classKeys(classes) {
   return keys;
 }
 
-const plain = (text) => text.normalize("NFKD").replace(/\p{Diacritic}/gu, "").toLowerCase();
+const plain = (text) =>
+  text
+    .normalize("NFKD")
+    .replace(/\p{Diacritic}/gu, "")
+    .toLowerCase();
 
 /** The classes that hold `text`: an exact match first, then those that start with it. */
 export function matching(classes, text) {
   const sought = plain(text);
-  const rank = ({ name }) => (name === text ? 0 : plain(name) === sought ? 1 : plain(name).startsWith(sought) ? 2 : 3);
-  return classes.filter(({ name }) => plain(name).includes(sought)).sort((a, b) => rank(a) - rank(b));
+  const rank = ({ name }) =>
+    name === text ? 0 : plain(name) === sought ? 1 : plain(name).startsWith(sought) ? 2 : 3;
+  return classes
+    .filter(({ name }) => plain(name).includes(sought))
+    .sort((a, b) => rank(a) - rank(b));
 }
 
 export function drawClasses({ classes, text, guess }, { choose, add }) {
@@ -38,7 +45,11 @@ export function drawClasses({ classes, text, guess }, { choose, add }) {
     const buttons = found.slice(0, MOST_SHOWN).map(({ name, count }) => {
       const node = el(
         "button",
-        { className: name === marked ? "class marked" : "class", title: name, onclick: () => choose(name) },
+        {
+          className: name === marked ? "class marked" : "class",
+          title: name,
+          onclick: () => choose(name),
+        },
         keyOf.has(name) && el("kbd", {}, keyOf.get(name)),
         el("span", {}, name),
         el("small", {}, String(count)),

@@ -11,7 +11,9 @@ export function drawCurve({ curve, guessed, budget }) {
       .map((name) => [name, curve.filter((row) => row[name] !== null)])
       .filter(([, rows]) => rows.length);
     if (!series.length) return unmeasured(curve, guessed);
-    const headlines = series.map(([name, rows]) => headline(percent(rows.at(-1)[name]), SERIES[name], name));
+    const headlines = series.map(([name, rows]) =>
+      headline(percent(rows.at(-1)[name]), SERIES[name], name),
+    );
     return [...headlines, chart(series, Math.max(budget, ...curve.map((row) => row.labels)))];
   });
 }
@@ -33,7 +35,9 @@ function unmeasured(curve, { right, of }) {
 }
 
 function chart(series, mostLabels) {
-  const lows = series.flatMap(([name, rows]) => rows.map((row) => Math.min(row[name], row.audit_low ?? 1)));
+  const lows = series.flatMap(([name, rows]) =>
+    rows.map((row) => Math.min(row[name], row.audit_low ?? 1)),
+  );
   const floor = Math.min(0.8, Math.floor(5 * Math.min(...lows)) / 5);
   const x = (labels) => LEFT + ((RIGHT - LEFT) * labels) / mostLabels;
   const y = (share) => BOTTOM - ((BOTTOM - TOP) * (share - floor)) / (1 - floor);
@@ -44,7 +48,10 @@ function chart(series, mostLabels) {
     svg("text", { x: LEFT - 6, y: y(share) + 3, "text-anchor": "end" }, percent(share)),
   ]);
   const lines = series.map(([name, rows]) => {
-    const band = name === "audit_accuracy" ? [...points(rows, "audit_low"), ...points(rows, "audit_high").reverse()] : [];
+    const band =
+      name === "audit_accuracy"
+        ? [...points(rows, "audit_low"), ...points(rows, "audit_high").reverse()]
+        : [];
     return svg(
       "g",
       { class: name },

@@ -46,13 +46,19 @@ function drawStage(tab, actions) {
   } else if (shown.length) {
     show([shown, showGuess, source], () => grid(shown, showGuess, (item) => tab.toggle(item)));
   } else if (view === "doubts") {
-    show(["doubts", tab.doubts], () => (tab.doubts ? message("The model doubts none of your labels.") : waiting("Checking each label against the others…")));
+    show(["doubts", tab.doubts], () =>
+      tab.doubts
+        ? message("The model doubts none of your labels.")
+        : waiting("Checking each label against the others…"),
+    );
   } else if (state.working || ledger.unsent.length) {
     show("working", () => waiting("Training, and choosing what to ask next…"));
   } else if (state.error) {
     show("error", () => message("The next batch could not be made. Your answers are saved."));
   } else {
-    show([state.stopped, state.needs_budget, state.budget, state.spent], () => ending(state, actions.raise));
+    show([state.stopped, state.needs_budget, state.budget, state.spent], () =>
+      ending(state, actions.raise),
+    );
   }
 }
 
@@ -60,7 +66,11 @@ function drawTools(tab) {
   const { state, ledger } = tab.link;
   const { acceptable, targets, open } = tab;
   $("hint").textContent = hint(tab);
-  $("saved").textContent = ledger.unsent.length ? "Saving…" : ledger.refused.length ? "Not all saved" : "Saved";
+  $("saved").textContent = ledger.unsent.length
+    ? "Saving…"
+    : ledger.refused.length
+      ? "Not all saved"
+      : "Saved";
   $("accept-text").textContent = acceptText(tab);
   $("hide-text").textContent = tab.showGuess ? "Hide guess" : "Show guess";
   $("accept").disabled = !acceptable.length;
@@ -70,10 +80,13 @@ function drawTools(tab) {
 }
 
 function hint({ view, open, link: { state } }) {
-  if (view === "doubts") return "Labels that the model doubts. Select any that are wrong, and choose their class.";
+  if (view === "doubts")
+    return "Labels that the model doubts. Select any that are wrong, and choose their class.";
   if (!open.length) return "";
   const left = `Batch ${state.round + 1} · ${state.left - state.items.length + open.length} left`;
-  return view === "grid" ? `${left} · Select wrong ones and choose their class, then confirm the rest.` : left;
+  return view === "grid"
+    ? `${left} · Select wrong ones and choose their class, then confirm the rest.`
+    : left;
 }
 
 function acceptText({ view, acceptable, showGuess }) {

@@ -56,7 +56,9 @@ export class Ledger {
   ahead(items) {
     for (const step of this.unsent) {
       const changed = new Set(step.map(({ item }) => item.id));
-      const reopened = step.filter(({ to }) => isOpen(to)).map(({ item }) => ({ ...item, now: OPEN }));
+      const reopened = step
+        .filter(({ to }) => isOpen(to))
+        .map(({ item }) => ({ ...item, now: OPEN }));
       items = [...reopened, ...items.filter(({ id }) => !changed.has(id))];
     }
     return items;

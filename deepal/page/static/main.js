@@ -82,7 +82,8 @@ function meaning({ key, target, shiftKey, ctrlKey, metaKey, altKey, isComposing 
   if (!tab.link.state || isComposing) return null;
   if (target === $("search")) return inSearch(key);
   if (target.matches("input")) return null;
-  if (ctrlKey || metaKey || altKey) return key === "z" && !altKey && !shiftKey ? actions.undo : null;
+  if (ctrlKey || metaKey || altKey)
+    return key === "z" && !altKey && !shiftKey ? actions.undo : null;
   if (key === "enter" && target.matches("button:not(.tile, #lens-close)")) return null;
   if (key in STRIDES && tiles().length) return () => moveSelection(STRIDES[key](), shiftKey);
   const name = classKeys(tab.link.state.classes).get(key);
@@ -98,7 +99,10 @@ document.addEventListener("keydown", (event) => {
 });
 
 // A clicked button would keep the focus, and take the Enter that is meant for the guess.
-document.addEventListener("click", ({ target, detail }) => detail && target.closest("button")?.blur());
+document.addEventListener(
+  "click",
+  ({ target, detail }) => detail && target.closest("button")?.blur(),
+);
 
 window.addEventListener("beforeunload", (event) => {
   if (tab.link.trouble && tab.link.ledger?.unsent.length) event.preventDefault();

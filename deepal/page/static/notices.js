@@ -5,7 +5,8 @@ import { picture, SIDE } from "./stage.js";
 
 const notice = (text, ...parts) => el("div", { className: "notice" }, el("p", {}, text), ...parts);
 
-const named = ({ label, skipped }) => (label !== null ? `“${label}”` : skipped ? "skipped" : "unlabelled");
+const named = ({ label, skipped }) =>
+  label !== null ? `“${label}”` : skipped ? "skipped" : "unlabelled";
 
 export function drawNotices({ trouble, state, ledger }, complaint, actions) {
   const refused = ledger?.refused ?? [];
@@ -22,7 +23,11 @@ export function drawNotices({ trouble, state, ledger }, complaint, actions) {
 function refusal(change, { insist, giveUp }) {
   const { item, was, to, reason } = change;
   const [why, again, drop] = {
-    conflict: [`it was changed elsewhere, and is now ${named(was)}`, `Make it ${named(to)}`, `Keep it ${named(was)}`],
+    conflict: [
+      `it was changed elsewhere, and is now ${named(was)}`,
+      `Make it ${named(to)}`,
+      `Keep it ${named(was)}`,
+    ],
     budget: ["the budget is spent", "Try again", "Discard"],
     unknown: ["the run no longer has that image or class", null, "Discard"],
   }[reason];

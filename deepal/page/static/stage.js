@@ -8,7 +8,8 @@ export const SIDE = { tile: 320, single: 1280, zoom: 4096 };
 /** Always a new element: a reused one would show the last image until the next has loaded. */
 export function picture({ id, key }, side) {
   const image = el("img", { src: imageUrl(id, side), alt: key, draggable: false });
-  image.onerror = () => image.replaceWith(el("span", { className: "missing" }, `No picture of ${key}`));
+  image.onerror = () =>
+    image.replaceWith(el("span", { className: "missing" }, `No picture of ${key}`));
   return image;
 }
 
@@ -43,32 +44,56 @@ function caption({ now, guess, confidence }, showGuess) {
   if (now.label !== null) {
     return [el("b", {}, now.label), shown && guess !== now.label && el("small", {}, `${guess}?`)];
   }
-  return shown ? [el("b", {}, guess), confidence && el("small", {}, percent(confidence))] : [el("small", {}, "?")];
+  return shown
+    ? [el("b", {}, guess), confidence && el("small", {}, percent(confidence))]
+    : [el("small", {}, "?")];
 }
 
 /** Selection changes in place, which keeps the grid's scroll and the keyboard's focus. */
 export function markTiles(selected) {
-  for (const tile of tiles()) tile.setAttribute("aria-pressed", selected.has(Number(tile.dataset.id)));
+  for (const tile of tiles())
+    tile.setAttribute("aria-pressed", selected.has(Number(tile.dataset.id)));
 }
 
 export const tiles = () => [...$("stage").querySelectorAll(".tile")];
 
-export const columns = () => tiles().filter((tile, _, [first]) => tile.offsetTop === first.offsetTop).length;
+export const columns = () =>
+  tiles().filter((tile, _, [first]) => tile.offsetTop === first.offsetTop).length;
 
-export const message = (title, ...parts) => el("div", { className: "message" }, el("h2", {}, title), ...parts);
+export const message = (title, ...parts) =>
+  el("div", { className: "message" }, el("h2", {}, title), ...parts);
 
-export const waiting = (title) => el("div", { className: "message" }, el("div", { className: "spinner" }), el("h2", {}, title));
+export const waiting = (title) =>
+  el("div", { className: "message" }, el("div", { className: "spinner" }), el("h2", {}, title));
 
 export function ending({ stopped, needs_budget, budget, spent }, onRaise) {
-  const input = el("input", { type: "number", min: budget + 1, value: budget + 100, required: true });
+  const input = el("input", {
+    type: "number",
+    min: budget + 1,
+    value: budget + 100,
+    required: true,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     onRaise(input.valueAsNumber);
   };
   return message(
     stopped ?? "Nothing is left to label.",
-    el("p", {}, `${spent} labels and the model are saved. Use them with `, el("code", {}, "deepal predict"), " or ", el("code", {}, "deepal export"), "."),
+    el(
+      "p",
+      {},
+      `${spent} labels and the model are saved. Use them with `,
+      el("code", {}, "deepal predict"),
+      " or ",
+      el("code", {}, "deepal export"),
+      ".",
+    ),
     needs_budget &&
-      el("form", { onsubmit }, el("label", {}, "New budget ", input), el("button", { className: "primary" }, "Keep labelling")),
+      el(
+        "form",
+        { onsubmit },
+        el("label", {}, "New budget ", input),
+        el("button", { className: "primary" }, "Keep labelling"),
+      ),
   );
 }

@@ -35,7 +35,9 @@ export class Tab {
     if (this.view === "grid") {
       const tiles = open.slice(0, MOST_TILES);
       // Among its like, a wrong guess stands out.
-      return this.showGuess ? tiles.sort((a, b) => (a.guess ?? "").localeCompare(b.guess ?? "")) : tiles;
+      return this.showGuess
+        ? tiles.sort((a, b) => (a.guess ?? "").localeCompare(b.guess ?? ""))
+        : tiles;
     }
     const current = open.find(({ id }) => id === this.#currentId) ?? open[0];
     if (current) this.#currentId = current.id;
@@ -128,7 +130,12 @@ export class Tab {
     this.doubts = null;
     await this.#attempt(async () => {
       const found = await request("doubts");
-      this.doubts = found.map(({ id, key, current, guess }) => ({ id, key, guess, now: labelled(current) }));
+      this.doubts = found.map(({ id, key, current, guess }) => ({
+        id,
+        key,
+        guess,
+        now: labelled(current),
+      }));
     });
     if (!this.doubts && this.view === "doubts") this.show("one");
   }
@@ -154,7 +161,10 @@ export class Tab {
 
   #sent(step) {
     const verdicts = new Map(step.map(({ item, to }) => [item.id, to]));
-    this.doubts &&= this.doubts.map((item) => ({ ...item, now: verdicts.get(item.id) ?? item.now }));
+    this.doubts &&= this.doubts.map((item) => ({
+      ...item,
+      now: verdicts.get(item.id) ?? item.now,
+    }));
     this.link.flush();
     this.select([]);
   }
