@@ -1,0 +1,208 @@
+import io
+import socket
+import sys
+import time
+from contextlib import ExitStack
+from threading import Event, Thread
+
+import httpx
+import pytest
+from PIL import Image
+from safetensors.torch import load_file
+
+from deepal.page.app import create_app
+from deepal.page.server import listen, serving
+from deepal.page.session import Session
+from deepal.store import RunFolder
+from deepal.store.labels import LabelLog
+from deepal.student import Student
+
+
+def truth(item):
+    return item["key"].partition("-")[0]
+
+
+class Tab(httpx.Client):
+    def settled(self):
+        while (state := self.get("/api/state").json())["working"]:
+            time.sleep(0.01)
+        return state
+
+    def change(self, item, to, was=None):
+        """`to` and `was` are class names, or None for no answer. Returns the reasons to refuse."""
+        change = {"id": item["id"], "to": {"label": to}, "was": {"label": was}}
+        reply = self.post("/api/answers", json={"changes": [change]}).raise_for_status()
+        return [refusal["reason"] for refusal in reply.json()["refused"]]
+
+    def label_batch(self):
+        items = self.settled()["items"]
+        assert items
+        for item in items:
+            assert not self.change(item, truth(item))
+        return items
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+
+        def call(run, settings=None):
+            session = stack.enter_context(Session(run, settings or {}))
+            listener = stack.enter_context(listen(0))
+            stack.enter_context(serving(create_app(session, "secret"), listener))
+            (worker := Thread(target=session.work)).start()
+            stack.callback(worker.join)
+            stack.callback(session.stop)
+            address = "http://{}:{}".format(*listener.getsockname())
+            tab = Tab(base_url=address, params={"token": "secret"}, timeout=60, trust_env=False)
+            return stack.enter_context(tab)
+
+        yield call
+
+
+def test_batches_follow_each_other_until_the_budget_is_spent_and_then_raised(start, serve, logged):
+    tab = serve(run := start(budget=6))
+    items = tab.label_batch() + tab.label_batch()
+    state = tab.settled()
+    assert logged() == [(item["key"], truth(item)) for item in items]
+    assert ["guess" in item for item in items] == [False] * 4 + [True] * 2
+    assert [row["labels"] for row in state["curve"]] == [4, 6]
+    assert (state["stopped"], state["needs_budget"]) == ("The budget is spent.", True)
+
+    other = {"id": min(set(range(40)) - {item["id"] for item in items})}
+    assert tab.change(other, "red") == ["budget"]
+    assert tab.post("/api/budget", json={"budget": 5}).status_code == 400
+    tab.post("/api/budget", json={"budget": 9})
+    assert RunFolder(run).config["loop"]["budget"] == 9
+    assert len(tab.settled()["items"]) == 3
+
+
+def test_a_stale_tab_overrules_only_knowingly_and_a_repeat_is_logged_once(start, serve, logged):
+    tab = serve(start())
+    item = tab.settled()["items"][0]
+    assert tab.change(item, "red") == tab.change(item, "red") == []
+    assert tab.change(item, "blue") == ["conflict"]
+    assert tab.change(item, "green", was="red") == tab.change({"id": 40}, "red") == ["unknown"]
+    assert tab.change(item, "blue", was="red") == []
+    assert logged() == [(item["key"], "red"), (item["key"], "blue")]
+
+
+@pytest.mark.parametrize("budget", [4, 8])
+def test_undo_during_training_brings_the_item_back(start, serve, logged, monkeypatch, budget):
+    tab, begun, study = serve(start(budget)), Event(), Student.study
+    monkeypatch.setattr(Student, "study", lambda *a, **k: (begun.set(), study(*a, **k)))
+    last = tab.label_batch()[-1]
+    assert begun.wait(60)
+    assert tab.change(last, None, was=truth(last)) == []
+    assert logged()[-1] == (last["key"], "undone")
+    assert tab.label_batch()[0]["id"] == last["id"]
+    state = tab.settled()
+    assert (state["spent"], state["round"], state["items"]) == (budget, budget // 4, [])
+
+
+def test_an_added_class_is_answered_at_once_and_then_trained_on(start, serve):
+    tab = serve(run := start())
+    assert tab.post("/api/classes", json={"name": "RED"}).status_code == 400
+    tab.post("/api/classes", json={"name": "green"})
+    for item in tab.settled()["items"]:
+        assert not tab.change(item, "green")
+    assert tab.settled()["round"] == 1
+    assert load_file(run / "model.safetensors")["head.bias"].argmax() == 2
+    assert RunFolder(run).classes == ["red", "blue", "green"]
+
+
+def test_retraining_early_lets_a_late_answer_count(start, serve, logged):
+    tab = serve(start())
+    first, *_, late = tab.settled()["items"]
+    tab.change(first, "red")
+    tab.post("/api/train", json={"proceed": True})
+    assert tab.settled()["round"] == 1
+    tab.change(late, "blue")
+    assert logged() == [(first["key"], "red"), (late["key"], "blue")]
+
+
+def test_audit_items_have_no_guess_and_draw_the_curve(start, serve):
+    run = start()
+    tab = serve(run, {"loop.audit": 3, "accept_changes": True})
+    tab.label_batch()
+    items, audit = tab.label_batch(), RunFolder(run).audit
+    assert {item["id"] for item in items if "guess" not in item} == set(audit) != set()
+    assert tab.settled()["curve"][-1]["audit_accuracy"] is not None
+
+
+def test_a_wrong_label_is_the_most_doubted(start, serve):
+    tab = serve(start(settings={"loop.initial": 12}))
+    wrong = tab.label_batch()[0]
+    tab.change(wrong, "red" if truth(wrong) == "blue" else "blue", was=truth(wrong))
+    doubt = tab.get("/api/doubts").json()[0]
+    assert (doubt["id"], doubt["guess"]) == (wrong["id"], truth(wrong))
+
+
+def test_a_simulated_labeler_does_not_answer_for_the_person(start, serve, blobs_file):
+    tab = serve(start(budget=4, data=blobs_file), {"loop.budget": 8})
+    state = tab.settled()
+    assert (state["spent"], state["left"]) == (4, 4)
+    assert tab.get("/api/images/0").status_code == 404
+
+
+def test_a_sheet_is_read_and_its_mistake_is_shown_until_a_retry(start, serve):
+    run = start()
+    first, second, *_ = RunFolder(run).asked(0)
+    sheet = run / "rounds" / "000" / "query.csv"
+    sheet.write_text(f"id,label\n{first},red\n{second},bleu\n")
+    tab = serve(run)
+    assert '"bleu" is not a class' in tab.settled()["error"]
+    sheet.write_text(f"id,label\n{first},red\n{second},blue\n")
+    tab.post("/api/train", json={"proceed": False})
+    state = tab.settled()
+    assert (state["error"], state["spent"], state["left"]) == (None, 2, 2)
+
+
+def test_an_answer_that_cannot_be_written_is_not_acknowledged(start, serve, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    tab = serve(start())
+    item = tab.settled()["items"][0]
+    monkeypatch.setattr(LabelLog, "append", full)
+    with pytest.raises(httpx.HTTPStatusError) as failure:
+        tab.change(item, "red")
+    assert "No space" in failure.value.response.text
+    assert tab.settled()["spent"] == 0
+
+
+def test_only_the_holder_of_the_token_on_loopback_is_served(start, serve, tmp_path):
+    tab = serve(start())
+    item = tab.settled()["items"][0]
+    served = Image.open(io.BytesIO(tab.get(f"/api/images/{item['id']}").content))
+    assert served.tobytes() == Image.open(tmp_path / "pool" / item["key"]).tobytes()
+    assert tab.base_url.host == "127.0.0.1"
+    assert "default-src 'none'" in tab.get("/").headers["content-security-policy"]
+
+    for path in ("/", "/api/state", "/api/images/0", "/api/doubts"):
+        for token in ("", "sécret"):
+            assert tab.get(path, params={"token": token}).status_code == 401
+    for headers in ({"host": "localhost.example"}, {"origin": "null"}, {"origin": "http://a.test"}):
+        assert tab.post("/api/train", json={"proceed": True}, headers=headers).status_code == 403
+    for path in (
+        "/docs",
+        "/openapi.json",
+        "/api/images/40",
+        "/api/images/-1",
+        "/static/..%2fapp.py",
+    ):
+        assert tab.get(path).status_code == 404
+    assert tab.post("/api/classes", json={"name": "x" * 300_000}).status_code == 413
+    assert tab.post("/api/classes", content=iter([b"{}"])).status_code == 411
+    assert tab.post("/api/answers", json={"changes": [{"id": "x"}]}).status_code == 422
+
+
+def test_the_command_explains_what_keeps_it_from_starting(cli, monkeypatch):
+    status, _, error = cli("label", "nowhere", "--port", 0, "loop.budget=5")
+    assert (status, "not a run folder" in error) == (2, True)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, error = cli("label", "nowhere", "--port", taken.getsockname()[1])
+    assert (status, "another --port" in error) == (2, True)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    status, _, error = cli("label", "nowhere")
+    assert (status, '".[page]"' in error) == (2, True)
