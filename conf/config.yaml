@@ -3,8 +3,10 @@ defaults:
   - _self_
   - data: digits
   - model: auto
-  - strategy: uncertainty_herding
+  - strategy: typical_herding
   - labeler: auto
+  - logger: null
+  - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -38,6 +40,7 @@ train:            # null leaves it to the model's recipe
   warm_start: false   # start each round from the last round's weights
 
 semi_supervised: null # train on the unlabelled pool too; null does so where it measures better
+logger: null          # csv, tensorboard, mlflow or wandb
 seed: 0
 out: null             # the run folder; null is runs/<data>-<model>-<strategy>-<seed>
 cache: null           # for decoded images and features; null is $DEEPAL_CACHE or ~/.cache/deepal

@@ -39,7 +39,15 @@ def default_name(group: str) -> str:
     return next(entry[group] for entry in entries if group in entry)
 
 
-def create(group: str, config: dict[str, Any], kind: type = object, /, **offers: Any) -> Any:
+def run_name(config: dict[str, Any]) -> str:
+    """<data>-<model>-<strategy>-<seed>."""
+    parts = [config["choices"][group] for group in ("data", "model", "strategy")]
+    return "-".join([*parts, str(config["seed"])]).replace("/", "_")
+
+
+def create(
+    group: str, config: dict[str, Any], kind: type | tuple[type, ...] = object, /, **offers: Any
+) -> Any:
     """Call a config's `_target_` with its other keys, and with those `offers` that it asks for."""
     options = {
         key: create(f"{group}.{key}", value) if _is_target(value) else value
@@ -56,8 +64,9 @@ def create(group: str, config: dict[str, Any], kind: type = object, /, **offers:
     asked = signature(target).parameters
     made = call(group, target, {key: offers[key] for key in offers if key in asked} | options)
     if not isinstance(made, kind):
+        wanted = kind[0] if isinstance(kind, tuple) else kind
         raise UserError(
-            f"{group}._target_ gave a {type(made).__name__}. It must give a {kind.__name__}."
+            f"{group}._target_ gave a {type(made).__name__}. It must give a {wanted.__name__}."
         )
     return made
 

@@ -50,6 +50,9 @@ def team_of(count: int, device: torch.device) -> Iterator[Team | None]:
 def joined(place: Place) -> Iterator[Team]:
     """Be one of the processes that torchrun or srun started, for all the jobs of a command."""
     global _joined
+    if _joined is not None:
+        yield _joined
+        return
     if "MASTER_ADDR" not in os.environ:
         slurm = SLURMEnvironment(auto_requeue=False)
         os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))

@@ -72,10 +72,8 @@ def run(
     settings = {k: v for k, v in arguments.items() if v is not None} | (settings or {})
     assembly = assemble(model, data, test, strategy=strategy, labeler=labeler, settings=settings)
     folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
-    with assembly.open(folder) as loop:
-        waiting = not run_watched(loop, verbose)
-        store, trained = loop.store, assembly.learning.whole_model
-        return Result(trained, store.history, store.log.labels, folder, waiting)
+    store, over = run_watched(assembly, folder, verbose)
+    return Result(assembly.learning.whole_model, store.history, store.log.labels, folder, not over)
 
 
 def assemble(
@@ -102,6 +100,8 @@ def assemble(
         named = (given, presets.preset(group, given)) if isinstance(given, str) else describe(given)
         choices[group], config[group] = named
     choices["strategy"], config["strategy"] = strategy_config(strategy)
+    if isinstance(settings.get("logger"), str):
+        settings = settings | {"logger": presets.preset("logger", settings["logger"])}
     for key, value in settings.items():
         override(config, key, value)
     return Assembly(

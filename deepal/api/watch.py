@@ -1,41 +1,55 @@
-"""Running a loop for a person who watches: the table, the curve, and how it ended."""
+"""Running a loop for those who watch: the table, the curve, a logger, and how it ended."""
 
+from pathlib import Path
 from time import monotonic
 
+from deepal.api.assemble import Assembly
+from deepal.api.tracking import Tracker
 from deepal.loop import Loop
 from deepal.report.curve import draw_curve
 from deepal.report.rounds import RoundTable, ending
+from deepal.store import RunFolder
 
 REDRAW_S = 10
 
 
-def run_watched(loop: Loop, verbose: bool = True) -> bool:
-    """True when the run is over, and false while it waits for answers."""
-    store, table, drawn = loop.store, RoundTable(), monotonic()
+def run_watched(assembly: Assembly, out: Path, verbose: bool = True) -> tuple[RunFolder, bool]:
+    """The run as it ends, and whether it is over rather than waiting for answers."""
+    tracker = Tracker(assembly.config["logger"], out) if assembly.config["logger"] else None
+    table, drawn = RoundTable(), monotonic()
+    with assembly.open(out) as loop:
+        store, status = loop.store, "failed"
 
-    def show() -> None:
-        nonlocal drawn
+        def show() -> None:
+            nonlocal drawn
+            if verbose:
+                table.show(store.history)
+            if tracker:
+                tracker.update(store)
+            if monotonic() - drawn > REDRAW_S and store.history:  # It can take longer than a round.
+                draw_curve(store)
+                drawn = monotonic()
+
         if verbose:
-            table.show(store.history)
-        if monotonic() - drawn > REDRAW_S:  # Drawing can take longer than a small round.
+            print(_opening(loop), flush=True)
+        try:
+            show()
+            over, status = loop.run(assembly.schedule.proceed, after_round=show), "success"
+        finally:
+            if tracker:
+                tracker.close(status)
+        if store.history:
             draw_curve(store)
-            drawn = monotonic()
+        if verbose:
+            lines = ending(store) if over else ["Waiting for labels.", loop.labeler.instructions()]
+            print(*lines, sep="\n")
+    return store, over
 
-    if verbose:
-        choices, network = store.config["choices"], loop.student.learner.network
-        print(
-            f"{'Resuming' if store.query(0) else 'Starting'} {store.root}: "
-            f"{store.manifest['items']:,} items, {len(store.classes)} classes, "
-            f"{choices['model']} on {network.device}, picks by {choices['strategy']}.",
-            flush=True,
-        )
-    show()
-    over = loop.run(loop.planner.schedule.proceed, after_round=show)
-    if store.history:
-        draw_curve(store)
-    if verbose:
-        print(
-            *(ending(store) if over else ["Waiting for labels.", loop.labeler.instructions()]),
-            sep="\n",
-        )
-    return over
+
+def _opening(loop: Loop) -> str:
+    store, choices = loop.store, loop.store.config["choices"]
+    return (
+        f"{'Resuming' if store.query(0) else 'Starting'} {store.root}: "
+        f"{store.manifest['items']:,} items, {len(store.classes)} classes, {choices['model']} on "
+        f"{loop.student.learner.network.device}, picks by {choices['strategy']}."
+    )

@@ -6,19 +6,20 @@ import sys
 from collections.abc import Sequence
 
 from deepal import __version__
-from deepal.cli import export, label, messages, predict, run, status
+from deepal.cli import export, label, messages, predict, report, run, status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # OpenMP threads spin for milliseconds by default, which is ruinous when runs share cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    sys.path.append(os.getcwd())  # noqa: PTH109 (a plug-in's code may lie here)
     parser = argparse.ArgumentParser(
         prog="deepal",
         description="Active learning for image classifiers: label only what is worth labelling.",
     )
     parser.add_argument("--version", action="version", version=f"deepal {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (run, label, status, predict, export):
+    for command in (run, label, status, predict, export, report):
         command.register(commands)
     argv = list(sys.argv[1:] if argv is None else argv)
     arguments, rest = parser.parse_known_args(argv)

@@ -16,6 +16,8 @@ def explain_hydra(error: Exception, arguments: Sequence[str]) -> str:
     said = str(error).strip()
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
+        if group == "hydra/launcher" and re.match("joblib|submitit", name):
+            return 'The launcher is missing. In a clone, run: pip install ".[cluster]"'
         options = error.options or []
         listed = f"\nThere are: {', '.join(options)}." if options else ""
         return f'"{name}" is not a known {group}. {suggest(name, options)}{listed}'

@@ -1,9 +1,9 @@
 """Hydra: from overrides to one job, or to a sweep of them."""
 
+import argparse
 import os
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,61 +19,76 @@ from omegaconf.errors import OmegaConfBaseException
 from deepal import presets
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
+from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
 from deepal.cli.sweep import job_suffix
 from deepal.errors import UserError
+from deepal.store.changes import without_secrets
 
 GROUPS = ("data", "model", "strategy", "labeler")
 
-# Takes the resolved config, and a function from the run's name to its folder.
-Job = Callable[[dict[str, Any], Callable[[str], Path]], None]
-
-
-class JobFailed(Exception):
-    """A job of a sweep failed, and has said why. Its argument is the exit status."""
-
-
 # A sweep keeps Hydra's own files beside its run folders.
-OmegaConf.register_new_resolver("sweep_root", lambda out: str(_path(out or "runs")), replace=True)
+OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
 
 
-def launch(job: Job, arguments: Sequence[str], config_name: str = "config") -> int:
-    task = _Task(job, arguments)
-    main = hydra.main(str(presets.conf_dir()), config_name, version_base="1.3")(task.run)
+def launch(arguments: Sequence[str]) -> int:
+    task = _Task(arguments, _config_dirs(arguments))
+    main = hydra.main(str(presets.conf_dir()), "config", version_base="1.3")(task.run)
     try:
         with _command_line(arguments):
-            main()
+            task.find_plugins()
+            lead_or_serve(main)
     except JobFailed as failure:
         print(
-            "Some jobs failed, as said above. The same command tries them again.", file=sys.stderr
+            "Some jobs failed: job.log in their folders says why. "
+            "The same command tries them again.",
+            file=sys.stderr,
         )
         return failure.args[0]
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain_hydra(error, arguments)) from error
+    if task.mistake:
+        raise task.mistake
     return 0
 
 
 @dataclass
 class _Task:
-    job: Job
+    """What Hydra calls for each job. A launcher may pickle it, and call it in another process."""
+
     command: Sequence[str]
+    plugin_folders: list[str]
+    mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
-        runtime = HydraConfig.get()
+        self.find_plugins()
+        messages.show_notices()
+        runtime, config = HydraConfig.get(), _resolved(composed)
         if runtime.mode is not RunMode.MULTIRUN:
-            config = _resolved(composed)
-            out = config["out"]
-            self.job(config, lambda name: Path("runs", name) if out is None else _path(out))
+            try:
+                run_alone(config)
+            except (UserError, OSError) as error:
+                self.mistake = error  # Hydra would put the whole command line in front of it.
             return
-        try:
-            config = _resolved(composed)
-            root = _path(config["out"] or "runs")
-            suffix = job_suffix(runtime.overrides.task, self.command)
-            self.job(config, lambda name: root / (name + suffix))
-        except Exception as error:
-            expected = isinstance(error, UserError | OSError)
-            said = messages.explain(error) if expected else traceback.format_exc()  # type: ignore[arg-type]
-            print(f"Job {' '.join(runtime.overrides.task)} failed:\n{said}", file=sys.stderr)
-            raise JobFailed(2 if expected else 1) from None
+        overrides = list(runtime.overrides.task)
+        suffix = job_suffix(overrides, self.command)
+        side_by_side = "joblib" in runtime.launcher._target_
+        lead_or_serve(
+            lambda: run_in_sweep(config, without_secrets(" ".join(overrides)), suffix, side_by_side)
+        )
+
+    def find_plugins(self) -> None:
+        sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
+
+
+def _config_dirs(arguments: Sequence[str]) -> list[str]:
+    """A plug-in's code may lie in the user's config folder, or in the current one."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", default=".")
+    parser.add_argument("-c", "--cfg")  # Or it would be taken for the start of -cd.
+    given = Path(parser.parse_known_args(arguments)[0].config_dir)
+    if not given.is_dir():
+        raise UserError(f"{given} is not a folder. Give --config-dir the folder of your configs.")
+    return [str(Path.cwd()), str(given.absolute())]
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:
@@ -89,15 +104,12 @@ def _resolved(composed: DictConfig) -> dict[str, Any]:
     return config | {"choices": {group: choices[group] for group in GROUPS}}
 
 
-def _path(value: object) -> Path:
-    return Path(str(value)).expanduser()
-
-
 @contextmanager
 def _command_line(arguments: Sequence[str]) -> Iterator[None]:
     """Hydra reads sys.argv, and lets errors through only when the environment asks it to."""
-    flags_first = sorted(arguments, key=lambda word: word not in ("-m", "--multirun"))
-    argv, sys.argv = sys.argv, ["deepal", *flags_first]
+    # It takes overrides only as one unbroken run, so they go first and the flags after them.
+    ordered = sorted(arguments, key=lambda word: word.startswith("-") or not set("=~") & set(word))
+    argv, sys.argv = sys.argv, ["deepal", *ordered]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield

@@ -81,4 +81,6 @@ class Propagation:
     def _connect(self, nodes: Ids) -> None:
         if not np.array_equal(nodes, self.nodes):
             self.nodes, self.items = nodes, load(self.source, nodes, self.network.device)
-            self.graph = neighbour_graph(*on_sphere(self.items.flatten(1).float()), NEIGHBOURS)
+            # In a small pool, that many neighbours would reach across classes.
+            count = min(NEIGHBOURS, max(3, len(nodes) // (5 * self.network.anatomy.classes)))
+            self.graph = neighbour_graph(*on_sphere(self.items.flatten(1).float()), count)

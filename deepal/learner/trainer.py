@@ -43,10 +43,12 @@ def run_trainer(
         )
         try:
             trainer.fit(module.train(), batches)
-        except SystemExit:
+        except SystemExit as exit:
             if trainer.received_sigterm:
                 raise SystemExit(128 + signal.SIGTERM) from None
-            raise KeyboardInterrupt from None  # Lightning turns Ctrl-C into an exit.
+            if isinstance(exit.__context__, KeyboardInterrupt):  # Lightning turns it into an exit.
+                raise KeyboardInterrupt from None
+            raise
         finally:
             # Its teardown moves the module to the CPU.
             module.to(device).eval().zero_grad()

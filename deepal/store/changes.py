@@ -1,5 +1,6 @@
 """What a resume may change, and how the rest is refused."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -53,6 +54,19 @@ def changed_data(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]
     if before["classes"] != now["classes"]:
         lines.append(f"the classes were {before['classes']} and are now {now['classes']}")
     return lines
+
+
+def without_secrets(value: Any, key: str = "") -> Any:
+    """A config as it may be saved.
+
+    >>> without_secrets({"logger": {"api_key": "x", "uri": "https://me:pw@host/a", "lr": 1}})
+    {'logger': {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'lr': 1}}
+    """
+    if isinstance(value, Mapping):
+        return {name: without_secrets(part, str(name)) for name, part in value.items()}
+    if value is not None and re.search(r"(^|_)(token|password|secret|api_?key)$", key, re.I):
+        return "<secret>"
+    return re.sub(r"://[^/@\s]+@", "://<secret>@", value) if isinstance(value, str) else value
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

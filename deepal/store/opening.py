@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from deepal import __version__, atomic
 from deepal.data import Data
 from deepal.errors import UserError
-from deepal.store.changes import changed_data, changed_settings
+from deepal.store.changes import changed_data, changed_settings, without_secrets
 from deepal.store.folder import FORMAT, RunFolder
 from deepal.store.listing import Listing
 from deepal.store.writer import Store
@@ -32,7 +32,7 @@ def open_store(
     data: as it was loaded. listing: its pool, under this run's permanent ids.
     """
     manifest = _describe(data)
-    config = config | {"accept_changes": False}
+    config = without_secrets(config) | {"accept_changes": False}
     with locked(root):
         if (root / "manifest.json").exists():
             manifest = _resume(RunFolder(root), manifest, config, listing, accept_changes)

@@ -1,0 +1,4 @@
+_target_: lightning.pytorch.loggers.TensorBoardLogger
+name: tensorboard
+version: 0
+default_hp_metric: false

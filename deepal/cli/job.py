@@ -1,0 +1,123 @@
+"""One run from a resolved config: alone, or as a job of a sweep."""
+
+import io
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
+
+from deepal.cli import messages
+from deepal.errors import UserError
+from deepal.launched import launched_place
+from deepal.presets import run_name
+
+Config = dict[str, Any]
+
+
+class JobFailed(Exception):
+    """A job of a sweep failed, and has said why. Its argument is the exit status."""
+
+
+def sweep_root(out: object) -> Path:
+    return Path("runs" if out is None else str(out)).expanduser()
+
+
+def lead_or_serve(lead: Callable[[], object]) -> None:
+    """Call `lead`, unless torchrun or srun made this process a worker for the one that does."""
+    if (place := launched_place()) is None:
+        lead()
+        return
+
+    from deepal.api.processes import joined
+    from deepal.api.worker import serve
+
+    with joined(place) as team:
+        lead() if team.rank == 0 else serve(team)
+
+
+def run_alone(config: Config) -> None:
+    from deepal.api.assemble import Assembly
+    from deepal.api.watch import run_watched
+
+    assembly, out = Assembly(config), config["out"]
+    run_watched(assembly, sweep_root(out) / (assembly.name if out is None else ""))
+
+
+def run_in_sweep(config: Config, title: str, suffix: str, side_by_side: bool) -> None:
+    """All that the job says also goes to its job.log. A failure is told at once."""
+    from deepal.api.assemble import Assembly
+    from deepal.api.watch import run_watched
+
+    root = sweep_root(config["out"])
+    # Until the data is read, `model=auto` has no other name.
+    folder = unsettled = root / (run_name(config) + suffix)
+    try:
+        with _least_busy_gpu(config, root) if side_by_side else nullcontext():
+            assembly = Assembly(config)
+            folder = root / (assembly.name + suffix)
+            if folder != unsettled:
+                with suppress(OSError):  # What an earlier failure left.
+                    (unsettled / "job.log").unlink()
+                    unsettled.rmdir()
+            with _logged(folder):
+                run_watched(assembly, folder)
+    except Exception as error:
+        said, status = traceback.format_exc(), 1
+        if isinstance(error, UserError | OSError):
+            said, status = messages.explain(error), 2
+        print(f"Job {title} failed:\n{said}", file=sys.stderr, flush=True)
+        with suppress(OSError), _log_file(folder) as log:
+            print(f"Failed: {said}", file=log)
+        raise JobFailed(status) from None
+
+
+@contextmanager
+def _least_busy_gpu(config: Config, root: Path) -> Iterator[None]:
+    """Jobs that run at once hold the lowest free slots, and slots are dealt round the GPUs."""
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if gpus < 2 or config["device"] not in ("auto", "cuda") or config["devices"] != 1:
+        yield
+        return
+    for slot in count():
+        with suppress(Timeout):
+            held = FileLock(root / ".slots" / str(slot)).acquire(timeout=0)
+            break
+    config["device"] = f"cuda:{slot % gpus}"
+    with held:
+        yield
+
+
+def _log_file(folder: Path) -> TextIO:
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / "job.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
+
+
+@contextmanager
+def _logged(folder: Path) -> Iterator[None]:
+    with (
+        _log_file(folder) as log,
+        redirect_stdout(_Both(sys.stdout, log)),
+        redirect_stderr(_Both(sys.stderr, log)),
+    ):
+        yield
+
+
+class _Both(io.TextIOBase):
+    """Being no terminal, it also keeps progress bars out of the log."""
+
+    def __init__(self, *streams: TextIO) -> None:
+        self.streams = streams
+
+    def write(self, text: str) -> int:
+        for stream in self.streams:
+            if not stream.closed:  # A library may have kept hold of this after the job.
+                stream.write(text)
+                stream.flush()
+        return len(text)
