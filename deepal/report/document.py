@@ -56,7 +56,7 @@ def _overview(comparison: Comparison, plots: Plots) -> Iterator[Html]:
         )
     if any(group.unfinished for group in comparison.groups):
         yield _warning(
-            "Unfinished runs count in no figure, so groups may rest on different seeds. "
+            "Unfinished runs count in no statistic, so groups may rest on different seeds. "
             "Repeat the deepal run command to finish them."
         )
     yield image(plots["curves"], "Accuracy against labels")

@@ -46,7 +46,7 @@ class Group:
     def remarks(self) -> Iterator[Remark]:
         for run in self.unfinished:
             progress = f"{len(run.folder.log.labels)} of {run.settings.get('loop.budget')} labels"
-            yield Remark(run.name, "unfinished", f"It has {progress}, and counts in no figure.")
+            yield Remark(run.name, "unfinished", f"It has {progress}, and counts in no statistic.")
         for run in self.repeats:
             yield Remark(run.name, "repeat", f"Seed {run.seed} of {self.name} counts only once.")
         for run in self.finished:
