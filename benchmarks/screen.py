@@ -39,7 +39,7 @@ def accuracy(learner: Learner, split: datasets.Split) -> float:
 
 
 def curves(splits: datasets.Splits, entrant: str, seed: int, settings: dict[str, Any]) -> Any:
-    """One real run. [rounds, 4]: labels, validation accuracy, test accuracy, seconds to select."""
+    """One real run. [rounds, 3]: labels, validation accuracy, test accuracy."""
     strategy: Any = entrant
     if entrant in VARIANTS:
         strategy, settings = VARIANTS[entrant][0], settings | VARIANTS[entrant][1]
@@ -56,7 +56,7 @@ def curves(splits: datasets.Splits, entrant: str, seed: int, settings: dict[str,
         def measure() -> None:
             last, learner = loop.store.history[-1], loop.student.learner
             found = [accuracy(learner, split) for split in (splits.validation, splits.test)]
-            rows.append([last["labels"], *found, last["select_s"]])
+            rows.append([last["labels"], *found])
 
         loop.run(after_round=measure)
     return rows
@@ -78,17 +78,14 @@ def report(results: dict[str, dict[str, Any]]) -> None:
         for name, by in results.items()
     }
     overall = {e: np.mean([area[name][e][:, 0] for name in names]) for e in area[names[0]]}
-    print(f"| strategy | validation | {' | '.join(names)} | select s |")
-    print("| --- " * (len(names) + 3) + "|")
+    print(f"| strategy | validation | {' | '.join(names)} |")
+    print("| --- " * (len(names) + 2) + "|")
     for entrant in sorted(overall, key=lambda entrant: -overall[entrant]):
         gains = [area[name][entrant][:, 1] - area[name]["random"][:, 1] for name in names]
         cells = [interval(gain) for gain in gains]
         if entrant == "random":
             cells = [f"{area[name][entrant][:, 1].mean():.1f}" for name in names]
-        seconds = np.median(
-            [np.array(results[name][entrant])[:, 1:, 3] for name in names[-2:-1] or names]
-        )
-        print(f"| {entrant} | {overall[entrant]:.1f} | {' | '.join(cells)} | {seconds:.2f} |")
+        print(f"| {entrant} | {overall[entrant]:.1f} | {' | '.join(cells)} |")
     for name, by in area.items():
         if peers := [entrant for entrant in by if entrant.startswith("scikit-activeml")]:
             best = max(peers, key=lambda entrant: by[entrant][:, 1].mean())

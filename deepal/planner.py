@@ -1,5 +1,6 @@
 """What to ask for next, if anything: the audit, a strategy's picks, or the final checks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,15 +37,16 @@ class Planner:
         return query
 
     def _draft(self) -> Query | None:
-        if not self.store.history and (given := self.student.examples()):
-            return Query(given.ids, np.zeros(len(given)))  # Labels that came with the data.
-        if self.reason_to_stop():
+        round = self.store.round
+        if round and self.reason_to_stop():
             return self._checks()
-        audit, round = self._audit(), self.store.round
+        audit = self._audit()
+        if not round and (given := self.student.examples()):  # Labels that came with the data.
+            return Query(np.concatenate([given.ids, audit]), np.zeros(len(given) + len(audit)))
         pool = self.pool()
         k = min(self.schedule.query_size(round, self.spent + len(audit)), len(pool))
         if k < 1:
-            return Query(audit, np.zeros(len(audit)), round=round)
+            return Query(audit, np.zeros(len(audit)), round=round) if len(audit) else None
         subset = self.schedule.subset
         picks = choose(self.strategy, pool, k, seed=self.seed, round=round, subset=subset)
         if not len(audit):
@@ -58,6 +60,8 @@ class Planner:
             return "The whole pool is labelled."
         if self.spent >= self.schedule.budget - self.schedule.check:
             return "The budget is spent."
+        if not self.store.closed.issuperset(self.store.audit):
+            return None  # A few early answers of the audit prove nothing.
         return self.stopping.fired(self.store.history)
 
     def wanted(self, query: Query) -> Query:
@@ -92,12 +96,23 @@ class Planner:
 
     def _audit(self) -> Ids:
         """Draw what the audit lacks, uniformly from the whole pool. Returns its open items."""
-        have = self.store.audit
-        rest = Remaining(len(self.student.learner.source), gone=[*have, *self.store.left_out])
-        if (lacking := min(self.schedule.audit - len(have), len(rest))) > 0:
-            rng = derive(self.seed, len(have), "audit")
-            self.store.save_audit([*have, *rest[rng.choice(len(rest), lacking, False)].tolist()])
-            self.student.catch_up()  # A late audit takes its items out of training.
+        store, total = self.store, len(self.student.learner.source)
+        rng = derive(self.seed, len(store.audit), "audit")
+
+        def draw(count: int, gone: Iterable[int]) -> list[int]:
+            rest = Remaining(total, [*gone, *store.left_out])
+            return rest[rng.choice(len(rest), min(max(count, 0), len(rest)), False)].tolist()
+
+        ids = list(store.audit)
+        if ids and total > store.audit_of:  # Images were added, and get their share.
+            ids += draw(round(len(ids) * (total / store.audit_of - 1)), range(store.audit_of))
+        ids += draw(self.schedule.audit - len(ids), ids)
+        if ids != store.audit:
+            trained_on = store.labels_for("train")
+            store.save_audit(ids)
+            if trained_on.keys() & ids:
+                self.student.learnt = None  # Not even a warm start may remember them.
+                self.student.catch_up()
         closed = self.store.closed
         return np.array([id for id in self.store.audit if id not in closed], np.int64)
 

@@ -63,6 +63,7 @@ class Student:
         """Between rounds: train again if the last finished round's weights no longer hold."""
         if self.store.history and self.learnt != self.examples().digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
+            self.store.record_retraining()
             self.study(self.store.round - 1, self.store.root / "model.safetensors")
 
     def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:

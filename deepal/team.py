@@ -24,7 +24,7 @@ class Team:
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # Workers may wait for as long as people label. Gloo still sees a dead peer at once.
-        self.channel = dist.new_group(backend="gloo", timeout=timedelta(days=365))
+        self.channel: Any = dist.new_group(backend="gloo", timeout=timedelta(days=365))
         self.learner: Any = None
         self.in_step = True
 

@@ -13,9 +13,9 @@ from deepal import checks, presets
 from deepal.api.learning import Learning
 from deepal.api.processes import team_of
 from deepal.chunks import Chunker
-from deepal.data import Data, Source
+from deepal.data import Data
+from deepal.data.configured import load_configured
 from deepal.data.folder import FolderSource
-from deepal.data.source import class_names
 from deepal.devices import choose_device, determinism
 from deepal.errors import UserError
 from deepal.labelers import Desk, Labeler
@@ -147,11 +147,7 @@ class Assembly:
 
     def _load_data(self) -> Data:
         settings = self.config["data"]
-        shared = {key: settings[key] for key in ("path", "classes")}
-        own = {k: v for k, v in settings.items() if k not in (*shared, "labels", "size", "augment")}
-        data = presets.create("data", own, (Data, Source), **shared)
-        if isinstance(data, Source):
-            data = Data(data, class_names(settings["classes"] or []))
+        data = load_configured(settings)
         if settings["path"] is not None:  # So that other commands find it from anywhere.
             settings["path"] = str(Path(str(settings["path"])).expanduser().absolute())
         return data

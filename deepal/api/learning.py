@@ -32,15 +32,15 @@ class Learning:
     def __init__(
         self,
         config: dict[str, Any],
-        model: nn.Module | None,
+        given: nn.Module | None,
         data: Data,
         listing: Listing,
         training: Training,
         device: torch.device,
     ) -> None:
         settings, cache = config["data"], cache_folder(config["cache"])
-        if model is None:
-            model = build_model(config["model"], data, settings["size"], config["seed"])
+        shaping = config["model"], data, settings["size"], config["seed"]
+        model = build_model(*shaping) if given is None else given
         self.pretrained_digest = pretrained_digest(model)
         side = model.prepare.decode_side if isinstance(model, Classifier) else settings["size"]
         data = data.through(lambda source: source.fit(side or LARGEST_SIDE))

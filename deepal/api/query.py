@@ -54,7 +54,7 @@ def query(
     checks.whole("workers", workers, least=0)
     checks.whole("subset", subset, optional=True)
     checks.whole("chunk", chunk, optional=True)
-    models = list(model) if isinstance(model, list | tuple | nn.ModuleList) else [model]
+    models: list[Any] = list(model) if isinstance(model, list | tuple | nn.ModuleList) else [model]
     if not models or not all(isinstance(member, nn.Module) for member in models):
         raise UserError(
             f"The model is a {type(model).__name__}. Pass an nn.Module, or a list of them."

@@ -1,5 +1,6 @@
 """Image files to upright RGB pixels, as a person would see them."""
 
+import hashlib
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +53,14 @@ def decode(path: Path, size: tuple[int, int]) -> NDArray[np.uint8]:
     if image.size != size:
         image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
     return np.asarray(image)
+
+
+def look(path: Path | None) -> str:
+    """A digest of the picture, which edits to a file's tags leave as it is."""
+    try:
+        return hashlib.sha256(decode(path, (64, 64)).tobytes()).hexdigest()[:24] if path else ""
+    except Damaged:
+        return "damaged"
 
 
 @cache

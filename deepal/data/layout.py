@@ -75,7 +75,8 @@ def _class_in(split: str, key: str) -> str:
 
 def _top(key: str, classes: Sequence[str]) -> str:
     folder, inside, _ = key.partition("/")
-    return name if inside and (name := normalize("NFC", folder)) in classes else ""
+    name = normalize("NFC", folder) if inside else ""
+    return name if name in classes else next((c for c in classes if c.lower() == name.lower()), "")
 
 
 def _numbers(labels: dict[str, str], names: Sequence[str]) -> Ids:

@@ -1,11 +1,12 @@
 """Labels that need no asking: from class folders, from `data.labels`, and from doubts.csv."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from deepal.data import Source
 from deepal.errors import UserError
-from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.labelers.sheet import Names, Sheet, read_sheets
 from deepal.records import Answer
 from deepal.store import RunFolder
 
@@ -24,15 +25,38 @@ def existing_labels(
     run: RunFolder, source: Source, given: Mapping[int, str], file: Path | None
 ) -> Iterator[Answer]:
     """They are read whenever a run is opened, and count from the moment that they change."""
-    left_out = run.left_out
-    yield from (
-        Answer(id, name, source="folder") for id, name in given.items() if id not in left_out
-    )
-    sheets = []
-    if file is not None:
-        items = {id: source.key(id) for id in range(len(source))}
-        sheets.append(Sheet(file, items, run.classes, source="data.labels", by_id=False))
+    yield from (Answer(id, name, source="folder") for id, name in given.items())
+    sheets: list[Sheet] = [] if file is None else [_Imported(file, run, source)]
     if (run.root / DOUBTS).exists():
         items = {id: source.key(id) for id in run.log.latest}
         sheets.append(Sheet(run.root / DOUBTS, items, run.classes, source="doubts"))
     yield from read_sheets(sheets)
+
+
+class _Imported(Sheet):
+    """A CSV from elsewhere. Its ids are not ours, so they too are read as names of files."""
+
+    def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
+        items = {id: source.key(id) for id in range(len(source))}
+        super().__init__(path, items, run.classes, source="data.labels")
+        self.keys = _by_any_name(items)
+        self.earlier = run.log.said_by(self.source)
+        self.earlier_keys = _by_any_name({id: line["key"] for id, line in self.earlier.items()})
+
+    def _id(self, row: dict[str, str]) -> int:
+        """An unchanged row still means the image that it meant, whatever that is called now."""
+        name = row.get("key", row.get("id", ""))
+        id = self.earlier_keys.find(name)
+        if id is None or self.earlier[id]["label"] != self._label(row["label"]):
+            id = self.keys.find(name)
+        if id is None:
+            raise UserError(f'"{name}" does not name one item of the pool. Give its path there.')
+        return id
+
+
+def _by_any_name(items: Mapping[int, str]) -> Names[int]:
+    """Paths, and also file names with or without their ending where only one item has them."""
+    short = [(n, id) for id, key in items.items() for n in {PurePath(key).name, PurePath(key).stem}]
+    counts = Counter(name for name, _ in short)
+    unique = {name: id for name, id in short if counts[name] == 1}
+    return Names(unique | {key: id for id, key in items.items()})

@@ -55,23 +55,14 @@ class Names(Generic[T]):
 
 
 class Sheet:
-    """The CSV at `path`, about the `items` (id → key). Its faults gather in `mistakes`.
-
-    by_id: whether its ids are ours. In a sheet from elsewhere, they count only if it has no keys.
-    """
+    """The CSV at `path`, about the `items` (id → key). Its faults gather in `mistakes`."""
 
     def __init__(
-        self,
-        path: Path,
-        items: Mapping[int, str],
-        classes: Sequence[str],
-        source: str,
-        by_id: bool = True,
+        self, path: Path, items: Mapping[int, str], classes: Sequence[str], source: str
     ) -> None:
         self.path, self.items, self.classes, self.source = path, items, classes, source
         self.keys = Names({key: id for id, key in items.items()})
         self.labels = Names({name: name for name in classes})
-        self.by_id = by_id
         self.mistakes: list[str] = []
 
     def answers(self) -> list[Answer]:
@@ -99,9 +90,7 @@ class Sheet:
             r"[ ,.'](?=\d{3}\b)|[.,]0*$", "", normalize("NFKC", row.get("id", "")).strip()
         )
         id = int(digits) if re.fullmatch(r"\d{1,18}", digits) else None
-        if "key" in row and not self.by_id:
-            id = None
-        if id in self.items and by_key not in (None, id):
+        if id is not None and id in self.items and by_key not in (None, id):
             raise UserError(f'id {id} is "{self.items[id]}", but the key names another item.')
         if by_key is not None:
             return by_key

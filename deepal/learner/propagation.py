@@ -83,4 +83,4 @@ class Propagation:
             self.nodes, self.items = nodes, load(self.source, nodes, self.network.device)
             # In a small pool, that many neighbours would reach across classes.
             count = min(NEIGHBOURS, max(3, len(nodes) // (5 * self.network.anatomy.classes)))
-            self.graph = neighbour_graph(*on_sphere(self.items.flatten(1).float()), count)
+            self.graph = neighbour_graph(on_sphere(self.items.flatten(1).float())[0], count)

@@ -34,8 +34,8 @@ class Prepare(nn.Module):
         mode: str = "bicubic",
     ) -> None:
         super().__init__()
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("std", std.float())
+        self.register_buffer("mean", mean.float().clone())
+        self.register_buffer("std", std.float().clone())
         self.side, self.crop, self.mode = side, crop, mode
 
     @property

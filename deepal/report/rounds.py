@@ -43,7 +43,7 @@ def estimates(run: RunFolder) -> list[str]:
     if audited := [row for row in run.history if row.get("audit_accuracy") is not None]:
         row = audited[-1]
         lines.append(
-            f"Audit of {len(run.labels_for('audit'))} items: {row['audit_accuracy']:.1%} accurate "
+            f"Audit of {row['audit_items']} items: {row['audit_accuracy']:.1%} accurate "
             f"(95% interval {row['audit_low']:.1%} to {row['audit_high']:.1%}), "
             f"{row['audit_balanced_accuracy']:.1%} balanced, ECE {row['audit_ece']:.3f}."
         )
@@ -52,6 +52,8 @@ def estimates(run: RunFolder) -> list[str]:
             f"Active testing: {row['checked_accuracy']:.1%} accurate on the unlabelled items "
             f"(standard error {row['checked_error']:.1%})."
         )
+    if run.manifest.get("retrained_before_round") == run.round:
+        lines.append("The model has been trained again since it was last measured.")
     return lines
 
 

@@ -40,8 +40,11 @@ def _next_step(run: RunFolder) -> str:
     if waiting:
         return f"Waiting for {waiting} labels. Repeat the `deepal run` command to fetch them."
     if query is None and (reason := run.manifest.get("stopped")):
+        further = "a higher loop.budget"
+        if "fired" in reason:
+            further = "other stop settings and accept_changes=true"
         return (
             f"Done. {reason}\nNext: `deepal predict {folder} PATH --out FILE.csv`, "
-            f"`deepal export {folder} --out DIR`, or go on with a higher loop.budget."
+            f"`deepal export {folder} --out DIR`, or go on with {further}."
         )
     return "Unfinished. Unless it is still running, repeat the `deepal run` command."

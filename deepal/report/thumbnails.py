@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from deepal import presets
 from deepal.data import Data
+from deepal.data.configured import load_configured
 from deepal.errors import UserError
 from deepal.labelers.desk import Desk
 from deepal.report.groups import Group
@@ -80,9 +80,7 @@ def _load(run: RunFolder) -> Data:
     # A named data set would be downloaded afresh.
     if settings["path"] is not None and not Path(settings["path"]).exists():
         raise UserError(f"{settings['path']} is gone.")
-    shared = {key: settings[key] for key in ("path", "classes")}
-    own = {k: v for k, v in settings.items() if k not in (*shared, "labels", "size", "augment")}
-    data: Data = presets.create("data", own, Data, **shared)
+    data = load_configured(settings)
     if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
         raise UserError("Its items have changed since the runs.")
     return data

@@ -42,7 +42,11 @@ class Evaluator:
             return {}
         guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
         low, high = interval(int((guess == audit.labels).sum()), len(audit))
-        found = quality(guess, confidence, audit.labels) | {"low": low, "high": high}
+        found = quality(guess, confidence, audit.labels) | {
+            "low": low,
+            "high": high,
+            "items": len(audit),
+        }
         return {f"audit_{name}": value for name, value in found.items()}
 
     def on_checks(self, query: Query, answered: Examples) -> dict[str, float]:

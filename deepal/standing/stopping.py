@@ -31,8 +31,14 @@ class Stopping:
 
     def fired(self, history: Sequence[dict[str, Any]]) -> str | None:
         """Which rule says stop, in words."""
+        # Where a whole query was skipped, nothing could have changed.
+        rounds = [
+            row
+            for n, row in enumerate(history)
+            if not n or row["labels"] > history[n - 1]["labels"]
+        ]
         audits, steady = (
-            [row[name] for row in history if row.get(name) is not None]
+            [row[name] for row in rounds if row.get(name) is not None]
             for name in ("audit_accuracy", "agreement")
         )
         if self.accuracy is not None and audits and audits[-1] >= self.accuracy:

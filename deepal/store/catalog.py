@@ -8,6 +8,7 @@ from typing import Self
 from deepal import atomic
 
 CATALOG = "items.json"
+_BY_ID = ("contents", "looks", "left_out", "originals")
 
 
 @dataclass
@@ -15,18 +16,22 @@ class Catalog:
     """keys: each id's path, or its last one. stamp: of the files when they were last matched.
 
     contents: a digest of each file that was asked for, by which it is known after a rename.
+    looks: a digest of its pixels, by which it is known after its metadata is edited.
     left_out: why an id is not in use: `missing`, `damaged` or `duplicate`.
+    originals: for each duplicate, the id that stands for it.
     """
 
     keys: list[str]
     stamp: str
     contents: dict[int, str]
+    looks: dict[int, str]
     left_out: dict[int, str]
+    originals: dict[int, int]
 
     @classmethod
     def parse(cls, text: str) -> Self:
         saved = json.loads(text)
-        by_id = ({int(id): v for id, v in saved[name].items()} for name in ("contents", "left_out"))
+        by_id = ({int(id): v for id, v in saved[name].items()} for name in _BY_ID)
         return cls(saved["keys"], saved["stamp"], *by_id)
 
     def save(self, root: Path) -> None:

@@ -33,7 +33,9 @@ class RunFolder:
         metrics = root / "metrics.csv"
         self.history: list[Row] = read(metrics, _rows) if metrics.exists() else []
         audit = root / "audit.json"
-        self.audit: list[int] = read(audit, json.loads) if audit.exists() else []
+        drawn: Any = read(audit, json.loads) if audit.exists() else {"ids": [], "of": 0}
+        self.audit: list[int] = drawn["ids"]
+        self.audit_of: int = drawn["of"]  # How many items there were to draw from.
         self.catalog = read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
 
     @property

@@ -70,6 +70,9 @@ class LabelLog:
         for line in lines:
             self._take(line)
 
+    def said_by(self, source: str) -> dict[int, Line]:
+        return {id: line for (id, by), line in self._by_source.items() if by == source}
+
     def is_news(self, line: Line) -> bool:
         """Whether it differs from what its source, or if it has none the log, last said."""
         id, source = line["id"], line.get("source")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from deepal.data import Data, Source
 from deepal.data.folder import FolderSource
+from deepal.data.images import look
 from deepal.data.source import View
 from deepal.records import Ids
 from deepal.store.catalog import Catalog
@@ -65,19 +66,17 @@ def match(data: Data, before: Catalog | None) -> Listing:
         kept = [-1 if id in missing else place[key] for id, key in enumerate(before.keys)]
         return Listing(files, before, np.array(kept))
 
-    old = before or Catalog([], "", {}, {})
-    positions = _follow(files, old, place)
+    old = before or Catalog([], "", {}, {}, {}, {})
+    positions, contents = _follow(files, old, place)
     taken = set(positions)
     added = [position for position in range(len(files)) if position not in taken]
     positions += added
     keys = [files.keys[p] if p >= 0 else old.keys[id] for id, p in enumerate(positions)]
     left_out = {id: "missing" for id, position in enumerate(positions) if position < 0}
-    favoured = {id for id, p in enumerate(positions) if id in old.contents or p in data.given}
-    if copies := _copies(files, positions, favoured):
+    if copies := _copies(files, positions, favoured=contents):
         log.info("%d files are exact copies of others, and are left out.", len(copies))
-    catalog = Catalog(
-        keys, files.files_stamp, old.contents, left_out | dict.fromkeys(copies, "duplicate")
-    )
+    unused = left_out | dict.fromkeys(copies, "duplicate")
+    catalog = Catalog(keys, files.files_stamp, contents, old.looks, unused, copies)
     counts = {
         "added": len(added),
         "removed": sum(old.left_out.get(id) != "missing" for id in left_out),
@@ -89,8 +88,10 @@ def match(data: Data, before: Catalog | None) -> Listing:
     )
 
 
-def _follow(files: FolderSource, old: Catalog, place: dict[str, int]) -> list[int]:
-    """Where each of the old ids lies now."""
+def _follow(
+    files: FolderSource, old: Catalog, place: dict[str, int]
+) -> tuple[list[int], dict[int, str]]:
+    """Where each of the old ids lies now, and what those that were asked for now hold."""
     content = cache(lambda position: files.contents(np.array([position]))[0])
     found = {
         id: position
@@ -104,22 +105,29 @@ def _follow(files: FolderSource, old: Catalog, place: dict[str, int]) -> list[in
         if position not in taken and content(position) in lost:
             found[lost.pop(content(position))] = position
             taken.add(position)
+    contents = dict(old.contents)
     for id, key in enumerate(old.keys):
-        if id not in old.contents and key in place and place[key] not in taken:
-            found[id] = place[key]
-            taken.add(place[key])
-    return [found.get(id, -1) for id in range(len(old.keys))]
+        if id in found or key not in place or place[key] in taken:
+            continue
+        if id in contents:
+            if old.looks.get(id) != look(files.path(place[key])):
+                continue  # Another picture has taken its name.
+            contents[id] = content(place[key])
+        found[id] = place[key]
+        taken.add(place[key])
+    return [found.get(id, -1) for id in range(len(old.keys))], contents
 
 
-def _copies(files: FolderSource, positions: list[int], favoured: Collection[int]) -> list[int]:
-    """Ids whose bytes another id has. Only files that share a size are read."""
+def _copies(files: FolderSource, positions: list[int], favoured: Collection[int]) -> dict[int, int]:
+    """Ids whose bytes another id has, with that id. Only files that share a size are read."""
     sizes = files.sizes.tolist()
     shared = Counter(sizes)
     suspects = [id for id, p in enumerate(positions) if p >= 0 and shared[sizes[p]] > 1]
     suspects.sort(key=lambda id: id not in favoured)
     contents = files.contents(np.array([positions[id] for id in suspects], np.int64))
     first: dict[str, int] = {}
-    return [id for id, c in zip(suspects, contents, strict=True) if first.setdefault(c, id) != id]
+    pairs = ((id, first.setdefault(c, id)) for id, c in zip(suspects, contents, strict=True))
+    return {id: original for id, original in pairs if id != original}
 
 
 class _Renumbered(View):

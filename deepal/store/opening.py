@@ -105,7 +105,20 @@ def _resume(
             + "Undo that, set another out, or add accept_changes=true to go on with its labels."
         )
     _require_labels_fit(run, listing, manifest["classes"])
-    manifest["added_classes"] = run.manifest.get("added_classes", [])
+    manifest = run.manifest | manifest
+    if changes or run.config["loop"]["budget"] != config["loop"]["budget"]:
+        manifest["stopped"] = None
+    if (
+        listing.changes
+        and listing.catalog
+        and (lost := run.log.labels.keys() & listing.catalog.left_out.keys())
+    ):
+        log.warning(
+            "%d labelled images are gone or altered, such as %s. Their labels are kept, and count "
+            "again if the images return.",
+            len(lost),
+            run.key(min(lost)),
+        )
     manifest["changes"] = run.manifest["changes"]
     if changes:
         log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,8 +46,14 @@ class Store(RunFolder):
         atomic.write_text(folder / "query.json", json.dumps(record))
 
     def save_audit(self, ids: list[int]) -> None:
-        atomic.write_text(self.root / "audit.json", json.dumps(ids))
-        self.audit = ids
+        atomic.write_text(
+            self.root / "audit.json", json.dumps({"ids": ids, "of": len(self.source)})
+        )
+        self.audit, self.audit_of = ids, len(self.source)
+
+    def record_retraining(self) -> None:
+        """The last row of metrics.csv no longer describes the model."""
+        self._update_manifest(retrained_before_round=self.round)
 
     def record_stop(self, reason: str | None) -> None:
         self._update_manifest(stopped=reason)
@@ -73,12 +80,14 @@ class Store(RunFolder):
         lines: dict[tuple[int, str | None], Line] = {}
         mistakes, query = [], self.open_query()
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
+        originals = self.catalog.originals if self.catalog else {}
         purposes |= dict.fromkeys(self.audit, "audit")
         try:
             for answer in answers:
                 if mistake := self._mistake(answer):
                     mistakes.append(mistake)
                 else:
+                    answer = replace(answer, id=originals.get(answer.id, answer.id))
                     lines[int(answer.id), answer.source] = self._line(answer, purposes)
         finally:
             news = [line for line in lines.values() if self.log.is_news(line)]
@@ -109,6 +118,8 @@ class Store(RunFolder):
 
     def _remember(self, ids: list[int]) -> None:
         """Note what these files hold, so that their labels can follow them through a rename."""
+        from deepal.data.images import look  # Readers of a run folder are spared torch.
+
         if self.catalog is None:
             return
         known = self.catalog.contents.keys() | self.catalog.left_out.keys()
@@ -116,6 +127,7 @@ class Store(RunFolder):
             self.catalog.contents |= zip(
                 new, self.source.contents(np.array(new)) or [], strict=True
             )
+            self.catalog.looks |= {id: look(self.source.path(id)) for id in new}
             self.catalog.save(self.root)
 
     def _publish_weights(self) -> None:

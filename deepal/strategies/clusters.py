@@ -126,4 +126,4 @@ class DropQuery(OnFeatures):
             guesses = pool.samples(ids, FoldedDropout(pool.network, masks)).argmax(2)
             changes = (guesses[1:] != guesses[0]).sum(0)
             ids = highest(ids, changes, max(k, int((2 * changes > self.members).sum()))).ids
-        return picked(ids, *central(*on_sphere(pool.features(ids)), k, rng))
+        return picked(ids, *central(on_sphere(pool.features(ids))[0], k, rng))

@@ -161,6 +161,43 @@ def test_a_run_starts_from_class_folders_and_a_csv(project, tmp_path):
     assert not {row["key"] for row in rows(project.sheet(1))} & set(expected)
 
 
+def test_an_imported_csv_names_files_and_follows_them(project, tmp_path):
+    shutil.copy(project.images / "30.png", project.images / "copy.png")
+    (tmp_path / "mine.csv").write_text("id,label\n05,blue\ncopy.png,red\n")
+    project.run("data.labels=mine.csv")
+    assert project.labels() == {"05.png": "blue", "30.png": "red"}
+    (project.images / "05.png").rename(project.images / "sky.png")
+    (project.images / "39.png").rename(project.images / "05.png")
+    assert project.run("data.labels=mine.csv", "accept_changes=true")[0] == 0
+    assert project.labels() == {"sky.png": "blue", "30.png": "red"}
+
+
+def test_a_label_outlives_new_tags_but_not_new_pixels(project):
+    project.finish()
+    tagged, painted = (project.images / key for key in list(project.labels())[:2])
+    Image.open(tagged).copy().save(tagged, dpi=(300, 300))
+    Image.open(painted).rotate(90).save(painted)
+    assert "1 labelled images are gone or altered" in project.run("accept_changes=true")[2]
+    assert tagged.name in project.labels()
+    assert painted.name not in project.labels()
+
+
+def test_the_audit_covers_labels_that_came_first_and_images_that_came_later(
+    project, photos, tmp_path
+):
+    lines = [f"{number:02d}.png,{'blue' if number < 20 else 'red'}" for number in range(0, 40, 2)]
+    (tmp_path / "mine.csv").write_text("\n".join(["key,label", *lines]))
+    words = ("data.labels=mine.csv", "loop.audit=8", "loop.budget=30")
+    project.run(*words)
+    assert not (project.out / "metrics.csv").exists()
+    project.finish(*words)
+    shutil.copytree(photos / "test", project.images / "later")
+    project.finish(*words, "loop.budget=40", "accept_changes=true")
+    run = RunFolder(project.out)
+    assert (len(run.audit), sum(id >= 40 for id in run.audit)) == (10, 2)
+    assert run.history[-1]["audit_items"] == 10
+
+
 def test_a_class_is_added_and_the_model_changed_on_purpose(project, cli, photos):
     project.finish()
     more = ("data.classes=[green,red,blue]", "model=mlp", "loop.budget=18")

@@ -26,8 +26,8 @@ def test_held_out_labels_count_toward_the_budget_and_are_never_trained_on(
 ):
     seen, fit = set(), Learner.fit
 
-    def spy(learner, examples, rng, unlabeled):
-        seen.update(examples.ids.tolist(), unlabeled.tolist())
+    def spy(learner, examples, rng, unlabeled=None):
+        seen.update(examples.ids.tolist(), [] if unlabeled is None else unlabeled.tolist())
         fit(learner, examples, rng, unlabeled)
 
     monkeypatch.setattr(Learner, "fit", spy)
@@ -74,9 +74,15 @@ def test_a_rule_stops_the_run_and_says_so_whatever_the_test_labels(
     assert run((*blobs[:3], blobs[3][::-1]), tmp_path / "b", **settings).labels == result.labels
 
 
+def test_rounds_without_new_labels_fire_no_rule():
+    assert not Stopping(None, 1, 0.9).fired(
+        [{"labels": 4, "agreement": 1, "audit_accuracy": 0.5}] * 9
+    )
+
+
 def test_the_rules_fire_at_the_right_round():
     def first(rule, column, values):
-        history = [{column: value} for value in values]
+        history = [{"labels": n, column: value} for n, value in enumerate(values)]
         return next(n for n in range(len(values) + 1) if rule.fired(history[:n]))
 
     assert first(Stopping(0.8, None, None), "audit_accuracy", [0.5, 0.79, 0.8, 0.9]) == 3
