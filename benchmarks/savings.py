@@ -5,6 +5,7 @@ penalty is chosen on the validation split, in case our own training should suit 
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +48,17 @@ def main() -> None:
     arguments = parser.parse_args()
     seeds, default = 2 if arguments.quick else 10, presets.default_name("strategy")
     splits = datasets.load("cifar10", arguments.fashion, arguments.cifar)
+    # Nothing of ours is chosen here, so the pool is all the training data, as in a user's run.
+    whole = replace(
+        splits, pool=tuple(map(np.concatenate, zip(splits.pool, splits.validation, strict=True)))
+    )
 
     def runs(
         strategy: str, semi: bool, budget: int, batch: int = 20, first: int = 20
     ) -> np.ndarray:
         settings = {"semi_supervised": semi, "loop.budget": budget, "device": "cpu"}
         settings |= {"loop.batch": batch, "loop.initial": first}
-        found = np.array([curves(splits, strategy, seed, settings) for seed in range(seeds)])
+        found = np.array([curves(whole, strategy, seed, settings) for seed in range(seeds)])
         found[..., 1:3] *= 100
         return found
 

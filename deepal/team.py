@@ -13,8 +13,6 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from deepal.errors import UserError
-
 T = TypeVar("T")
 
 
@@ -47,17 +45,11 @@ class Team:
                 ) from error
             raise
         self.in_step = True
-        for result in results:
-            if isinstance(result, UserError):
-                raise result
         return results
 
     def obey(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
         _share_weights(self.learner.model)
-        try:
-            result = function(self.learner, *arguments)
-        except UserError as error:
-            result = error
+        result = function(self.learner, *arguments)
         results: list[Any] = [None] * self.size
         dist.gather_object(result, results if self.rank == 0 else None, dst=0, group=self.channel)
         return results

@@ -62,7 +62,8 @@ def joined(place: Place) -> Iterator[Team]:
         yield team
     finally:
         _joined = None
-        _disband(team)
+        team.dismiss()
+        dist.destroy_process_group()
 
 
 def connect(meeting: str, place: Place, cuda: bool) -> Team:
@@ -105,16 +106,11 @@ def _started(count: int, cuda: bool) -> Iterator[Team]:
         finally:
             ending.set()
             torch.set_num_threads(threads)
-            if team is not None:
-                _disband(team)
-            for worker in workers:
+            for worker in workers:  # First, or NCCL could wait for one that is stuck.
                 worker.kill()
                 worker.communicate()
-
-
-def _disband(team: Team) -> None:
-    team.dismiss()
-    dist.destroy_process_group()
+            if team is not None:
+                dist.destroy_process_group()
 
 
 def _watch(rank: int, worker: subprocess.Popen[bytes], ending: threading.Event) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class Tracker:
             raise UserError(f"The logger needs a package that is not installed. {error}") from error
         if isinstance(self.logger, CSVLogger):  # It empties its file on each start.
             self.state["rounds"] = 0
+            warnings.filterwarnings("ignore", "Experiment logs directory")
 
     def update(self, run: RunFolder) -> None:
         """Send the rounds that are new."""

@@ -61,4 +61,7 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
     meeting, (size, cuda, rank) = sys.argv[1], map(int, sys.argv[2:])
-    serve(connect(meeting, Place(rank, rank, size), bool(cuda)))
+    try:
+        serve(connect(meeting, Place(rank, rank, size), bool(cuda)))
+    except UserError as error:
+        sys.exit(f"Process {rank}: {error}")

@@ -32,7 +32,8 @@ def explain_hydra(error: Exception, arguments: Sequence[str]) -> str:
             f"or quote a single value, as in: {_quoted(found[1], found[2])}"
         )
     if found := re.search(r"Could not override '([^']*)'", said):
-        return f'"{found[1]}" is not a setting here. {suggest(found[1], _known_keys(arguments))}'
+        hint = suggest(found[1], _known_keys(arguments))
+        return f'"{found[1]}" is not a setting of the chosen configs. {hint}'
     return "\n".join(said.splitlines()[:4])
 
 

@@ -48,7 +48,9 @@ def run_alone(config: Config) -> None:
     run_watched(assembly, sweep_root(out) / (assembly.name if out is None else ""))
 
 
-def run_in_sweep(config: Config, title: str, suffix: str, side_by_side: bool) -> None:
+def run_in_sweep(
+    config: Config, title: str, suffix: str, side_by_side: bool, mistake: UserError | None
+) -> None:
     """All that the job says also goes to its job.log. A failure is told at once."""
     from deepal.api.assemble import Assembly
     from deepal.api.watch import run_watched
@@ -57,6 +59,8 @@ def run_in_sweep(config: Config, title: str, suffix: str, side_by_side: bool) ->
     # Until the data is read, `model=auto` has no other name.
     folder = unsettled = root / (run_name(config) + suffix)
     try:
+        if mistake:
+            raise mistake
         with _least_busy_gpu(config, root) if side_by_side else nullcontext():
             assembly = Assembly(config)
             folder = root / (assembly.name + suffix)

@@ -62,19 +62,28 @@ class _Task:
     def run(self, composed: DictConfig) -> None:
         self.find_plugins()
         messages.show_notices()
-        runtime, config = HydraConfig.get(), _resolved(composed)
+        runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                run_alone(config)
+                run_alone(_resolved(composed))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return
-        overrides = list(runtime.overrides.task)
-        suffix = job_suffix(overrides, self.command)
+        pairs = (override.partition("=") for override in runtime.overrides.task)
+        overrides = [
+            f"{key}={without_secrets(value, key.rpartition('.')[2])}" for key, _, value in pairs
+        ]
+        swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
+        suffix, title = job_suffix(overrides, [*swept, *self.command]), " ".join(overrides)
+        try:
+            config, mistake = _resolved(composed), None
+        except OmegaConfBaseException as error:  # Enough is known to name the job's folder.
+            config, mistake = (
+                _resolved(composed, resolve=False),
+                UserError(explain_hydra(error, [])),
+            )
         side_by_side = "joblib" in runtime.launcher._target_
-        lead_or_serve(
-            lambda: run_in_sweep(config, without_secrets(" ".join(overrides)), suffix, side_by_side)
-        )
+        lead_or_serve(lambda: run_in_sweep(config, title, suffix, side_by_side, mistake))
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
@@ -91,9 +100,9 @@ def _config_dirs(arguments: Sequence[str]) -> list[str]:
     return [str(Path.cwd()), str(given.absolute())]
 
 
-def _resolved(composed: DictConfig) -> dict[str, Any]:
+def _resolved(composed: DictConfig, resolve: bool = True) -> dict[str, Any]:
     config = cast(
-        dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        dict[str, Any], OmegaConf.to_container(composed, resolve=resolve, throw_on_missing=resolve)
     )
     choices = HydraConfig.get().runtime.choices
     for group in GROUPS:

@@ -71,8 +71,16 @@ class Cached(View):
                 for ids in self._missing(batch):
                     claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
                     with suppress(Timeout), FileLock(claim, timeout=wait):
+                        self._reopen()
                         self._fill(ids)
                         advance(len(ids))
+
+    def _reopen(self) -> None:
+        """A network file system shows what other machines wrote only when a file is opened."""
+        self.rows, self.done = (
+            np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
+            for name in ("rows", "done")
+        )
 
     def _missing(self, batch: int) -> Iterator[Ids]:
         for start in range(0, len(self), batch):
@@ -84,6 +92,7 @@ class Cached(View):
             return
         rows = self.make(ids)
         with self.lock:
+            self._reopen()
             new = ~self.done[ids]  # A row that another process may have read never changes.
             self.rows[ids[new]] = rows[new]
             self.rows.flush()

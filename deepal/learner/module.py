@@ -98,7 +98,7 @@ class Learner(LightningModule):
             self.unlabeled_loss = self.guesser.prepare(examples, unlabeled, rng)
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
             batches = islice(examples.batches(self.source, size, device, rng), steps)
-            run_trainer(self, batches, steps, device, self.precision, self.team)
+            run_trainer(self, batches, steps, device, self.precision, self.team, bool(self.start))
         if not torch.stack([weight.isfinite().all() for weight in self.parameters()]).all():
             raise UserError(
                 "Training diverged: the weights hold NaN or infinity. The labels are saved.\n"

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 
 from deepal import progress
 from deepal.team import Team
@@ -23,8 +24,12 @@ def run_trainer(
     device: torch.device,
     precision: Any,
     team: Team | None,
+    foreign: bool,
 ) -> None:
-    """A Trainer fits only once, so each call makes its own."""
+    """A Trainer fits only once, so each call makes its own.
+
+    foreign: the model is not one of ours, and so may hold weights that it never uses.
+    """
     with _hushed(), _own_interrupt(), progress.bar("Training", steps) as advance:
         trainer = Trainer(
             accelerator=device.type,
@@ -34,7 +39,7 @@ def run_trainer(
             callbacks=[_Advance(advance)],
             # With an environment of ours, it starts no processes and leaves Slurm's signals alone.
             plugins=[_Ranks(team) if team else LightningEnvironment()],
-            strategy="ddp_find_unused_parameters_true" if team else "auto",
+            strategy=DDPStrategy(find_unused_parameters=foreign) if team else "auto",
             num_nodes=team.size if team else 1,
             logger=False,
             enable_checkpointing=False,

@@ -116,7 +116,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _matters(key: str) -> bool:
-    # A resume may change these two, but runs that differ in them are different experiments.
-    if key == "loop.budget" or key.partition(".")[0] == "labeler":
+    # A resume may change these, but runs that differ in them are different experiments.
+    if key in ("loop.budget", "data.labels") or key.partition(".")[0] == "labeler":
         return True
     return key != "seed" and not is_free(key)

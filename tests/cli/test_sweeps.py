@@ -47,6 +47,22 @@ def test_an_experiment_is_a_ready_sweep(cli, tmp_path, name):
     assert len(list(tmp_path.glob(f"runs/{name}/*/metrics.csv"))) == 5
 
 
+def test_a_sweep_from_a_file_gives_each_job_a_folder_even_one_that_cannot_resolve(cli, tmp_path):
+    (tmp_path / "own/experiment").mkdir(parents=True)
+    sweep = "hydra: {mode: MULTIRUN, sweeper: {params: {loop.budget: '20,40'}}}"
+    (tmp_path / "own/experiment/budgets.yaml").write_text(f"# @package _global_\n{sweep}")
+    words = (
+        "--config-dir",
+        "own",
+        "experiment=budgets",
+        "strategy=random",
+        "train.steps=${nope},2",
+    )
+    assert cli("run", *words)[0] == 2
+    assert len(list(tmp_path.glob("runs/*/metrics.csv"))) == 2
+    assert sum("nope" in log.read_text() for log in tmp_path.glob("runs/*/job.log")) == 2
+
+
 def test_jobs_run_side_by_side_under_joblib(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     words = ["-m", "hydra/launcher=local", "strategy=random", "loop.batch=0,20", "seed=0,1", *SMALL]
