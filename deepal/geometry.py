@@ -1,6 +1,6 @@
 """Distances, neighbours and clusters of feature vectors, in blocks of bounded size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from numpy.random import Generator
@@ -26,26 +26,32 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 
 def nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of `a`: the squared distance to the nearest row of `b`, and which that is."""
-    if not len(b):
-        return torch.full_like(a[:, 0], torch.inf), torch.zeros_like(a[:, 0], dtype=torch.int64)
-    found = [squared_distances(block, b).min(1) for block in blocks(a, len(b))]
-    return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
+    found, rows = a.new_full((len(a),), torch.inf), a.new_zeros(len(a), dtype=torch.int64)
+    for part in spans(len(a) if len(b) else 0, len(b)):
+        found[part], rows[part] = squared_distances(a[part], b).min(1)
+    return found, rows
 
 
 def neighbours(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Squared distances and rows, [n, count], of each row's nearest other rows."""
-    found, start = [], 0
-    for block in blocks(x, len(x)):
-        distances = squared_distances(block, x)
-        distances.diagonal(start).fill_(torch.inf)
-        found.append(distances.topk(min(count, len(x) - 1), largest=False))
-        start += len(block)
-    return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
+    count = min(count, len(x) - 1)
+    # Filled in place: small results kept between large blocks would fragment the heap.
+    found, rows = x.new_empty(len(x), count), x.new_empty(len(x), count, dtype=torch.int64)
+    for part in spans(len(x), len(x)):
+        distances = squared_distances(x[part], x)
+        distances.diagonal(part.start).fill_(torch.inf)
+        found[part], rows[part] = distances.topk(count, largest=False)
+    return found, rows
 
 
-def blocks(x: Tensor, cost: int) -> tuple[Tensor, ...]:
-    """The rows of `x` in blocks, where each row will give rise to `cost` numbers."""
-    return x.split(max(1, BLOCK // max(1, cost)))
+def spans(count: int, cost: int) -> Iterator[slice]:
+    """`count` rows in blocks, where each row will give rise to `cost` numbers."""
+    step = max(1, BLOCK // max(1, cost))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def blocks(x: Tensor, cost: int) -> list[Tensor]:
+    return [x[part] for part in spans(len(x), cost)] or [x]
 
 
 def seed_centres(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from deepal import checks
 from deepal.committees import FoldedDropout
-from deepal.geometry import blocks, k_means, neighbours, on_sphere, squared_distances
+from deepal.geometry import k_means, neighbours, on_sphere, spans, squared_distances
 from deepal.kernels import score
 from deepal.models import Network
 from deepal.models.dropout import Site
@@ -22,8 +22,10 @@ REFERENCE_ITEMS = 2000
 
 def density(features: Tensor, reference: Tensor) -> Tensor:
     """[n]: each row's mean similarity, exp(−distance²), to the rows of `reference`."""
-    parts = blocks(features, len(reference))
-    return torch.cat([squared_distances(part, reference).neg_().exp_().mean(1) for part in parts])
+    found = features.new_empty(len(features))
+    for part in spans(len(features), len(reference)):
+        found[part] = squared_distances(features[part], reference).neg_().exp_().mean(1)
+    return found
 
 
 def typicality(features: Tensor, count: int = 20) -> Tensor:
