@@ -1,0 +1,2 @@
+_target_: deepal.strategies.hierarchical.Hierarchical
+candidates: 2000

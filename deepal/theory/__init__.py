@@ -1,0 +1,33 @@
+"""Why active learning works and when it fails, as code that runs. NumPy and SciPy only.
+
+A hypothesis class is a boolean matrix [H, P]: a row a hypothesis, a column a point.
+"""
+
+from deepal.theory.bias import sampling_bias
+from deepal.theory.bounds import active_bound, pac_bound
+from deepal.theory.classes import intervals, singletons, thresholds
+from deepal.theory.disagreement import disagreement_coefficient, disagreement_region, version_space
+from deepal.theory.hierarchy import hierarchical_sampling
+from deepal.theory.learners import a_squared, binary_search, cal, passive
+from deepal.theory.search import label_complexity
+from deepal.theory.tree import QueryTree, query_tree
+
+__all__ = [
+    "QueryTree",
+    "a_squared",
+    "active_bound",
+    "binary_search",
+    "cal",
+    "disagreement_coefficient",
+    "disagreement_region",
+    "hierarchical_sampling",
+    "intervals",
+    "label_complexity",
+    "pac_bound",
+    "passive",
+    "query_tree",
+    "sampling_bias",
+    "singletons",
+    "thresholds",
+    "version_space",
+]

@@ -1,0 +1,152 @@
+"""Hierarchical cluster sampling (Dasgupta and Hsu, 2008).
+
+It labels uniformly within each cluster, so no region is ever out of its sight. A cluster that
+proves mixed is split, and one that looks pure is sampled less.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from scipy.cluster.hierarchy import linkage
+
+from deepal import checks
+from deepal.errors import UserError
+from deepal.theory.inputs import Bools, Floats, Ints, Oracle, as_array, as_index, as_rng, ask
+
+BETA = 2
+"""A cluster may take a label that is surely less than this many times as wrong as any other."""
+
+
+class Sampled(NamedTuple):
+    """A label for every point, bought or inferred from its cluster; and the points bought."""
+
+    predictions: Ints
+    asked: Ints
+
+
+def hierarchical_sampling(
+    features: ArrayLike,
+    oracle: Oracle,
+    budget: int,
+    *,
+    classes: int = 2,
+    labels: Mapping[int, int] | None = None,
+    seed: int = 0,
+) -> Sampled:
+    """Buy `budget` labels, beyond any `labels` at hand, and spread them over their clusters.
+
+    features: [N, D] or [N]. Clustering them takes memory in proportion to N².
+    """
+    points, rng = as_array("features", features).astype(float), as_rng(seed)
+    if points.ndim not in (1, 2) or not points.size:
+        raise UserError(f"features has the shape {points.shape}. Pass [N, D], a row a point.")
+    checks.whole("budget", budget)
+    checks.whole("classes", classes, least=2)
+    if not isinstance(labels, Mapping | None):
+        raise UserError("labels is not a dict. Pass {point: label}, as in {3: 1, 7: 0}.")
+    hierarchy = Hierarchy(points.reshape(len(points), -1), classes)
+    for point, label in (labels or {}).items():
+        index = as_index("A labelled point", point, len(points))
+        hierarchy.tell(index, as_index(f"The label of point {point}", label, classes))
+    asked = []
+    for _ in range(min(budget, int(hierarchy.free.sum()))):
+        hierarchy.refine()
+        point, _ = hierarchy.draw(rng)
+        hierarchy.tell(point, ask(oracle, point, classes))
+        asked.append(point)
+    hierarchy.refine()
+    return Sampled(hierarchy.predictions(), np.array(asked, np.intp))
+
+
+class Hierarchy:
+    """Ward's tree over N points, the labels under each node, and the clusters now in use.
+
+    Nodes are numbered as in SciPy: the points first, and every parent after its children.
+    """
+
+    def __init__(self, features: Floats, classes: int) -> None:
+        count = len(features)
+        merges = linkage(features, "ward") if count > 1 else np.empty((0, 4))
+        self.children = dict(enumerate(merges[:, :2].astype(int).tolist(), count))
+        self.size = np.concatenate([np.ones(count), merges[:, 3]]).astype(int)
+        self.root = len(self.size) - 1
+        self.parent = {child: node for node, pair in self.children.items() for child in pair}
+        # In `order`, each node's points lie side by side from its `start` on.
+        self.start = np.zeros_like(self.size)
+        for node, (left, right) in reversed(self.children.items()):
+            self.start[[left, right]] = self.start[node], self.start[node] + self.size[left]
+        self.order = np.argsort(self.start[:count])
+        self.counts = np.zeros((len(self.size), classes), int)
+        self.free = np.ones(count, bool)
+        self.clusters = [self.root]
+
+    def tell(self, point: int, label: int) -> None:
+        self.free[point] = False
+        self.counts[self._lineage(point), label] += 1
+
+    def draw(self, rng: Generator) -> tuple[int, float]:
+        """Take a free point, from a cluster drawn by the mistakes that it may hide.
+
+        Returns the point, and the most that its cluster's error may be.
+        """
+        free = [points[self.free[points]] for points in map(self._members, self.clusters)]
+        doubt = 1 - self._bounds(self.clusters)[0].max(1)
+        hidden = doubt * self.size[self.clusters] * [len(points) > 0 for points in free]
+        cluster = rng.choice(len(free), p=hidden / hidden.sum())
+        point = int(rng.choice(free[cluster]))
+        self.free[point] = False
+        return point, float(doubt[cluster])
+
+    def refine(self) -> None:
+        """Split the clusters wherever that lowers the estimated mistakes."""
+        seen = np.flatnonzero(self.counts.any(1))
+        nodes = seen[self._admissible(seen)]
+        impurity = 1 - self.counts[nodes].max(1) / self.counts[nodes].sum(1)
+        mistakes = self.size.astype(float)  # Without an admissible label, all count as wrong.
+        mistakes[nodes] *= impurity
+        better_split = set()
+        for node in nodes[impurity > 0].tolist():
+            if (apart := mistakes[self.children[node]].sum()) < mistakes[node]:
+                mistakes[node] = apart
+                better_split.add(node)
+        pending, self.clusters = self.clusters, []
+        while pending:
+            if (node := pending.pop()) in better_split:
+                pending += self.children[node]
+            else:
+                self.clusters.append(node)
+
+    def predictions(self) -> Ints:
+        """[N]. A cluster with no labels yet follows its nearest ancestor that has some."""
+        found = np.zeros(len(self.free), np.intp)
+        for cluster in self.clusters:
+            lineage = self.counts[self._lineage(cluster)]
+            found[self._members(cluster)] = lineage[lineage.any(1).argmax()].argmax()
+        own = self.counts[: len(found)]
+        return np.where(own.any(1), own.argmax(1), found)
+
+    def _bounds(self, nodes: Ints | list[int]) -> tuple[Floats, Floats]:
+        """[n, C] twice: below and above each class's share. They meet when all is labelled."""
+        counts = self.counts[nodes]
+        seen = counts.sum(1, keepdims=True)
+        share = counts / np.maximum(seen, 1)
+        step = (1 - seen / self.size[nodes][:, None]) / np.maximum(seen, 1)
+        slack = step + np.sqrt(step * share * (1 - share))
+        return (share - slack).clip(min=0), (share + slack).clip(max=1)
+
+    def _admissible(self, nodes: Ints) -> Bools:
+        """[n]: whether the leading class may label the node."""
+        low, high = self._bounds(nodes)
+        return 1 - low.max(1) < BETA * (1 - np.sort(high, axis=1)[:, -2])
+
+    def _members(self, node: int) -> Ints:
+        return self.order[self.start[node] : self.start[node] + self.size[node]]
+
+    def _lineage(self, node: int) -> list[int]:
+        path = [node]
+        while path[-1] != self.root:
+            path.append(self.parent[path[-1]])
+        return path
