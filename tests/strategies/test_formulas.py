@@ -125,8 +125,12 @@ def test_batch_bald_is_exact_while_the_labellings_are_few():
 
 
 def test_batch_bald_estimates_the_same_from_samples():
-    rows, gains = information.batch_bald(tensor(MEMBERS), 8, 200, np.random.default_rng(0))
-    assert gains.sum().item() == pytest.approx(joint_information(rows.tolist()), abs=0.03)
+    # All eight are picked, since choosing the best of many noisy gains would flatter their sum.
+    p = tensor(MEMBERS[:, :8])
+    totals = [
+        information.batch_bald(p, 8, 200, np.random.default_rng(s))[1].sum() for s in range(20)
+    ]
+    assert np.mean(totals) == pytest.approx(joint_information(list(range(8))), abs=0.01)
 
 
 def test_epig():
