@@ -15,6 +15,7 @@ data:
   classes: null   # the class names, where the data does not give them
   labels: null    # a CSV of labels that exist already, with the columns key and label
   size: null      # the side that images are resized to; null keeps small ones as they are
+  fit: null       # crop, pad or squash an image of other proportions; null is the model's own way
   augment: null   # false, shift, flip, or true for what is safe; null leaves it to the model
 
 loop:
@@ -36,7 +37,7 @@ train:            # null leaves it to the model's recipe
   lr: null
   steps: null
   batch: null
-  precision: auto     # 32, bf16-mixed or 16-mixed; auto mixes on CUDA, for deepal's own models
+  precision: auto     # 32, bf16-mixed or 16-mixed; auto is the fastest that stays true
   warm_start: false   # start each round from the last round's weights
 
 semi_supervised: null # train on the unlabelled pool too; null does so where it measures better

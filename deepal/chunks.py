@@ -12,7 +12,6 @@ from deepal.data import Source
 from deepal.data.transfer import stream_to
 from deepal.devices import free_bytes, is_out_of_memory
 from deepal.errors import UserError
-from deepal.models import Network
 from deepal.records import Ids
 
 log = logging.getLogger(__name__)
@@ -29,6 +28,11 @@ class IdList(Protocol):
 
     def __len__(self) -> int: ...
     def __getitem__(self, rows: slice, /) -> Ids: ...
+
+
+class OnDevice(Protocol):
+    @property
+    def device(self) -> torch.device: ...
 
 
 class Part:
@@ -50,7 +54,7 @@ class Chunker:
     After an out-of-memory error the size halves, for this pass and all later ones.
     """
 
-    def __init__(self, network: Network, size: int | None = None) -> None:
+    def __init__(self, network: OnDevice, size: int | None = None) -> None:
         self.device, self.size = network.device, size
         self.ceiling = 1 << 22
 

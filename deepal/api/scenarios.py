@@ -87,7 +87,7 @@ class StreamScenario(PoolScenario):
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
         if before and before.catalog and isinstance(data.train, FolderSource):
             first = before.manifest["images"]  # What came later must not change the model's shape.
-            data = data.through(lambda files: files.at(tuple(first["size"])))  # type: ignore[attr-defined]
+            data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])
         known = before.catalog.keys if before and before.catalog else []
         return as_inbox(data, set(known)) if self.watching else data

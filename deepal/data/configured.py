@@ -6,7 +6,7 @@ from deepal import presets
 from deepal.data.source import Data, Source, class_names
 
 # Every kind of data has these settings, and a loader gets only those of the first that it asks for.
-OFFERED, FOR_THE_RUN = ("path", "classes"), ("labels", "size", "augment")
+OFFERED, FOR_THE_RUN = ("path", "classes"), ("labels", "size", "fit", "augment")
 
 
 def load_configured(settings: dict[str, Any]) -> Data:

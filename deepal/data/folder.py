@@ -3,22 +3,25 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deepal.data import images
+from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.source import Source, digest, spread
+from deepal.launched import cores
 from deepal.records import Ids
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 SAMPLED_FILES = 64
 _DAMAGED = "%s is damaged (%s), and is left out."
@@ -28,8 +31,8 @@ _TOO_LARGE = "%s has %s. It is left out until you scale it down."
 class FolderSource(Source):
     """The files `keys` under `root`, decoded to one `size` (W, H)."""
 
-    def __init__(self, root: Path, keys: list[str], size: tuple[int, int]) -> None:
-        self.root, self.keys, self.size = root, keys, size
+    def __init__(self, root: Path, keys: list[str], size: Size, framing: Framing = CENTRE) -> None:
+        self.root, self.keys, self.size, self.framing = root, keys, size, framing
         self.damaged: set[int] = set()  # Found so far, and named once each.
 
     def __len__(self) -> int:
@@ -55,40 +58,51 @@ class FolderSource(Source):
         def fill(rows: Ids) -> None:
             for row, id in zip(rows.tolist(), ids[rows].tolist(), strict=True):
                 try:
-                    pixels[row] = images.decode(self.path(id), self.size)
+                    pixels[row] = images.decode(self.path(id), self.size, self.framing)
                 except images.Damaged as error:
                     if id not in self.damaged:
                         self.damaged.add(id)
                         said = _TOO_LARGE if isinstance(error, images.TooLarge) else _DAMAGED
                         log.warning(said, self.path(id), error)
 
-        threads = torch.get_num_threads()
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, np.array_split(np.arange(len(ids)), 4 * threads)))
+        _on_all_cores(fill, len(ids))
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
+    def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
+        """Each chunk is decoded while the one before it is in use."""
+        with ThreadPoolExecutor(1) as ahead:
+            started = ((ids, ahead.submit(self.fetch, ids)) for ids in chunks)
+            current = next(started, None)
+            while current:
+                (ids, pixels), current = current, next(started, None)
+                yield ids, pixels.result()
+
     def unreadable(self, ids: Ids) -> list[int]:
-        self.fit(8).fetch(ids)
+        self.at((8, 8), CENTRE).fetch(ids)
         return [id for id in ids.tolist() if id in self.damaged]
 
     def fit(self, side: int) -> Self:
         return self.at(self.size if max(self.size) <= side else (min(*self.size, side),) * 2)
 
-    def at(self, size: tuple[int, int]) -> Self:
-        """The same files, decoded to another size."""
+    def at(self, size: Size, framing: Framing | None = None) -> Self:
         other = copy(self)
-        other.size = size
+        other.size, other.framing = size, framing or self.framing
         return other
 
     def contents(self, ids: Ids) -> list[str]:
         """<size>-<digest>."""
-        return [_content(self.path(id)) for id in ids]
+        parts = _on_all_cores(lambda rows: [_content(self.path(id)) for id in ids[rows]], len(ids))
+        return [content for part in parts for content in part]
 
     def fingerprint(self) -> str:
         return digest("\n".join(self.keys), *self.contents(spread(len(self), SAMPLED_FILES)))
 
     def stamp(self) -> str:
-        return digest(str(self.size), self.files_stamp)
+        return digest(self.decoding, self.files_stamp)
+
+    @property
+    def decoding(self) -> str:
+        return f"{images.DECODER_VERSION} {self.size} {self.framing}"
 
     @property
     def files_stamp(self) -> str:
@@ -104,6 +118,14 @@ class FolderSource(Source):
         stats = (os.stat(f"{self.root}/{key}") for key in self.keys)  # noqa: PTH116 (twice as fast)
         rows = ((s.st_size, s.st_mtime_ns, s.st_ino % 2**63) for s in stats)
         return np.fromiter(rows, np.dtype((np.int64, 3)), len(self))
+
+
+def _on_all_cores(work: Callable[[Ids], T], count: int) -> list[T]:
+    """`work` for each part of the rows 0 … count − 1."""
+    if count < 2:
+        return [work(np.arange(count))]
+    with ThreadPoolExecutor(threads := cores()) as pool:
+        return list(pool.map(work, np.array_split(np.arange(count), min(count, 4 * threads))))
 
 
 def _content(path: Path) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from deepal import extras
+from deepal.data.framing import CENTRE, Framing, Size
 
 HEIC = frozenset({".heic", ".heif"})
 SUFFIXES = HEIC | {
@@ -28,6 +29,8 @@ SUFFIXES = HEIC | {
     ".gif",
     ".avif",
 }
+# Part of every cache key. Raise it with any change that gives a file other pixels.
+DECODER_VERSION = 1
 MOST_PIXELS = 500_000_000
 LARGE_PIXELS = 16_000_000
 
@@ -70,12 +73,11 @@ def open_image(path: Path, least_side: int | None = None) -> Image.Image:
             raise Damaged(str(error)) from error
 
 
-def decode(path: Path, size: tuple[int, int]) -> NDArray[np.uint8]:
-    """[H, W, 3] for `size` (W, H): scaled to cover it, and cropped about the centre."""
-    image = open_image(path, max(size))
-    if image.size != size:
-        image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
-    return np.asarray(image)
+def decode(path: Path, size: Size, framing: Framing = CENTRE) -> NDArray[np.uint8]:
+    """[H, W, 3] for `size` (W, H)."""
+    # JPEG's shortcut to a smaller image is a box filter, which shows if it goes all the way.
+    spare = 2 if framing.window else 1
+    return np.asarray(framing.of_image(open_image(path, spare * max(size)), size))
 
 
 def look(path: Path | None) -> str:

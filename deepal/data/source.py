@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.data.framing import Framing, Size
 from deepal.errors import UserError
 from deepal.records import Ids
 
@@ -67,6 +68,10 @@ class Source(ABC):
         """The same items, at no more than `side` pixels where that saves decoding."""
         return self
 
+    def at(self, size: Size, framing: Framing | None = None) -> Self:
+        """Image files, decoded to another size or framing. Other items stay as they are."""
+        return self
+
     def sample(self, count: int) -> Tensor:
         return self.fetch(spread(len(self), count))
 
@@ -81,6 +86,11 @@ class Source(ABC):
     @property
     def dtype(self) -> torch.dtype:
         return self._first.dtype
+
+    @property
+    def decoding(self) -> str:
+        """All that decides which values the stored bytes of an item give."""
+        return f"{self.shape} {self.dtype}"
 
     @property
     def item_bytes(self) -> int:

@@ -1,7 +1,8 @@
 """Published trunks from timm and the Hugging Face Hub, each with its own preprocessing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,28 @@ from torch import Tensor, nn
 from deepal import extras
 from deepal.data import Data
 from deepal.errors import UserError, suggest
-from deepal.models import weights
+from deepal.models import preprocessing, weights
 from deepal.models.builtin import Pretrained
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
 from deepal.models.prepare import Prepare
 
-PILLOW_BILINEAR = 2
+# Models with a text tower, which is most of their weights, and is left on disk.
+TWO_TOWERS = ("siglip", "clip")
+SIGLIP_TOKENS = 64
 
 
 def from_timm(
-    data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str
+    data: Data,
+    size: int | None,
+    dropout: float,
+    pretrained: Pretrained,
+    name: str,
+    as_published: bool = True,
 ) -> Classifier:
-    """`pretrained` may be a file of weights for `name`, or a downloaded copy of its hub folder."""
+    """`pretrained` may be a file of weights for `name`, or a downloaded copy of its hub folder.
+
+    as_published: false gives it the central square of each image, whatever it was trained on.
+    """
     timm = extras.require("timm", "backbones", "model=timm")
     local = _local(pretrained)
     options: dict[str, Any] = {"pretrained": bool(pretrained), "num_classes": 0}
@@ -39,40 +50,45 @@ def from_timm(
     stated = timm.data.resolve_model_data_config(trunk)
     if size and trunk.pretrained_cfg.get("fixed_input_size") and hasattr(trunk, "set_input_size"):
         trunk.set_input_size(img_size=(size, size))
-    mode = "bilinear" if stated["interpolation"] == "bilinear" else "bicubic"
-    side, crop = size or stated["input_size"][-1], stated["crop_pct"]
-    prepare = Prepare.published(
-        data.train, stated["mean"], stated["std"], side, crop=crop, mode=mode
-    )
+    prepare = preprocessing.of_timm(stated, data.train, size, as_published)
     return _classifier(prepare, trunk, data, dropout, pretrained)
 
 
 def from_hub(
-    data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str
+    data: Data,
+    size: int | None,
+    dropout: float,
+    pretrained: Pretrained,
+    name: str,
+    as_published: bool = True,
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
     transformers = extras.require("transformers", "backbones", f"The model {name}")
     transformers.logging.set_verbosity_error()  # It would list the classifier that we drop.
     transformers.logging.disable_progress_bar()
     source = str(_local(pretrained) or Path(name).expanduser())
-
-    def load(kind: Any, **options: Any) -> Any:
-        try:  # A copy on disk spares the wait for the network.
-            return kind.from_pretrained(source, local_files_only=True, **options)
-        except OSError:
-            return kind.from_pretrained(source, **options)
-
     with _fetching(name):
-        processor = load(transformers.AutoImageProcessor)
+        processor = _load(transformers.AutoImageProcessor, source)
+        whole = _load(transformers.AutoConfig, source)
+        config = whole.vision_config if whole.model_type in TWO_TOWERS else whole
         if pretrained:
-            model, found = load(
-                transformers.AutoModel, output_loading_info=True, dtype=torch.float32
-            )
-            pools = not any("pooler" in key for key in found["missing_keys"])
+            options = {"config": config, "output_loading_info": True, "dtype": torch.float32}
+            model, found = _load(transformers.AutoModel, source, **options)
+            missing = set(found["missing_keys"])
         else:
-            model, pools = transformers.AutoModel.from_config(load(transformers.AutoConfig)), True
+            model, missing = transformers.AutoModel.from_config(config), set()
+    if config.model_type == "vit_mae":
+        model.embeddings.random_masking = _unmasked
+    pools = not any("pooler" in key for key in missing)
     trunk = _Pooled(getattr(model, "vision_model", model), pools)
-    return _classifier(_prepare_as(processor, data, size), trunk, data, dropout, pretrained)
+    prepare = preprocessing.of_processor(processor, name, data.train, size, as_published)
+    classifier = _classifier(prepare, trunk, data, dropout, pretrained)
+    if as_published and missing:
+        absent = [weight for key, weight in model.named_parameters() if key in missing]
+        _blank_unused(absent, classifier, data, name)
+    if pretrained and whole.model_type == "siglip":
+        classifier.embed_text = partial(_siglip_text, source, name)
+    return classifier
 
 
 class _Pooled(nn.Module):
@@ -92,18 +108,43 @@ class _Pooled(nn.Module):
         return hidden[:, 0] if hidden.ndim == 3 else hidden.mean(dim=(2, 3))
 
 
-def _prepare_as(processor: Any, data: Data, size: int | None) -> Prepare:
-    resized = side = processor.size.get("shortest_edge") or processor.size["height"]
-    if getattr(processor, "do_center_crop", False):
-        side = processor.crop_size["height"]
-    crop = getattr(processor, "crop_pct", None) or min(1.0, side / resized)
-    mean, std = (
-        (processor.image_mean, processor.image_std)
-        if processor.do_normalize
-        else ([0] * 3, [1] * 3)
-    )
-    mode = "bilinear" if processor.resample == PILLOW_BILINEAR else "bicubic"
-    return Prepare.published(data.train, mean, std, size or side, crop=crop, mode=mode)
+def _load(kind: Any, source: str, **options: Any) -> Any:
+    try:  # A copy on disk spares the wait for the network.
+        return kind.from_pretrained(source, local_files_only=True, **options)
+    except OSError:
+        return kind.from_pretrained(source, **options)
+
+
+def _unmasked(patches: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None, None]:
+    """ViT-MAE would hide a random three quarters of each image, even in eval mode."""
+    return patches, None, None
+
+
+@torch.no_grad()
+def _blank_unused(absent: list[nn.Parameter], model: Classifier, data: Data, name: str) -> None:
+    """Weights that a checkpoint lacks are drawn at random. As zeros, no digest depends on them."""
+    for weight in absent:
+        weight.fill_(torch.nan)
+    if model.trunk(model.prepare(data.train.sample(1).cpu())).isnan().any():
+        raise UserError(
+            f"The checkpoint of {name} lacks weights that its features depend on, so they would "
+            "be random. Choose another model, or a complete copy of this one."
+        )
+    for weight in absent:
+        weight.zero_()
+
+
+@torch.no_grad()
+def _siglip_text(source: str, name: str, texts: Sequence[str]) -> Tensor:
+    """[n, D]. It was trained on lower case, padded to a fixed length."""
+    import transformers
+
+    with _fetching(name):
+        tokenizer = _load(transformers.AutoTokenizer, source)
+        tower = _load(transformers.SiglipTextModel, source, dtype=torch.float32)
+    options = {"padding": "max_length", "max_length": SIGLIP_TOKENS, "truncation": True}
+    tokens = tokenizer([text.lower() for text in texts], return_tensors="pt", **options)
+    return torch.cat([tower(part).pooler_output for part in tokens["input_ids"].split(64)])
 
 
 def _classifier(

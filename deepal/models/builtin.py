@@ -8,7 +8,7 @@ from torch import nn
 from deepal import checks
 from deepal.data import Data
 from deepal.errors import UserError
-from deepal.models import weights
+from deepal.models import preprocessing, weights
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
 from deepal.models.prepare import LARGEST_SIDE, Prepare
 
@@ -63,7 +63,9 @@ def cnn(
     return _channels_last(weights.start_from(pretrained, model))
 
 
-def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
+def resnet18(
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, as_published: bool = True
+) -> Classifier:
     """He et al., 2016. From scratch on small images, the first convolution is 3×3 and unstrided."""
     from torchvision import models
 
@@ -72,10 +74,7 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
     if weights.is_torchvision(pretrained):
         weights.load_torchvision(pretrained, trunk, models.ResNet18_Weights.DEFAULT)
         stated = models.ResNet18_Weights.DEFAULT.transforms()
-        side, crop = size or stated.crop_size[0], stated.crop_size[0] / stated.resize_size[0]
-        prepare = Prepare.published(
-            data.train, stated.mean, stated.std, side, crop=crop, mode="bilinear"
-        )
+        prepare = preprocessing.of_torchvision(stated, data.train, size, as_published)
         model = Classifier(prepare, trunk, width, len(data.classes), dropout, FINE_TUNE, True)
         return _channels_last(model)
     prepare, shape = _prepare(data, size, images_for="resnet18")

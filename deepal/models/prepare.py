@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.source import Source, require_finite, spread
 from deepal.errors import UserError
 from deepal.records import Ids
@@ -38,14 +40,28 @@ class Prepare(nn.Module):
         self.register_buffer("mean", mean.float().clone())
         self.register_buffer("std", std.float().clone())
         self.side, self.crop, self.mode = side, crop, mode
+        self.framing = CENTRE
 
     @property
     def decode_side(self) -> int:
         """How large image files need be decoded."""
         return round(self.side / self.crop) if self.side else LARGEST_SIDE
 
+    def decoded(self, source: Source) -> Source:
+        """Image files, at the size and in the framing that leave this layer least to do."""
+        sized = source.fit(self.decode_side)
+        if self.framing == CENTRE or len(sized.shape) != 3:
+            return sized
+        return sized.at(size_of(sized), self.framing)
+
+    def refit(self, fit: str, dtype: torch.dtype) -> None:
+        """Take up `data.fit`, for items of `dtype`."""
+        if fit != self.framing.fit:
+            self.framing = Framing(fit, fill=(128 if dtype == torch.uint8 else 0,))
+
     def extra_repr(self) -> str:
-        return f"side={self.side}, crop={self.crop}, mode={self.mode}"
+        fit = "" if self.framing == CENTRE else f", {self.framing}"
+        return f"side={self.side}, crop={self.crop}, mode={self.mode}{fit}"
 
     @classmethod
     def published(
@@ -83,19 +99,77 @@ class Prepare(nn.Module):
     def forward(self, items: Tensor) -> Tensor:
         layout = torch.channels_last if items.ndim == 4 else torch.contiguous_format
         x = items.to(torch.float32, memory_format=layout, copy=True)
-        if self.side is not None and x.shape[2:] != (self.side, self.side):
-            x = self._resize(x, self.side)
+        x = self._framed(x)
         if x.ndim == 4 and x.shape[1] < len(self.mean):  # Grey images for a colour model.
             x = x.expand(-1, len(self.mean), -1, -1).contiguous(memory_format=layout)
         return x.sub_(self.mean).div_(self.std)
 
-    def _resize(self, x: Tensor, side: int) -> Tensor:
+    def _framed(self, x: Tensor) -> Tensor:
+        if (side := self.side) is None or x.shape[2:] == (side, side):
+            return x
+        if self.framing != CENTRE:
+            return self.framing.of_tensor(x, (side, side))
         height, width = x.shape[2:]
         shorter = min(height, width)
         kept = min(shorter, max(side, round(shorter * self.crop)))
         top, left = (height - kept) // 2, (width - kept) // 2
         x = x[:, :, top : top + kept, left : left + kept]
         return functional.interpolate(x, (side, side), mode=self.mode, antialias=True)
+
+
+class AsPublished(Prepare):
+    """A pretrained model's own steps: scale to `frame`, cut the framing's window, standardise.
+
+    bgr: whether the model takes blue first. `mean` and `std` are red first all the same.
+    """
+
+    def __init__(
+        self, mean: Tensor, std: Tensor, side: int, frame: Size, framing: Framing, bgr: bool
+    ) -> None:
+        super().__init__(mean, std, side)
+        self.frame, self.bgr = frame, bgr
+        self.framing = replace(framing, fill=tuple(self.mean.flatten().tolist()))
+
+    @property
+    def window(self) -> Size:
+        return self.framing.window or self.frame
+
+    @property
+    def decode_side(self) -> int:
+        return max(self.frame)
+
+    def decoded(self, source: Source) -> Source:
+        return source.at(self.frame, self.framing)
+
+    def refit(self, fit: str, dtype: torch.dtype) -> None:
+        if fit != self.framing.fit:
+            self.framing = replace(self.framing, fit=fit)
+            if fit != "crop":  # Whoever asks for these wants the whole image seen.
+                self.frame = self.window
+
+    def extra_repr(self) -> str:
+        return f"frame={self.frame}, {self.framing}, bgr={self.bgr}"
+
+    def forward(self, items: Tensor) -> Tensor:
+        x = super().forward(items)
+        return x.flip(1) if self.bgr else x
+
+    def _framed(self, x: Tensor) -> Tensor:
+        (width, height), (columns, rows) = self.frame, self.window
+        if x.shape[2:] != (height, width):
+            x = self.framing.of_tensor(x, self.frame)
+        top, left = self.framing.margin(height - rows), self.framing.margin(width - columns)
+        x = x[:, :, top : top + rows, left : left + columns]
+        return x.contiguous(memory_format=torch.channels_last)
+
+
+def size_of(images: Source) -> Size:
+    return images.shape[-1], images.shape[-2]
+
+
+def framing_of(model: nn.Module) -> Framing:
+    layers = (layer for layer in model.modules() if isinstance(layer, Prepare))
+    return next((layer.framing for layer in layers), CENTRE)
 
 
 def prepares_itself(model: nn.Module) -> bool:

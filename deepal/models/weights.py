@@ -36,6 +36,12 @@ def digest_of(tensors: Iterable[Tensor]) -> str:
     return hasher.hexdigest()[:24]
 
 
+def digest_in_any_order(tensors: Iterable[Tensor]) -> str:
+    """A library may rename and reorder the weights of a model, from one release to the next."""
+    each = sorted(digest_of([tensor]) for tensor in tensors if tensor.is_floating_point())
+    return hashlib.sha256("".join(each).encode()).hexdigest()[:24]
+
+
 def start_from(pretrained: bool | str | Path, model: Classifier) -> Classifier:
     """Load the trunk of an earlier run's model.safetensors, with the scaling that it expects."""
     if pretrained is False:

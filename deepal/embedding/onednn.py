@@ -1,0 +1,99 @@
+"""Linear layers for x86 CPUs, with their weights laid out once for oneDNN. They only infer."""
+
+import platform
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+# Smaller layers gain nothing, and are often the ones that rounding hurts.
+LEAST_WEIGHTS = 1 << 16
+TYPICAL_ROWS = 1024
+
+
+def is_available() -> bool:
+    return torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def has_bfloat16() -> bool:
+    """In hardware. Other CPUs would emulate it, slowly."""
+    return _has("avx512_bf16") or _has("amx_bf16")
+
+
+def suits(trunk: nn.Module) -> bool:
+    """Whether most of the weights are in linear layers, as a transformer's are."""
+    linear = sum(layer.weight.numel() for layer in _large_linears(trunk))
+    return is_available() and 2 * linear > sum(weight.numel() for weight in trunk.parameters())
+
+
+@torch.no_grad()
+def repacked(trunk: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """A twin whose linear layers multiply in `dtype`. It shares all other weights."""
+    twins: dict[int, object] = {id(t): t for t in (*trunk.parameters(), *trunk.buffers())}
+    for layer in _large_linears(trunk):
+        twins[id(layer)] = Int8Linear(layer) if dtype == torch.int8 else PackedLinear(layer, dtype)
+    return deepcopy(trunk, twins)
+
+
+class _Twin(nn.Linear):
+    """It keeps the float weights, since some models read them instead of calling the layer."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer.in_features, layer.out_features, device="meta")
+        self.weight, self.bias = layer.weight, layer.bias
+
+
+class PackedLinear(_Twin):
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__(layer)
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), TYPICAL_ROWS)
+        self.offset = None if layer.bias is None else layer.bias.detach().to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.packed.dtype).contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+
+
+class Int8Linear(_Twin):
+    """Each token is rounded to 256 steps between its own extremes: x ≈ step · (u − zero). Then
+
+        x Wᵀ + b ≈ step · (u Wᵀ − zero · ΣW) + b,
+
+    where u Wᵀ is a product of bytes. One scale for a whole batch would be set by the few tokens
+    with huge values, and round the others to nothing. `zero` is whole, since most of what comes
+    out of an activation lies near 0, and would all err to one side.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer)
+        # Without VNNI, pairs of products are summed in 16 bits, which full weights would overflow.
+        top = 127 if _has("avx512_vnni") or _has("avx_vnni") else 63
+        self.scales = layer.weight.abs().amax(1).clamp(min=1e-12) / top
+        steps = (layer.weight / self.scales[:, None]).round_()
+        self.packed = torch.ops.onednn.qlinear_prepack(steps.to(torch.int8), None)
+        self.zeros = torch.zeros(self.out_features, dtype=torch.long)
+        self.sums = steps.sum(1) * self.scales
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = x.reshape(-1, self.in_features).float()
+        low = tokens.amin(1, keepdim=True).clamp_(max=0)
+        step = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12) / 254
+        zero = (-low / step).ceil_()
+        rounded = torch.addcmul(zero + 0.5, tokens, 1 / step).to(torch.uint8)
+        y = torch.ops.onednn.qlinear_pointwise(
+            *(rounded, 1.0, 0, self.packed, self.scales, self.zeros, None),
+            *(1.0, 0, torch.float32, "none", [], ""),
+        )
+        y.addcmul_(zero, self.sums, value=-1).mul_(step)
+        if self.bias is not None:
+            y += self.bias
+        return y.view(*x.shape[:-1], self.out_features)
+
+
+def _large_linears(trunk: nn.Module) -> list[nn.Linear]:
+    plain = (layer for layer in trunk.modules() if type(layer) is nn.Linear)
+    return [layer for layer in plain if layer.weight.numel() >= LEAST_WEIGHTS]
+
+
+def _has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
