@@ -1,6 +1,7 @@
-"""Whether torchrun or srun started this process as one of several. It needs no torch to tell."""
+"""This process's place among those of torchrun or srun, and its cores. It needs no torch."""
 
 import os
+import sys
 from typing import NamedTuple
 
 from deepal.errors import UserError
@@ -22,6 +23,24 @@ def launched_place() -> Place | None:
             place = _place({name: os.environ[name].strip() for name in names})
             return place if place.size > 1 else None
     return None
+
+
+def cores() -> int:
+    """How many CPU cores this rank may use. `devices=N` deals them by OMP_NUM_THREADS."""
+    share = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if tasks := os.environ.get("SLURM_GTIDS"):  # Those on this machine.
+        # A bound task has its share as its affinity. An unbound one sees the others' cores too.
+        dealt = (_count("SLURM_CPUS_ON_NODE") or share) // len(tasks.split(","))
+        share = min(share, _count("SLURM_CPUS_PER_TASK") or dealt)
+    ranks, asked = _count("LOCAL_WORLD_SIZE") or 1, _count("OMP_NUM_THREADS")
+    if ranks > 1 and asked == 1:  # torchrun's own default
+        asked = None
+    return max(1, min(share // ranks, asked or share))
+
+
+def _count(variable: str) -> int | None:
+    first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list.
+    return int(first) if first.isdecimal() else None
 
 
 def _place(variables: dict[str, str]) -> Place:

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from lightning.fabric.plugins.environments import SLURMEnvironment
 
 from deepal.errors import UserError
-from deepal.launched import Place
+from deepal.launched import Place, cores
 from deepal.team import Team
 
 GRACE_S = 20
@@ -82,15 +82,11 @@ def connect(meeting: str, place: Place, cuda: bool) -> Team:
 
 @contextmanager
 def _started(count: int, cuda: bool) -> Iterator[Team]:
-    threads, ending = torch.get_num_threads(), threading.Event()
-    share = max(1, threads // count)
+    ending = threading.Event()
     if sys.platform == "linux":  # All on one machine, so nothing need listen on the network.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    environment = os.environ | {
-        "OMP_NUM_THREADS": str(share),
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
-    with tempfile.TemporaryDirectory() as scratch:
+    with _cores_divided(count), tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         meeting = Path(scratch, "meeting").as_uri()
         command = [sys.executable, "-m", "deepal.api.worker", meeting, str(count), str(int(cuda))]
         workers = [
@@ -104,19 +100,33 @@ def _started(count: int, cuda: bool) -> Iterator[Team]:
         ]
         for rank, worker in enumerate(workers, start=1):
             threading.Thread(target=_watch, args=(rank, worker, ending), daemon=True).start()
-        torch.set_num_threads(share)
         team = None
         try:
             team = connect(meeting, Place(0, 0, count), cuda)
             yield team
         finally:
             ending.set()
-            torch.set_num_threads(threads)
             for worker in workers:  # First, or NCCL could wait for one that is stuck.
                 worker.kill()
                 worker.communicate()
             if team is not None:
                 dist.destroy_process_group()
+
+
+@contextmanager
+def _cores_divided(count: int) -> Iterator[None]:
+    """Leave this process, and each that it starts, one of `count` shares of the cores."""
+    threads, asked = torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS")
+    share = max(1, min(threads, cores()) // count)
+    os.environ["OMP_NUM_THREADS"] = str(share)
+    torch.set_num_threads(share)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        del os.environ["OMP_NUM_THREADS"]
+        if asked is not None:
+            os.environ["OMP_NUM_THREADS"] = asked
 
 
 def _watch(rank: int, worker: subprocess.Popen[bytes], ending: threading.Event) -> None:
