@@ -1,13 +1,14 @@
 """Rows that are costly to make, made once: memory-mapped, resumable, and shared between runs."""
 
 import logging
+import math
 import os
 import shutil
 import tempfile
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from deepal import atomic, progress
+from deepal.data import eviction
 from deepal.data.folder import FolderSource
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
@@ -39,6 +41,21 @@ def checksums(rows: np.ndarray) -> np.ndarray:
     return (1 + octets.sum(tuple(range(1, rows.ndim)), np.uint64) % 255).astype(np.uint8)
 
 
+@contextmanager
+def writing(cache: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CacheError(
+            f"The cache cannot be written under {cache} ({error.strerror}).\n"
+            "Set cache= or DEEPAL_CACHE to a writable folder with room."
+        ) from error
+
+
+class CacheError(UserError):
+    """The cache cannot be written."""
+
+
 class Cached(View):
     """A row for each item of `base`, made on first use and kept under `shelf`.
 
@@ -46,39 +63,55 @@ class Cached(View):
     So a killed process loses one batch at most, and processes can share the work.
     """
 
+    title: str
+
     def __init__(self, base: Source, shelf: Path, shape: tuple[int, ...], dtype: type) -> None:
         super().__init__(base)
-        try:
+        with writing(shelf.parent):
             self.folder = self._entry(shelf)
+            size = len(self) * math.prod(shape) * np.dtype(dtype).itemsize
+            weakref.finalize(self, eviction.hold(self.folder, size))
             self.lock = FileLock(self.folder / ".lock")
             with self.lock:
                 atomic.clear_scraps(self.folder)
                 self.rows = self._column("rows", shape, dtype)
                 self.done = self._column("done", (), np.uint8)
                 self._verify()
-        except OSError as error:
-            raise UserError(
-                f"The cache cannot be written under {shelf.parent} ({error.strerror}).\n"
-                "Set cache= or DEEPAL_CACHE to a writable folder with room."
-            ) from error
+
+    @property
+    @abstractmethod
+    def batch(self) -> int:
+        """How many rows are made before they are stored."""
 
     @abstractmethod
     def make(self, ids: Ids) -> np.ndarray:
         """The rows for these items."""
 
+    @property
+    def missing(self) -> int:
+        return len(self) - int(np.count_nonzero(self.done))
+
     def fetch(self, ids: Ids) -> Tensor:
         if not (done := self.done.take(ids) > 0).all():
-            self._fill(np.unique(ids[~done]))
+            self.fill(np.unique(ids[~done]))
         return torch.from_numpy(np.asarray(self.rows).take(ids, axis=0))
 
-    def fill(self, title: str, batch: int) -> None:
-        """Make all that is missing now, with a progress bar.
+    def fill(self, ids: Ids) -> None:
+        """Make those of `ids` that are missing, in their order."""
+        ids, batch = ids[self.done[ids] == 0], self.batch
+        with progress.long_task(self.title if len(ids) > batch else None, len(ids)) as advance:
+            for start in range(0, len(ids), batch):
+                self._fill(part := ids[start : start + batch])
+                advance(len(part))
+
+    def fill_all(self) -> None:
+        """Make all that is missing.
 
         A process claims each batch. It first passes over those that others hold, so several work
         side by side, and then waits for what they have not finished.
         """
-        missing = len(self) - int(np.count_nonzero(self.done))
-        with progress.bar(title if missing else None, missing) as advance:
+        missing, batch = self.missing, self.batch
+        with progress.long_task(self.title if missing else None, missing) as advance:
             for wait in (0, -1):
                 for ids in self._missing(batch):
                     claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
@@ -123,9 +156,7 @@ class Cached(View):
     def _entry(self, shelf: Path) -> Path:
         shelf.mkdir(parents=True, exist_ok=True)
         if stamp := self.base.stamp():
-            folder = shelf / digest(stamp, self.base.fingerprint())
-            folder.mkdir(exist_ok=True)
-            return folder
+            return shelf / digest(stamp, self.base.fingerprint())
         # Nothing would show that these items had changed, so no later process may trust the rows.
         folder = Path(tempfile.mkdtemp(prefix=".private-", dir=shelf))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -153,6 +184,8 @@ class Cached(View):
 
 class Decoded(Cached):
     """The pixels of image files, so that each is decoded once for all rounds and runs."""
+
+    title, batch = "Decoding", 4096
 
     def __init__(self, base: Source, cache: Path) -> None:
         channels, height, width = base.shape

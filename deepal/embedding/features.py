@@ -1,130 +1,128 @@
-"""A frozen trunk sees each item once. All else works on its cached features."""
+"""An encoder's features as a source: made once, and kept in the cache."""
 
-import logging
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from deepal.chunks import Chunker
+from deepal import atomic
 from deepal.data import Source
-from deepal.data.cache import Cached, checksums
-from deepal.data.source import View, digest
-from deepal.devices import PRECISIONS, choose_precision
-from deepal.errors import UserError
-from deepal.models import Classifier, Network
-from deepal.models.weights import digest_of
+from deepal.data.cache import Cached, checksums, writing
+from deepal.data.folder import FolderSource
+from deepal.data.source import View
+from deepal.embedding.encoder import Encoder
 from deepal.records import Ids
 
-log = logging.getLogger(__name__)
-
-# Cache entries, newest first, in which the features of an unchanged file are looked for.
-DONORS = 4
+# How much of other entries' lists is searched for an unchanged file: about 1.5 million files.
+DONOR_BYTES = 64 << 20
 MOST_REMEMBERED = 50_000
+# Devices and libraries round differently, but far less than this.
+SIGNATURE_TOLERANCE = 0.01
 
 
-class Backbone:
-    """The pretrained trunk of `model`, which takes items like those of `source`."""
+class Features(Cached):
+    """Keyed by the encoder (the shelf) and by the data (the entry). A damaged file's row is zero.
 
-    def __init__(
-        self, model: nn.Module, source: Source, device: torch.device, precision: str
-    ) -> None:
-        if not (isinstance(model, Classifier) and model.pretrained):
-            raise UserError(
-                "model.frozen is true, but the trunk has random weights. "
-                "Set model.pretrained, or model.frozen=false."
-            )
-        precision = choose_precision(precision, device)
-        self.layers = nn.Sequential(model.prepare, model.trunk).eval()
-        self.width = model.head.in_features
-        self.key = digest(
-            precision,
-            str(source.shape),
-            repr(self.layers),
-            digest_of(self.layers.state_dict().values()),
-        )
-        example, autocast = source.sample(1), PRECISIONS[precision]
-        self.network = Network(model.to(device).eval(), example, autocast=autocast)
-        self.chunker = Chunker(self.network)
+    A folder that gains, loses or renames files is a new entry. It takes over the rows of the
+    files that it shares with earlier entries, known by their contents.
+    """
 
-    def embed(self, source: Source, cache: Path, now: bool) -> Source:
-        """The features of `source`: all computed `now`, or each when it is first fetched."""
-        features = Features(source, self, cache)
-        if now:
-            if missing := len(source) - np.count_nonzero(features.done):
-                log.info("Embedding %d images, once. An interrupted pass goes on later.", missing)
-            features.fill("Embedding", batch=8192 if self.network.device.type == "cuda" else 64)
-        return features
+    title = "Embedding"
 
-    def see(self, items: Tensor) -> Tensor:
-        """The features of items that are at hand, rounded as the cached ones are."""
-        return self.network.features(items.to(self.network.device)).half()
+    def __init__(self, base: Source, encoder: Encoder, cache: Path) -> None:
+        with writing(cache):
+            shelf = _shelf(encoder, cache)
+        super().__init__(base, shelf, (encoder.width,), np.float16)
+        self.encoder = encoder
 
-    def __call__(self, source: Source, ids: Ids) -> np.ndarray:
-        """[n, D], float16."""
-        item_bytes = self.network.anatomy.item_bytes
-        chunks = self.chunker.map(self.network.features, source, ids, item_bytes)
-        return torch.cat([features.half() for _, features in chunks]).cpu().numpy()
+    @property
+    def batch(self) -> int:
+        return self.encoder.batch
+
+    def make(self, ids: Ids) -> np.ndarray:
+        contents = self.base.contents(ids)
+        rows = np.zeros((len(ids), self.encoder.width), np.float16)
+        self._take_over(contents or [], rows)
+        if (new := ~rows.any(1)).any():
+            rows[new] = self.encoder.embed_images(self.base, ids[new]).numpy()
+        if isinstance(self.base, FolderSource):
+            rows[np.isin(ids, list(self.base.damaged))] = 0
+        if contents:
+            with self.lock, (self.folder / "contents.txt").open("a", encoding="ascii") as index:
+                index.writelines(f"\n{id} {held}" for id, held in zip(ids, contents, strict=True))
+        return rows
+
+    def _take_over(self, contents: list[str], rows: np.ndarray) -> None:
+        """Fill in the `rows` that other entries hold. A damaged one only costs time."""
+        wanted: dict[Path, list[tuple[int, int]]] = {}
+        for position, content in enumerate(contents):
+            if place := self._donated.get(content):
+                wanted.setdefault(place[0], []).append((position, place[1]))
+        for entry, pairs in wanted.items():
+            here, there = np.array(pairs).T
+            with suppress(OSError, ValueError, EOFError, IndexError):
+                found, done = (np.load(entry / f"{n}.npy", "r")[there] for n in ("rows", "done"))
+                sound = checksums(found) == done
+                rows[here[sound]] = found[sound]
+
+    @cached_property
+    def _donated(self) -> dict[str, tuple[Path, int]]:
+        """The entry and the row that hold the features of a file, by its contents."""
+        known: dict[str, tuple[Path, int]] = {}
+        for index in reversed(list(self._other_lists())):
+            with suppress(OSError, ValueError):
+                entry, lines = index.parent, index.read_text(encoding="ascii").splitlines()
+                pairs = map(str.split, lines)
+                known |= {pair[1]: (entry, int(pair[0])) for pair in pairs if len(pair) == 2}
+        return known
+
+    def _other_lists(self) -> Iterator[Path]:
+        """Newest first."""
+        stats, room = {}, DONOR_BYTES
+        for index in self.folder.parent.glob("*/contents.txt"):
+            with suppress(OSError):
+                stats[index] = index.stat()
+        for index in sorted(stats, key=lambda index: -stats[index].st_mtime):
+            if index.parent != self.folder and room > 0:
+                room -= stats[index].st_size
+                yield index
 
 
 class Remembered(View):
     """The features of a source that grows, which no cache entry can hold. The latest are kept."""
 
-    def __init__(self, base: Source, backbone: Backbone) -> None:
+    def __init__(self, base: Source, encoder: Encoder) -> None:
         super().__init__(base)
-        self.backbone = backbone
+        self.encoder = encoder
         self.rows: dict[int, np.ndarray] = {}
 
     def fetch(self, ids: Ids) -> Tensor:
         found = {id: self.rows.pop(id) for id in set(ids.tolist()) & self.rows.keys()}
-        if new := sorted(set(ids.tolist()) - found.keys()):
-            found |= zip(new, map(np.copy, self.backbone(self.base, np.array(new))), strict=True)
+        new, batch = sorted(set(ids.tolist()) - found.keys()), self.encoder.batch
+        for part in (new[start : start + batch] for start in range(0, len(new), batch)):
+            features = self.encoder.embed_images(self.base, np.array(part)).numpy()
+            found |= zip(part, map(np.copy, features), strict=True)
         self.rows |= found
         for id in list(islice(self.rows, max(0, len(self.rows) - MOST_REMEMBERED))):
             del self.rows[id]
         return torch.from_numpy(np.stack([found[id] for id in ids.tolist()]))
 
 
-class Features(Cached):
-    """Keyed by the weights and the preprocessing (the shelf), and by the data (the entry).
-
-    A folder that gains, loses or renames files is a new entry. It takes over the rows of the
-    files that it shares with earlier entries, known by their contents.
-    """
-
-    def __init__(self, base: Source, backbone: Backbone, cache: Path) -> None:
-        super().__init__(base, cache / f"features-{backbone.key}", (backbone.width,), np.float16)
-        self.backbone = backbone
-
-    def make(self, ids: Ids) -> np.ndarray:
-        contents = self.base.contents(ids)
-        if contents is None:
-            return self.backbone(self.base, ids)
-        rows = np.empty((len(ids), self.backbone.width), np.float16)
-        new = np.array([content not in self._known for content in contents])
-        for position in np.flatnonzero(~new):
-            donor, row = self._known[contents[position]]
-            rows[position] = donor[row]
-        if new.any():
-            rows[new] = self.backbone(self.base, ids[new])
-        with (self.folder / "contents.txt").open("a", encoding="ascii") as index:
-            index.writelines(f"\n{id} {content}" for id, content in zip(ids, contents, strict=True))
-        return rows
-
-    @cached_property
-    def _known(self) -> dict[str, tuple[np.ndarray, int]]:
-        indexes = sorted(self.folder.parent.glob("*/contents.txt"), key=lambda p: p.stat().st_mtime)
-        known: dict[str, tuple[np.ndarray, int]] = {}
-        for index in [index for index in indexes if index.parent != self.folder][-DONORS:]:
-            try:
-                rows, done = (np.load(index.with_name(n), "r") for n in ("rows.npy", "done.npy"))
-                pairs = (line.split() for line in index.read_text(encoding="ascii").splitlines())
-                places = {pair[1]: int(pair[0]) for pair in pairs if len(pair) == 2}
-                sound = checksums(rows) == done
-                known |= {content: (rows, row) for content, row in places.items() if sound[row]}
-            except (OSError, ValueError, EOFError, IndexError):
-                continue  # A damaged entry only costs the time to embed again.
-        return known
+def _shelf(encoder: Encoder, cache: Path) -> Path:
+    """The first shelf under the encoder's key whose signature is its own."""
+    for number in count():
+        shelf = cache / f"features-{encoder.key}-{number}"
+        note, own = shelf / "signature.npy", encoder.signature
+        if not shelf.exists() or not any(shelf.glob("[!.]*")):
+            shelf.mkdir(parents=True, exist_ok=True)
+            with atomic.replacing(note) as scratch, scratch.open("wb") as file:
+                np.save(file, own)
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            if np.linalg.norm(np.load(note) - own) <= SIGNATURE_TOLERANCE * np.linalg.norm(own):
+                break
+    return shelf

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 # Smaller layers gain nothing, and are often the ones that rounding hurts.
 LEAST_WEIGHTS = 1 << 16
-TYPICAL_ROWS = 1024
+TYPICAL_ROWS = 256
+# The first layers stay out of int8: their errors grow through all the others.
+DELICATE_SHARE = 0.15
 
 
 def is_available() -> bool:
@@ -27,11 +29,13 @@ def suits(trunk: nn.Module) -> bool:
 
 
 @torch.no_grad()
-def repacked(trunk: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """A twin whose linear layers multiply in `dtype`. It shares all other weights."""
+def repacked(trunk: nn.Module, dtype: torch.dtype, int8: bool) -> nn.Module:
+    """A twin whose linear layers multiply in `dtype`, or most in `int8`. It shares the rest."""
     twins: dict[int, object] = {id(t): t for t in (*trunk.parameters(), *trunk.buffers())}
-    for layer in _large_linears(trunk):
-        twins[id(layer)] = Int8Linear(layer) if dtype == torch.int8 else PackedLinear(layer, dtype)
+    layers = _large_linears(trunk)
+    for place, layer in enumerate(layers):
+        rounded = int8 and place >= DELICATE_SHARE * len(layers)
+        twins[id(layer)] = Int8Linear(layer) if rounded else PackedLinear(layer, dtype)
     return deepcopy(trunk, twins)
 
 
@@ -51,7 +55,8 @@ class PackedLinear(_Twin):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.packed.dtype).contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        y = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        return y.float()
 
 
 class Int8Linear(_Twin):
