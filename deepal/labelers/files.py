@@ -1,13 +1,17 @@
 """A person fills in each round's query.csv, beside a contact sheet of its images."""
 
+import hashlib
 import logging
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from deepal import atomic
 from deepal.labelers.base import Labeler
 from deepal.labelers.contact_sheet import contact_sheet
+from deepal.labelers.desk import Desk
 from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.labelers.spreadsheet import MOST_BYTES
 from deepal.records import Answer, Query
 from deepal.store.tables import write_query
 
@@ -18,6 +22,11 @@ class Files(Labeler):
     """Earlier rounds' sheets are read too, so changing a cell there corrects its label."""
 
     _marked: object = None  # The answers that the contact sheet was last drawn with.
+
+    def attach(self, desk: Desk) -> None:
+        super().attach(desk)
+        self._logged: dict[int, list[bytes]] = {}  # Each round's files, once all in them is logged.
+        self._terms: object = None  # What else decides how a sheet is read.
 
     def submit(self, query: Query) -> None:
         run = self.desk.run
@@ -34,13 +43,7 @@ class Files(Labeler):
             log.warning("%s is not read. Save it as CSV, over query.csv.", other)
 
     def poll(self) -> Iterator[Answer]:
-        run = self.desk.run
-        paths = {round: run.round_folder(round) / "query.csv" for round in range(run.round + 1)}
-        return read_sheets(
-            Sheet(path, run.asked(round), run.classes, source=f"sheet {round}")
-            for round, path in paths.items()
-            if path.exists() and run.asked(round)
-        )
+        return read_sheets(self._sheets_with_news())
 
     def instructions(self) -> str:
         run, query = self.desk.run, self.desk.run.open_query()
@@ -53,3 +56,42 @@ class Files(Labeler):
             "and run the same command again.\n"
             "To go on without the rest, add loop.proceed=true."
         )
+
+    def _sheets_with_news(self) -> Iterator[Sheet]:
+        """A sheet is passed over only while its bytes are those whose answers the log holds."""
+        run = self.desk.run
+        originals = dict(run.catalog.originals) if run.catalog else {}
+        if (terms := (list(run.classes), originals)) != self._terms:
+            self._logged, self._terms = {}, terms
+        for round in range(run.round + 1):
+            folder = run.round_folder(round)
+            digests = _digests(folder)
+            if digests and digests == self._logged.get(round):
+                continue
+            if not (folder / "query.csv").exists() or not (asked := run.asked(round)):
+                continue
+            sheet = Sheet(folder / "query.csv", asked, run.classes, source=f"sheet {round}")
+            news = any(self._is_news(answer, originals) for answer in sheet.answers)
+            if news or sheet.faults:
+                yield sheet
+            elif digests == _digests(folder):  # It may have been saved while it was read.
+                self._logged[round] = digests
+
+    def _is_news(self, answer: Answer, originals: dict[int, int]) -> bool:
+        line = {"id": originals.get(answer.id, answer.id), "label": answer.label}
+        status = answer.status if answer.label is None else None
+        return self.desk.run.log.is_news(line | {"source": answer.source, "status": status})
+
+
+def _digests(folder: Path) -> list[bytes]:
+    """Of a round's sheet and its query, or none. An edit may keep a file's size and its time."""
+    digests = []
+    try:
+        for path in (folder / "query.csv", folder / "query.json"):
+            if path.stat().st_size > MOST_BYTES:
+                return []
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+    except OSError:  # Reading the sheet will say what is wrong, if anything is.
+        return []
+    return digests

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
@@ -28,6 +29,7 @@ class Sheet:
         self.mistakes: list[str] = []
         self.faults = 0
 
+    @cached_property
     def answers(self) -> list[Answer]:
         found: dict[int, tuple[int, Answer]] = {}
         disputed: dict[int, int] = {}
@@ -84,7 +86,7 @@ def read_sheets(sheets: Iterable[Sheet]) -> Iterator[Answer]:
     """Every good row, and only then an error for the bad ones, so that none is lost."""
     mistakes, faults, good = [], 0, 0
     for sheet in sheets:
-        answers = sheet.answers()
+        answers = sheet.answers
         yield from answers
         mistakes += sheet.mistakes
         faults += sheet.faults
