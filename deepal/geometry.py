@@ -10,6 +10,7 @@ from torch.nn import functional
 from deepal.seeds import draw_seed
 
 BLOCK = 1 << 22  # Distances held at once.
+CELL = 2000  # Rows that are compared with each other, where there are too many to compare all.
 
 
 def on_sphere(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
@@ -51,6 +52,34 @@ def neighbours(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
         distances.diagonal(part.start).fill_(torch.inf)
         found[part], rows[part] = distances.topk(count, largest=False)
     return found, rows
+
+
+def neighbours_among(a: Tensor, b: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Squared distances and rows, [n, count], of the rows of `b` nearest to each row of `a`."""
+    found, rows = a.new_empty(len(a), count), a.new_empty(len(a), count, dtype=torch.int64)
+    for part in spans(len(a), len(b)):
+        found[part], rows[part] = squared_distances(a[part], b).topk(count, largest=False)
+    return found, rows
+
+
+def cells(x: Tensor, count: int) -> list[Tensor]:
+    """The rows of `x` in `count` groups of about one size, cut again and again across their
+    main axis, so that rows which are near mostly share a group. Each keeps the order of `x`.
+    """
+
+    def cut(rows: Tensor, count: int) -> list[Tensor]:
+        if count == 1:
+            return [rows]
+        centred = x[rows]
+        centred -= centred.mean(0)
+        axis = centred[centred.square().sum(1).argmax(0, keepdim=True)][0]
+        for _ in range(5):  # The power method. A rough axis cuts as well as the true one.
+            axis = functional.normalize(centred @ axis @ centred, dim=0)
+        order = rows[(centred @ axis).argsort(stable=True)]
+        half, middle = count // 2, len(rows) * (count // 2) // count
+        return cut(order[:middle].sort()[0], half) + cut(order[middle:].sort()[0], count - half)
+
+    return cut(torch.arange(len(x), device=x.device), count)
 
 
 def spans(count: int, cost: int) -> Iterator[slice]:

@@ -8,12 +8,21 @@ from torch import Tensor
 
 from deepal import checks
 from deepal.committees import FoldedDropout
-from deepal.geometry import k_means, nearest_each, neighbours, on_sphere, spans, squared_distances
+from deepal.geometry import (
+    k_means,
+    nearest,
+    nearest_each,
+    neighbours,
+    on_sphere,
+    spans,
+    squared_distances,
+)
 from deepal.kernels import score
 from deepal.models import Network
 from deepal.models.dropout import Site
 from deepal.pool import Pool
 from deepal.records import Query
+from deepal.strategies.parts import by_share
 from deepal.strategies.shortlist import OnFeatures, highest, picked
 
 MOST_CLUSTERS = 500
@@ -46,14 +55,18 @@ def typiclust(features: Tensor, labeled: Tensor, k: int, rng: Generator) -> tupl
     covered = torch.bincount(cluster[count:], minlength=clusters).tolist()
     spare = torch.bincount(cluster[:count], minlength=clusters).tolist()
     free = torch.arange(len(everything), device=features.device) < count
+    typical: dict[int, tuple[Tensor, Tensor]] = {}  # A cluster's members, and their typicality.
     rows, found = [], []
     for _ in range(k):
         # A cluster of a few items is a clump of outliers, and comes last.
         _, _, _, best = min(
             (sizes[c] < 5, covered[c], -sizes[c], c) for c in range(clusters) if spare[c]
         )
-        members = (cluster == best).nonzero()[:, 0]
-        value, place = torch.where(free[members], typicality(everything[members]), -1).max(0)
+        if best not in typical:
+            members = (cluster == best).nonzero()[:, 0]
+            typical[best] = members, typicality(everything[members])
+        members, values = typical[best]
+        value, place = torch.where(free[members], values, -1).max(0)
         rows.append(members[place])
         found.append(value)
         free[rows[-1]] = False
@@ -91,11 +104,20 @@ class InformationDensity(OnFeatures):
 @dataclass(kw_only=True)
 class TypiClust(OnFeatures):
     picks_start = True
+    choice = 10
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         ids = self.sample(pool, k, rng)
         features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
-        return picked(ids, *typiclust(features, labeled, k, rng))
+        regions = self.regions(features, k)
+        if len(regions) == 1:
+            return picked(ids, *typiclust(features, labeled, k, rng))
+        _, beside = nearest(labeled, features)  # A label counts in its nearest candidate's region.
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            return typiclust(features[rows], labeled[torch.isin(beside, rows)], count, rng)
+
+        return picked(ids, *by_share(regions, k, pick))
 
 
 @dataclass(kw_only=True)
@@ -105,6 +127,7 @@ class DropQuery(OnFeatures):
     """
 
     picks_start = True
+    choice = 10
     rate: float
     members: int
 
@@ -124,4 +147,9 @@ class DropQuery(OnFeatures):
             guesses = pool.samples(ids, FoldedDropout(pool.network, masks)).argmax(2)
             changes = (guesses[1:] != guesses[0]).sum(0)
             ids = highest(ids, changes, max(k, int((2 * changes > self.members).sum()))).ids
-        return picked(ids, *central(on_sphere(pool.features(ids))[0], k, rng))
+        (features,) = on_sphere(pool.features(ids))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            return central(features[rows], count, rng)
+
+        return picked(ids, *by_share(self.regions(features, k), k, pick))

@@ -5,6 +5,7 @@ by how uncertain the covered items are. The kernel narrows as labels come closer
 the picks move from covering the pool towards plain uncertainty.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,14 @@ from torch import Tensor
 
 from deepal import checks
 from deepal.committees import Committee, Ensemble
-from deepal.geometry import blocks, nearest, neighbours, on_sphere, squared_distances
+from deepal.geometry import CELL, blocks, cells, nearest, neighbours, on_sphere, squared_distances
 from deepal.pool import Pool
 from deepal.records import Ids, Query
-from deepal.strategies.clusters import TypiClust
+from deepal.strategies.clusters import MOST_CLUSTERS, TypiClust
+from deepal.strategies.parts import by_score
 from deepal.strategies.shortlist import OnFeatures, picked
+
+MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from all their pairs.
 
 
 def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -50,6 +54,7 @@ class Herding(OnFeatures):
     """uncertain: weight items by their margin, and narrow the kernel. False gives MaxHerding."""
 
     picks_start = True
+    choice = 10
     uncertain: bool
 
     def __post_init__(self) -> None:
@@ -65,9 +70,15 @@ class Herding(OnFeatures):
             weights = np.ones(len(ids))
         features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
         width = _least_squared_distance(labeled) if informed else 1.0
-        similarity = squared_distances(features, features).div_(-width).exp_()
         covered = (nearest(features, labeled)[0] / -width).exp()
-        return picked(ids, *herd(similarity, covered, features.new_tensor(weights), k))
+        worth = features.new_tensor(weights)
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            part = features[rows]
+            similarity = squared_distances(part, part).div_(-width).exp_()
+            return herd(similarity, covered[rows], worth[rows], count)
+
+        return picked(ids, *by_score(self.regions(features, k), k, pick))
 
     def _uncertain_sample(self, pool: Pool, k: int, rng: Generator) -> tuple[Ids, np.ndarray]:
         """Candidates drawn by margin from the whole pool, each weighted to stand for its like."""
@@ -82,10 +93,13 @@ class Herding(OnFeatures):
 
 @dataclass(kw_only=True)
 class TypicalHerding(Herding):
-    """TypiClust's first batch, which finds small classes more often, and herding from then on."""
+    """TypiClust's first batch, which finds small classes more often, and herding from then on.
+
+    A first batch with more items than TypiClust has clusters is herded too.
+    """
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        if pool.trained:
+        if pool.trained or k > MOST_CLUSTERS:
             return super().select(pool, k, rng)
         return TypiClust(candidates=self.candidates).select(pool, k, rng)
 
@@ -100,7 +114,13 @@ def _second_opinion(pool: Pool, rng: Generator) -> Committee | None:
 
 
 def _least_squared_distance(labeled: Tensor) -> float:
-    """Between two labelled items. Duplicates are passed over, or the kernel would vanish."""
-    distances = neighbours(labeled, 1)[0] if len(labeled) > 1 else labeled[:0, 0]
+    """Between two labelled items. Duplicates are passed over, or the kernel would vanish.
+
+    Among many labels, only those that share a cell are compared. The nearest pairs mostly do.
+    """
+    if len(labeled) < 2:
+        return 1.0
+    count = 1 if len(labeled) <= MOST_COMPARED else math.ceil(len(labeled) / CELL)
+    distances = torch.cat([neighbours(labeled[rows], 1)[0] for rows in cells(labeled, count)])
     apart = distances[distances > 1e-4]
     return apart.min().item() if len(apart) else 1.0

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from deepal.pool import Pool
 from deepal.records import Ids, Query
-from deepal.strategies.shortlist import OnFeatures
+from deepal.strategies.parts import by_share
+from deepal.strategies.shortlist import OnFeatures, picked
 from deepal.theory.hierarchy import Hierarchy
 
 
@@ -20,15 +23,22 @@ class Hierarchical(OnFeatures):
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         labeled, labels = self._evidence(pool, rng)
-        ids = np.concatenate([labeled, self.sample(pool, k, rng)])
-        features = pool.features(ids).cpu().numpy().astype(float)
-        hierarchy = Hierarchy(features, classes=int(labels.max(initial=1)) + 1)
-        for row, label in enumerate(labels.tolist()):
-            hierarchy.tell(row, label)
-        hierarchy.refine()
-        draws = sorted((hierarchy.draw(rng) for _ in range(k)), key=lambda draw: -draw[1])
-        rows, doubts = zip(*draws, strict=True)
-        return Query(ids[list(rows)], np.array(doubts))
+        ids = self.sample(pool, k, rng)
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            points = np.concatenate([labeled, ids[rows.numpy()]])
+            features = pool.features(points).cpu().numpy().astype(float)
+            hierarchy = Hierarchy(features, classes=int(labels.max(initial=1)) + 1)
+            for point, label in enumerate(labels.tolist()):
+                hierarchy.tell(point, label)
+            hierarchy.refine()
+            draws = sorted((hierarchy.draw(rng) for _ in range(count)), key=lambda draw: -draw[1])
+            drawn, doubts = (
+                torch.from_numpy(np.array(column)) for column in zip(*draws, strict=True)
+            )
+            return drawn - len(labeled), doubts
+
+        return picked(ids, *by_share(self.dealt(len(ids), k, torch.device("cpu")), k, pick))
 
     def _evidence(self, pool: Pool, rng: Generator) -> tuple[Ids, Ids]:
         """Labelled ids and their classes: at most `candidates`, as the tree's cost is quadratic."""

@@ -10,6 +10,7 @@ from deepal import checks
 from deepal.geometry import blocks
 from deepal.pool import Pool
 from deepal.records import Query
+from deepal.strategies.parts import by_share
 from deepal.strategies.polling import Polling
 from deepal.strategies.shortlist import Shortlisting, highest, picked
 
@@ -87,8 +88,12 @@ class BatchBald(_Informed):
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         committee = self.convene(pool, rng)
         ids = pool.top(self.room(pool, k), "kl_consensus", committee).ids
-        p = pool.samples(ids, committee).softmax(2)
-        return picked(ids, *batch_bald(p, k, self.samples, rng))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            p = pool.samples(ids[rows.cpu().numpy()], committee).softmax(2)
+            return batch_bald(p, count, self.samples, rng)
+
+        return picked(ids, *by_share(self.dealt(len(ids), k, pool.network.device), k, pick))
 
 
 @dataclass(kw_only=True)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from deepal.geometry import nearest, seed_centres
 from deepal.pool import Pool
 from deepal.records import Query
+from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.shortlist import OnFeatures, picked
 
 
@@ -50,7 +51,11 @@ class KCenter(OnFeatures):
         ids = self.sample(pool, k, rng)
         features = pool.features(ids)
         distance, _ = nearest(features, pool.features(pool.labeled))
-        return picked(ids, *k_center(features, distance, k))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            return k_center(features[rows], distance[rows], count)
+
+        return picked(ids, *by_score(self.regions(features, k), k, pick))
 
 
 @dataclass(kw_only=True)
@@ -63,4 +68,8 @@ class Badge(OnFeatures):
         residuals = torch.ones_like(logits[:, :1])  # With no model yet, only the features differ.
         if pool.trained:
             residuals = logits.softmax(1) - functional.one_hot(logits.argmax(1), logits.shape[1])
-        return picked(ids, *badge(features, residuals, k, rng))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            return badge(features[rows], residuals[rows], count, rng)
+
+        return picked(ids, *by_share(self.dealt(len(ids), k, features.device), k, pick))

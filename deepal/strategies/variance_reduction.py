@@ -9,6 +9,7 @@ from torch import Tensor
 from deepal.geometry import blocks
 from deepal.pool import Pool
 from deepal.records import Query
+from deepal.strategies.parts import by_share
 from deepal.strategies.shortlist import OnFeatures, picked
 
 PARAMETERS = 512
@@ -98,4 +99,10 @@ class Bait(OnFeatures):
         held = information(known @ axes, known_logits.double().softmax(1))
         held.diagonal().add_(PRIOR)
         target = information(features, p) / len(ids)
-        return picked(ids, *bait(fisher_roots(features, p), held, target, k))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            places, missed = bait(fisher_roots(features[rows], p[rows]), held, target, count)
+            held.add_(information(features[rows[places]], p[rows[places]]))  # For the next part.
+            return places, missed
+
+        return picked(ids, *by_share(self.dealt(len(ids), k, features.device), k, pick))
