@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from deepal.chunks import Chunker
 from deepal.learner import Examples, Learner
+from deepal.learner.propagation import SMALL_GRAPH
 from deepal.models import Classifier, Network
 from deepal.predictions import predict
 from deepal.records import Ids, Purpose
@@ -93,12 +94,21 @@ class Student:
         return Examples(ids, labels, weights)
 
     def _unlabeled(self) -> Ids | None:
-        """The same sample of the pool in every round, without what is held out or skipped."""
+        """The same sample of the pool in every round, without what is held out or skipped.
+
+        Its neighbour graph lasts while it stays the same. So items stay in it once they are
+        trained on and, where that graph is costly, once they are skipped.
+        """
         if not self.semi_supervised:
             return None
         total = self.store.items
         ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
-        return np.setdiff1d(ids, list(self.store.taken))
+        store = self.store
+        gone = store.taken - store.labels_for("train").keys()
+        if len(ids) > SMALL_GRAPH:
+            skipped = store.log.settled - store.log.labels.keys()
+            gone -= skipped - store.left_out.keys() - set(store.audit)
+        return np.setdiff1d(ids, list(gone))
 
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""

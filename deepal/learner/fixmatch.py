@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
@@ -30,8 +31,9 @@ class FixMatch:
     def __init__(self, source: Source, network: Network, augment: Augment) -> None:
         self.source, self.network, self.augment = source, network, augment
 
-    def prepare(self, examples: Examples, unlabeled: Ids, rng: Generator) -> Callable[[], Tensor]:
-        """Returns the loss on one more batch of the unlabelled items."""
+    def prepare(self, examples: Examples, sample: Ids, rng: Generator) -> Callable[[], Tensor]:
+        """Returns the loss on one more batch of the sample's unlabelled items."""
+        unlabeled = np.setdiff1d(sample, examples.ids)
         batches = shuffled(len(unlabeled), BATCH, rng)
 
         def loss() -> Tensor:

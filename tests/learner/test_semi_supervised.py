@@ -7,7 +7,8 @@ from sklearn.preprocessing import normalize
 import deepal
 from deepal.devices import determinism
 from deepal.learner.fixmatch import consistency
-from deepal.learner.propagation import addmm_by_edges, evened, neighbour_graph, propagate
+from deepal.learner.graph import Evened, Graph
+from deepal.learner.propagation import addmm_by_edges, propagate
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -18,7 +19,7 @@ def test_propagation_reaches_the_closed_form(exact, device):
     joined = weighed + weighed.T
     normalised = joined / np.sqrt(np.outer(joined.sum(1), joined.sum(1)))
     seeds = np.eye(40)[:, :2]
-    graph = neighbour_graph(torch.tensor(points).float().to(device), 5)
+    graph = Graph(torch.tensor(points).float().to(device), 5).matrix
     with determinism(exact):
         found = propagate(graph, torch.tensor(seeds).float().to(device), 0.8, iterations=80).cpu()
     np.testing.assert_allclose(
@@ -36,7 +37,7 @@ def test_evened_features_are_partly_whitened_principal_components(device):
     points = np.random.default_rng(0).normal(size=(50, 4)) * [9, 3, 1, 1]
     u, s, _ = np.linalg.svd(normalize(points - points.mean(0)), full_matrices=False)
     expected = normalize(u * s**0.7)
-    found = evened(torch.tensor(points).float().to(device)).cpu().numpy()
+    found = Evened(torch.tensor(points).float().to(device)).points.cpu().numpy()
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
 
 
