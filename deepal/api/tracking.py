@@ -6,8 +6,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import CSVLogger, Logger
-
 from deepal import atomic, extras, presets
 from deepal.errors import UserError
 from deepal.store import RunFolder
@@ -21,6 +19,8 @@ class Tracker:
     """logger.json keeps each logger's run id and how far it got, so a resume goes on there."""
 
     def __init__(self, config: dict[str, Any], out: Path) -> None:
+        from lightning.pytorch.loggers import CSVLogger, Logger  # Slow to load.
+
         self.path, self.target = out / "logger.json", config.get("_target_")
         self.saved = read_json(self.path, {...: {"rounds": int}}) if self.path.exists() else {}
         self.state = self.saved.setdefault(self.target, {"id": None, "rounds": 0})

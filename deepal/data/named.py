@@ -35,6 +35,10 @@ SETS = {
     "cifar100": ("CIFAR100", "cifar-100-python.tar.gz"),
     "svhn": ("SVHN", "train_32x32.mat, test_32x32.mat"),
 }
+FASHION_CLASSES = [
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+]
 
 
 def load_digits(path: None = None, classes: Iterable[object] | None = None) -> Data:
@@ -58,20 +62,17 @@ def load_digits(path: None = None, classes: Iterable[object] | None = None) -> D
 
 def load_named(name: str, path: str | Path, classes: Iterable[object] | None = None) -> Data:
     """One of `SETS`, from the folder `path`. What is missing there is downloaded into it."""
-    from torchvision import datasets
-
     checks.choice("data.name", name, SETS)
     root = Path(str(path)).expanduser()
-    dataset = getattr(datasets, SETS[name][0])
     if SETS[name][1] == _IDX_ARCHIVES:
-        folders = [root, root / dataset.__name__ / "raw"]
+        folders = [root, root / SETS[name][0] / "raw"]
         if not _find_idx(folders):
             with _downloading(name, root):
-                dataset(root, download=True)
+                _torchvision_class(name)(root, download=True)
         columns = [read_idx(file) for file in _find_idx(folders)]
-        names = None if name == "mnist" else dataset.classes
+        names = None if name == "mnist" else FASHION_CLASSES
     else:
-        columns, names = _from_torchvision(name, dataset, root)
+        columns, names = _from_torchvision(name, root)
     data = from_arrays(dict(zip(NAMES, columns, strict=True)), classes or names, stamp=name)
     return replace(data, mirrors=name.startswith("cifar"))
 
@@ -102,7 +103,14 @@ def _find_idx(folders: list[Path]) -> list[Path]:
     return []
 
 
-def _from_torchvision(name: str, dataset: Any, root: Path) -> tuple[list[Any], list[str] | None]:
+def _torchvision_class(name: str) -> Any:
+    from torchvision import datasets  # Slow to load, and idx files are read without it.
+
+    return getattr(datasets, SETS[name][0])
+
+
+def _from_torchvision(name: str, root: Path) -> tuple[list[Any], list[str] | None]:
+    dataset = _torchvision_class(name)
     with _downloading(name, root):
         if name == "svhn":
             train, test = (dataset(root, split, download=True) for split in ("train", "test"))

@@ -1,14 +1,14 @@
 """curve.png: one run's accuracy against its labels."""
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-
 from deepal import atomic, presets
 from deepal.store import RunFolder
 from deepal.store.folder import Row
 
 
 def draw_curve(run: RunFolder) -> None:
+    from matplotlib.figure import Figure  # Slow to load.
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.add_subplot()
     tested, audited = (

@@ -1,7 +1,6 @@
 """Statistics of a model's answers. NumPy and SciPy only."""
 
 import numpy as np
-from scipy.special import betaincinv
 
 from deepal.records import Ids
 
@@ -29,6 +28,8 @@ def interval(right: int, total: int, level: float = 0.95) -> tuple[float, float]
     >>> [round(end, 3) for end in interval(90, 100)]
     [0.824, 0.951]
     """
+    from scipy.special import betaincinv  # Slow to load, and only an audit needs it.
+
     tail = (1 - level) / 2
     low = betaincinv(right, total - right + 1, tail) if right else 0.0
     high = betaincinv(right + 1, total - right, 1 - tail) if right < total else 1.0
