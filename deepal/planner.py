@@ -43,7 +43,7 @@ class Planner:
         if not round and (given := self.student.examples()):  # Labels that came with the data.
             return Query(np.concatenate([given.ids, audit]), np.zeros(len(given) + len(audit)))
         k = self.schedule.query_size(round, self.spent + len(audit))
-        picks = self.picker.pick(self.pool(), k) if k > 0 else None
+        picks = self.picker.pick(self._embedded(self.pool()), k) if k > 0 else None
         if not len(audit):
             return picks
         if picks is None:
@@ -69,6 +69,8 @@ class Planner:
         """The items whose predictions `stop.stable` follows."""
         total = self.store.items
         count = 0 if self.stopping.stable is None else min(total, WATCHED)
+        if count and (ready := self.student.ready):
+            return ready.ids(self.store.round + 1)[:count]
         return derive(self.seed, 0, "watched").choice(total, count, replace=False)
 
     def pool(self) -> Pool:
@@ -91,6 +93,13 @@ class Planner:
     @property
     def spent(self) -> int:
         return len(self.store.log.labels)
+
+    def _embedded(self, pool: Pool) -> Pool:
+        """The part of `pool` whose features this round has."""
+        if (ready := self.student.ready) is None:
+            return pool
+        ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
+        return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
     def _open_audit(self) -> Ids:
         """The audit's unanswered items. A model that has trained on any of it is trained again."""

@@ -11,6 +11,7 @@ from deepal.chunks import Chunker
 from deepal.learner import Examples, Learner
 from deepal.learner.propagation import SMALL_GRAPH
 from deepal.models import Classifier, Network
+from deepal.pool.ready import Ready
 from deepal.predictions import predict
 from deepal.records import Ids, Purpose
 from deepal.seeds import derive, draw_seed
@@ -28,12 +29,19 @@ class Student:
 
     Weights are saved with it and with a digest of the labels. They can always be trained again,
     so any that are missing, damaged or out of date simply are.
+    ready: the part of the pool that may be looked at, where not all of it is embedded.
     """
 
     def __init__(
-        self, learner: Learner, store: Store, seed: int, setup: str, semi_supervised: bool
+        self,
+        learner: Learner,
+        store: Store,
+        seed: int,
+        setup: str,
+        semi_supervised: bool,
+        ready: Ready | None = None,
     ) -> None:
-        self.learner, self.store, self.seed = learner, store, seed
+        self.learner, self.store, self.seed, self.ready = learner, store, seed, ready
         self.setup, self.semi_supervised = setup, semi_supervised
         self.learnt: str | None = None
         if not isinstance(learner.model, Classifier):
@@ -56,7 +64,7 @@ class Student:
         if not (self.learner.settings.warm_start and self.learnt):
             self.learner.reset(seed)
         if len(examples):
-            self.learner.fit(examples, rng, self._unlabeled())
+            self.learner.fit(examples, rng, self._unlabeled(round))
         self.learnt = examples.digest()
         save_weights(save_to, self.learner.model.state_dict(), setup=self.setup, labels=self.learnt)
 
@@ -93,7 +101,7 @@ class Student:
         weights = np.array([known.get(id, 1.0) for id in ids.tolist()]) if known else None
         return Examples(ids, labels, weights)
 
-    def _unlabeled(self) -> Ids | None:
+    def _unlabeled(self, round: int) -> Ids | None:
         """The same sample of the pool in every round, without what is held out or skipped.
 
         Its neighbour graph lasts while it stays the same. So items stay in it once they are
@@ -101,9 +109,11 @@ class Student:
         """
         if not self.semi_supervised:
             return None
-        total = self.store.items
-        ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
-        store = self.store
+        store, total = self.store, self.store.items
+        if self.ready:
+            ids = self.ready.ids(round + 1)[:MOST_UNLABELED]
+        else:
+            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
         gone = store.taken - store.labels_for("train").keys()
         if len(ids) > SMALL_GRAPH:
             skipped = store.log.settled - store.log.labels.keys()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from deepal import checks, presets
 from deepal.api.learning import Learning
+from deepal.api.model_setup import ModelSetup, keep_resolved, set_up_model
 from deepal.api.processes import team_of
 from deepal.api.scenarios import scenario_of
 from deepal.api.teacher import as_teacher
@@ -19,6 +20,7 @@ from deepal.chunks import Chunker
 from deepal.data import Data
 from deepal.data.configured import load_configured
 from deepal.data.folder import FolderSource
+from deepal.data.framing import FITS
 from deepal.devices import choose_device, determinism
 from deepal.errors import UserError
 from deepal.labelers import Desk, Function, Labeler, Teacher
@@ -26,6 +28,7 @@ from deepal.labelers.existing import existing_labels, labels_file
 from deepal.learner import Training
 from deepal.loop import Loop
 from deepal.planner import Planner
+from deepal.pool.ready import Ready
 from deepal.schedule import Schedule
 from deepal.standing.evaluator import Evaluator
 from deepal.standing.stopping import Stopping
@@ -61,6 +64,8 @@ class Assembly:
                 "objects. Give a path and a model's name, or use _target_ on the command line."
             )
         checks.whole("data.size", config["data"]["size"], optional=True)
+        if config["data"]["fit"] is not None:
+            checks.choice("data.fit", config["data"]["fit"], FITS)
         for name in ("accept_changes", "deterministic"):
             checks.flag(name, config[name])
         self.device = choose_device(config["device"])
@@ -78,6 +83,11 @@ class Assembly:
         self.data = data or self._load_data()
         self._settle("model", _suited_model(self.data))
         checks.flag("model.frozen", config["model"].get("frozen"), optional=True)
+        if config["model"].get("frozen") and config["data"]["augment"]:
+            raise UserError(
+                "A frozen trunk sees each image once. "
+                "Leave data.augment out, or set model.frozen=false."
+            )
         checks.flag("semi_supervised", config["semi_supervised"], optional=True)
         if config["semi_supervised"] is None:
             on_features = config["choices"]["model"] == "linear" and len(self.data.train.shape) == 1
@@ -100,28 +110,41 @@ class Assembly:
             listing = match(data, before.catalog if before else None)
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
+            held.enter_context(determinism(self.config["deterministic"]))
+            keep_resolved(self.config, before and before.config)
+            built = self.set_up_model(data)
             team = held.enter_context(self._team(data, listing))
 
             late = self.scenario.late_items(out, before, listing)
+            gradual = team is None and self._is_gradual()
             learning = self.learning = Learning(
-                self.config, self.model, data, listing, late, self.training, self.device
+                self.config, built, data, listing, late, self.training, self.device, gradual
             )
             self.scenario.chooser.check(learning.learner.network)
             if team:
                 team.learner, learning.learner.team = learning.learner, team
 
-            record, source = self._record(out), learning.shown.train
+            record, source = self._record(out, built), learning.shown.train
             store = held.enter_context(open_store(out, before, record, data, listing, source))
-            held.enter_context(determinism(self.config["deterministic"]))
             store.append(existing_labels(store, source, numbered.given, self.labels_file))
             yield self._loop(store, labeler)
 
-    def _record(self, out: Path) -> Config:
+    def set_up_model(self, data: Data) -> ModelSetup:
+        return set_up_model(self.config, self.model, data, self.training.precision, self.device)
+
+    def _is_gradual(self) -> bool:
+        """A person should not wait for the pool. A program does, so that its run repeats exactly."""
+        config = self.config
+        by_hand = config["choices"]["labeler"] in ("files", "label_studio")
+        on_a_pool = presets.command_of(config) == "run"
+        return by_hand and on_a_pool and config.get("embedding") != "by device"
+
+    def _record(self, out: Path, built: ModelSetup) -> Config:
         """The config as the run folder keeps it."""
         return self.config | {
             "loop": self.config["loop"] | {"proceed": False},
             "out": str(out),
-            "pretrained_digest": self.learning.pretrained_digest,
+            "pretrained_digest": built.pretrained_digest,
         }
 
     def _labeler(self, data: Data) -> Labeler:
@@ -139,7 +162,10 @@ class Assembly:
             sizes = self.schedule.budget, len(self.data.train)
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
         chunker = Chunker(learner.network, self.schedule.chunk)
-        student = Student(learner, store, seed, self.learning.setup, self.config["semi_supervised"])
+        backlog, batches = self.learning.backlog, (self.schedule.initial, self.schedule.batch)
+        ready = None if backlog is None else Ready(store, backlog, batches)
+        semi_supervised = self.config["semi_supervised"]
+        student = Student(learner, store, seed, self.learning.setup, semi_supervised, ready)
         picker = self.scenario.picker(store, self.learning)
         planner = Planner(store, student, picker, self.schedule, self.stopping, chunker, seed)
         evaluator = Evaluator(learner.network, seen.train, chunker, seen.test, seen.test_truth)

@@ -7,10 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
-from torch.nn import functional
 
 from deepal import atomic
-from deepal.api.trained import load_trained
+from deepal.api.trained import Trained, load_trained
 from deepal.errors import UserError
 from deepal.store import RunFolder
 from deepal.store.tables import write_csv
@@ -21,26 +20,14 @@ FILES = ("model.pt2", "labels.csv", "predict.py")
 class _Served(nn.Module):
     """Items to class probabilities. Images of any size are cut and scaled as in training."""
 
-    def __init__(self, model: nn.Module, shape: torch.Size) -> None:
+    def __init__(self, trained: Trained) -> None:
         super().__init__()
-        self.model, self.size = model, tuple(shape[2:])
+        self.model, self.framing = trained.model, trained.framing
+        self.shape = trained.example.shape
 
     def forward(self, items: Tensor) -> Tensor:
-        if self.size:
-            (height, width), (_, _, h, w) = self.size, items.shape
-            rows, columns = (
-                torch.sym_min(h, w * height // width),
-                torch.sym_min(w, h * width // height),
-            )
-            centre = items.index_select(
-                2, torch.arange(rows, device=items.device) + (h - rows) // 2
-            )
-            centre = centre.index_select(
-                3, torch.arange(columns, device=items.device) + (w - columns) // 2
-            )
-            items = functional.interpolate(
-                centre.float(), self.size, mode="bicubic", antialias=True
-            )
+        if len(self.shape) == 4:
+            items = self.framing.of_tensor(items, (self.shape[3], self.shape[2]))
         return self.model(items).softmax(1)
 
 
@@ -54,7 +41,7 @@ def export(root: Path, out: Path) -> None:
             f"{out} holds files that an export would overwrite. Set --out to a new folder."
         )
     example, images = trained.example, trained.example.ndim == 4
-    served = _Served(trained.model, example.shape)
+    served = _Served(trained)
     for weight in served.parameters():  # Saving expects plain strides, not channels-last.
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     # Sizes that are all different, or the tracer would take two of them to be one.

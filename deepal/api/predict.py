@@ -1,18 +1,22 @@
 """A trained model's answers for new items."""
 
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
 from deepal.api.given import laid_out_for
-from deepal.api.trained import Trained
+from deepal.api.trained import Frozen, Trained
 from deepal.chunks import Chunker
 from deepal.data import ArraySource, Source
 from deepal.data.arrays import read_arrays
+from deepal.data.cache import CacheError
 from deepal.data.folder import FolderSource
 from deepal.data.layout import image_keys
 from deepal.data.source import View
+from deepal.embedding import Features
 from deepal.errors import UserError
 from deepal.models import Network
 from deepal.predictions import predict
@@ -31,10 +35,17 @@ def predict_path(
     if path.suffix in (".npy", ".npz") or any((path / f"{n}.npy").exists() for n in ARRAY_NAMES):
         source = _rows(path, trained)
     else:
-        files = _files(path, trained.example)
+        files = _files(path, trained)
         source = _Grey(files) if trained.example.shape[1] == 1 else files
-    network = Network(trained.model.to(device), trained.example)
-    guesses, confidences = predict(network, source, np.arange(len(source)), Chunker(network))
+    ids, model, example = np.arange(len(source)), trained.model, trained.example
+    with ExitStack() as held:
+        if frozen := trained.frozen:
+            source = features = _features(source, frozen, device, held)
+            model, example = frozen.head, features.sample(1)
+            if files:  # An earlier pass may have found the damage.
+                files.unreadable(features.blank())
+        network = Network(model.to(device), example)
+        guesses, confidences = predict(network, source, ids, Chunker(network))
     return [
         (source.key(id), trained.classes[guess], confidence)
         for id, (guess, confidence) in enumerate(zip(guesses, confidences, strict=True))
@@ -42,14 +53,26 @@ def predict_path(
     ]
 
 
-def _files(path: Path, example: torch.Tensor) -> FolderSource:
+def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Features:
+    encoder = frozen.encoder(source, device)
+    try:
+        features = Features(source, encoder, frozen.cache)
+    except CacheError:  # A trained run is often used where its cache is not.
+        scratch = held.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        features = Features(source, encoder, Path(scratch))
+    features.fill_all()
+    return features
+
+
+def _files(path: Path, trained: Trained) -> FolderSource:
+    example = trained.example
     if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
         raise UserError(
             f"The model was trained on arrays of {example.dtype} with shape "
             f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
         )
     root, keys = (path, image_keys(path)) if path.is_dir() else (path.parent, [path.name])
-    return FolderSource(root, keys, size=(example.shape[3], example.shape[2]))
+    return FolderSource(root, keys, (example.shape[3], example.shape[2]), trained.framing)
 
 
 def _rows(path: Path, trained: Trained) -> Source:

@@ -22,6 +22,8 @@ def reopen(
                 f"The {group} of {root} was an object in a Python program, so this command cannot "
                 "rebuild it. Run that program again."
             )
+    if "model.name" in (settings or {}):
+        config["data"]["fit"] = None  # It may have been the last model's own.
     for key, value in (settings or {}).items():
         override(config, key, value)
     return Assembly(config, labeler=labeler)

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from deepal.api.given import laid_out_for
-from deepal.api.trained import load_trained
+from deepal.api.trained import Trained, load_trained
 from deepal.data import ArraySource, Data, Source
+from deepal.data.folder import FolderSource
+from deepal.data.framing import CENTRE
 from deepal.data.source import View
 from deepal.errors import UserError
 from deepal.labelers.automatic import Teacher
@@ -38,11 +41,14 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     def resized(items: Tensor) -> Tensor:
         if items.shape[1:] == wanted:
             return items
+        if trained.framing != CENTRE:
+            return trained.framing.of_tensor(items, (wanted[2], wanted[1]))
         return functional.interpolate(items.float(), wanted[1:], mode="bilinear", antialias=True)
 
-    return Teacher(
-        trained.model.to(device), lambda source: _Mapped(source, resized), trained.classes
-    )
+    def view(source: Source) -> Source:
+        return _Reframed(_Mapped(source, resized), trained)
+
+    return Teacher(trained.model.to(device), view, trained.classes)
 
 
 def as_teacher(model: nn.Module, data: Data) -> Teacher:
@@ -64,3 +70,19 @@ class _Mapped(View):
 
     def fetch(self, ids: Ids) -> Tensor:
         return self.change(self.base.fetch(ids))
+
+
+@dataclass
+class _Reframed(View):
+    """The files themselves, where the teacher takes more of an image than the pool's crop holds."""
+
+    base: Source
+    teacher: Trained
+
+    def fetch(self, ids: Ids) -> Tensor:
+        paths, framing = [self.base.path(id) for id in ids.tolist()], self.teacher.framing
+        if framing == CENTRE or not all(paths):
+            return self.base.fetch(ids)
+        _, _, height, width = self.teacher.example.shape
+        files = FolderSource(Path(), [str(path) for path in paths], (width, height), framing)
+        return files.fetch(np.arange(len(ids)))

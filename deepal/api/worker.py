@@ -48,9 +48,11 @@ def _work(
         assembly = Assembly(config)
         data = replace(assembly.data, classes=classes)
         listing = Listing(data.train, catalog, positions)
-        team.learner = Learning(
-            config, None, data, listing, None, assembly.training, assembly.device
-        ).learner
+        with determinism(config["deterministic"]):
+            built = assembly.set_up_model(data)
+            team.learner = Learning(
+                config, built, data, listing, None, assembly.training, assembly.device
+            ).learner
         team.learner.team = team
     except UserError as error:
         failure = error  # If rank 0 meets it too, no order will come, and the next job can start.

@@ -57,6 +57,11 @@ class Features(Cached):
                 index.writelines(f"\n{id} {held}" for id, held in zip(ids, contents, strict=True))
         return rows
 
+    def blank(self) -> Ids:
+        """The ids of the damaged files, once all rows are made."""
+        suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
+        return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
+
     def _take_over(self, contents: list[str], rows: np.ndarray) -> None:
         """Fill in the `rows` that other entries hold. A damaged one only costs time."""
         wanted: dict[Path, list[tuple[int, int]]] = {}

@@ -46,7 +46,7 @@ def create_app(session: Session, token: str) -> FastAPI:
 
     @app.get("/api/state")
     async def state() -> Response:
-        return _json(session.state)
+        return _json(session.shown)
 
     @app.get("/api/images/{id}")
     def image(id: int, side: Annotated[int, Query(ge=16, le=4096)] = 1280) -> Response:
@@ -65,22 +65,22 @@ def create_app(session: Session, token: str) -> FastAPI:
         if any(change.to.skipped and change.to.label is not None for change in changes):
             raise HTTPException(422, "An item cannot be both labelled and skipped.")
         refusals = await do(lambda: session.answer(changes))
-        return _json(session.state | {"refused": [asdict(refusal) for refusal in refusals]})
+        return _json(session.shown | {"refused": [asdict(refusal) for refusal in refusals]})
 
     @app.post("/api/classes")
     async def classes(name: Annotated[str, Body(embed=True, max_length=100)]) -> Response:
         await do(lambda: session.add_class(name))
-        return _json(session.state)
+        return _json(session.shown)
 
     @app.post("/api/budget")
     async def budget(budget: Annotated[int, Body(embed=True, le=10**9)]) -> Response:
         await do(lambda: session.raise_budget(budget))
-        return _json(session.state)
+        return _json(session.shown)
 
     @app.post("/api/train")
     async def train(proceed: Annotated[bool, Body(embed=True)]) -> Response:
         await do(lambda: session.train(proceed))
-        return _json(session.state)
+        return _json(session.shown)
 
     return app
 

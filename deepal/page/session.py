@@ -6,7 +6,7 @@ Other threads hand it jobs, and read `state`, which is replaced whole and never 
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 from deepal.api.reopen import reopen
 from deepal.doubts import Doubt, doubted
+from deepal.embedding.background import Background
 from deepal.errors import UserError
 from deepal.labelers import Desk, Labeler
 from deepal.loop import Loop
@@ -53,6 +54,7 @@ class Session:
         self._held = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._background: Background | None = None
         self._guesses: dict[int, tuple[str, float]] = {}
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
@@ -67,6 +69,12 @@ class Session:
     def __exit__(self, *_: object) -> None:
         with self._held:
             self._draw_curve()
+
+    @property
+    def shown(self) -> Json:
+        """From any thread: `state`, and how far the embedding has come since."""
+        background = self._background
+        return self.state | {"embedding": background and background.progress()}
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """From any thread. By the time the future is done, `state` shows what the job did."""
@@ -140,11 +148,12 @@ class Session:
         over = False
         try:
             loop = self._fit_to_train()
-            loop.store.append(loop.labeler.poll())
-            # An undone item keeps its place in the budget, or a new query would take it.
-            if proceed or not taken_back(loop):
-                over = loop.run(proceed)
-            self._guess(loop)
+            with self._background.paused() if self._background else nullcontext():
+                loop.store.append(loop.labeler.poll())
+                # An undone item keeps its place in the budget, or a new query would take it.
+                if proceed or not taken_back(loop):
+                    over = loop.run(proceed)
+                self._guess(loop)
         except Exception as error:
             self._error = explain(error)
         self._publish()
@@ -180,10 +189,13 @@ class Session:
             RunFolder(self.root)  # If it has moved away, no new run may start in its place.
             self._loop = self._held.enter_context(self._assembly.open(self.root))
             self.desk, self._lacks_output = self._loop.labeler.desk, False
+            if ready := self._loop.student.ready:
+                ready.in_background = True
+                self._background = self._held.enter_context(Background(ready.backlog))
         return self._loop
 
     def _close(self) -> None:
-        self._loop = None
+        self._loop = self._background = None
         self._held.close()
 
 

@@ -7,6 +7,7 @@ _COLUMNS = {
     "round": ("round", "d"),
     "labels": ("labels", "d"),
     "seen": ("seen", "d"),
+    "embedded": ("embedded", "d"),
     "teacher_agreement": ("teacher", ".1%"),
     "accuracy": ("accuracy", ".1%"),
     "balanced_accuracy": ("balanced", ".1%"),

@@ -14,6 +14,7 @@ from deepal.records import Purpose, Query
 from deepal.store.catalog import CATALOG, Catalog
 from deepal.store.labels import LabelLog
 from deepal.store.reading import NUMBER, read, read_json, shaped
+from deepal.store.released import config_as_released, setup_as_released
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -40,6 +41,9 @@ class RunFolder:
         )
         self.audit: list[int] = drawn["ids"]
         self.audit_of: int = drawn["of"]  # How many items there were to draw from.
+        # For each round, how many items it chose among, where it did not wait for all.
+        ready = root / "embedded.json"
+        self.embedded: list[int] = read_json(ready, [int]) if ready.exists() else []
         self.catalog: Catalog | None = (
             read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
         )
@@ -145,6 +149,7 @@ class RunFolder:
             saved = shaped(json.loads(notes["setup"]), {"model": dict, "classes": [str]})
         except (KeyError, ValueError):
             return {}
+        saved = setup_as_released(saved)
         whole = presets.completed(saved, self.config["choices"])
         return {key: whole[key] for key in saved}
 
@@ -178,7 +183,7 @@ def _config(text: str) -> dict[str, Any]:
     config = shaped(yaml.safe_load(text), {"choices": choices, "loop": {"budget": int}})
     if not config["choices"].keys() & presets.CHOOSERS.values():
         raise ValueError("it names no strategy")
-    return presets.completed(config, config["choices"])
+    return presets.completed(config_as_released(config), config["choices"])
 
 
 def _rows(text: str) -> list[Row]:

@@ -51,6 +51,11 @@ class Store(RunFolder):
         atomic.write_text(self.root / "audit.json", json.dumps({"ids": ids, "of": self.items}))
         self.audit, self.audit_of = ids, self.items
 
+    def record_embedded(self, round: int, count: int) -> None:
+        counts = self.embedded + [count] * (round + 1 - len(self.embedded))
+        atomic.write_text(self.root / "embedded.json", json.dumps(counts))
+        self.embedded = counts
+
     def record_retraining(self) -> None:
         """The last row of metrics.csv no longer describes the model."""
         self._update_manifest(retrained_before_round=self.round)
@@ -117,6 +122,8 @@ class Store(RunFolder):
         """The new row of metrics.csv is what makes the round count as finished."""
         select_s = self.select_s(self.round)
         row = {"round": self.round, "labels": len(self.log.labels), "select_s": select_s} | measures
+        if self.round < len(self.embedded):
+            row["embedded"] = self.embedded[self.round]
         rows = [*self.history, row]
         header = list(dict.fromkeys([*METRICS, *(name for row in rows for name in row)]))
         write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))

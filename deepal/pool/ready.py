@@ -1,0 +1,56 @@
+"""The part of the pool that each round works on, while the rest is still being embedded."""
+
+import logging
+from dataclasses import dataclass
+
+from deepal.embedding.backlog import Backlog
+from deepal.records import Ids
+from deepal.store.writer import Store
+
+log = logging.getLogger(__name__)
+
+CANDIDATES_PER_PICK = 5
+# Where nothing embeds in the background, a round adds so many times the first sample.
+GROWTH = 4
+
+
+@dataclass
+class Ready:
+    """batches: the sizes of the first query and of later ones.
+
+    in_background: whether something works through the backlog between rounds.
+    """
+
+    store: Store
+    backlog: Backlog
+    batches: tuple[int, int]
+    in_background: bool = False
+
+    def ids(self, round: int) -> Ids:
+        """What `round` chooses among, and what its model was trained beside. In seeded order.
+
+        How many they are depends on the clock, so it is recorded, and a resume repeats it.
+        """
+        counts = self.store.embedded
+        if round >= len(counts):
+            self.store.record_embedded(round, self._count(round))
+        count = self.store.embedded[round]
+        # A batch may have been raised since, or files have been left out.
+        count = max(count, len(self.store.taken) + self.batches[round > 0])
+        self.backlog.embed_up_to(count)
+        return self.backlog.order[:count]
+
+    def _count(self, round: int) -> int:
+        backlog, before = self.backlog, max(self.store.embedded, default=0)
+        choice = max(backlog.first, CANDIDATES_PER_PICK * self.batches[round > 0])
+        least = len(self.store.taken) + choice
+        if round and not self.in_background:
+            least = max(least, before + GROWTH * backlog.first)
+        count = min(max(least, before, backlog.ready), len(backlog))
+        if count < len(backlog) and not self.in_background:
+            log.info(
+                "This round chooses among %s of the %s images. Each round embeds more, and "
+                "`deepal label` embeds all while you label.",
+                *(f"{count:,}", f"{len(backlog):,}"),
+            )
+        return count
