@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from deepal.api.embed import embed
     from deepal.api.query import query
     from deepal.api.run import run, stream, synthesize
     from deepal.data import Data, Source
@@ -24,6 +25,7 @@ __all__ = [
     "Source",
     "Strategy",
     "UserError",
+    "embed",
     "query",
     "run",
     "score",
@@ -41,6 +43,7 @@ _HOMES = {
     "Source": "data",
     "Strategy": "strategies",
     "UserError": "errors",
+    "embed": "api.embed",
     "query": "api.query",
     "run": "api.run",
     "score": "kernels",

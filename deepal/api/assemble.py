@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from deepal import checks, presets
 from deepal.api.learning import Learning
-from deepal.api.model_setup import ModelSetup, keep_resolved, set_up_model
+from deepal.api.model_setup import ModelSetup, check_image_settings, keep_resolved, set_up_model
 from deepal.api.processes import team_of
 from deepal.api.scenarios import scenario_of
 from deepal.api.teacher import as_teacher
@@ -20,7 +20,6 @@ from deepal.chunks import Chunker
 from deepal.data import Data
 from deepal.data.configured import load_configured
 from deepal.data.folder import FolderSource
-from deepal.data.framing import FITS
 from deepal.devices import choose_device, determinism
 from deepal.errors import UserError
 from deepal.labelers import Desk, Function, Labeler, Teacher
@@ -63,9 +62,7 @@ class Assembly:
                 "Each of several devices builds its own data and model, so these cannot be Python "
                 "objects. Give a path and a model's name, or use _target_ on the command line."
             )
-        checks.whole("data.size", config["data"]["size"], optional=True)
-        if config["data"]["fit"] is not None:
-            checks.choice("data.fit", config["data"]["fit"], FITS)
+        check_image_settings(config["data"])
         for name in ("accept_changes", "deterministic"):
             checks.flag(name, config[name])
         self.device = choose_device(config["device"])
@@ -133,7 +130,7 @@ class Assembly:
         return set_up_model(self.config, self.model, data, self.training.precision, self.device)
 
     def _is_gradual(self) -> bool:
-        """A person should not wait for the pool. A program does, so that its run repeats exactly."""
+        """A person does not wait for the pool. A program does, so that its run repeats."""
         config = self.config
         by_hand = config["choices"]["labeler"] in ("files", "label_studio")
         on_a_pool = presets.command_of(config) == "run"

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from deepal import presets
+from deepal import checks, presets
 from deepal.data import Data, Source
-from deepal.data.framing import Framing
+from deepal.data.framing import FITS, Framing
 from deepal.devices import choose_precision
 from deepal.embedding import Encoder
 from deepal.models import Classifier
@@ -68,6 +68,12 @@ def set_up_model(
         setup.encoder = Encoder(model, setup.decoded(data.train), device, allowed)
         config.setdefault("embedding", setup.encoder.precision)
     return setup
+
+
+def check_image_settings(settings: Config) -> None:
+    checks.whole("data.size", settings["size"], optional=True)
+    if settings["fit"] is not None:
+        checks.choice("data.fit", settings["fit"], FITS)
 
 
 def keep_resolved(config: Config, saved: Config | None) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from deepal import extras
 from deepal.cli.settings import parse_settings
+from deepal.errors import UserError
 
 
 def register(commands: Any) -> None:
@@ -13,8 +14,10 @@ def register(commands: Any) -> None:
         "label",
         help="label a run's images in the browser",
         description="Label in the browser. After each batch the model retrains and picks the next.",
+        epilog="to start a run: deepal label runs/pets data=folder data.path=photos "
+        "'data.classes=[cat,dog]'",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder that `deepal run` wrote")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a new one")
     parser.add_argument(
         "settings", nargs="*", default=[], metavar="KEY=VALUE", help="such as loop.budget=500"
     )
@@ -28,6 +31,11 @@ def register(commands: Any) -> None:
 
 def _label(arguments: argparse.Namespace) -> None:
     settings = parse_settings(arguments.settings)
+    if "data" not in settings and not (arguments.run / "manifest.json").exists():
+        raise UserError(
+            f"{arguments.run} is not a run folder: it has no manifest.json.\n"
+            "Give the folder of a run, or start one there with: data=folder data.path=FOLDER"
+        )
     for module in ("fastapi", "uvicorn"):
         extras.require(module, "page", "The labelling page")
     from deepal.page.server import serve

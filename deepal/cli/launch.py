@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from deepal import presets
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
-from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
+from deepal.cli.job import Config, JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
 from deepal.cli.sweep import job_suffix
 from deepal.errors import UserError
 from deepal.store.changes import without_secrets
@@ -29,8 +29,11 @@ from deepal.store.changes import without_secrets
 OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
 
 
-def launch(command: str, arguments: Sequence[str]) -> int:
-    task = _Task(command, arguments, _config_dirs(arguments))
+def launch(
+    command: str, arguments: Sequence[str], alone: Callable[[Config], None] = run_alone
+) -> int:
+    """alone: what is done with the config, outside a sweep."""
+    task = _Task(command, arguments, _config_dirs(arguments), alone)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run
     )
@@ -63,6 +66,7 @@ class _Task:
     command: str
     words: Sequence[str]
     plugin_folders: list[str]
+    alone: Callable[[Config], None]
     mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
@@ -71,7 +75,7 @@ class _Task:
         runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                run_alone(_resolved(composed, self.command))
+                self.alone(_resolved(composed, self.command))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from deepal.data.embedded import read_embedded
 from deepal.data.labels import with_labels
 from deepal.data.source import Data, Source, View, digest
 from deepal.data.transfer import send
@@ -21,6 +22,8 @@ NAMES = ("x_train", "y_train", "x_test", "y_test")
 
 class ArraySource(Source):
     """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
+
+    keys: Sequence[str] | None = None
 
     def __init__(
         self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
@@ -40,6 +43,9 @@ class ArraySource(Source):
         if items.dtype not in (torch.uint8, torch.float16, torch.float32):
             items = items.float()
         return channels_first(items)
+
+    def key(self, id: int) -> str:
+        return str(id) if self.keys is None else self.keys[id]
 
     def stamp(self) -> str | None:
         if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
@@ -76,6 +82,7 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
         raise UserError(
             f"{path} is a single array. Name it x_train.npy, and set data.path to its folder."
         )
+    embedded = read_embedded(path)
     files = [path] if path.is_file() else [f for n in NAMES if (f := path / f"{n}.npy").exists()]
     arrays: dict[str, NDArray[Any]] = {}
     for file in files:
@@ -83,7 +90,13 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
     if "x_train" not in arrays:
         raise UserError(f"{path} holds no x_train. Name the arrays {', '.join(NAMES)}.")
     stamp = digest(*(f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files))
-    return from_arrays(arrays, classes, stamp=stamp)
+    if embedded.classes and classes is not None:  # By name, since these may be in another order.
+        arrays |= {n: embedded.names_of(arrays[n]) for n in ("y_train", "y_test") if n in arrays}
+    data = from_arrays(arrays, embedded.classes if classes is None else classes, stamp=stamp)
+    for name, source in (("x_train", data.train), ("x_test", data.test)):
+        if isinstance(source, ArraySource) and name in embedded.keys:
+            source.keys = embedded.keys_of(name, len(source))
+    return data
 
 
 def from_arrays(

@@ -22,6 +22,10 @@ from deepal.records import Ids
 FINGERPRINT_BYTES = 32 << 20
 
 
+class NoClasses(UserError):
+    """The data does not name its classes, and nor does the user."""
+
+
 class Source(ABC):
     """Items numbered from 0. A subclass needs `__len__` and `fetch`."""
 
@@ -140,7 +144,7 @@ class Data:
         if not len(self.train):
             raise UserError("The pool is empty. Give data with at least one item.")
         if not self.classes:
-            raise UserError(
+            raise NoClasses(
                 "The data has no labels, so it does not name its classes.\n"
                 "Name them, as in: 'data.classes=[cat,dog]'"
             )

@@ -27,6 +27,7 @@ class Background:
         self._thread = Thread(target=self._work, name="embedding", daemon=True)
 
     def __enter__(self) -> Self:
+        self._may_work.set()
         self._thread.start()
         return self
 
@@ -35,16 +36,13 @@ class Background:
         self._may_work.set()
         self._thread.join()
 
-    def resume(self) -> None:
-        self._may_work.set()
-
     @contextmanager
     def paused(self) -> Iterator[None]:
         self._may_work.clear()
         try:
             yield
         finally:
-            self.resume()
+            self._may_work.set()
 
     def progress(self) -> dict[str, object]:
         """From any thread."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from deepal.api.reopen import reopen
+from deepal.api.reopen import reopen, start
 from deepal.doubts import Doubt, doubted
 from deepal.embedding.background import Background
 from deepal.errors import UserError
@@ -48,9 +48,14 @@ class Session:
     desk: Desk
 
     def __init__(self, root: Path, settings: dict[str, Any]) -> None:
-        by_sheet = RunFolder(root).config["choices"]["labeler"] == "files"
         self.root = root
-        self._assembly = reopen(root, settings, labeler=None if by_sheet else Silent())
+        self._is_new = "data" in settings and not (root / "manifest.json").exists()
+        saved = "files" if self._is_new else RunFolder(root).config["choices"]["labeler"]
+        chosen = settings.get("labeler", "auto")
+        labeler = None if (saved if chosen == "auto" else chosen) == "files" else Silent()
+        self._assembly = (
+            start(settings, labeler) if self._is_new else reopen(root, settings, labeler)
+        )
         self._held = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
@@ -186,9 +191,11 @@ class Session:
 
     def _opened(self) -> Loop:
         if self._loop is None:
-            RunFolder(self.root)  # If it has moved away, no new run may start in its place.
+            if not self._is_new:
+                RunFolder(self.root)  # If it has moved away, no new run may start in its place.
             self._loop = self._held.enter_context(self._assembly.open(self.root))
             self.desk, self._lacks_output = self._loop.labeler.desk, False
+            self._is_new = False
             if ready := self._loop.student.ready:
                 ready.in_background = True
                 self._background = self._held.enter_context(Background(ready.backlog))

@@ -122,7 +122,8 @@ class Store(RunFolder):
         """The new row of metrics.csv is what makes the round count as finished."""
         select_s = self.select_s(self.round)
         row = {"round": self.round, "labels": len(self.log.labels), "select_s": select_s} | measures
-        if self.round < len(self.embedded):
+        query = self.open_query()
+        if self.round < len(self.embedded) and not (query and query.is_check):
             row["embedded"] = self.embedded[self.round]
         rows = [*self.history, row]
         header = list(dict.fromkeys([*METRICS, *(name for row in rows for name in row)]))

@@ -4,6 +4,7 @@ import { imageUrl } from "./api.js";
 import { drawClasses } from "./classes.js";
 import { drawCurve } from "./curve.js";
 import { $, percent, plural, redraw } from "./dom.js";
+import { drawEmbedding } from "./embedding.js";
 import { keepLensOn } from "./lens.js";
 import { drawNotices } from "./notices.js";
 import { ending, grid, markTiles, message, preload, single, waiting } from "./stage.js";
@@ -20,6 +21,7 @@ export function draw(tab, actions) {
   drawStage(tab, actions);
   drawTools(tab);
   drawClasses({ classes: link.state.classes, text: $("search").value.trim(), guess }, actions);
+  drawEmbedding(link.state.embedding);
   drawCurve(link.state);
   markTiles(tab.selected);
   keepLensOn(tab.targets[0]);

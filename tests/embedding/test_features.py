@@ -8,20 +8,20 @@ import torch
 import deepal
 from deepal import UserError
 from deepal.data import load_folder
-from deepal.features import Backbone, Features, Remembered
+from deepal.embedding import Encoder, Features, Remembered
 from deepal.models import cnn
 
 
 @pytest.fixture
 def embedded(monkeypatch):
     """The keys of the items that went through a trunk."""
-    keys, embed = [], Backbone.__call__
+    keys, embed = [], Encoder.embed_images
 
-    def spy(backbone, source, ids):
+    def spy(encoder, source, ids):
         keys.extend(map(source.key, ids))
-        return embed(backbone, source, ids)
+        return embed(encoder, source, ids)
 
-    monkeypatch.setattr(Backbone, "__call__", spy)
+    monkeypatch.setattr(Encoder, "embed_images", spy)
     return keys
 
 
@@ -31,22 +31,24 @@ def features_of(photos, cache, seed=0, size=None):
     model = cnn(data, size, dropout=0.1, pretrained=False, width=4)
     model.pretrained = True
     model.prepare.mean.fill_(100), model.prepare.std.fill_(50)
-    return Features(data.train, Backbone(model, data.train, torch.device("cpu"), "32"), cache)
+    return Features(data.train, Encoder(model, data.train, torch.device("cpu"), "32"), cache)
 
 
 def test_features_are_the_trunks_output_computed_once_and_resumed(photos, tmp_path, embedded):
     features_of(photos, tmp_path).fetch(np.array([3, 30, 3]))
     assert len(embedded) == 2
     features = features_of(photos, tmp_path)
-    expected = features.backbone.layers(features.base.sample(40))
+    expected = features.encoder.layers(features.base.sample(40))
     torch.testing.assert_close(features.sample(40).float(), expected, rtol=2e-3, atol=1e-4)
     assert len(embedded) == len(set(embedded)) == 40
 
 
 def test_jobs_that_run_at_once_share_the_work(photos, tmp_path, embedded):
     jobs = [features_of(photos, tmp_path) for _ in range(3)]
+    for features in jobs:
+        features.encoder.batch = 4
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda features: features.fill("Embedding", batch=4), jobs))
+        list(pool.map(Features.fill_all, jobs))
     assert len(embedded) == 40
     assert torch.equal(jobs[0].sample(40), jobs[2].sample(40))
 
@@ -95,9 +97,9 @@ def test_the_runs_of_a_sweep_embed_once(photos, tmp_path, embedded, device):
 def test_features_of_a_growing_source_are_remembered_up_to_a_limit(
     photos, tmp_path, embedded, monkeypatch
 ):
-    monkeypatch.setattr("deepal.features.MOST_REMEMBERED", 3)
+    monkeypatch.setattr("deepal.embedding.features.MOST_REMEMBERED", 3)
     cached = features_of(photos, tmp_path)
-    late = Remembered(cached.base, cached.backbone)
+    late = Remembered(cached.base, cached.encoder)
     for ids in ([1, 2], [3, 1], [4, 1], [1, 2]):
         found = late.fetch(np.array(ids))
     assert embedded == [cached.key(id) for id in (1, 2, 3, 4, 2)] and len(late.rows) == 3

@@ -1,0 +1,163 @@
+"""A pool's features, written once as arrays that `data=arrays` reads."""
+
+import json
+import logging
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from deepal import __version__, atomic, checks, presets
+from deepal.api.compose import override
+from deepal.api.given import as_data, data_preset
+from deepal.api.model_setup import check_image_settings, set_up_model
+from deepal.data import Data
+from deepal.data.arrays import NAMES
+from deepal.data.cache import cache_folder
+from deepal.data.configured import load_configured
+from deepal.data.embedded import KEYS, NOTE, is_embedded
+from deepal.data.source import NoClasses, class_names
+from deepal.data.transfer import COPY_BYTES
+from deepal.devices import choose_device, determinism
+from deepal.embedding import Features
+from deepal.errors import UserError
+from deepal.learner import Training
+from deepal.records import Ids
+from deepal.store.changes import without_secrets
+from deepal.store.tables import write_csv
+
+log = logging.getLogger(__name__)
+Config = dict[str, Any]
+
+USUAL_MODEL = "dinov2"
+FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), "labels.csv")
+# Features need no classes. No folder can have these names.
+NO_CLASSES = ["/0", "/1"]
+
+
+def embed(
+    model: str,
+    data: Any,
+    *,
+    out: str | PathLike[str],
+    classes: Iterable[object] | None = None,
+    device: str | torch.device = "auto",
+    settings: dict[str, Any] | None = None,
+) -> Path:
+    """Write the features of `data` to the folder `out`. The same call again resumes.
+
+    model: the name of a pretrained trunk, such as "siglip2".
+    data: as `deepal.run` takes it. It needs no labels.
+    classes: the class names, where top folders carry them.
+    settings: any other config keys, as in `{"data.fit": "pad"}`.
+    """
+    if not isinstance(model, str):
+        raise UserError(f'The model is a {type(model).__name__}. Pass a name, such as "siglip2".')
+    config, stored = presets.defaults(), data_preset(data)
+    name, own = stored or ("python", {})
+    config |= {"model": presets.preset("model", model), "choices": {"data": name, "model": model}}
+    config["data"] |= own | {"classes": None if classes is None else class_names(classes)}
+    for key, value in ({"out": out, "device": str(device)} | (settings or {})).items():
+        override(config, key, value)
+    return embed_configured(config, None if stored else data)
+
+
+def embed_configured(config: Config, given: Any = None) -> Path:
+    """config: shaped like conf/config.yaml. given: data from Python, in place of its `data`."""
+    out, device = _destination(config), choose_device(config["device"])
+    check_image_settings(config["data"])
+    checks.flag("deterministic", config["deterministic"])
+    precision = presets.call("train", Training, config["train"]).precision
+    if config["choices"]["model"] == "auto":
+        own = {key: value for key, value in config["model"].items() if value is not None}
+        config["model"] = presets.preset("model", USUAL_MODEL) | own
+        config["choices"]["model"] = USUAL_MODEL
+    config["model"]["frozen"], data = True, _load(config["data"], given)
+
+    with determinism(config["deterministic"]):
+        built, cache = set_up_model(config, None, data, precision, device), config["cache"]
+        assert (encoder := built.encoder)
+        data = data.through(lambda x: Features(built.decoded(x), encoder, cache_folder(cache)))
+        splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
+        for features, _ in splits.values():
+            if isinstance(features, Features):
+                features.fill_all()
+
+    note = {
+        "deepal": __version__,
+        "encoder": config["choices"]["model"],
+        "model": without_secrets(config["model"]),
+        "pretrained_digest": built.pretrained_digest,
+        "size": config["data"]["size"],
+        "fit": built.fit,
+        "precision": encoder.precision,
+        "classes": None if data.classes == NO_CLASSES else list(data.classes),
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / ".lock"):
+        atomic.clear_scraps(out)
+        atomic.write_text(out / NOTE, json.dumps(note | {"complete": False}))
+        for name in FILES:
+            (out / name).unlink(missing_ok=True)
+        for split, (features, labels) in splits.items():
+            if isinstance(features, Features):
+                _write_split(out, split, features, labels)
+        if data.given:
+            damaged = data.train.unreadable(np.array(list(data.given)))
+            rows = (
+                (data.train.key(id), name) for id, name in data.given.items() if id not in damaged
+            )
+            write_csv(out / "labels.csv", ("key", "label"), rows)
+        atomic.write_text(out / NOTE, json.dumps(note | {"complete": True}, indent=2) + "\n")
+    return out
+
+
+def _destination(config: Config) -> Path:
+    if config["out"] is None:
+        raise UserError("deepal embed needs out: the folder to write the features to.")
+    if config["devices"] != 1:
+        raise UserError(
+            "deepal embed runs in one process. Leave devices out, and start the same command "
+            "once for each GPU, with device=cuda:N. They share the work."
+        )
+    out = Path(str(config["out"])).expanduser()
+    foreign = not is_embedded(out) and any((out / name).exists() for name in (*FILES, NOTE))
+    if foreign or out.is_file():
+        raise UserError(f"{out} holds files that this would overwrite. Set out to a new folder.")
+    source = config["data"]["path"]
+    if is_embedded(out) and source and Path(str(source)).expanduser().resolve() == out.resolve():
+        raise UserError(f"{out} holds features already. Set data.path to the images.")
+    return out
+
+
+def _load(settings: Config, given: Any) -> Data:
+    def load(classes: list[str] | None) -> Data:
+        if given is None:
+            return load_configured(settings | {"classes": classes})
+        return as_data(given, None, classes)
+
+    try:
+        return load(settings["classes"])
+    except NoClasses:
+        return load(NO_CLASSES)
+
+
+def _write_split(out: Path, split: str, features: Features, labels: Ids | None) -> None:
+    """Damaged files are named, and left out."""
+    ids = np.delete(np.arange(len(features)), features.unreadable(features.blank()))
+    width, step = features.encoder.width, max(1, COPY_BYTES // features.item_bytes)
+    with atomic.replacing(out / f"x_{split}.npy") as scratch, scratch.open("wb") as file:
+        header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), width)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, len(ids), step):
+            file.write(features.fetch(ids[start : start + step]).numpy().astype("<f2").data)
+    if labels is not None:
+        with atomic.replacing(out / f"y_{split}.npy") as scratch:
+            np.save(scratch, labels[ids])
+    if features.path(0):
+        keys = [features.key(id) for id in ids.tolist()]
+        atomic.write_text(out / KEYS[f"x_{split}"], json.dumps(keys, indent=0) + "\n")
