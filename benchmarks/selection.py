@@ -23,7 +23,7 @@ import deepal
 from benchmarks.kernel import INSTALL_PEERS
 from benchmarks.timing import describe_machine, seconds, write_json
 from deepal import presets
-from deepal.api.learning import build_model
+from deepal.api.model_setup import build_model
 from deepal.data import from_arrays
 
 MEMBERS, PICKS = 20, 100
@@ -64,7 +64,9 @@ def baal_selection(model: nn.Module, device: str, cached: bool) -> Callable[...,
 def measure(name: str, count: int, device: str, repeats: int) -> dict[str, float]:
     pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     data = from_arrays({"x_train": pixels}, classes=range(10))
-    model = build_model(presets.preset("model", name), data, size=None, seed=0).to(device).eval()
+    model = (
+        build_model(presets.preset("model", name), data, None, seed=0, own=True).to(device).eval()
+    )
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     ours = partial(deepal.query, model, data.train, PICKS, "kl_consensus", members=MEMBERS)

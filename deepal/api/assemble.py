@@ -108,7 +108,7 @@ class Assembly:
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
             held.enter_context(determinism(self.config["deterministic"]))
-            keep_resolved(self.config, before and before.config)
+            keep_resolved(self.config, before.config if before else None)
             built = self.set_up_model(data)
             team = held.enter_context(self._team(data, listing))
 

@@ -79,9 +79,10 @@ def embed_configured(config: Config, given: Any = None) -> Path:
     config["model"]["frozen"], data = True, _load(config["data"], given)
 
     with determinism(config["deterministic"]):
-        built, cache = set_up_model(config, None, data, precision, device), config["cache"]
-        assert (encoder := built.encoder)
-        data = data.through(lambda x: Features(built.decoded(x), encoder, cache_folder(cache)))
+        built = set_up_model(config, None, data, precision, device)
+        encoder, cache = built.encoder, cache_folder(config["cache"])
+        assert encoder
+        data = data.through(lambda x: Features(built.decoded(x), encoder, cache))
         splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
         for features, _ in splits.values():
             if isinstance(features, Features):

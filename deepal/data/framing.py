@@ -1,6 +1,8 @@
 """How an image of any shape comes to one size. Files are framed by Pillow, and tensors by torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from PIL import Image, ImageOps
@@ -51,13 +53,15 @@ class Framing:
     def of_tensor(self, images: Tensor, size: Size) -> Tensor:
         """[B, C, H, W], as floats. Their sizes may be symbolic, for an export."""
         (width, height), (h, w) = size, images.shape[2:]
+        smaller: Callable[[int, int], Any] = torch.sym_min
+        larger: Callable[[int, int], Any] = torch.sym_max
         if self.fit == "crop":
-            images = _centre(images, 2, torch.sym_min(h, w * height // width))
-            images = _centre(images, 3, torch.sym_min(w, h * width // height))
+            images = _centre(images, 2, smaller(h, w * height // width))
+            images = _centre(images, 3, smaller(w, h * width // height))
         images = images.float()
         if self.fit == "pad":
-            rows = torch.sym_max(h, w * height // width) - h
-            columns = torch.sym_max(w, h * width // height) - w
+            rows = larger(h, w * height // width) - h
+            columns = larger(w, h * width // height) - w
             border = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
             fill = images.new_tensor(self.fill[: images.shape[1]])[:, None, None]
             images = functional.pad(images - fill, border) + fill
