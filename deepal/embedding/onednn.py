@@ -3,8 +3,10 @@
 import platform
 from copy import deepcopy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # Smaller layers gain nothing, and are often the ones that rounding hurts.
 LEAST_WEIGHTS = 1 << 16
@@ -36,6 +38,8 @@ def repacked(trunk: nn.Module, dtype: torch.dtype, int8: bool) -> nn.Module:
     for place, layer in enumerate(layers):
         rounded = int8 and place >= DELICATE_SHARE * len(layers)
         twins[id(layer)] = Int8Linear(layer) if rounded else PackedLinear(layer, dtype)
+    if int8 or dtype != torch.float32:  # The exact form is several times faster than tanh's.
+        twins |= {id(layer): nn.GELU() for layer in trunk.modules() if _is_gelu(layer)}
     return deepcopy(trunk, twins)
 
 
@@ -71,28 +75,47 @@ class Int8Linear(_Twin):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer)
-        # Without VNNI, pairs of products are summed in 16 bits, which full weights would overflow.
-        top = 127 if _has("avx512_vnni") or _has("avx_vnni") else 63
-        self.scales = layer.weight.abs().amax(1).clamp(min=1e-12) / top
+        self.scales = _widest(layer.weight).clamp(min=1e-12) / 127
         steps = (layer.weight / self.scales[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(steps.to(torch.int8), None)
         self.zeros = torch.zeros(self.out_features, dtype=torch.long)
-        self.sums = steps.sum(1) * self.scales
+        self.sums = (steps.sum(1) * self.scales).numpy()
+        self.offset = (torch.zeros(self.out_features) if self.bias is None else self.bias.detach()).numpy()
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens = x.reshape(-1, self.in_features).float()
-        low = tokens.amin(1, keepdim=True).clamp_(max=0)
-        step = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12) / 254
-        zero = (-low / step).ceil_()
-        rounded = torch.addcmul(zero + 0.5, tokens, 1 / step).to(torch.uint8)
+        from deepal.kernels.cpu.int8 import round_tokens, scale_back  # Numba is slow to load.
+
+        tokens = x.reshape(-1, self.in_features).float().contiguous().numpy()
+        rounded = np.empty(tokens.shape, np.uint8)
+        steps, zeros = np.empty((2, len(tokens)), np.float32)
+        round_tokens(tokens, rounded, steps, zeros)
         y = torch.ops.onednn.qlinear_pointwise(
-            *(rounded, 1.0, 0, self.packed, self.scales, self.zeros, None),
+            *(torch.from_numpy(rounded), 1.0, 0, self.packed, self.scales, self.zeros, None),
             *(1.0, 0, torch.float32, "none", [], ""),
         )
-        y.addcmul_(zero, self.sums, value=-1).mul_(step)
-        if self.bias is not None:
-            y += self.bias
+        scale_back(y.numpy(), steps, zeros, self.sums, self.offset)
         return y.view(*x.shape[:-1], self.out_features)
+
+
+def _widest(weight: Tensor) -> Tensor:
+    """[out]: the value in each row that must fit a byte.
+
+    Without VNNI, two neighbours' products are added in 16 bits, so their sum must fit too.
+    """
+    widest = weight.abs().amax(1)
+    if _has("avx512_vnni") or _has("avx_vnni"):
+        return widest
+    pairs = functional.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2))
+    return widest.maximum(pairs.sum(2).abs().amax(1))
+
+
+def _is_gelu(layer: nn.Module) -> bool:
+    """In any of the forms that libraries write it in, which differ by less than 0.001."""
+    if "gelu" not in type(layer).__name__.lower() or any(True for _ in layer.parameters()):
+        return False
+    x = torch.linspace(-8, 8, 128)
+    y = layer(x.clone())
+    return y.shape == x.shape and torch.allclose(y, functional.gelu(x), atol=1e-3)
 
 
 def _large_linears(trunk: nn.Module) -> list[nn.Linear]:
