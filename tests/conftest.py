@@ -82,3 +82,66 @@ def cli(tmp_path, monkeypatch, capsys):
         return (status, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def oblong(tmp_path):
+    """train/ and test/ of 72×40 images, whose class shows only outside the central square."""
+    from PIL import Image
+
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 30), ("test", 5)):
+        for name, colour in (("red", (250, 0, 0)), ("blue", (0, 0, 250))):
+            folder = tmp_path / "oblong" / split / name
+            folder.mkdir(parents=True)
+            for number in range(count):
+                coarse = Image.fromarray(rng.integers(256, size=(3, 5, 3), dtype=np.uint8))
+                pixels = np.array(coarse.resize((72, 40), Image.Resampling.BILINEAR))
+                pixels[:, :12] = pixels[:, -12:] = colour
+                Image.fromarray(pixels).save(folder / f"{number:02d}.png")
+    return tmp_path / "oblong"
+
+
+@pytest.fixture
+def vit(tmp_path):
+    """The folder of a tiny ViT with no pooler, whose processor squashes images."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "image_size": 32, "patch_size": 8}
+    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    config.initializer_range = 0.1
+    torch.manual_seed(0)
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(
+        tmp_path / "vit"
+    )
+    return tmp_path / "vit"
+
+
+@pytest.fixture
+def plain_features(vit):
+    """From image files to what transformers alone makes of them with `vit`."""
+    import transformers
+    from PIL import Image
+
+    def call(files, change=lambda image: image):
+        images = [change(Image.open(file)) for file in files]
+        pixels = transformers.AutoImageProcessor.from_pretrained(vit)(images, return_tensors="pt")
+        with torch.no_grad():
+            return transformers.AutoModel.from_pretrained(vit)(**pixels)[0][:, 0].numpy()
+
+    return call
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The keys of the items that went through a frozen trunk."""
+    from deepal.embedding import Encoder
+
+    keys, embed = [], Encoder.embed_images
+
+    def spy(encoder, source, ids):
+        keys.extend(map(source.key, ids))
+        return embed(encoder, source, ids)
+
+    monkeypatch.setattr(Encoder, "embed_images", spy)
+    return keys

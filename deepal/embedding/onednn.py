@@ -80,7 +80,9 @@ class Int8Linear(_Twin):
         self.packed = torch.ops.onednn.qlinear_prepack(steps.to(torch.int8), None)
         self.zeros = torch.zeros(self.out_features, dtype=torch.long)
         self.sums = (steps.sum(1) * self.scales).numpy()
-        self.offset = (torch.zeros(self.out_features) if self.bias is None else self.bias.detach()).numpy()
+        self.offset = (
+            torch.zeros(self.out_features) if self.bias is None else self.bias.detach()
+        ).numpy()
 
     def forward(self, x: Tensor) -> Tensor:
         from deepal.kernels.cpu.int8 import round_tokens, scale_back  # Numba is slow to load.

@@ -88,7 +88,10 @@ def _imitate(processor: Any) -> Steps | None:
     """The steps that give the processor's own output for a wide and a tall picture, if any do."""
     pictures = _picture((500, 333)), _picture((301, 450))
     colours = (Image.new("RGB", (256, 256), colour) for colour in ("black", "white", "red"))
-    outputs = [processor(i, return_tensors="pt")["pixel_values"] for i in (*pictures, *colours)]
+    try:
+        outputs = [processor(i, return_tensors="pt")["pixel_values"] for i in (*pictures, *colours)]
+    except (KeyError, TypeError, ValueError):  # It wants more than an image, or gives no pixels.
+        return None
     shape = outputs[0].shape
     if shape[:-2] != (1, 3) or any(output.shape != shape for output in outputs):
         return None

@@ -8,21 +8,11 @@ import torch
 import deepal
 from deepal import UserError
 from deepal.data import load_folder
+from deepal.data.framing import Framing
 from deepal.embedding import Encoder, Features, Remembered
 from deepal.models import cnn
 
-
-@pytest.fixture
-def embedded(monkeypatch):
-    """The keys of the items that went through a trunk."""
-    keys, embed = [], Encoder.embed_images
-
-    def spy(encoder, source, ids):
-        keys.extend(map(source.key, ids))
-        return embed(encoder, source, ids)
-
-    monkeypatch.setattr(Encoder, "embed_images", spy)
-    return keys
+CPU = torch.device("cpu")
 
 
 def features_of(photos, cache, seed=0, size=None):
@@ -31,7 +21,7 @@ def features_of(photos, cache, seed=0, size=None):
     model = cnn(data, size, dropout=0.1, pretrained=False, width=4)
     model.pretrained = True
     model.prepare.mean.fill_(100), model.prepare.std.fill_(50)
-    return Features(data.train, Encoder(model, data.train, torch.device("cpu"), "32"), cache)
+    return Features(data.train, Encoder(model, data.train, CPU, "32"), cache)
 
 
 def test_features_are_the_trunks_output_computed_once_and_resumed(photos, tmp_path, embedded):
@@ -120,3 +110,78 @@ def test_the_other_settings_work_through_a_frozen_trunk(command, photos, tmp_pat
     out = tmp_path / "frozen"
     result = command("cnn", photos, budget=18, labeler=by_colour, out=out, settings=frozen, **sizes)
     assert len(result.labels) == 18 and result.history[-1]["accuracy"] == 1
+
+
+def test_seeds_share_the_features_of_a_model_whose_pooler_is_random(
+    vit, oblong, tmp_path, embedded
+):
+    for seed in (0, 1):
+        settings = {"model.pretrained": vit, "train.steps": 2}
+        deepal.run("hf", oblong, budget=4, seed=seed, out=tmp_path / f"{seed}", settings=settings)
+    assert len(embedded) == 70
+
+
+def test_renamed_and_reordered_weights_keep_their_features(photos, tmp_path, embedded):
+    before = features_of(photos, tmp_path)
+    before.fill_all()
+    model = before.encoder.model
+    layers = list(model.trunk)
+
+    class Upgraded(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.renamed = torch.nn.ModuleList(reversed(layers))
+
+        def forward(self, x):
+            return torch.nn.Sequential(*layers)(x)
+
+    model.trunk = Upgraded()
+    Features(before.base, Encoder(model, before.base, CPU, "32"), tmp_path).fill_all()
+    assert len(embedded) == 40
+
+
+def test_the_same_weights_in_another_model_get_their_own_features(photos, tmp_path):
+    before = features_of(photos, tmp_path)
+    before.fill_all()
+    model = before.encoder.model
+    model.trunk[-1] = torch.nn.Sigmoid()
+    after = Features(before.base, Encoder(model, before.base, CPU, "32"), tmp_path)
+    assert after.encoder.key == before.encoder.key
+    expected = model.trunk(model.prepare(before.base.sample(40)))
+    torch.testing.assert_close(after.sample(40).float(), expected, rtol=2e-3, atol=1e-4)
+
+
+def test_the_key_follows_the_precision_the_framing_and_the_decoder(photos, tmp_path, monkeypatch):
+    features = features_of(photos, tmp_path)
+    model, files = features.encoder.model, features.base
+    keys = [Encoder(model, files, CPU, name).key for name in ("32", "bf16-mixed", "int8")]
+    keys.append(Encoder(model, files.at(files.size, Framing("pad")), CPU, "32").key)
+    monkeypatch.setattr("deepal.data.images.DECODER_VERSION", -1)
+    keys.append(Encoder(model, files, CPU, "32").key)
+    assert len(set(keys)) == 5
+
+
+def test_predict_takes_features_from_the_cache_and_works_without_one(
+    vit, oblong, tmp_path, cli, embedded, monkeypatch
+):
+    deepal.run("hf", oblong, budget=20, out="run", settings={"model.pretrained": vit})
+    (oblong / "test/red/broken.png").write_bytes(b"no image")
+    del embedded[:]
+    for _ in range(2):
+        status, _, said = cli("predict", "run", oblong / "test", "--out", "cached.csv")
+        assert status == 0 and "broken.png is damaged" in said
+    assert embedded == ["red/broken.png"]
+    rows = [line.split(",") for line in (tmp_path / "cached.csv").read_text().splitlines()[1:]]
+    assert [label for _, label, _ in rows] == ["blue"] * 5 + ["red"] * 5
+
+    monkeypatch.setenv("DEEPAL_CACHE", str(tmp_path / "cached.csv" / "below a file"))
+    assert cli("predict", "run", oblong / "test", "--out", "fresh.csv")[0] == 0
+    assert len(embedded) == 12 and (tmp_path / "fresh.csv").read_text().count("\n") == 11
+
+
+def test_features_that_overflow_are_refused_and_not_stored(photos, tmp_path):
+    features = features_of(photos, tmp_path)
+    features.encoder.model.trunk[-2].bias.data.fill_(1e6)
+    with pytest.raises(UserError, match=r"train/blue/00\.png are NaN, or too large"):
+        features.fill_all()
+    assert features.missing == 40
