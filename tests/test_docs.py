@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 from deepal.api import drive
-from deepal.page import server
 from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
+
+server = pytest.importorskip("deepal.page.server", reason="needs the page extra")
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -3,10 +3,12 @@ import os
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
-from nbformat.v4 import new_code_cell, new_notebook
+
+nbformat = pytest.importorskip("nbformat", reason="needs the dev extra")
+NotebookClient = pytest.importorskip("nbclient", reason="needs the dev extra").NotebookClient
+
+from nbformat.v4 import new_code_cell, new_notebook  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))

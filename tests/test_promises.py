@@ -11,7 +11,8 @@ import yaml
 
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, save_weights
-from tests.surface import surface
+
+surface = pytest.importorskip("tests.surface", reason="needs the page extra").surface
 
 HERE = Path(__file__).parent
 FROZEN = set((HERE / "surface.txt").read_text(encoding="utf-8").splitlines())
