@@ -14,6 +14,13 @@ log = logging.getLogger(__name__)
 
 PRECISIONS = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
+# Only torch's GPU allocator has a class for it. The others raise a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    r"(can't allocate|not enough) memory|bad_alloc"  # the CPU's
+    r"|out of memory|CUDA_ERROR_OUT_OF_MEMORY"  # the driver, also through Triton and NCCL
+    r"|\bCU[A-Z_]+_ALLOC(ATION)?_FAILED"  # cuBLAS, cuDNN, cuSOLVER and their kin
+)
+
 
 def choose_device(name: str | torch.device) -> torch.device:
     name = str(name)
@@ -71,8 +78,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # Torch's CPU allocator raises a plain RuntimeError, and words it differently on Windows.
-    said = re.search(r"(out of|can't allocate|not enough) memory|bad_alloc", str(error))
+    said = _NO_MEMORY.search(str(error))
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or said is not None
 
 

@@ -8,6 +8,7 @@ import deepal
 from deepal import devices
 from deepal.data import ArraySource
 from deepal.data.transfer import Resident
+from deepal.kernels import dispatch
 
 
 @pytest.fixture
@@ -38,6 +39,39 @@ def test_a_card_that_torch_has_no_code_for_is_passed_over(card, caplog):
     assert "cannot run on the Card" in caplog.text
     with pytest.raises(deepal.UserError, match="device=cpu"):
         devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Triton Error [CUDA]: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "cusolver error: CUSOLVER_STATUS_ALLOC_FAILED, when calling `cusolverDnCreate(handle)`",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+    ],
+)
+def test_a_library_that_runs_out_of_memory_does_not_cost_the_kernel(said, monkeypatch):
+    def exhausted():
+        raise RuntimeError(said)
+
+    monkeypatch.setattr(dispatch, "_fallen_back", set())
+    with pytest.raises(RuntimeError) as raised:
+        dispatch.try_fast(exhausted, torch.device("cuda"))
+    assert devices.is_out_of_memory(raised.value)
+    assert dispatch.try_fast(lambda: "scores", torch.device("cuda")) == "scores"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "out of resource: shared memory, Required: 131072, Hardware limit: 101376",
+        "CUDA error: an illegal memory access was encountered",
+        "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`",
+    ],
+)
+def test_what_a_smaller_chunk_cannot_cure_is_not_out_of_memory(said):
+    assert not devices.is_out_of_memory(RuntimeError(said))
 
 
 def unrepeatable():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.devices import is_out_of_memory
 from deepal.kernels import reference
 from deepal.kernels.checks import check_logits, check_names, view_as_tensor
 from deepal.kernels.reference import SCORES
@@ -76,7 +77,7 @@ def try_fast(fast: Callable[[], Scores], device: torch.device) -> Scores | None:
         try:
             return fast()
         except Exception as error:  # a missing compiler or driver shows up under many types
-            if _out_of_memory(error):
+            if is_out_of_memory(error):
                 raise  # the caller can try a smaller chunk
             reason = str(error).strip().partition("\n")[0]
             cause = f"its kernel needs {NEEDS[device.type]} ({type(error).__name__}: {reason})"
@@ -103,8 +104,3 @@ def in_blocks(score_block: Callable[[slice], Scores], items: int, size: int) -> 
 def _items_a_block(logits: Tensor | np.ndarray) -> int:
     members, _, classes = logits.shape
     return max(BLOCK // (members * classes), 1)
-
-
-def _out_of_memory(error: Exception) -> bool:
-    on_cpu = "DefaultCPUAllocator" in str(error)  # torch raises a plain RuntimeError there
-    return on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
