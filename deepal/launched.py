@@ -1,6 +1,7 @@
 """This process's place among those of torchrun or srun, and its cores. It needs no torch."""
 
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -23,6 +24,18 @@ def launched_place() -> Place | None:
             place = _place({name: os.environ[name].strip() for name in names})
             return place if place.size > 1 else None
     return None
+
+
+def meeting_point() -> tuple[str, int]:
+    """The host and the port at which rank 0 awaits the others."""
+    nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
+    first = re.sub(r"\[(\d+).*?\]", r"\1", nodes).partition(",")[0]  # gpu[03-05,9] starts at gpu03.
+    # Every task of a step must arrive at the same port, and those of other steps at another.
+    job, step = _count("SLURM_JOB_ID") or 0, _count("SLURM_STEP_ID") or 0
+    port = os.environ.get("MASTER_PORT", "").strip() or str(15000 + (job + 997 * step) % 10000)
+    if not (port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise UserError(f"MASTER_PORT is {port}. Set it to a free port up to 65535, or unset it.")
+    return os.environ.get("MASTER_ADDR") or first, int(port)
 
 
 def cores() -> int:

@@ -6,18 +6,16 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from lightning.fabric.plugins.environments import SLURMEnvironment
 
+from deepal.api.cards import take_device
 from deepal.errors import UserError
-from deepal.launched import Place, cores
-from deepal.team import Team
-
-GRACE_S = 20
+from deepal.launched import Place, cores, meeting_point
+from deepal.team import GRACE_S, Team
 
 _joined: Team | None = None
 
@@ -25,25 +23,31 @@ _joined: Team | None = None
 @contextmanager
 def team_of(count: int, device: torch.device) -> Iterator[Team | None]:
     """Rank 0's team for one run, or None for a single process."""
-    if _joined is not None:
-        if count not in (1, _joined.size):
-            raise UserError(
-                f"devices is {count}, but the launcher started {_joined.size} processes. "
-                "Leave devices out."
-            )
-        yield _joined
-    elif count == 1:
+    if _joined is None and count == 1:
         yield None
-    else:
-        if device.type == "mps" or (
-            device.type == "cuda" and (device.index or count > torch.cuda.device_count())
-        ):
-            raise UserError(
-                f"devices={count} needs that many CUDA GPUs, counted from cuda:0. "
-                "Lower devices, or choose the cards with CUDA_VISIBLE_DEVICES."
-            )
-        with _started(count, device.type == "cuda") as team:
-            yield team
+        return
+    if _joined is not None and count not in (1, _joined.size):
+        raise UserError(
+            f"devices is {count}, but the launcher started {_joined.size} processes. "
+            "Leave devices out."
+        )
+    if device.type == "mps":
+        raise UserError("Several processes cannot share device=mps. Use one, or device=cpu.")
+    if device.index and device.type == "cuda":
+        raise UserError(
+            f"device is {device}, but several processes take a GPU each, counted from cuda:0. "
+            "Use device=cuda, and choose the cards with CUDA_VISIBLE_DEVICES."
+        )
+    if _joined is None and device.type == "cuda" and count > (cards := torch.cuda.device_count()):
+        raise UserError(
+            f"devices={count} needs that many CUDA GPUs, and torch finds {cards}. "
+            "Lower devices, or use device=cpu."
+        )
+    with ExitStack() as held:
+        team = _joined or held.enter_context(_started(count))
+        if team.in_step:
+            take_device(team, team.tell(device.type))
+        yield team
 
 
 @contextmanager
@@ -53,45 +57,40 @@ def joined(place: Place) -> Iterator[Team]:
     if _joined is not None:
         yield _joined
         return
-    if "MASTER_ADDR" not in os.environ:
-        nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get(
-            "SLURM_NODELIST", "127.0.0.1"
-        )
-        os.environ["MASTER_ADDR"] = SLURMEnvironment.resolve_root_node_address(nodes)
-        # Every task of the job must arrive at the same port, and other jobs at another.
-        os.environ.setdefault(
-            "MASTER_PORT", str(15000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 10000)
-        )
-    team = connect("env://", place, torch.cuda.is_available())
-    _joined = team
+    host, port = meeting_point()
+    os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+    try:
+        team = _joined = connect("env://", place.rank, place.size)
+    except dist.DistError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"The {place.size} processes could not meet at {host}:{port} ({cause}).\n"
+            "Set MASTER_ADDR to the machine of rank 0, and MASTER_PORT to a free port there."
+        ) from error
     try:
         yield team
     finally:
         _joined = None
-        team.dismiss()
-        dist.destroy_process_group()
+        team.leave()
 
 
-def connect(meeting: str, place: Place, cuda: bool) -> Team:
-    if cuda:  # Slurm may show each task only its own card.
-        torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
-    backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
-    dist.init_process_group(backend, meeting, world_size=place.size, rank=place.rank)
-    return Team()
+def connect(meeting: str, rank: int, size: int) -> Team:
+    store, _, _ = next(dist.rendezvous(meeting, rank, size))
+    store.set_timeout(dist.default_pg_timeout)
+    return Team(store, rank, size)
 
 
 @contextmanager
-def _started(count: int, cuda: bool) -> Iterator[Team]:
+def _started(count: int) -> Iterator[Team]:
     ending = threading.Event()
     if sys.platform == "linux":  # All on one machine, so nothing need listen on the network.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with _cores_divided(count), tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         meeting = Path(scratch, "meeting").as_uri()
-        command = [sys.executable, "-m", "deepal.api.worker", meeting, str(count), str(int(cuda))]
         workers = [
             subprocess.Popen(
-                [*command, str(rank)],
+                [sys.executable, "-m", "deepal.api.worker", meeting, str(rank), str(count)],
                 stdin=subprocess.PIPE,
                 env=environment,
                 start_new_session=True,
@@ -102,15 +101,28 @@ def _started(count: int, cuda: bool) -> Iterator[Team]:
             threading.Thread(target=_watch, args=(rank, worker, ending), daemon=True).start()
         team = None
         try:
-            team = connect(meeting, Place(0, 0, count), cuda)
+            team = connect(meeting, 0, count)
             yield team
         finally:
             ending.set()
-            for worker in workers:  # First, or NCCL could wait for one that is stuck.
-                worker.kill()
-                worker.communicate()
-            if team is not None:
-                dist.destroy_process_group()
+            _end(team, workers)
+
+
+def _end(team: Team | None, workers: list[subprocess.Popen[bytes]]) -> None:
+    """Workers that listen leave the group with rank 0. The others are killed."""
+    try:
+        if team is not None and team.in_step:
+            team.leave()
+            with suppress(subprocess.TimeoutExpired):
+                for worker in workers:
+                    worker.wait(GRACE_S if team.in_step else 0)
+            team = None
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.communicate()
+    if team is not None:
+        team.leave()
 
 
 @contextmanager

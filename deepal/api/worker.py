@@ -4,16 +4,17 @@ import logging
 import os
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from deepal import progress
 from deepal.api.assemble import Assembly
+from deepal.api.cards import take_device
 from deepal.api.learning import Learning
 from deepal.api.processes import connect
 from deepal.devices import determinism
 from deepal.errors import UserError
-from deepal.launched import Place
 from deepal.records import Ids
 from deepal.store.catalog import Catalog
 from deepal.store.listing import Listing
@@ -24,8 +25,15 @@ def serve(team: Team) -> None:
     """One job after another, until rank 0 has no more."""
     logging.getLogger("deepal").setLevel(logging.ERROR)  # Rank 0 says it all.
     progress.console.quiet = True
-    while job := team.tell():
-        _work(team, *job)
+    team.in_step, device = False, "cpu"  # Whatever ends this early, the others do not know of it.
+    while message := team.tell():
+        if isinstance(message, str):  # The next job's kind of device
+            with suppress(UserError):  # Rank 0 meets it too, and sends no job.
+                device = str(take_device(team, message))
+        else:
+            config, *rest = message
+            _work(team, config | {"device": device}, *rest)
+    team.in_step = True
 
 
 def _work(
@@ -60,8 +68,10 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    meeting, (size, cuda, rank) = sys.argv[1], map(int, sys.argv[2:])
+    own = connect(sys.argv[1], *map(int, sys.argv[2:]))
     try:
-        serve(connect(meeting, Place(rank, rank, size), bool(cuda)))
-    except UserError as error:
-        sys.exit(f"Process {rank}: {error}")
+        serve(own)
+    except (UserError, ConnectionError) as error:
+        sys.exit(f"Process {own.rank}: {error}")
+    finally:
+        own.leave()
