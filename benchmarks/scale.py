@@ -8,6 +8,7 @@ import argparse
 import json
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,11 @@ def make_pool(folder: Path, rows: int, device: str) -> Path:
     import torch
 
     folder.mkdir()
+    if (needed := rows * (2 * WIDTH + 1)) > shutil.disk_usage(folder).free:
+        raise SystemExit(
+            f"{rows:,} items take {needed / 1e9:.1f} GB, which {folder} has no room for. "
+            "Lower --rows, or set TMPDIR to a larger disk."
+        )
     x = np.lib.format.open_memmap(folder / "x_train.npy", "w+", np.float16, (rows, WIDTH))
     y = np.lib.format.open_memmap(folder / "y_train.npy", "w+", np.uint8, (rows,))
     torch.manual_seed(0)
@@ -38,7 +44,8 @@ def make_pool(folder: Path, rows: int, device: str) -> Path:
         labels = torch.randint(CLASSES, (min(BLOCK, rows - start),), device=device)
         block = centres[labels] + torch.randn(len(labels), WIDTH, device=device)
         x[start : start + BLOCK], y[start : start + BLOCK] = block.half().cpu(), labels.cpu()
-    x.flush()
+    if device == "cpu":  # Or the kernel's writing would take cores from the measured process.
+        x.flush()
     return folder
 
 
