@@ -1,4 +1,4 @@
-"""Which card and back end each rank gets, and how a team ends, with pretended cards."""
+"""Which card and back end each rank gets, and how a team ends. Most cards are pretended."""
 
 import os
 import socket
@@ -16,6 +16,7 @@ from deepal.api import cards, processes, worker
 from deepal.api.cards import Sight
 from deepal.errors import UserError
 from deepal.launched import Place, cores
+from deepal.store import RunFolder
 from deepal.team import GLOO, NCCL, Team
 
 BOTH = Sight("a", ("x", "y"))
@@ -104,6 +105,27 @@ def test_a_job_on_the_cpu_leaves_the_cards_alone(port, monkeypatch):
     with processes.joined(Place(0, 0, 1)), processes.team_of(1, torch.device("cpu")):
         assert dist.get_backend() == "gloo"
     assert not chosen.called and not dist.is_initialized()
+
+
+@pytest.mark.parametrize("in_step", [True, False], ids=["destroyed", "aborted"])
+def test_a_team_of_one_trains_and_leaves(port, cli, blobs_file, tmp_path, device, in_step, caplog):
+    """All that a single card can show of NCCL."""
+    port.close()
+    words = ["data=arrays", f"data.path={blobs_file}", "strategy=margin", "loop.budget=40"]
+    with processes.joined(Place(0, 0, 1)) as team:
+        assert cli("run", *words, "train.steps=50", f"device={device.type}", "out=run")[0] == 0
+        assert dist.get_backend() == (NCCL if device.type == "cuda" else GLOO)
+        team.in_step = in_step
+    assert RunFolder(tmp_path / "run").history[-1]["accuracy"] > 0.7
+    assert not dist.is_initialized() and "did not answer" not in caplog.text
+
+
+def test_with_an_address_and_no_port_the_ranks_meet_at_the_jobs_port(port, monkeypatch):
+    monkeypatch.delenv("MASTER_PORT")
+    monkeypatch.delenv("SLURM_STEP_ID", raising=False)
+    monkeypatch.setenv("SLURM_JOB_ID", str(job := os.getpid() % 10000))
+    with processes.joined(Place(0, 0, 1)) as team:
+        assert (team.store.port, team.exchange("here")) == (15000 + job, ["here"])
 
 
 def test_a_port_that_is_taken_names_its_cure(port):
