@@ -42,14 +42,13 @@ def plain_accuracy(name: str, train: list[Path], test: list[Path], device: str) 
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).to(device)
 
-    def features(file: Path) -> np.ndarray:
-        with Image.open(file) as image:
-            pixels = processor(image.convert("RGB"), return_tensors="pt").to(device)
-        return model(**pixels).pooler_output[0].cpu().numpy()
+    def features(files: list[Path]) -> np.ndarray:
+        images = [Image.open(file).convert("RGB") for file in files]
+        pixels = processor(images, return_tensors="pt").to(device)
+        return model(**pixels).pooler_output.cpu().numpy()
 
     known, unknown = (
-        ([features(file) for file in files], [file.parent.name for file in files])
-        for files in (train, test)
+        (features(files), [file.parent.name for file in files]) for files in (train, test)
     )
     return float(LogisticRegression(max_iter=1000).fit(*known).score(*unknown))
 
