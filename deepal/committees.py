@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from deepal import kernels
 from deepal.devices import is_out_of_memory
@@ -102,7 +105,8 @@ class DeepDropout(Committee):
 
         if self.mappable:
             try:
-                return torch.vmap(member)(*self.masks)
+                with _NativeBatchNorm():
+                    return torch.vmap(member)(*self.masks)
             except RuntimeError as error:
                 if is_out_of_memory(error):
                     raise
@@ -115,6 +119,19 @@ class DeepDropout(Committee):
 
     def portable(self) -> Portable:
         return partial(DeepDropout, masks=[mask.cpu() for mask in self.masks])
+
+
+class _NativeBatchNorm(TorchFunctionMode):
+    """Batch norm by torch's own kernel, since cuDNN's cannot be mapped over channels-last items."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is not functional.batch_norm:
+            return func(*args, **kwargs or {})
+        x, mean, variance = args
+        weight, bias, *rest = (kwargs[k] for k in ("weight", "bias", "training", "momentum", "eps"))
+        return torch.native_batch_norm(x, weight, bias, mean, variance, *rest)[0]
 
 
 def alone(network: Network) -> Committee:

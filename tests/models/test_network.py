@@ -67,6 +67,20 @@ def test_deep_dropout_gives_one_mask_a_member(in_place, device):
         torch.testing.assert_close(committee.logits(x[2:3]), expected[:, 2:3])
 
 
+@torch.no_grad()
+def test_batch_norm_after_a_dropout_is_mapped_over_channels_last_items(device):
+    torch.manual_seed(0)
+    norm, head = nn.BatchNorm2d(4, eps=0.1), nn.Linear(36, 2)
+    for value in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        value.uniform_(0.5, 2)
+    model = nn.Sequential(nn.Dropout(0.5), norm, nn.Flatten(), head).to(device).eval()
+    x = torch.randn(5, 4, 3, 3, device=device).contiguous(memory_format=torch.channels_last)
+    committee = committees.mc_dropout(Network(model, x[:1]), 3, np.random.default_rng(0))
+    expected = torch.stack([model(x * mask) for mask in committee.masks[0]])
+    torch.testing.assert_close(committee.logits(x), expected)
+    assert committee.mappable
+
+
 def test_layers_before_the_first_dropout_run_once():
     model, seen = Residual(), []
     committee = committee_of(model, members=20)
