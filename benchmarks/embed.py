@@ -9,6 +9,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -76,7 +77,7 @@ def openvino_alone(plain: Plain, example: Path) -> Embed:
             return self.model(pixel_values=pixels).pooler_output
 
     pixels = plain.pixels([example])
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         graph = openvino.convert_model(Pooled(), example_input=pixels, input=list(pixels.shape))
     model = openvino.Core().compile_model(graph, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"})
 
@@ -124,7 +125,7 @@ def race(name: str, files: list[Path], device: str, repeats: int) -> list[dict[s
     times: dict[str, list[float]] = {label: [] for label in contestants}
     found: dict[str, np.ndarray] = {}
     for embed in contestants.values():
-        embed(few[: len(few) // 8])
+        embed(few[: max(2, len(few) // 8)])
     for _ in range(repeats):
         for who, embed in contestants.items():
             work = partial(lambda who, embed: found.update({who: embed(files)}), who, embed)
@@ -190,6 +191,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     files = [options.photos / key for key in image_keys(options.photos)]
     sample = [files[id] for id in np.resize(spread(len(files), options.images), options.images)]
     print(machine := describe_machine(options.device), flush=True)

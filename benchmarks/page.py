@@ -1,11 +1,12 @@
-"""From a flat folder of CIFAR-10 JPEGs to a classifier, through the labelling page in Chromium.
+"""From a flat folder of JPEGs to a classifier, through the labelling page in Chromium.
 
-A script gives the true class of each image that the page shows. A wait runs from the last key of
+A script gives the true class of each image that the page shows. A wait runs from the last answer of
 a batch until the next batch's first image has loaded.
 """
 
 import argparse
 import csv
+import os
 import re
 import shutil
 import subprocess
@@ -21,7 +22,6 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.timing import describe_machine
 
-BUDGET = 100
 DEEPAL = (sys.executable, "-m", "deepal")
 # The id of the image on show, once it has loaded and is not the one that was last answered.
 NEXT_IMAGE = """last => {
@@ -34,14 +34,13 @@ NEXT_IMAGE = """last => {
 def copy_sample(split: Path, count: int, folder: Path) -> dict[str, str]:
     """Copy seeded random images under names that do not tell their class. Returns name → class."""
     files = sorted(split.glob("*/*.jp*g"))
-    if len(files) < count:
-        sys.exit(f"{split} must hold at least {count} JPEGs, in a folder for each class.")
+    if not (count := min(count, len(files))):
+        sys.exit(f"{split} must hold JPEGs, in a folder for each class.")
     folder.mkdir(parents=True, exist_ok=True)
     truth = {}
     for number, row in enumerate(np.random.default_rng(0).choice(len(files), count, False)):
         copy = folder / f"{number:04d}.jpg"
-        if not copy.exists():
-            shutil.copy2(files[row], copy)
+        shutil.copy2(files[row], copy)
         truth[copy.name] = files[row].parent.name
     return truth
 
@@ -71,57 +70,67 @@ def browser_page() -> Iterator[Page]:
         browser.close()
 
 
-def answer_all(page: Page, truth: dict[str, str]) -> None:
-    last, batch, pressed = None, None, 0.0
-    for _ in range(BUDGET):
+def answer_all(page: Page, truth: dict[str, str], answers: int, pause: float) -> list[float]:
+    """Returns the wait before each batch but the first."""
+    last, batch, pressed, waits = None, None, 0.0, []
+    for _ in range(answers):
         last = page.wait_for_function(NEXT_IMAGE, arg=last, polling=10).json_value()
         waited = time.perf_counter() - pressed
         before, batch = batch, page.inner_text("#hint").partition(" ·")[0]
         if before not in (None, batch):
-            print(f"Wait before {batch.lower()}: {waited:.2f} s", flush=True)
-        name = truth[page.inner_text("figcaption")]
-        key = page.inner_text(f'.class[title="{name}"] kbd')
+            waits.append(waited)
+            embedded = page.text_content("#embedded")
+            print(f"Wait before {batch.lower()}: {waited:.1f} s. {embedded}", flush=True)
+        time.sleep(pause)
+        button = page.locator(f'.class[title="{truth[page.inner_text("figcaption")]}"]')
+        button.dispatch_event("click")
         pressed = time.perf_counter()
-        page.keyboard.press(key)
     page.get_by_text("The budget is spent.").wait_for()
+    return waits
 
 
-def measure(cifar: Path, scratch: Path, quick: bool) -> None:
-    images, tests = (200, 200) if quick else (2000, 1000)
-    pool, test, run = (scratch / f"{name}-{images}" for name in ("pool", "test", "run"))
-    truth = copy_sample(cifar / "train", images, pool)
-    test_truth = copy_sample(cifar / "test", tests, test)
-    shutil.rmtree(run, ignore_errors=True)
+def measure(photos: Path, scratch: Path, options: argparse.Namespace) -> None:
+    pool, test, run = (scratch / name for name in ("pool", "test", "run"))
+    truth = copy_sample(photos / "train", options.images, pool)
+    test_truth = copy_sample(photos / "test", options.images, test)
+    classes = ",".join(f'"{name}"' for name in sorted(set(truth.values())))
+    settings = ["data=folder", f"data.path={pool}", f"data.classes=[{classes}]", *options.settings]
+    settings += [f"loop.budget={options.answers}", "--port", "0"]
 
-    classes = ",".join(sorted(set(truth.values())))
-    settings = ["data=folder", f"data.path='{pool}'", f"data.classes=[{classes}]", f"out='{run}'"]
-    settings += [f"loop.budget={BUDGET}", *(["model=linear"] if quick else [])]
-    started = time.perf_counter()
-    subprocess.run([*DEEPAL, "run", *settings], check=True, stdout=subprocess.DEVNULL)
-    print(f"First query from {images} images: {time.perf_counter() - started:.0f} s", flush=True)
+    with browser_page() as page:
+        started = time.perf_counter()
+        with labelling(run, *settings) as address:
+            page.set_default_timeout(300_000)
+            page.goto(address)
+            page.wait_for_function(NEXT_IMAGE, arg=None, polling=10)
+            print(f"First image of {len(truth)}: {time.perf_counter() - started:.0f} s", flush=True)
+            waits = answer_all(page, truth, options.answers, options.pause)
+    print(f"Waits: median {np.median(waits):.1f} s, longest {max(waits):.1f} s")
 
-    with labelling(run, "--port", "0") as address, browser_page() as page:
-        page.set_default_timeout(300_000)
-        page.goto(address)
-        answer_all(page, truth)
-
-    predictions = scratch / "predictions.csv"
+    predictions, started = scratch / "predictions.csv", time.perf_counter()
     command = [*DEEPAL, "predict", str(run), str(test), "--out", str(predictions)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    print(f"Predicting {len(test_truth)} test images: {time.perf_counter() - started:.0f} s")
     with predictions.open(encoding="utf-8", newline="") as file:
-        right = sum(test_truth[row["key"]] == row["label"] for row in csv.DictReader(file))
-    print(f"Accuracy on {tests} test images, from {BUDGET} answers: {right / tests:.1%}")
+        right = [test_truth[row["key"]] == row["label"] for row in csv.DictReader(file)]
+    print(f"Accuracy from {options.answers} answers: {np.mean(right):.1%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cifar", type=Path, required=True, help="train/<class>/, test/<class>/")
-    parser.add_argument("--quick", action="store_true", help="200 images, and model=linear")
-    parser.add_argument("--scratch", type=Path, help="keep the copies here, to reuse features")
-    arguments = parser.parse_args()
+    parser.add_argument("photos", type=Path, help="JPEGs in train/<class>/ and test/<class>/")
+    parser.add_argument("settings", nargs="*", help="such as model=siglip2")
+    parser.add_argument("--images", type=int, default=3000, help="at most, from each split")
+    parser.add_argument("--answers", type=int, default=400)
+    parser.add_argument("--pause", type=float, default=1.0, help="seconds that an answer takes")
+    parser.add_argument("--quick", action="store_true", help="60 answers, and model=linear")
+    options = parser.parse_args()
+    if options.quick:
+        vars(options).update(images=200, answers=60, pause=0, settings=["model=linear"])
     print(describe_machine("cpu"), flush=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        measure(arguments.cifar, (arguments.scratch or Path(temporary)).absolute(), arguments.quick)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["DEEPAL_CACHE"] = f"{scratch}/cache"
+        measure(options.photos, Path(scratch), options)
 
 
 if __name__ == "__main__":

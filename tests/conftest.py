@@ -95,7 +95,7 @@ def oblong(tmp_path):
             folder = tmp_path / "oblong" / split / name
             folder.mkdir(parents=True)
             for number in range(count):
-                coarse = Image.fromarray(rng.integers(256, size=(3, 5, 3), dtype=np.uint8))
+                coarse = Image.fromarray(rng.integers(70, 190, size=(3, 5, 3), dtype=np.uint8))
                 pixels = np.array(coarse.resize((72, 40), Image.Resampling.BILINEAR))
                 pixels[:, :12] = pixels[:, -12:] = colour
                 Image.fromarray(pixels).save(folder / f"{number:02d}.png")
@@ -106,7 +106,7 @@ def oblong(tmp_path):
 def vit(tmp_path):
     """The folder of a tiny ViT with no pooler, whose processor squashes images."""
     transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "image_size": 32, "patch_size": 8}
+    sizes = {"hidden_size": 32, "intermediate_size": 128, "image_size": 32, "patch_size": 8}
     config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
     config.initializer_range = 0.1
     torch.manual_seed(0)

@@ -45,6 +45,10 @@ def pages_with(language):
 
 def shrunk(words):
     """One seed, two rounds, few steps, and no download."""
+    if words[0] == "embed":
+        return [*words, "model.pretrained=vit"]
+    if words[0] == "label" and "data=folder" in words:
+        return [*words, "model=mlp", "train.steps=3"]
     if words[0] not in TRAINING:
         return words
     words = [word.replace("range(5)", "range(1)") for word in words]
@@ -54,7 +58,7 @@ def shrunk(words):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
+def desk(tmp_path, monkeypatch, vit):
     """The folders that the manual speaks of, and a person who labels one batch or gives up."""
     (tmp_path / "photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(30, 8, 8, 3))):
@@ -64,6 +68,7 @@ def desk(tmp_path, monkeypatch):
 
     def label(root, settings, port, browser):
         with Session(root, settings) as session:
+            session._advance()
             ids, classes = [item["id"] for item in session.state["items"]], session.desk.run.classes
             session.answer([Change(id, Verdict(classes[id % 2])) for id in ids])
             session.stop()

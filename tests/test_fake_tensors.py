@@ -12,10 +12,11 @@ from deepal import committees, geometry, kernels
 from deepal.chunks import Chunker
 from deepal.data import ArraySource, from_arrays, transfer
 from deepal.data.augment import Augment, distort
+from deepal.data.framing import FITS, Framing
 from deepal.learner.examples import Examples
 from deepal.learner.fixmatch import FixMatch
 from deepal.models import Network, builtin
-from deepal.models.prepare import Prepare
+from deepal.models.prepare import AsPublished, Prepare
 from deepal.pool import ranking
 from deepal.strategies import clusters, error_reduction, information, spread, variance_reduction
 from tests.fake_cuda import CUDA, HostSync, fake_cuda, move, on_gpu
@@ -177,3 +178,13 @@ def test_the_tensor_functions_of_strategies(name, monkeypatch):
     function, shape = SELECTIONS[name]
     with fake_cuda():
         assert_on_gpu(function(on_gpu(20, 5), on_gpu(4, 20, 3)), *shape)
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_published_models_preprocessing(fit):
+    framing = Framing(fit, window=(4, 4))
+    prepare = AsPublished(torch.ones(3, 1, 1), torch.ones(3, 1, 1), 4, (6, 6), framing, bgr=True)
+    with fake_cuda():
+        move(prepare)
+        for height, width in ((6, 6), (5, 9)):
+            assert_on_gpu(prepare(on_gpu(2, 3, height, width, dtype=torch.uint8)), 2, 3, 4, 4)

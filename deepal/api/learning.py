@@ -101,12 +101,11 @@ class Learning:
 
 
 def _embed_all(data: Data) -> None:
-    for features in (data.train, data.test):
-        if isinstance(features, Features) and features.missing:
-            log.info(
-                "Embedding %d images, once. An interrupted pass goes on later.", features.missing
-            )
-            features.fill_all()
+    splits = [split for split in (data.train, data.test) if isinstance(split, Features)]
+    if missing := sum(features.missing for features in splits):
+        log.info("Embedding %d images, once. An interrupted pass goes on later.", missing)
+    for features in splits:
+        features.fill_all()
 
 
 def _describe(config: dict[str, Any], data: Data, pretrained_digest: str | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -63,8 +64,8 @@ class Framing:
             rows = larger(h, w * height // width) - h
             columns = larger(w, h * width // height) - w
             border = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
-            fill = images.new_tensor(self.fill[: images.shape[1]])[:, None, None]
-            images = functional.pad(images - fill, border) + fill
+            channels = zip(images.split(1, dim=1), cycle(self.fill))
+            images = torch.cat([functional.pad(c, border, value=v) for c, v in channels], dim=1)
         if self.resample == "nearest":
             return functional.interpolate(images, (height, width), mode="nearest-exact")
         mode = "bilinear" if self.resample == "bilinear" else "bicubic"

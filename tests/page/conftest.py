@@ -1,4 +1,6 @@
 import json
+from contextlib import ExitStack
+from threading import Thread
 
 import pytest
 
@@ -42,3 +44,26 @@ def logged(tmp_path):
         return [(line["key"], line["label"] or line["status"]) for line in lines]
 
     return call
+
+
+@pytest.fixture
+def serve():
+    from deepal.page.app import create_app
+    from deepal.page.server import listen, serving
+    from deepal.page.session import Session
+    from tests.page.tab import Tab
+
+    with ExitStack() as stack:
+
+        def call(run, settings=None):
+            session = stack.enter_context(Session(run, settings or {}))
+            listener = stack.enter_context(listen(0))
+            stack.enter_context(serving(create_app(session, "secret"), listener))
+            (worker := Thread(target=session.work)).start()
+            stack.callback(worker.join)
+            stack.callback(session.stop)
+            address = "http://{}:{}".format(*listener.getsockname())
+            tab = Tab(base_url=address, params={"token": "secret"}, timeout=60, trust_env=False)
+            return stack.enter_context(tab)
+
+        yield call

@@ -2,9 +2,7 @@ import io
 import re
 import socket
 import sys
-import time
-from contextlib import ExitStack
-from threading import Event, Thread
+from threading import Event
 
 import httpx
 import pytest
@@ -12,54 +10,11 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from deepal.page.answers import Change, Verdict
-from deepal.page.app import create_app
-from deepal.page.server import listen, serving
 from deepal.page.session import Session
 from deepal.store import RunFolder
 from deepal.store.labels import LabelLog
 from deepal.student import Student
-
-
-def truth(item):
-    return item["key"].partition("-")[0]
-
-
-class Tab(httpx.Client):
-    def settled(self):
-        while (state := self.get("/api/state").json())["working"]:
-            time.sleep(0.01)
-        return state
-
-    def change(self, item, to, was=None):
-        """`to` and `was` are class names, or None for no answer. Returns the reasons to refuse."""
-        change = {"id": item["id"], "to": {"label": to}, "was": {"label": was}}
-        reply = self.post("/api/answers", json={"changes": [change]}).raise_for_status()
-        return [refusal["reason"] for refusal in reply.json()["refused"]]
-
-    def label_batch(self):
-        items = self.settled()["items"]
-        assert items
-        for item in items:
-            assert not self.change(item, truth(item))
-        return items
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-
-        def call(run, settings=None):
-            session = stack.enter_context(Session(run, settings or {}))
-            listener = stack.enter_context(listen(0))
-            stack.enter_context(serving(create_app(session, "secret"), listener))
-            (worker := Thread(target=session.work)).start()
-            stack.callback(worker.join)
-            stack.callback(session.stop)
-            address = "http://{}:{}".format(*listener.getsockname())
-            tab = Tab(base_url=address, params={"token": "secret"}, timeout=60, trust_env=False)
-            return stack.enter_context(tab)
-
-        yield call
+from tests.page.tab import truth
 
 
 def test_batches_follow_each_other_until_the_budget_is_spent_and_then_raised(start, serve, logged):
