@@ -148,7 +148,8 @@ def test_fixmatch_on_resident_items(monkeypatch):
     monkeypatch.setattr(transfer, "load", lambda *_: PIXELS())
     with network_on_gpu() as network:
         guesser = FixMatch(transfer.Resident(DATA.train, CUDA), network, Augment(1))
-        assert_on_gpu(guesser.prepare(None, np.arange(6), np.random.default_rng(0))())
+        labelled = Examples(np.arange(2), np.arange(2))
+        assert_on_gpu(guesser.prepare(labelled, np.arange(6), np.random.default_rng(0))())
 
 
 def reduction(x, p):
