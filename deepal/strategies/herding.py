@@ -16,10 +16,12 @@ from torch import Tensor
 from deepal import checks
 from deepal.committees import Committee, Ensemble
 from deepal.geometry import CELL, blocks, cells, nearest, neighbours, on_sphere, squared_distances
+from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.clusters import MOST_CLUSTERS, TypiClust
 from deepal.strategies.parts import by_score
+from deepal.strategies.random import Random
 from deepal.strategies.shortlist import OnFeatures, picked
 
 MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from all their pairs.
@@ -68,7 +70,7 @@ class Herding(OnFeatures):
         else:
             ids = self.sample(pool, k, rng)
             weights = np.ones(len(ids))
-        features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
+        features, labeled = on_sphere(_places(pool, ids), _places(pool, pool.labeled))
         width = _least_squared_distance(labeled) if informed else 1.0
         covered = (nearest(features, labeled)[0] / -width).exp()
         worth = features.new_tensor(weights)
@@ -98,10 +100,23 @@ class TypicalHerding(Herding):
     A first batch with more items than TypiClust has clusters is herded too.
     """
 
+    def check(self, network: Network) -> None:
+        """The default suits any model. One without features is herded on its probabilities."""
+
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        if not (pool.trained or _has_features(pool.network)):
+            return Random().select(pool, k, rng)
         if pool.trained or k > MOST_CLUSTERS:
             return super().select(pool, k, rng)
         return TypiClust(candidates=self.candidates).select(pool, k, rng)
+
+
+def _has_features(network: Network) -> bool:
+    return network.layer is not None or network.anatomy.head is not None
+
+
+def _places(pool: Pool, ids: Ids) -> Tensor:
+    return pool.features(ids) if _has_features(pool.network) else pool.logits(ids).softmax(1)
 
 
 def _second_opinion(pool: Pool, rng: Generator) -> Committee | None:

@@ -110,3 +110,22 @@ def test_among_many_labels_the_width_is_found_without_comparing_all(monkeypatch)
     points, _ = islands(4, 30)
     assert herding._least_squared_distance(points) == pytest.approx(pdist(points).min() ** 2)
     assert sizes == [30] * 4
+
+
+@pytest.mark.parametrize("k", [1, 199, 200])
+@pytest.mark.parametrize("labeled", [0, 30])
+def test_the_default_fills_any_batch_from_identical_items(k, labeled):
+    items = torch.ones(200 + labeled, 4)
+    found = deepal.query(
+        nn.Linear(4, 3), items, k, "typical_herding", labeled=range(labeled), candidates=16
+    )
+    assert len(set(found.ids) - set(range(labeled))) == k
+
+
+def test_the_default_takes_a_model_without_features(blobs, tmp_path):
+    x, y, *_ = blobs
+    model = nn.Sequential(
+        nn.Unflatten(1, (-1, 1)), nn.Conv1d(x.shape[1], int(y.max()) + 1, 1), nn.Flatten()
+    )
+    options = {"initial": 10, "batch": 10, "budget": 20, "settings": {"train.steps": 2}}
+    assert len(deepal.run(model, blobs, out=tmp_path, **options).labels) == 20
