@@ -46,8 +46,8 @@ def addmm_by_edges(start: Tensor, graph: Tensor, x: Tensor, alpha: float) -> Ten
 class Propagation:
     """For feature vectors. The graph depends on its nodes alone, and lasts while they do.
 
-    They are a sample of the pool. Labelled items outside a large sample do not become nodes:
-    each hands its label to its nearest ones.
+    They are a sample of the pool. Labelled items outside it become nodes only while the graph
+    is small. Each of the others hands its label to its nearest nodes.
     """
 
     def __init__(self, source: Source, network: Network) -> None:
@@ -57,8 +57,8 @@ class Propagation:
     def prepare(self, examples: Examples, sample: Ids, rng: Generator) -> Callable[[], Tensor]:
         """Returns the loss on one more batch of the sample, some of which may be labelled."""
         device = self.network.device
-        everything = np.union1d(examples.ids, sample)
-        self._connect(everything if len(sample) <= SMALL_GRAPH else np.unique(sample))
+        outside = np.setdiff1d(examples.ids, sample)
+        self._connect(np.union1d(sample, outside[: max(0, SMALL_GRAPH - len(sample))]))
         targets = self.guess(examples)
         weight = PARITY / max(len(examples), PARITY / 10)
         batches = shuffled(len(self.nodes), BATCH, rng)

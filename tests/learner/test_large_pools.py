@@ -90,3 +90,13 @@ def test_further_items_are_evened_as_the_first_were(device):
     features = torch.tensor(points).float().to(device)
     evened = Evened(features)
     torch.testing.assert_close(evened(features[:7]), evened.points[:7], atol=1e-3, rtol=0)
+
+
+def test_many_labels_beside_a_small_sample_do_not_make_a_large_graph(built):
+    truth = np.arange(300) % 3
+    x = (np.random.default_rng(0).normal(size=(300, 6)) + 20 * np.eye(6)[truth]).astype(np.float32)
+    source = ArraySource(x)
+    guesser = propagation.Propagation(source, Network(torch.nn.Linear(6, 3), source.sample(1)))
+    guesser.prepare(Examples(np.arange(2, 300), truth[2:]), np.arange(2), np.random.default_rng(0))
+    assert built == [40]
+    assert guesser.guess(Examples(np.arange(2, 300), truth[2:])).argmax(1)[:2].tolist() == [0, 1]
