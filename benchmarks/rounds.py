@@ -5,11 +5,13 @@ A round is all that lies between two queries: logging the answers, training, tes
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,16 +20,19 @@ import numpy as np
 import torch
 
 import deepal
-from benchmarks.timing import describe_machine, seconds, write_json
+from benchmarks.timing import describe_machine, write_json
 from deepal.api.compose import compose
 from deepal.data import load_named
 from deepal.geometry import nearest
 from deepal.store import RunFolder
 from deepal.store.tables import write_csv
 
-COMPONENTS, BATCH = 128, 20
+COMPONENTS = 128
+PARTS = ["items", "labels", "batch"]
+FIRST_BATCH = ("distance", "accuracy", "select_s")
 SHEETS = 10  # The labels that a timed run starts with lie in this many sheets.
 Arrays = dict[str, np.ndarray]
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -57,20 +62,24 @@ def principal_components(folder: Path, items: int) -> Arrays:
     }
 
 
-def later_round(path: Path, out: Path, rounds: int) -> float:
-    """The median time of `rounds` rounds, after one that loads the libraries and the graph."""
-    options: Any = {"budget": BATCH * (rounds + 1), "device": "cpu"}
-    ends: list[float] = []
-    with compose("auto", path, "run", None, options).open(out) as loop:
-        loop.run(after_round=lambda: ends.append(time.perf_counter()))
-    return float(np.median(np.diff(ends)))
+def cpu_time() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
-def command(path: Path, out: Path) -> float:
-    """The time of `deepal run` in a process of its own, for a person who fills in sheets."""
+def timed(work: Callable[[], object], clock: Clock) -> float:
+    start = clock()
+    work()
+    return clock() - start
+
+
+def command(path: Path, out: Path, budget: int) -> None:
+    """One round of `deepal run` in a process of its own, as when a person fills in sheets."""
     line = [sys.executable, "-m", "deepal", "run", "data=arrays", f"data.path={path}", f"out={out}"]
-    line += ["labeler=files", "device=cpu", "loop.budget=60000", "accept_changes=true"]
-    return seconds(lambda: subprocess.run(line, check=True, stdout=subprocess.DEVNULL))
+    line += ["labeler=files", "device=cpu", f"loop.budget={budget}", "accept_changes=true"]
+    before = RunFolder(out).round
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+    assert RunFolder(out).round == before + 1
 
 
 def fill_in(out: Path, truth: np.ndarray) -> None:
@@ -89,18 +98,22 @@ def labelled_run(path: Path, out: Path, truth: np.ndarray, labels: int) -> None:
             fill_in(out, truth)
 
 
-def sheet_rounds(path: Path, out: Path, truth: np.ndarray) -> dict[str, float]:
-    """The time of a round whose answers come in a sheet: in a running process, and in a new one."""
-    options: Any = {"labeler": "files", "budget": 60_000, "accept_changes": True, "device": "cpu"}
+def later_rounds(
+    path: Path, out: Path, truth: np.ndarray, rounds: int, clock: Clock
+) -> dict[str, float]:
+    """The median time of a round: in a process that has done one before, and in a new one."""
+
+    def answered(work: Callable[[], object]) -> float:
+        fill_in(out, truth)
+        return timed(work, clock)
+
+    budget = len(np.load(path)["y_train"])
+    options: Any = {"labeler": "files", "budget": budget, "accept_changes": True, "device": "cpu"}
     with compose("auto", path, "run", None, options).open(out) as loop:
         loop.run()
-        fill_in(out, truth)
-        running = seconds(loop.run)
-    fill_in(out, truth)
-    before = RunFolder(out).round
-    fresh = command(path, out)
-    assert RunFolder(out).round == before + 1
-    return {"running": running, "fresh": fresh}
+        running = [answered(loop.run) for _ in range(rounds + 1)][1:]
+    new = [answered(lambda: command(path, out, budget)) for _ in range(rounds)]
+    return {"running": float(np.median(running)), "new": float(np.median(new))}
 
 
 def first_batch(path: Path, out: Path, strategy: str | None, k: int, seed: int) -> list[float]:
@@ -113,41 +126,46 @@ def first_batch(path: Path, out: Path, strategy: str | None, k: int, seed: int) 
     return [distance, 100 * row["accuracy"], row["select_s"]]
 
 
-def compare(title: str, times: dict[int, float]) -> dict[int, float]:
+def compare(what: str, times: dict[int, dict[str, float]]) -> dict[int, dict[str, float]]:
     (few, short), (many, long) = times.items()
-    print(
-        f"{title}, {few:,} → {many:,}: {short:.2f} s → {long:.2f} s, {long / short:.2f}×",
-        flush=True,
-    )
+    print(f"a round, {few:,} → {many:,} {what}:")
+    for process in short:
+        a, b = short[process], long[process]
+        print(f"  in a {process} process: {a:.2f} s → {b:.2f} s, {b / a:.2f}×", flush=True)
     return times
 
 
-def measure(arrays: Arrays, sizes: Sizes, scratch: Path) -> dict[str, Any]:
+def measure(
+    arrays: Arrays, sizes: Sizes, parts: list[str], clock: Clock, scratch: Path
+) -> dict[str, Any]:
     paths, truth = {}, arrays["y_train"]
     for items in (sizes.items // 10, sizes.items):
         paths[items] = scratch / f"{items}.npz"
         np.savez(paths[items], **arrays | {n: arrays[n][:items] for n in ("x_train", "y_train")})
-    times = {
-        n: later_round(path, scratch / f"items-{n}", sizes.rounds) for n, path in paths.items()
-    }
-    results: dict[str, Any] = {"items": compare("a later round, by items", times)}
-
-    path, by_labels = paths[sizes.items], {}
-    for labels in (sizes.labels // 10, sizes.labels):
-        out = scratch / f"labels-{labels}"
-        labelled_run(path, out, truth, labels)
-        by_labels[labels] = sheet_rounds(path, out, truth)
-    for process in ("running", "fresh"):
-        times = {labels: found[process] for labels, found in by_labels.items()}
-        results[f"labels, {process}"] = compare(f"a round in a {process} process, by labels", times)
-
-    k = sizes.items // 10
-    print(f"a first batch of {k:,} among {sizes.items:,}, for each seed:")
-    for name, strategy in {"default": None, "random": "random"}.items():
-        found = [first_batch(path, scratch / "first", strategy, k, s) for s in range(sizes.seeds)]
-        columns = dict(zip(("distance", "accuracy", "select_s"), np.transpose(found), strict=True))
-        results[f"first batch, {name}"] = {key: v.tolist() for key, v in columns.items()}
-        print(f"  {name:<8}", *(f"{key} {v.round(2)}" for key, v in columns.items()), flush=True)
+    whole, results = paths[sizes.items], dict[str, Any]()
+    if "items" in parts:
+        times = {
+            items: later_rounds(path, scratch / f"items-{items}", truth, sizes.rounds, clock)
+            for items, path in paths.items()
+        }
+        results["items"] = compare("items", times)
+    if "labels" in parts:
+        times = {}
+        for labels in (sizes.labels // 10, sizes.labels):
+            out = scratch / f"labels-{labels}"
+            labelled_run(whole, out, truth, labels)
+            times[labels] = later_rounds(whole, out, truth, sizes.rounds, clock)
+        results["labels"] = compare("labels", times)
+    if "batch" in parts:
+        k, out = sizes.items // 10, scratch / "first"
+        print(f"a first batch of {k:,} among {sizes.items:,}, for each seed:")
+        for name, strategy in {"default": None, "random": "random"}.items():
+            found = [first_batch(whole, out, strategy, k, seed) for seed in range(sizes.seeds)]
+            columns = dict(zip(FIRST_BATCH, np.transpose(found), strict=True))
+            results[f"batch, {name}"] = {key: v.tolist() for key, v in columns.items()}
+            print(
+                f"  {name:<8}", *(f"{key} {v.round(2)}" for key, v in columns.items()), flush=True
+            )
     return results
 
 
@@ -156,17 +174,24 @@ def main() -> None:
     parser.add_argument(
         "--fashion", type=Path, default=Path("data/fashion_mnist"), help="the folder of idx files"
     )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--quick", action="store_true", help="a tenth of each size, once")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for rounds on a busy machine, with one thread"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args()
+    if arguments.cpu_time:  # Threads that wait for each other would count their spinning.
+        os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
     sizes, machine = QUICK if arguments.quick else FULL, describe_machine()
+    clock = cpu_time if arguments.cpu_time else time.perf_counter
     print(machine)
+    arrays = principal_components(arguments.fashion, sizes.items)
     with tempfile.TemporaryDirectory() as scratch:
-        results = measure(
-            principal_components(arguments.fashion, sizes.items), sizes, Path(scratch)
-        )
+        results = measure(arrays, sizes, arguments.only, clock, Path(scratch))
     if arguments.json:
-        write_json(arguments.json, {"machine": machine} | results)
+        write_json(arguments.json, {"machine": machine, "cpu_time": arguments.cpu_time} | results)
 
 
 if __name__ == "__main__":
