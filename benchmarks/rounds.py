@@ -45,7 +45,7 @@ class Sizes:
     seeds: int
 
 
-FULL, QUICK = Sizes(60_000, 50_000, rounds=3, seeds=3), Sizes(6000, 5000, rounds=1, seeds=1)
+FULL, QUICK = Sizes(60_000, 50_000, rounds=3, seeds=5), Sizes(6000, 5000, rounds=1, seeds=1)
 
 
 def principal_components(folder: Path, items: int) -> Arrays:

@@ -20,11 +20,14 @@ from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.clusters import MOST_CLUSTERS, TypiClust
-from deepal.strategies.parts import by_score
+from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
 from deepal.strategies.shortlist import OnFeatures, picked
 
 MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from all their pairs.
+# Of the kernel for a large first batch, whose items lie close together. Chosen on validation splits
+# of Fashion-MNIST, CIFAR-10, and grocery and satellite photos.
+START_WIDTH = 0.3
 
 
 def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -76,9 +79,7 @@ class Herding(OnFeatures):
         worth = features.new_tensor(weights)
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            part = features[rows]
-            similarity = squared_distances(part, part).div_(-width).exp_()
-            return herd(similarity, covered[rows], worth[rows], count)
+            return herd(_similarity(features[rows], width), covered[rows], worth[rows], count)
 
         return picked(ids, *by_score(self.regions(features, k), k, pick))
 
@@ -104,11 +105,28 @@ class TypicalHerding(Herding):
         """The default suits any model. One without features is herded on its probabilities."""
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        if not (pool.trained or _has_features(pool.network)):
-            return Random().select(pool, k, rng)
-        if pool.trained or k > MOST_CLUSTERS:
+        if pool.trained:
             return super().select(pool, k, rng)
-        return TypiClust(candidates=self.candidates).select(pool, k, rng)
+        if not _has_features(pool.network):
+            return Random().select(pool, k, rng)
+        if k <= MOST_CLUSTERS:
+            return TypiClust(candidates=self.candidates).select(pool, k, rng)
+        return self._large_start(pool, k, rng)
+
+    def _large_start(self, pool: Pool, k: int, rng: Generator) -> Query:
+        """Each region supplies its share, so that the batch is distributed as the pool is."""
+        ids = self.sample(pool, k, rng)
+        (features,) = on_sphere(pool.features(ids))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            ones = features.new_ones(len(rows))
+            return herd(_similarity(features[rows], START_WIDTH), 0 * ones, ones, count)
+
+        return picked(ids, *by_share(self.regions(features, k), k, pick))
+
+
+def _similarity(features: Tensor, width: float) -> Tensor:
+    return squared_distances(features, features).div_(-width).exp_()
 
 
 def _has_features(network: Network) -> bool:
