@@ -16,13 +16,18 @@ from torch import Tensor
 from deepal import checks
 from deepal.committees import Committee, Ensemble
 from deepal.geometry import CELL, blocks, cells, nearest, neighbours, on_sphere, squared_distances
+from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.clusters import MOST_CLUSTERS, TypiClust
-from deepal.strategies.parts import by_score
+from deepal.strategies.parts import by_score, by_share
+from deepal.strategies.random import Random
 from deepal.strategies.shortlist import OnFeatures, picked
 
 MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from all their pairs.
+# Of the kernel for a large first batch, whose items lie close together. Chosen on validation splits
+# of Fashion-MNIST, CIFAR-10, and grocery and satellite photos.
+START_WIDTH = 0.3
 
 
 def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -68,15 +73,13 @@ class Herding(OnFeatures):
         else:
             ids = self.sample(pool, k, rng)
             weights = np.ones(len(ids))
-        features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
+        features, labeled = on_sphere(_places(pool, ids), _places(pool, pool.labeled))
         width = _least_squared_distance(labeled) if informed else 1.0
         covered = (nearest(features, labeled)[0] / -width).exp()
         worth = features.new_tensor(weights)
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            part = features[rows]
-            similarity = squared_distances(part, part).div_(-width).exp_()
-            return herd(similarity, covered[rows], worth[rows], count)
+            return herd(_similarity(features[rows], width), covered[rows], worth[rows], count)
 
         return picked(ids, *by_score(self.regions(features, k), k, pick))
 
@@ -98,10 +101,40 @@ class TypicalHerding(Herding):
     A first batch with more items than TypiClust has clusters is herded too.
     """
 
+    def check(self, network: Network) -> None:
+        """The default suits any model. One without features is herded on its probabilities."""
+
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        if pool.trained or k > MOST_CLUSTERS:
+        if pool.trained:
             return super().select(pool, k, rng)
-        return TypiClust(candidates=self.candidates).select(pool, k, rng)
+        if not _has_features(pool.network):
+            return Random().select(pool, k, rng)
+        if k <= MOST_CLUSTERS:
+            return TypiClust(candidates=self.candidates).select(pool, k, rng)
+        return self._large_start(pool, k, rng)
+
+    def _large_start(self, pool: Pool, k: int, rng: Generator) -> Query:
+        """Each region supplies its share, so that the batch is distributed as the pool is."""
+        ids = self.sample(pool, k, rng)
+        (features,) = on_sphere(pool.features(ids))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            ones = features.new_ones(len(rows))
+            return herd(_similarity(features[rows], START_WIDTH), 0 * ones, ones, count)
+
+        return picked(ids, *by_share(self.regions(features, k), k, pick))
+
+
+def _similarity(features: Tensor, width: float) -> Tensor:
+    return squared_distances(features, features).div_(-width).exp_()
+
+
+def _has_features(network: Network) -> bool:
+    return network.layer is not None or network.anatomy.head is not None
+
+
+def _places(pool: Pool, ids: Ids) -> Tensor:
+    return pool.features(ids) if _has_features(pool.network) else pool.logits(ids).softmax(1)
 
 
 def _second_opinion(pool: Pool, rng: Generator) -> Committee | None:
