@@ -33,6 +33,8 @@ class Planner:
         """A file is found to be damaged when it is about to be asked for, and another is chosen."""
         while (query := self._draft()) and (damaged := self.store.source.unreadable(query.ids)):
             self.store.leave_out(damaged)
+        if query and self.student.ready:  # The audit's files are known to be there now.
+            self.student.learner.source.fetch(query.ids)
         return query
 
     def _draft(self) -> Query | None:

@@ -15,12 +15,12 @@ from deepal import __version__, atomic, checks, presets
 from deepal.api.compose import override
 from deepal.api.given import as_data, data_preset
 from deepal.api.model_setup import check_image_settings, set_up_model
-from deepal.data import Data
+from deepal.data import Data, Source
 from deepal.data.arrays import NAMES
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
-from deepal.data.embedded import KEYS, NOTE, is_embedded
-from deepal.data.source import NoClasses, class_names
+from deepal.data.embedded import KEYS, NOTE, read_note
+from deepal.data.source import NoClasses, class_names, digest
 from deepal.data.transfer import COPY_BYTES
 from deepal.devices import choose_device, determinism
 from deepal.embedding import Features
@@ -83,8 +83,7 @@ def embed_configured(config: Config, given: Any = None) -> Path:
         encoder, cache = built.encoder, cache_folder(config["cache"])
         assert encoder
         data = data.through(lambda x: Features(built.decoded(x), encoder, cache))
-        splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
-        for features, _ in splits.values():
+        for features in (data.train, data.test):
             if isinstance(features, Features):
                 features.fill_all()
 
@@ -98,23 +97,46 @@ def embed_configured(config: Config, given: Any = None) -> Path:
         "precision": encoder.precision,
         "classes": None if data.classes == NO_CLASSES else list(data.classes),
     }
+    _write(out, data, note)
+    return out
+
+
+def _write(out: Path, data: Data, note: Config) -> None:
+    """The note comes first and last, so that a half-written folder is known for one."""
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".lock"):
+        _require_only_ours(out)
         atomic.clear_scraps(out)
         atomic.write_text(out / NOTE, json.dumps(note | {"complete": False}))
         for name in FILES:
             (out / name).unlink(missing_ok=True)
-        for split, (features, labels) in splits.items():
-            if isinstance(features, Features):
-                _write_split(out, split, features, labels)
+        _write_split(out, "train", data.train, data.truth)
+        _write_split(out, "test", data.test, data.test_truth)
         if data.given:
-            damaged = data.train.unreadable(np.array(list(data.given)))
-            rows = (
-                (data.train.key(id), name) for id, name in data.given.items() if id not in damaged
-            )
+            sound = data.given.keys() - data.train.unreadable(np.array(list(data.given)))
+            rows = ((data.train.key(id), data.given[id]) for id in sorted(sound))
             write_csv(out / "labels.csv", ("key", "label"), rows)
-        atomic.write_text(out / NOTE, json.dumps(note | {"complete": True}, indent=2) + "\n")
-    return out
+        note = note | {"complete": True, "labels": _label_digests(out)}
+        atomic.write_text(out / NOTE, json.dumps(note, indent=2) + "\n")
+
+
+def _require_only_ours(out: Path) -> None:
+    """An earlier output is replaced, but not labels that someone has added to it or edited."""
+    if (note := read_note(out)) is None:
+        foreign = [name for name in (*FILES, NOTE) if (out / name).exists()]
+    else:
+        written, found = note.get("labels") or {}, _label_digests(out).items()
+        foreign = [name for name, now in found if note.get("complete") and written.get(name) != now]
+    if foreign or out.is_file():
+        raise UserError(
+            f"{out.joinpath(*foreign[:1])} is not as deepal embed wrote it, and would be "
+            "overwritten. Set out to a new folder."
+        )
+
+
+def _label_digests(out: Path) -> dict[str, str]:
+    files = (out / name for name in ("y_train.npy", "y_test.npy", "labels.csv"))
+    return {file.name: digest(file.read_bytes()) for file in files if file.exists()}
 
 
 def _destination(config: Config) -> Path:
@@ -126,12 +148,9 @@ def _destination(config: Config) -> Path:
             "once for each GPU, with device=cuda:N. They share the work."
         )
     out = Path(str(config["out"])).expanduser()
-    foreign = not is_embedded(out) and any((out / name).exists() for name in (*FILES, NOTE))
-    if foreign or out.is_file():
-        raise UserError(f"{out} holds files that this would overwrite. Set out to a new folder.")
-    source = config["data"]["path"]
-    if is_embedded(out) and source and Path(str(source)).expanduser().resolve() == out.resolve():
-        raise UserError(f"{out} holds features already. Set data.path to the images.")
+    _require_only_ours(out)
+    if config["data"]["labels"] is not None:
+        log.info("The features keep their keys, so give data.labels to the run that uses them.")
     return out
 
 
@@ -147,8 +166,10 @@ def _load(settings: Config, given: Any) -> Data:
         return load(NO_CLASSES)
 
 
-def _write_split(out: Path, split: str, features: Features, labels: Ids | None) -> None:
+def _write_split(out: Path, split: str, features: Source | None, labels: Ids | None) -> None:
     """Damaged files are named, and left out."""
+    if not isinstance(features, Features):
+        return
     ids = np.delete(np.arange(len(features)), features.unreadable(features.blank()))
     width, step = features.encoder.width, max(1, COPY_BYTES // features.item_bytes)
     with atomic.replacing(out / f"x_{split}.npy") as scratch, scratch.open("wb") as file:

@@ -93,6 +93,7 @@ def laid_out_for(model: nn.Module, source: Source) -> Source:
     if not isinstance(source, ArraySource) or prepares_itself(model):
         return source
     given = ArraySource(source.rows, as_given=True)
+    given.keys = source.keys
     if given.shape != source.shape or not given.dtype.is_floating_point:
         try:
             Network(model, given.sample(1))

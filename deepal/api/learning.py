@@ -76,7 +76,7 @@ class Learning:
             late = None if late is None else Remembered(late, encoder)
         elif has_pool:
             data = data.through(lambda source: decode_once(source, cache))
-        if whole_pool and not self.backlog:
+        if whole_pool and not (self.backlog and self.backlog.missing):
             data = data.through(lambda source: keep_on(device, source))
         self.data = _joined(listing.renumber(data), late)
 

@@ -11,11 +11,11 @@ from deepal.data import Data, Source
 from deepal.data.framing import FITS, Framing
 from deepal.devices import choose_precision
 from deepal.embedding import Encoder
-from deepal.models import Classifier
+from deepal.models import Classifier, preprocessing
 from deepal.models.prepare import LARGEST_SIDE, size_of
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.seeds import derive, draw_seed, seeded
-from deepal.store.released import PUBLISHED
+from deepal.store.released import may_be_published
 
 Config = dict[str, Any]
 
@@ -52,7 +52,7 @@ def set_up_model(
 ) -> ModelSetup:
     """Writes what it resolves into `config`, and keeps to what is there already."""
     size, fit = config["data"]["size"], config["data"]["fit"]
-    if config["model"].get("_target_") in PUBLISHED:
+    if may_be_published(config["model"]):
         config.setdefault("preprocessing", "own")
     own = config.get("preprocessing") == "own"
     model = (
@@ -85,8 +85,7 @@ def keep_resolved(config: Config, saved: Config | None) -> None:
     if config["data"]["fit"] in (None, saved["data"]["fit"]):
         config["data"]["fit"] = saved["data"]["fit"]
         config |= {key: saved[key] for key in saved.keys() & {"preprocessing"}}
-    same_precision = saved["train"]["precision"] == config["train"]["precision"]
-    if "embedding" in saved and same_precision and config["model"].get("frozen"):
+    if "embedding" in saved and _tried_on(saved) == _tried_on(config):
         config["embedding"] = saved["embedding"]
 
 
@@ -98,9 +97,11 @@ def allowed_precision(recorded: str | None, asked: str, device: torch.device) ->
 def build_model(settings: Config, data: Data, size: int | None, seed: int, own: bool) -> nn.Module:
     """own: whether a published trunk gets its own preprocessing."""
     options = {key: value for key, value in settings.items() if key != "frozen"}
-    offers: Config = {"data": data, "size": size, "num_classes": len(data.classes)}
-    offers |= {"as_published": own} if settings.get("_target_") in PUBLISHED else {}
-    with seeded(draw_seed(derive(seed, 0, "model")), torch.device("cpu")):
+    offers = {"data": data, "size": size, "num_classes": len(data.classes)}
+    with (
+        seeded(draw_seed(derive(seed, 0, "model")), torch.device("cpu")),
+        preprocessing.own_if(own),
+    ):
         return presets.create("model", options, nn.Module, **offers)
 
 
@@ -113,3 +114,9 @@ def pretrained_digest(model: nn.Module, own: bool) -> str | None:
 
 def _trunk(config: Config) -> list[object]:
     return [config["model"].get(key) for key in ("_target_", "name")]
+
+
+def _tried_on(config: Config) -> list[object]:
+    """What a precision was found to be true for."""
+    model = [config["model"].get(key) for key in ("pretrained", "frozen")]
+    return [*model, config["data"]["size"], config["data"]["fit"], config["train"]["precision"]]

@@ -13,6 +13,7 @@ from deepal.chunks import Chunker
 from deepal.data import ArraySource, Source
 from deepal.data.arrays import read_arrays
 from deepal.data.cache import CacheError
+from deepal.data.embedded import read_embedded
 from deepal.data.folder import FolderSource
 from deepal.data.layout import image_keys
 from deepal.data.source import View
@@ -77,13 +78,16 @@ def _files(path: Path, trained: Trained) -> FolderSource:
 
 def _rows(path: Path, trained: Trained) -> Source:
     """Of several arrays, the first that is called x, x_test or x_train."""
+    embedded = read_embedded(path if path.is_dir() else path.parent)
     if path.is_dir():
         path = next(file for name in ARRAY_NAMES if (file := path / f"{name}.npy").exists())
     arrays = read_arrays(path, ARRAY_NAMES)
     names = list(arrays) if len(arrays) == 1 else [name for name in ARRAY_NAMES if name in arrays]
     if not names or not arrays[names[0]].size or arrays[names[0]].dtype.kind not in "buif":
         raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
-    source, example = laid_out_for(trained.model, ArraySource(arrays[names[0]])), trained.example
+    rows = ArraySource(arrays[names[0]])
+    rows.keys = embedded.keys_of(names[0], len(rows))
+    source, example = laid_out_for(trained.model, rows), trained.example
     if source.shape != example.shape[1:] or (source.dtype == torch.uint8) != (
         example.dtype == torch.uint8
     ):

@@ -33,5 +33,7 @@ def _write(config: dict[str, Any]) -> None:
 
     out = embed_configured(config)
     settings = ["data=arrays", f"data.path={out}"]
-    settings += [f"data.labels={out / 'labels.csv'}"] * (out / "labels.csv").exists()
+    own = out / "labels.csv"
+    if labels := config["data"]["labels"] or (own.exists() and own):
+        settings.append(f"data.labels={labels}")
     print(f"The features are in {out}. Next: deepal run {shlex.join(settings)}")

@@ -94,7 +94,7 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
         arrays |= {n: embedded.names_of(arrays[n]) for n in ("y_train", "y_test") if n in arrays}
     data = from_arrays(arrays, embedded.classes if classes is None else classes, stamp=stamp)
     for name, source in (("x_train", data.train), ("x_test", data.test)):
-        if isinstance(source, ArraySource) and name in embedded.keys:
+        if isinstance(source, ArraySource):
             source.keys = embedded.keys_of(name, len(source))
     return data
 

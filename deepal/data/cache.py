@@ -120,6 +120,11 @@ class Cached(View):
                         self._fill(ids)
                         advance(len(ids))
 
+    def forget(self, ids: Ids) -> None:
+        with self.lock:
+            self.done[ids] = 0
+            self.done.flush()
+
     def _verify(self) -> None:
         """Check the rows, or an even sample of a large entry. One that is wrong spoils them all."""
         ids = spread(len(self), max(1, VERIFIED_BYTES // self.rows[0].nbytes))

@@ -15,15 +15,18 @@ KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 
 @dataclass(frozen=True)
 class Embedded:
-    """keys: for each array, the names of its rows, where they have any."""
+    """folder: None for arrays from elsewhere."""
 
+    folder: Path | None
     classes: list[str] | None
-    keys: dict[str, list[str]]
 
-    def keys_of(self, array: str, rows: int) -> list[str]:
-        if len(keys := self.keys[array]) != rows:
+    def keys_of(self, array: str, rows: int) -> list[str] | None:
+        if self.folder is None or array not in KEYS or not (self.folder / KEYS[array]).exists():
+            return None
+        keys = _names(self.folder / KEYS[array], _read(self.folder / KEYS[array]))
+        if len(keys) != rows:
             raise UserError(
-                f"{KEYS[array]} names {len(keys)} items, but {array} has {rows}. "
+                f"{self.folder / KEYS[array]} names {len(keys)} items, but {array} has {rows}. "
                 "Keep the two in step, or delete the first."
             )
         return keys
@@ -36,27 +39,42 @@ class Embedded:
 
 
 def read_embedded(folder: Path) -> Embedded:
-    """Nothing, for arrays from elsewhere."""
-    if not is_embedded(folder):
-        return Embedded(None, {})
-    note = _read(folder / NOTE)
+    if (note := read_note(folder)) is None:
+        return Embedded(None, None)
     if not note.get("complete"):
         raise UserError(
             f"{folder} is half written. Repeat the `deepal embed` command that made it."
         )
-    files = {name: folder / file for name, file in KEYS.items()}
-    keys = {name: list(map(str, _read(file))) for name, file in files.items() if file.exists()}
-    return Embedded(note.get("classes"), keys)
+    classes = note.get("classes")
+    return Embedded(folder, None if classes is None else _names(folder / NOTE, classes))
 
 
-def is_embedded(folder: Path) -> bool:
-    return (folder / NOTE).is_file() and b'"deepal"' in (folder / NOTE).read_bytes()
+def read_note(folder: Path) -> dict[str, Any] | None:
+    """None if there is no such file, or if it is another program's."""
+    if not (folder / NOTE).is_file():
+        return None
+    note = _read(folder / NOTE)
+    if isinstance(note, dict) and "deepal" in note:
+        return note
+    if (folder / KEYS["x_train"]).exists():
+        raise _damaged(folder / NOTE, "it is not as deepal wrote it")
+    return None
+
+
+def _names(path: Path, found: object) -> list[str]:
+    if not isinstance(found, list) or not all(isinstance(name, str) for name in found):
+        raise _damaged(path, "a list of names is expected")
+    if len(set(found)) < len(found):
+        raise _damaged(path, "it has a name twice")
+    return found
 
 
 def _read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(
-            f"{path} is damaged ({error}). Repeat the `deepal embed` command that made it."
-        ) from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+
+
+def _damaged(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Restore it, or embed again into a new folder.")

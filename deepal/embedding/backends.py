@@ -100,8 +100,8 @@ def fastest(
 ) -> Backend:
     """layers: the preprocessing and the trunk. precision: the coarsest arithmetic allowed."""
     if device.type != "cpu" and precision != "32":
-        dtype = PRECISIONS[choose_precision("auto" if precision == "int8" else precision, device)]
-        if dtype is not None:
+        own = precision == "int8" or (precision == "bf16-mixed" and device.type == "cuda")
+        if dtype := PRECISIONS[choose_precision("auto" if own else precision, device)]:
             forward = partial(_mixed, layers, dtype)
             return Batches(f"torch {_name(dtype)}", forward, device, _item_bytes(layers, example))
     if not _worth_tuning(layers, device):

@@ -34,8 +34,8 @@ class Encoder:
     ) -> None:
         if not (isinstance(model, Classifier) and model.pretrained):
             raise UserError(
-                "model.frozen is true, but the trunk has random weights. "
-                "Set model.pretrained, or model.frozen=false."
+                "The trunk is frozen, but has random weights. Set model.pretrained, or choose a "
+                "model such as dinov2. To train it in a run, set model.frozen=false."
             )
         self.model, self.device, self.width = model, device, model.head.in_features
         self.layers = nn.Sequential(model.prepare, model.trunk).eval().to(device)

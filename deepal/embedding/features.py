@@ -39,13 +39,17 @@ class Features(Cached):
             shelf = _shelf(encoder, cache)
         super().__init__(base, shelf, (encoder.width,), np.float16)
         self.encoder = encoder
+        if isinstance(base, FolderSource) and len(blank := self.blank()):
+            self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
 
     @property
     def batch(self) -> int:
         return self.encoder.batch
 
     def make(self, ids: Ids) -> np.ndarray:
-        contents = self.base.contents(ids)
+        contents = None
+        with suppress(OSError):  # A file that has gone is named when it is decoded.
+            contents = self.base.contents(ids)
         rows = np.zeros((len(ids), self.encoder.width), np.float16)
         self._take_over(contents or [], rows)
         if (new := ~rows.any(1)).any():
@@ -58,7 +62,7 @@ class Features(Cached):
         return rows
 
     def blank(self) -> Ids:
-        """The ids of the damaged files, once all rows are made."""
+        """The ids whose files were damaged when their rows were made."""
         suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
         return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
 

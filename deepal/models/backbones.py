@@ -24,17 +24,9 @@ SIGLIP_TOKENS = 64
 
 
 def from_timm(
-    data: Data,
-    size: int | None,
-    dropout: float,
-    pretrained: Pretrained,
-    name: str,
-    as_published: bool = True,
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str
 ) -> Classifier:
-    """`pretrained` may be a file of weights for `name`, or a downloaded copy of its hub folder.
-
-    as_published: false gives it the central square of each image, whatever it was trained on.
-    """
+    """`pretrained` may be a file of weights for `name`, or a downloaded copy of its hub folder."""
     timm = extras.require("timm", "backbones", "model=timm")
     local = _local(pretrained)
     options: dict[str, Any] = {"pretrained": bool(pretrained), "num_classes": 0}
@@ -50,17 +42,12 @@ def from_timm(
     stated = timm.data.resolve_model_data_config(trunk)
     if size and trunk.pretrained_cfg.get("fixed_input_size") and hasattr(trunk, "set_input_size"):
         trunk.set_input_size(img_size=(size, size))
-    prepare = preprocessing.of_timm(stated, data.train, size, as_published)
+    prepare = preprocessing.of_timm(stated, data.train, size)
     return _classifier(prepare, trunk, data, dropout, pretrained)
 
 
 def from_hub(
-    data: Data,
-    size: int | None,
-    dropout: float,
-    pretrained: Pretrained,
-    name: str,
-    as_published: bool = True,
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
     transformers = extras.require("transformers", "backbones", f"The model {name}")
@@ -81,9 +68,9 @@ def from_hub(
         model.embeddings.random_masking = _unmasked
     pools = not any("pooler" in key for key in missing)
     trunk = _Pooled(getattr(model, "vision_model", model), pools)
-    prepare = preprocessing.of_processor(processor, name, data.train, size, as_published)
+    prepare = preprocessing.of_processor(processor, name, data.train, size)
     classifier = _classifier(prepare, trunk, data, dropout, pretrained)
-    if as_published and missing:
+    if missing and preprocessing.is_own():
         absent = [weight for key, weight in model.named_parameters() if key in missing]
         _blank_unused(absent, classifier, data, name)
     if pretrained and whole.model_type == "siglip":

@@ -63,9 +63,7 @@ def cnn(
     return _channels_last(weights.start_from(pretrained, model))
 
 
-def resnet18(
-    data: Data, size: int | None, dropout: float, pretrained: Pretrained, as_published: bool = True
-) -> Classifier:
+def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
     """He et al., 2016. From scratch on small images, the first convolution is 3×3 and unstrided."""
     from torchvision import models
 
@@ -74,7 +72,7 @@ def resnet18(
     if weights.is_torchvision(pretrained):
         weights.load_torchvision(pretrained, trunk, models.ResNet18_Weights.DEFAULT)
         stated = models.ResNet18_Weights.DEFAULT.transforms()
-        prepare = preprocessing.of_torchvision(stated, data.train, size, as_published)
+        prepare = preprocessing.of_torchvision(stated, data.train, size)
         model = Classifier(prepare, trunk, width, len(data.classes), dropout, FINE_TUNE, True)
         return _channels_last(model)
     prepare, shape = _prepare(data, size, images_for="resnet18")

@@ -1,9 +1,8 @@
-"""The first layer for a published model, from what its library states of its preprocessing.
+"""The first layer for a published model, from what its library states of its preprocessing."""
 
-Without `as_published`, each gives the central square of an image, scaled to the model's side.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -21,6 +20,22 @@ from deepal.models.prepare import AsPublished, Prepare
 TIMM_FITS = {"center": "crop", "squash": "squash", "border": "pad"}
 # The mean difference from a processor's pixels, in grey levels. A shift by one pixel makes 3.
 MOST_DIFFERENCE = 1.5
+# No argument would reach through a plug-in that wraps one of our models.
+_OWN = ContextVar("own preprocessing", default=True)
+
+
+@contextmanager
+def own_if(wanted: bool) -> Iterator[None]:
+    """Otherwise, models built here get the central square of an image, whatever they state."""
+    token = _OWN.set(wanted)
+    try:
+        yield
+    finally:
+        _OWN.reset(token)
+
+
+def is_own() -> bool:
+    return _OWN.get()
 
 
 @dataclass(frozen=True)
@@ -44,12 +59,10 @@ class Steps:
         )
 
 
-def of_timm(
-    stated: dict[str, Any], source: Source, size: int | None, as_published: bool
-) -> Prepare:
+def of_timm(stated: dict[str, Any], source: Source, size: int | None) -> Prepare:
     (_, height, width), crop = stated["input_size"], stated["crop_pct"]
     mean, std, resample = stated["mean"], stated["std"], stated["interpolation"]
-    if not as_published:
+    if not is_own():
         mode = "bilinear" if resample == "bilinear" else "bicubic"
         return Prepare.published(source, mean, std, size or width, crop=crop, mode=mode)
     framing = Framing(TIMM_FITS[stated["crop_mode"]], resample, window=(width, height), rounds=True)
@@ -60,20 +73,18 @@ def of_timm(
     return Steps(mean, std, (int(width / crop), int(height / crop)), framing).layer(source, size)
 
 
-def of_torchvision(stated: Any, source: Source, size: int | None, as_published: bool) -> Prepare:
+def of_torchvision(stated: Any, source: Source, size: int | None) -> Prepare:
     (side,), (scaled,), mean, std = stated.crop_size, stated.resize_size, stated.mean, stated.std
-    if not as_published:
+    if not is_own():
         crop = side / scaled
         return Prepare.published(source, mean, std, size or side, crop=crop, mode="bilinear")
     framing = Framing("crop", stated.interpolation.value, window=(side, side), rounds=True)
     return Steps(mean, std, (scaled, scaled), framing).layer(source, size)
 
 
-def of_processor(
-    processor: Any, name: str, source: Source, size: int | None, as_published: bool
-) -> Prepare:
+def of_processor(processor: Any, name: str, source: Source, size: int | None) -> Prepare:
     """Each image processor of `transformers` reads its settings in its own way, so it is tried."""
-    if not as_published:
+    if not is_own():
         return _central_square(processor, source, size)
     if steps := _imitate(processor):
         return steps.layer(source, size)

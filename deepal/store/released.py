@@ -4,8 +4,12 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-# The models whose preprocessing comes from their publisher.
-PUBLISHED = ("deepal.models.from_hub", "deepal.models.from_timm", "deepal.models.resnet18")
+_NEVER_PUBLISHED = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
+
+
+def may_be_published(model: Settings) -> bool:
+    """Whether its preprocessing may come from a publisher. A plug-in may wrap such a model."""
+    return model.get("_target_") not in _NEVER_PUBLISHED
 
 
 def config_as_released(config: Settings) -> Settings:
@@ -23,5 +27,5 @@ def setup_as_released(setup: Settings) -> Settings:
 def _unrecorded(model: object) -> Settings:
     if not isinstance(model, dict):
         return {}
-    implied = {"preprocessing": "central"} if model.get("_target_") in PUBLISHED else {}
+    implied = {"preprocessing": "central"} if may_be_published(model) else {}
     return implied | ({"embedding": "by device"} if model.get("frozen") else {})

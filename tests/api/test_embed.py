@@ -108,6 +108,31 @@ def test_half_written_arrays_are_not_read(embed, oblong, tmp_path, monkeypatch):
         load_arrays(tmp_path / "x")
 
 
+@pytest.mark.parametrize("name", ["labels.csv", "y_train.npy"])
+def test_labels_that_were_added_to_an_output_are_not_overwritten(embed, flat, tmp_path, name):
+    assert embed(flat, "out=x")[0] == 0
+    (tmp_path / "x" / name).write_text("mine")
+    status, _, said = embed(flat, "out=x")
+    assert status == 2 and name in said and (tmp_path / "x" / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["encoder.json", "keys_train.json"])
+@pytest.mark.parametrize("text", ["", "null", '["deepal"]', json.dumps(["a"] * 60), "{}"])
+def test_a_damaged_note_or_list_of_keys_is_refused(embed, oblong, tmp_path, name, text):
+    embed(oblong, "out=x")
+    (tmp_path / "x" / name).write_text(text)
+    with pytest.raises(UserError, match=name):
+        load_arrays(tmp_path / "x")
+
+
+def test_predictions_for_the_arrays_carry_their_keys(embed, oblong, tmp_path, cli):
+    embed(oblong, "out=x")
+    cli("run", "data=arrays", "data.path=x", "loop.budget=20", "out=run")
+    for path, first in (("x", "test/blue/00.png,"), ("x/x_train.npy", "train/blue/00.png,")):
+        assert cli("predict", "run", path, "--out", "said.csv")[0] == 0
+        assert (tmp_path / "said.csv").read_text().splitlines()[1].startswith(first)
+
+
 def test_arrays_of_images_are_embedded_from_python(vit, tmp_path, plain_features, oblong):
     from PIL import Image
 

@@ -1,6 +1,7 @@
 """A run keeps what `null` and `auto` resolved to, or what its release did."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -54,9 +55,12 @@ def test_another_fit_is_a_change(run, tmp_path):
     assert resolved(tmp_path / "run")[0] == "pad"
 
 
+@pytest.mark.parametrize("target", ["deepal.models.from_hub", "deepal.models.backbones.from_hub"])
 def test_a_folder_without_the_record_goes_on_as_its_release_did(
-    run, cli, oblong, tmp_path, monkeypatch, on_a_faster_machine, plain_features
+    run, cli, oblong, tmp_path, monkeypatch, on_a_faster_machine, plain_features, target
 ):
+    run = partial(run, f"model._target_={target}")
+
     def as_released(config, saved):
         config |= {"preprocessing": "central", "embedding": "by device"}
 

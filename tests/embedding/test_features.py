@@ -185,3 +185,15 @@ def test_features_that_overflow_are_refused_and_not_stored(photos, tmp_path):
     with pytest.raises(UserError, match=r"train/blue/00\.png are NaN, or too large"):
         features.fill_all()
     assert features.missing == 40
+
+
+def test_a_file_that_was_out_of_reach_is_embedded_once_it_is_back(photos, tmp_path, caplog):
+    features, file = features_of(photos, tmp_path), photos / "train/blue/03.png"
+    file.rename(tmp_path / "away.png")
+    features.fill_all()
+    assert features.blank().tolist() == [3] and "03.png" in caplog.text
+    (tmp_path / "away.png").rename(file)
+    again = features_of(photos, tmp_path)
+    assert again.folder == features.folder and again.missing == 1
+    expected = again.encoder.layers(again.base.sample(40))
+    torch.testing.assert_close(again.sample(40).float(), expected, rtol=2e-3, atol=1e-4)

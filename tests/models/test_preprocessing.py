@@ -54,7 +54,7 @@ def grey_levels_apart(prepare, source, expected):
 def test_files_are_prepared_as_by_the_models_processor(name, picture):
     (image, files), kind = picture, getattr(transformers, f"{name}ImageProcessor")
     processor = kind(**PROCESSORS[name])
-    prepare = preprocessing.of_processor(processor, name, files, None, True)
+    prepare = preprocessing.of_processor(processor, name, files, None)
     expected = processor(image, return_tensors="pt")["pixel_values"]
     assert grey_levels_apart(prepare, files, expected) < 0.6
     assert grey_levels_apart(prepare, ArraySource(np.array(image)[None]), expected) < 4
@@ -66,7 +66,7 @@ def test_files_are_prepared_as_by_timm(mode, crop, resample, picture):
     image, files = picture
     stated = {"input_size": (3, 224, 224), "mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}
     stated |= {"crop_mode": mode, "crop_pct": crop, "interpolation": resample}
-    prepare = preprocessing.of_timm(stated, files, None, True)
+    prepare = preprocessing.of_timm(stated, files, None)
     expected = timm.data.create_transform(**stated)(image)[None]
     assert grey_levels_apart(prepare, files, expected) < 0.6
 
@@ -75,7 +75,7 @@ def test_files_are_prepared_as_by_torchvision(picture):
     from torchvision.models import ResNet18_Weights
 
     (image, files), stated = picture, ResNet18_Weights.DEFAULT.transforms()
-    prepare = preprocessing.of_torchvision(stated, files, None, True)
+    prepare = preprocessing.of_torchvision(stated, files, None)
     assert grey_levels_apart(prepare, files, stated(image)[None]) < 0.6
 
 
@@ -83,7 +83,7 @@ def test_files_are_prepared_as_by_torchvision(picture):
 def test_a_model_that_cannot_be_prepared_rightly_is_refused(name, oblong):
     processor = getattr(transformers, f"{name}ImageProcessor")()
     with pytest.raises(UserError, match=f"cannot prepare images as {name} needs"):
-        preprocessing.of_processor(processor, name, load_folder(oblong).train, None, True)
+        preprocessing.of_processor(processor, name, load_folder(oblong).train, None)
 
 
 @torch.no_grad()
