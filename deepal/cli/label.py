@@ -6,7 +6,6 @@ from typing import Any
 
 from deepal import extras
 from deepal.cli.settings import parse_settings
-from deepal.errors import UserError
 
 
 def register(commands: Any) -> None:
@@ -31,11 +30,6 @@ def register(commands: Any) -> None:
 
 def _label(arguments: argparse.Namespace) -> None:
     settings = parse_settings(arguments.settings)
-    if "data" not in settings and not (arguments.run / "manifest.json").exists():
-        raise UserError(
-            f"{arguments.run} is not a run folder: it has no manifest.json.\n"
-            "Give the folder of a run, or start one there with: data=folder data.path=FOLDER"
-        )
     for module in ("fastapi", "uvicorn"):
         extras.require(module, "page", "The labelling page")
     from deepal.page.server import serve

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 SAMPLED_FILES = 64
 _DAMAGED = "%s is damaged (%s), and is left out."
+_GONE = "%s is gone, and is left out."
 _TOO_LARGE = "%s has %s. It is left out until you scale it down."
 
 
@@ -60,10 +61,8 @@ class FolderSource(Source):
                 try:
                     pixels[row] = images.decode(self.path(id), self.size, self.framing)
                 except images.Damaged as error:
-                    if id not in self.damaged:
-                        self.damaged.add(id)
-                        said = _TOO_LARGE if isinstance(error, images.TooLarge) else _DAMAGED
-                        log.warning(said, self.path(id), error)
+                    too_large = isinstance(error, images.TooLarge)
+                    self._leave_out(id, _TOO_LARGE if too_large else _DAMAGED, error)
 
         _on_all_cores(fill, len(ids))
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
@@ -78,8 +77,20 @@ class FolderSource(Source):
                 yield ids, pixels.result()
 
     def unreadable(self, ids: Ids) -> list[int]:
-        self.at((8, 8), CENTRE).fetch(ids)
+        self.at((8, 8), CENTRE).fetch(ids[self.present(ids)])
         return [id for id in ids.tolist() if id in self.damaged]
+
+    def present(self, ids: Ids) -> np.ndarray:
+        """A mask. A file that has gone since it was listed counts as damaged."""
+        there = np.array([self.path(id).exists() for id in ids.tolist()], bool)
+        for id in ids[~there].tolist():
+            self._leave_out(id, _GONE)
+        return there
+
+    def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
+        if id not in self.damaged:
+            self.damaged.add(id)
+            log.warning(said, self.path(id), *causes)
 
     def fit(self, side: int) -> Self:
         return self.at(self.size if max(self.size) <= side else (min(*self.size, side),) * 2)

@@ -47,15 +47,20 @@ class Features(Cached):
         return self.encoder.batch
 
     def make(self, ids: Ids) -> np.ndarray:
-        contents = None
-        with suppress(OSError):  # A file that has gone is named when it is decoded.
-            contents = self.base.contents(ids)
+        if not isinstance(self.base, FolderSource):
+            return self._made(ids)
+        rows = np.zeros((len(ids), self.encoder.width), np.float16)
+        there = self.base.present(ids)  # People tidy their photos while they label.
+        rows[there] = self._made(ids[there])
+        rows[np.isin(ids, list(self.base.damaged))] = 0
+        return rows
+
+    def _made(self, ids: Ids) -> np.ndarray:
+        contents = self.base.contents(ids)
         rows = np.zeros((len(ids), self.encoder.width), np.float16)
         self._take_over(contents or [], rows)
         if (new := ~rows.any(1)).any():
             rows[new] = self.encoder.embed_images(self.base, ids[new]).numpy()
-        if isinstance(self.base, FolderSource):
-            rows[np.isin(ids, list(self.base.damaged))] = 0
         if contents:
             with self.lock, (self.folder / "contents.txt").open("a", encoding="ascii") as index:
                 index.writelines(f"\n{id} {held}" for id, held in zip(ids, contents, strict=True))

@@ -49,7 +49,12 @@ class Session:
 
     def __init__(self, root: Path, settings: dict[str, Any]) -> None:
         self.root = root
-        self._is_new = "data" in settings and not (root / "manifest.json").exists()
+        self._is_new = not (root / "manifest.json").exists()
+        if self._is_new and "data" not in settings:
+            raise UserError(
+                f"{root} is not a run folder: it has no manifest.json.\n"
+                "Give the folder of a run, or start one there with: data=folder data.path=FOLDER"
+            )
         saved = "files" if self._is_new else RunFolder(root).config["choices"]["labeler"]
         chosen = settings.get("labeler", "auto")
         labeler = None if (saved if chosen == "auto" else chosen) == "files" else Silent()

@@ -125,7 +125,7 @@ def test_a_kill_loses_nothing_and_the_same_command_goes_on(
 
 
 def test_a_folder_that_is_no_run_says_how_to_start_one(cli, tmp_path):
-    status, _, said = cli("label", "new", "loop.budget=5")
+    status, _, said = cli("label", "new", "loop.budget=5", "--port=0")
     assert status == 2 and "data=folder data.path=FOLDER" in said
     status, _, said = cli("label", "new", "data=folder", "data.path=absent", "--port=0")
     assert status == 2 and "absent is not a folder" in said and not (tmp_path / "new").exists()
