@@ -54,6 +54,25 @@ def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[
     return torch.stack(rows), torch.stack(found)
 
 
+def cover_and_match(similarity: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Half of k picks for the most coverage, and the rest by kernel herding: each is the row where
+    the picks' density falls most short of all rows'. Coverage alone gives a biased sample.
+
+    similarity: [n, n]. Returns the picks, and each one's gain in mean coverage or its shortfall.
+    """
+    density = similarity.mean(0)
+    even = torch.full_like(density, 1 / len(density))
+    first, gains = herd(similarity, torch.zeros_like(density), even, math.ceil(k / 2))
+    rows, found = [first], [gains]
+    taken = similarity[first].sum(0).index_fill_(0, first, torch.inf)
+    for count in range(len(first), k):
+        shortfall, row = (density - taken / (count + 1)).max(0, keepdim=True)
+        taken.add_(similarity[row][0]).index_fill_(0, row, torch.inf)
+        rows.append(row)
+        found.append(shortfall)
+    return torch.cat(rows), torch.cat(found)
+
+
 @dataclass(kw_only=True)
 class Herding(OnFeatures):
     """uncertain: weight items by their margin, and narrow the kernel. False gives MaxHerding."""
@@ -119,8 +138,7 @@ class TypicalHerding(Herding):
         (features,) = on_sphere(pool.features(ids))
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            ones = features.new_ones(len(rows))
-            return herd(_similarity(features[rows], START_WIDTH), 0 * ones, ones, count)
+            return cover_and_match(_similarity(features[rows], START_WIDTH), count)
 
         return picked(ids, *by_share(self.regions(features, k), k, pick))
 

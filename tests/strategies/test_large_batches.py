@@ -129,3 +129,20 @@ def test_the_default_takes_a_model_without_features(blobs, tmp_path):
     )
     options = {"initial": 10, "batch": 10, "budget": 20, "settings": {"train.steps": 2}}
     assert len(deepal.run(model, blobs, out=tmp_path, **options).labels) == 20
+
+
+def test_the_second_half_of_a_large_start_brings_it_closest_to_the_pool(device):
+    """By brute force on the squared maximum mean discrepancy, less its constant term."""
+    points = np.random.default_rng(0).normal(size=(40, 2))
+    similarity = np.exp(-(cdist(points, points) ** 2))
+
+    def coverage(rows):
+        return similarity[:, rows].max(1).sum()
+
+    def likeness(rows):
+        return 2 * similarity[rows].mean() - similarity[np.ix_(rows, rows)].mean()
+
+    chosen = []
+    for worth in [coverage] * 5 + [likeness] * 4:
+        chosen.append(max(set(range(40)) - set(chosen), key=lambda j: worth([*chosen, j])))
+    assert herding.cover_and_match(torch.tensor(similarity).to(device), 9)[0].tolist() == chosen
