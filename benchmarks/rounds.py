@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 import deepal
-from benchmarks.timing import describe_machine, write_json
+from benchmarks.timing import describe_machine, interval, write_json
 from deepal.api.compose import compose
 from deepal.data import load_named
 from deepal.geometry import nearest
@@ -45,7 +45,7 @@ class Sizes:
     seeds: int
 
 
-FULL, QUICK = Sizes(60_000, 50_000, rounds=3, seeds=5), Sizes(6000, 5000, rounds=1, seeds=1)
+FULL, QUICK = Sizes(60_000, 50_000, rounds=3, seeds=8), Sizes(6000, 5000, rounds=1, seeds=2)
 
 
 def principal_components(folder: Path, items: int) -> Arrays:
@@ -126,6 +126,24 @@ def first_batch(path: Path, out: Path, strategy: str | None, k: int, seed: int) 
     return [distance, 100 * row["accuracy"], row["select_s"]]
 
 
+def first_batches(arrays: Arrays, sizes: Sizes, scratch: Path) -> dict[str, Any]:
+    """Each seed splits the images anew. On one pool, the default would pick one batch for all."""
+    x, y = (np.concatenate([arrays[f"{n}_train"], arrays[f"{n}_test"]]) for n in "xy")
+    k, path = sizes.items // 10, scratch / "split.npz"
+    found: dict[str, list[list[float]]] = {"default": [], "random": []}
+    for seed in range(sizes.seeds):
+        pool, test = np.split(np.random.default_rng(seed).permutation(len(x)), [sizes.items])
+        np.savez(path, x_train=x[pool], y_train=y[pool], x_test=x[test], y_test=y[test])
+        for name, strategy in {"default": None, "random": "random"}.items():
+            found[name].append(first_batch(path, scratch / "first", strategy, k, seed))
+    print(f"a first batch of {k:,} among {sizes.items:,}, as a mean of {sizes.seeds} splits:")
+    for name, rows in found.items():
+        means = zip(FIRST_BATCH, np.mean(rows, 0), strict=True)
+        print(f"  {name:<8}", *(f"{key} {mean:.2f}" for key, mean in means))
+    print("  gain in accuracy:", interval(np.subtract(found["default"], found["random"])[:, 1]))
+    return {"columns": FIRST_BATCH} | found
+
+
 def compare(what: str, times: dict[int, dict[str, float]]) -> dict[int, dict[str, float]]:
     (few, short), (many, long) = times.items()
     print(f"a round, {few:,} → {many:,} {what}:")
@@ -157,15 +175,7 @@ def measure(
             times[labels] = later_rounds(whole, out, truth, sizes.rounds, clock)
         results["labels"] = compare("labels", times)
     if "batch" in parts:
-        k, out = sizes.items // 10, scratch / "first"
-        print(f"a first batch of {k:,} among {sizes.items:,}, for each seed:")
-        for name, strategy in {"default": None, "random": "random"}.items():
-            found = [first_batch(whole, out, strategy, k, seed) for seed in range(sizes.seeds)]
-            columns = dict(zip(FIRST_BATCH, np.transpose(found), strict=True))
-            results[f"batch, {name}"] = {key: v.tolist() for key, v in columns.items()}
-            print(
-                f"  {name:<8}", *(f"{key} {v.round(2)}" for key, v in columns.items()), flush=True
-            )
+        results["batch"] = first_batches(arrays, sizes, scratch)
     return results
 
 
@@ -175,7 +185,7 @@ def main() -> None:
         "--fashion", type=Path, default=Path("data/fashion_mnist"), help="the folder of idx files"
     )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--quick", action="store_true", help="a tenth of each size, once")
+    parser.add_argument("--quick", action="store_true", help="a tenth of each size")
     parser.add_argument(
         "--cpu-time", action="store_true", help="for rounds on a busy machine, with one thread"
     )
