@@ -1,12 +1,18 @@
 """Progress bars on stderr. They show on a terminal only, and vanish when the work is done."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+log = logging.getLogger(__name__)
+
+LINE_EVERY_S = 30
 console = Console(stderr=True)
 _bars = Progress(
     *Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True
@@ -27,3 +33,24 @@ def bar(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
         _bars.remove_task(task)
         if not _bars.tasks:
             _bars.stop()
+
+
+@contextmanager
+def long_task(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar. Where there is no terminal, a line with the time left, now and then."""
+    if title is None or console.is_terminal:
+        with bar(title, total) as advance:
+            yield advance
+        return
+    started = said = monotonic()
+    done = 0
+
+    def note(count: int) -> None:
+        nonlocal done, said
+        done += count
+        if monotonic() - said >= LINE_EVERY_S and done < total:
+            said = monotonic()
+            left = timedelta(seconds=round((said - started) * (total - done) / done))
+            log.info("%s: %s of %s, with %s left.", title, f"{done:,}", f"{total:,}", left)
+
+    yield note

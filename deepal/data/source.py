@@ -15,10 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.data.framing import Framing, Size
 from deepal.errors import UserError
 from deepal.records import Ids
 
 FINGERPRINT_BYTES = 32 << 20
+
+
+class NoClasses(UserError):
+    """The data does not name its classes, and nor does the user."""
 
 
 class Source(ABC):
@@ -67,6 +72,10 @@ class Source(ABC):
         """The same items, at no more than `side` pixels where that saves decoding."""
         return self
 
+    def at(self, size: Size, framing: Framing | None = None) -> Self:
+        """Image files, decoded to another size or framing. Other items stay as they are."""
+        return self
+
     def sample(self, count: int) -> Tensor:
         return self.fetch(spread(len(self), count))
 
@@ -81,6 +90,11 @@ class Source(ABC):
     @property
     def dtype(self) -> torch.dtype:
         return self._first.dtype
+
+    @property
+    def decoding(self) -> str:
+        """All that decides which values the stored bytes of an item give."""
+        return f"{self.shape} {self.dtype}"
 
     @property
     def item_bytes(self) -> int:
@@ -130,7 +144,7 @@ class Data:
         if not len(self.train):
             raise UserError("The pool is empty. Give data with at least one item.")
         if not self.classes:
-            raise UserError(
+            raise NoClasses(
                 "The data has no labels, so it does not name its classes.\n"
                 "Name them, as in: 'data.classes=[cat,dog]'"
             )

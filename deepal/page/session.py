@@ -6,14 +6,15 @@ Other threads hand it jobs, and read `state`, which is replaced whole and never 
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from deepal.api.reopen import reopen
+from deepal.api.reopen import reopen, start
 from deepal.doubts import Doubt, doubted
+from deepal.embedding.background import Background
 from deepal.errors import UserError
 from deepal.labelers import Desk, Labeler
 from deepal.loop import Loop
@@ -47,12 +48,18 @@ class Session:
     desk: Desk
 
     def __init__(self, root: Path, settings: dict[str, Any]) -> None:
-        by_sheet = RunFolder(root).config["choices"]["labeler"] == "files"
         self.root = root
-        self._assembly = reopen(root, settings, labeler=None if by_sheet else Silent())
+        self._is_new = "data" in settings and not (root / "manifest.json").exists()
+        saved = "files" if self._is_new else RunFolder(root).config["choices"]["labeler"]
+        chosen = settings.get("labeler", "auto")
+        labeler = None if (saved if chosen == "auto" else chosen) == "files" else Silent()
+        self._assembly = (
+            start(settings, labeler) if self._is_new else reopen(root, settings, labeler)
+        )
         self._held = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._background: Background | None = None
         self._guesses: dict[int, tuple[str, float]] = {}
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
@@ -67,6 +74,12 @@ class Session:
     def __exit__(self, *_: object) -> None:
         with self._held:
             self._draw_curve()
+
+    @property
+    def shown(self) -> Json:
+        """From any thread: `state`, and how far the embedding has come since."""
+        background = self._background
+        return self.state | {"embedding": background and background.progress()}
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """From any thread. By the time the future is done, `state` shows what the job did."""
@@ -140,11 +153,12 @@ class Session:
         over = False
         try:
             loop = self._fit_to_train()
-            loop.store.append(loop.labeler.poll())
-            # An undone item keeps its place in the budget, or a new query would take it.
-            if proceed or not taken_back(loop):
-                over = loop.run(proceed)
-            self._guess(loop)
+            with self._background.paused() if self._background else nullcontext():
+                loop.store.append(loop.labeler.poll())
+                # An undone item keeps its place in the budget, or a new query would take it.
+                if proceed or not taken_back(loop):
+                    over = loop.run(proceed)
+                self._guess(loop)
         except Exception as error:
             self._error = explain(error)
         self._publish()
@@ -177,13 +191,18 @@ class Session:
 
     def _opened(self) -> Loop:
         if self._loop is None:
-            RunFolder(self.root)  # If it has moved away, no new run may start in its place.
+            if not self._is_new:
+                RunFolder(self.root)  # If it has moved away, no new run may start in its place.
             self._loop = self._held.enter_context(self._assembly.open(self.root))
             self.desk, self._lacks_output = self._loop.labeler.desk, False
+            self._is_new = False
+            if ready := self._loop.student.ready:
+                ready.in_background = True
+                self._background = self._held.enter_context(Background(ready.backlog))
         return self._loop
 
     def _close(self) -> None:
-        self._loop = None
+        self._loop = self._background = None
         self._held.close()
 
 

@@ -1,0 +1,31 @@
+"""How to read a run from before `null` and `auto` were recorded: as its release behaved."""
+
+from typing import Any
+
+Settings = dict[str, Any]
+
+_NEVER_PUBLISHED = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
+
+
+def may_be_published(model: Settings) -> bool:
+    """Whether its preprocessing may come from a publisher. A plug-in may wrap such a model."""
+    return model.get("_target_") not in _NEVER_PUBLISHED
+
+
+def config_as_released(config: Settings) -> Settings:
+    data = config.get("data")
+    if not isinstance(data, dict) or "fit" in data:
+        return config
+    return config | {"data": data | {"fit": "crop"}} | _unrecorded(config.get("model"))
+
+
+def setup_as_released(setup: Settings) -> Settings:
+    """setup: the settings that weights were saved with."""
+    return setup if "fit" in setup else setup | {"fit": "crop"} | _unrecorded(setup["model"])
+
+
+def _unrecorded(model: object) -> Settings:
+    if not isinstance(model, dict):
+        return {}
+    implied = {"preprocessing": "central"} if may_be_published(model) else {}
+    return implied | ({"embedding": "by device"} if model.get("frozen") else {})
