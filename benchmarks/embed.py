@@ -26,14 +26,14 @@ from sklearn.preprocessing import StandardScaler
 from torch.utils.data import DataLoader
 
 from benchmarks.timing import describe_machine, seconds, write_json
-from deepal import presets
+from deepal.config import presets
 from deepal.data import Data
 from deepal.data.folder import FolderSource
 from deepal.data.layout import image_keys
 from deepal.data.source import spread
-from deepal.embedding import Encoder, Features
-from deepal.launched import cores
+from deepal.inference.embedding import Encoder, Features
 from deepal.models import from_hub
+from deepal.runtime.launched import cores
 
 Embed = Callable[[list[Path]], np.ndarray]
 MODELS = [presets.preset("model", name)["name"] for name in ("siglip2", "dinov2")]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepal.report.stats import estimate
+from deepal.reporting.stats import estimate
 
 
 def print_paired(title: str, results: dict[str, np.ndarray]) -> None:

@@ -12,7 +12,7 @@ from skactiveml import pool as skactiveml
 from skactiveml.base import SkactivemlClassifier
 
 from deepal import Pool, Query, Strategy
-from deepal.geometry import on_sphere
+from deepal.inference.geometry import on_sphere
 
 # How to make each strategy, and whether it asks the classifier.
 SKACTIVEML: dict[str, tuple[Callable[..., Any], dict[str, Any], bool]] = {

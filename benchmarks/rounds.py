@@ -21,9 +21,9 @@ import torch
 
 import deepal
 from benchmarks.timing import describe_machine, interval, write_json
-from deepal.api.compose import compose
+from deepal.build.compose import compose
 from deepal.data import load_named
-from deepal.geometry import nearest
+from deepal.inference.geometry import nearest
 from deepal.store import RunFolder
 from deepal.store.tables import write_csv
 

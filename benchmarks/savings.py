@@ -16,8 +16,8 @@ from sklearn.preprocessing import normalize
 from benchmarks import datasets
 from benchmarks.screen import curves
 from benchmarks.timing import interval
-from deepal import presets
-from deepal.seeds import derive
+from deepal.config import presets
+from deepal.runtime.seeds import derive
 
 FEW, MANY = 100, 500
 

@@ -19,9 +19,9 @@ from matplotlib.figure import Figure
 
 from benchmarks import datasets
 from benchmarks.timing import interval, write_json
-from deepal import presets
-from deepal.api.compose import compose
-from deepal.learner import Learner
+from deepal.build.compose import compose
+from deepal.config import presets
+from deepal.training import Fitter
 
 PEERS = ("margin", "badge", "typiclust", "drop_query", "max_herding")
 VARIANTS = {
@@ -32,9 +32,9 @@ PLOTTED = ("random", "margin", "badge", "k_center")
 load = cache(datasets.load)
 
 
-def accuracy(learner: Learner, split: datasets.Split) -> float:
+def accuracy(fitter: Fitter, split: datasets.Split) -> float:
     with torch.no_grad():
-        guesses = learner.network.logits(torch.from_numpy(split[0])).argmax(1).numpy()
+        guesses = fitter.network.logits(torch.from_numpy(split[0])).argmax(1).numpy()
     return float(np.mean(guesses == split[1]))
 
 
@@ -48,12 +48,12 @@ def curves(splits: datasets.Splits, entrant: str, seed: int, settings: dict[str,
 
         strategy = Skactiveml(entrant.split()[-1])
     rows = []
-    assembly = compose("linear", splits.pool, "run", strategy, {"settings": settings, "seed": seed})
-    with tempfile.TemporaryDirectory() as out, assembly.open(Path(out)) as loop:
+    builder = compose("linear", splits.pool, "run", strategy, {"settings": settings, "seed": seed})
+    with tempfile.TemporaryDirectory() as out, builder.open(Path(out)) as loop:
 
         def measure() -> None:
-            last, learner = loop.store.history[-1], loop.student.learner
-            found = [accuracy(learner, split) for split in (splits.validation, splits.test)]
+            last, fitter = loop.store.history[-1], loop.trainer.fitter
+            found = [accuracy(fitter, split) for split in (splits.validation, splits.test)]
             rows.append([last["labels"], *found])
 
         loop.run(after_round=measure)

@@ -22,8 +22,8 @@ from torch.utils.data import TensorDataset
 import deepal
 from benchmarks.kernel import INSTALL_PEERS
 from benchmarks.timing import describe_machine, seconds, write_json
-from deepal import presets
-from deepal.api.model_setup import build_model
+from deepal.build.model_setup import build_model
+from deepal.config import presets
 from deepal.data import from_arrays
 
 MEMBERS, PICKS = 20, 100

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 import deepal
 from benchmarks.paired import print_paired
-from deepal import presets
+from deepal.config import presets
 from deepal.data import Data, from_arrays, load_named
 
 RATE, SEEDS, WINDOW = 0.1, range(5), 2000

@@ -10,13 +10,13 @@ from time import perf_counter
 
 import numpy as np
 
+from deepal.evaluation.evaluator import Evaluator
 from deepal.labelers import Labeler
-from deepal.planner import Planner
 from deepal.records import Query
-from deepal.standing.evaluator import Evaluator
+from deepal.selection.planner import Planner
 from deepal.store.folder import Row
 from deepal.store.writer import Store
-from deepal.student import Student
+from deepal.training.round_trainer import RoundTrainer
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Loop:
     store: Store
     planner: Planner
     labeler: Labeler
-    student: Student
+    trainer: RoundTrainer
     evaluator: Evaluator
 
     def run(self, proceed: bool = False, after_round: Callable[[], None] = lambda: None) -> bool:
@@ -43,12 +43,12 @@ class Loop:
         return self.planner.reason_to_stop() is not None
 
     def current(self) -> Query | None:
-        self.planner.picker.refresh()
+        self.planner.selector.refresh()
         return self.store.open_query() or self.ask()
 
     def ask(self) -> Query | None:
         """Choose the next items, and put them on disk before anyone sees them."""
-        self.student.catch_up()
+        self.trainer.catch_up()
         started = perf_counter()
         if query := self.planner.next_query():
             self.store.save_query(query, select_s=perf_counter() - started)
@@ -65,17 +65,17 @@ class Loop:
 
     def retrain(self) -> Row:
         watched = self.planner.watched()
-        before = self.evaluator.guess(watched) if len(watched) and self.student.learnt else None
+        before = self.evaluator.guess(watched) if len(watched) and self.trainer.trained_on else None
         started = perf_counter()
-        self.student.study(self.store.round, save_to=self.store.staged_weights)
-        row = {"train_s": perf_counter() - started} | self.planner.picker.measures()
+        self.trainer.train_round(self.store.round, save_to=self.store.staged_weights)
+        row = {"train_s": perf_counter() - started} | self.planner.selector.measures()
         if before is not None:
             row["agreement"] = float(np.mean(before == self.evaluator.guess(watched)))
-        audit = self.student.examples("audit")
+        audit = self.trainer.examples("audit")
         return row | self.evaluator.on_test_set() | self.evaluator.on_audit(audit)
 
     def check(self, query: Query) -> Row:
         """A round of active testing, in which the model stays as it is."""
-        self.student.catch_up()
-        found = self.evaluator.on_checks(query, self.student.examples("check"))
+        self.trainer.catch_up()
+        found = self.evaluator.on_checks(query, self.trainer.examples("check"))
         return {"train_s": 0.0} | self.evaluator.on_test_set() | found

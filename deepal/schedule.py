@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from deepal.api.given import as_strategy
-from deepal.chunks import Chunker
+from deepal.build.from_python import as_strategy
 from deepal.data import ArraySource
+from deepal.inference.chunks import Chunker
 from deepal.models import Network
 from deepal.pool import Pool, Remaining
-from deepal.seeds import draw_seed, seeded
+from deepal.runtime.seeds import draw_seed, seeded
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
 

@@ -20,7 +20,7 @@ def private_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def cpu_unless_asked(monkeypatch):
     """Tests of the GPU name it, most of them through `device`."""
-    monkeypatch.setattr("deepal.devices._best_device", lambda: "cpu")
+    monkeypatch.setattr("deepal.runtime.devices._best_device", lambda: "cpu")
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -135,7 +135,7 @@ def plain_features(vit):
 @pytest.fixture
 def embedded(monkeypatch):
     """The keys of the items that went through a frozen trunk."""
-    from deepal.embedding import Encoder
+    from deepal.inference.embedding import Encoder
 
     keys, embed = [], Encoder.embed_images
 

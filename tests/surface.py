@@ -10,16 +10,17 @@ from dataclasses import fields
 from pathlib import Path
 
 import deepal
-from deepal import presets, testing, theory
-from deepal.api.compose import Options
+from deepal import testing, theory
 from deepal.api.run import Result
+from deepal.build.compose import Options
 from deepal.cli import build_parser
 from deepal.cli.predict import HEADER
-from deepal.doubts import Doubt
+from deepal.config import presets
+from deepal.evaluation.label_errors import Doubt
 from deepal.labelers import Desk
 from deepal.page.answers import Change, Refusal, Verdict
 from deepal.page.app import create_app
-from deepal.report.summary import COLUMNS
+from deepal.reporting.summary import COLUMNS
 from deepal.store.changes import flatten
 from deepal.store.writer import METRICS
 from deepal.theory.tree import QueryTree
@@ -90,7 +91,7 @@ def commands(parser, name="deepal"):
 
 
 def config():
-    for command in presets.CHOOSERS:
+    for command in presets.POLICIES:
         yield from (f"key {key} = {value}" for key, value in flatten(presets.defaults(command)))
     for group in (*GROUPS, "experiment", "hydra/launcher"):
         for name in presets.names(group):

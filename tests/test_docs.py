@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepal.api import drive
+from deepal.build import runner as drive
 from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
 

@@ -8,17 +8,19 @@ import pytest
 import torch
 from torch import nn
 
-from deepal import committees, geometry, kernels
-from deepal.chunks import Chunker
+from deepal import kernels
 from deepal.data import ArraySource, from_arrays, transfer
 from deepal.data.augment import Augment, distort
 from deepal.data.framing import FITS, Framing
-from deepal.learner.examples import Examples
-from deepal.learner.fixmatch import FixMatch
+from deepal.inference import committees, geometry
+from deepal.inference.chunks import Chunker
 from deepal.models import Network, builtin
 from deepal.models.prepare import AsPublished, Prepare
 from deepal.pool import ranking
-from deepal.strategies import clusters, error_reduction, information, spread, variance_reduction
+from deepal.strategies import bait as variance_reduction
+from deepal.strategies import clusters, error_reduction, information, spread
+from deepal.training.examples import Examples
+from deepal.training.fixmatch import FixMatch
 from tests.fake_cuda import CUDA, HostSync, fake_cuda, move, on_gpu
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
@@ -131,10 +133,10 @@ def test_augmenting_and_preparing_images():
 
 def test_resident_items_and_training_batches(monkeypatch):
     # Loading waits, once before the first step.
-    for module in ("deepal.data.transfer", "deepal.learner.examples"):
+    for module in ("deepal.data.transfer", "deepal.training.examples"):
         monkeypatch.setattr(f"{module}.load", lambda _, ids, device: on_gpu(len(ids), 5))
         monkeypatch.setattr(f"{module}.free_bytes", lambda device: 1 << 30)
-    monkeypatch.setattr("deepal.learner.examples.require_finite", lambda *_: None)
+    monkeypatch.setattr("deepal.training.examples.require_finite", lambda *_: None)
     source, ids = ArraySource(np.zeros((9, 5), np.float32)), np.arange(9)
     with fake_cuda():
         assert_on_gpu(transfer.keep_on(CUDA, source).fetch(ids[::-2]), 5, 5)

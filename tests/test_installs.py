@@ -12,9 +12,10 @@ import pytest
 from hydra.errors import MissingConfigException
 from packaging.requirements import Requirement
 
-from deepal import UserError, extras
-from deepal.api.tracking import Tracker
+from deepal import UserError
 from deepal.cli.complaints import explain_hydra
+from deepal.reporting.loggers import Tracker
+from deepal.runtime import extras
 
 ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -43,7 +44,7 @@ def test_an_environment_without_pip_is_sent_to_uv(monkeypatch):
 
 def test_a_wheel_reads_its_extras_from_its_metadata(monkeypatch, tmp_path):
     declared = ["numpy>=2", "a>=1; extra == 'all'", "a>=1; extra == 'page'", 'b; extra == "page"']
-    monkeypatch.setattr("deepal.presets.conf_dir", lambda: tmp_path / "conf")
+    monkeypatch.setattr("deepal.config.presets.conf_dir", lambda: tmp_path / "conf")
     monkeypatch.setattr(metadata, "requires", lambda name: declared)
     assert extras.packages_of("page") == ["a>=1", "b"]
 

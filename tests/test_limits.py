@@ -30,7 +30,7 @@ from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
 
 MB = 10**6
-EXPORTED = runpy.run_path(Path(deepal.__file__).parent / "api/exported_predict.py")
+EXPORTED = runpy.run_path(Path(deepal.__file__).parent / "deploy/exported_predict.py")
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from torch import nn
 
 import deepal
 from deepal import Answer, Labeler, UserError
-from deepal.learner import Learner
 from deepal.store.writer import Store
+from deepal.training import Fitter
 
 
 def run(data, out, model="mlp", settings=(), **options):
@@ -59,14 +59,14 @@ def test_a_run_learns_and_spends_exactly_its_budget(blobs, tmp_path, device):
 
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_each_round_really_trains(blobs, tmp_path, monkeypatch, warm_start):
-    steps, step = [], Learner.training_step
+    steps, step = [], Fitter.training_step
 
     def spy(self, batch):
         loss = step(self, batch)
         steps.append((self.model.dropout.training, self.model.head.weight.clone(), loss.item()))
         return loss
 
-    monkeypatch.setattr(Learner, "training_step", spy)
+    monkeypatch.setattr(Fitter, "training_step", spy)
     run(blobs, tmp_path, settings={"train.warm_start": warm_start})
     assert len(steps) == 4 * 15
     assert all(training for training, _, _ in steps)

@@ -11,7 +11,7 @@ from benchmarks.stress.kills import Case
 from benchmarks.stress.people import AtPage
 from benchmarks.stress.process import Command
 from benchmarks.stress.runs import Bench, make_photos
-from deepal.api import drive
+from deepal.build import runner as drive
 
 ROUNDS, BATCH = 100, 2
 # From the second quarter of a run to the last. The disk gains each round's query and its labels.

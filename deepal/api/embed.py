@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from deepal import __version__, atomic, checks, presets
-from deepal.api.compose import override
-from deepal.api.given import as_data, data_preset
-from deepal.api.model_setup import check_image_settings, set_up_model
+from deepal import __version__
+from deepal.build.compose import override
+from deepal.build.from_python import as_data, data_preset
+from deepal.build.model_setup import check_image_settings, set_up_model
+from deepal.config import checks, presets
 from deepal.data import Data, Source
 from deepal.data.arrays import NAMES
 from deepal.data.cache import cache_folder
@@ -22,13 +23,14 @@ from deepal.data.configured import load_configured
 from deepal.data.embedded import KEYS, NOTE, read_note
 from deepal.data.source import NoClasses, class_names, digest
 from deepal.data.transfer import COPY_BYTES
-from deepal.devices import choose_device, determinism
-from deepal.embedding import Features
 from deepal.errors import UserError
-from deepal.learner import Training
+from deepal.inference.embedding import Features
 from deepal.records import Ids
+from deepal.runtime import atomic
+from deepal.runtime.devices import choose_device, determinism
 from deepal.store.changes import without_secrets
 from deepal.store.tables import write_csv
+from deepal.training import Training
 
 log = logging.getLogger(__name__)
 Config = dict[str, Any]

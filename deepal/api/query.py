@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from deepal import checks
-from deepal.api.given import as_source, as_strategy, laid_out_for
-from deepal.chunks import Chunker
+from deepal.build.from_python import as_source, as_strategy, laid_out_for
+from deepal.config import checks
 from deepal.errors import UserError
+from deepal.inference.chunks import Chunker
 from deepal.models.network import Network, evaluating, first_weight
 from deepal.pool import Pool, Remaining
 from deepal.records import Ids, Query
-from deepal.seeds import derive, draw_seed, seeded
+from deepal.runtime.seeds import derive, draw_seed, seeded
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
 
@@ -61,7 +61,7 @@ def query(
         )
     if len(models) > 1 and not isinstance(strategy, Strategy):
         options = {"committee": "ensemble", "members": len(models)} | options
-    chooser, source = as_strategy(strategy, **options), as_source(dataset, workers)
+    policy, source = as_strategy(strategy, **options), as_source(dataset, workers)
     known = _labeled_ids(labeled, len(source))
     unlabeled = Remaining(len(source), gone=known)
     if not len(unlabeled):
@@ -76,10 +76,10 @@ def query(
             modes.enter_context(evaluating(member))
         source = laid_out_for(models[0], source)
         network, *others = (Network(m, source.sample(1), features=features) for m in models)
-        chooser.check(network)
+        policy.check(network)
         chunker = Chunker(network, chunk)
         pool = Pool(source, network, unlabeled, known, None, salt, chunker, others=others)
-        found = choose(chooser, pool, min(k, len(pool)), seed=seed, round=round, subset=subset)
+        found = choose(policy, pool, min(k, len(pool)), seed=seed, round=round, subset=subset)
     return Query(found.ids, found.scores, found.probabilities)
 
 

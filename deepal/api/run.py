@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 from torch import nn
 
-from deepal.api.assemble import Assembly
-from deepal.api.compose import Options, compose
-from deepal.api.drive import drive
+from deepal.build.builder import RunBuilder
+from deepal.build.compose import Options, compose
+from deepal.build.runner import run_loop
 from deepal.strategies import Strategy
 
 
@@ -64,8 +64,8 @@ def synthesize(
     return _complete(compose(model, data, "synthesize", method, options), options)
 
 
-def _complete(assembly: Assembly, options: Options) -> Result:
+def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
-    folder = Path("runs", assembly.name) if out is None else Path(out).expanduser()
-    store, over = drive(assembly, folder, options.get("verbose", True))
-    return Result(assembly.learning.whole_model, store.history, store.log.labels, folder, not over)
+    folder = Path("runs", builder.name) if out is None else Path(out).expanduser()
+    store, over = run_loop(builder, folder, options.get("verbose", True))
+    return Result(builder.learning.whole_model, store.history, store.log.labels, folder, not over)

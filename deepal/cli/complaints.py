@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from hydra.errors import MissingConfigException, OverrideParseException
 
-from deepal import extras, presets
+from deepal.config import presets
 from deepal.errors import suggest
+from deepal.runtime import extras
 from deepal.store.changes import flatten
 
 
@@ -46,7 +47,7 @@ def _quoted(key: str, value: str) -> str:
 
 def _known_keys(command: str, arguments: Sequence[str]) -> list[str]:
     config = presets.defaults(command)
-    groups = ("data", "model", presets.CHOOSERS[command], "labeler")
+    groups = ("data", "model", presets.POLICIES[command], "labeler")
     chosen = dict(argument.partition("=")[::2] for argument in arguments)
     for group in groups:
         name = chosen.get(group, presets.default_name(group))

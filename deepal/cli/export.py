@@ -14,7 +14,7 @@ def register(commands: Any) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from deepal.api.export import export
+    from deepal.deploy.export import export
 
     out = arguments.out
     export(arguments.run, out)

@@ -12,9 +12,9 @@ from typing import Any, TextIO
 from filelock import FileLock, Timeout
 
 from deepal.cli import messages
+from deepal.config.presets import run_name
 from deepal.errors import UserError
-from deepal.launched import launched_place
-from deepal.presets import run_name
+from deepal.runtime.launched import launched_rank
 
 Config = dict[str, Any]
 
@@ -29,31 +29,31 @@ def sweep_root(out: object) -> Path:
 
 def lead_or_serve(lead: Callable[[], object]) -> None:
     """Call `lead`, unless torchrun or srun made this process a worker for the one that does."""
-    if (place := launched_place()) is None:
+    if (place := launched_rank()) is None:
         lead()
         return
 
-    from deepal.api.processes import joined
-    from deepal.api.worker import serve
+    from deepal.build.worker import serve
+    from deepal.runtime.processes import joined
 
     with joined(place) as team:
         lead() if team.rank == 0 else serve(team)
 
 
 def run_alone(config: Config) -> None:
-    from deepal.api.assemble import Assembly
-    from deepal.api.drive import drive
+    from deepal.build.builder import RunBuilder
+    from deepal.build.runner import run_loop
 
-    assembly, out = Assembly(config), config["out"]
-    drive(assembly, sweep_root(out) / (assembly.name if out is None else ""))
+    builder, out = RunBuilder(config), config["out"]
+    run_loop(builder, sweep_root(out) / (builder.name if out is None else ""))
 
 
 def run_in_sweep(
     config: Config, title: str, suffix: str, side_by_side: bool, mistake: UserError | None
 ) -> None:
     """All that the job says also goes to its job.log. A failure is told at once."""
-    from deepal.api.assemble import Assembly
-    from deepal.api.drive import drive
+    from deepal.build.builder import RunBuilder
+    from deepal.build.runner import run_loop
 
     root = sweep_root(config["out"])
     # Until the data is read, `model=auto` has no other name.
@@ -62,14 +62,14 @@ def run_in_sweep(
         if mistake:
             raise mistake
         with _least_busy_gpu(config, root) if side_by_side else nullcontext():
-            assembly = Assembly(config)
-            folder = root / (assembly.name + suffix)
+            builder = RunBuilder(config)
+            folder = root / (builder.name + suffix)
             if folder != unsettled:
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()
                     unsettled.rmdir()
             with _logged(folder):
-                drive(assembly, folder)
+                run_loop(builder, folder)
     except Exception as error:
         said, status = traceback.format_exc(), 1
         if isinstance(error, UserError | OSError):

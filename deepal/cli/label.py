@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from deepal import extras
 from deepal.cli.settings import parse_settings
+from deepal.runtime import extras
 
 
 def register(commands: Any) -> None:

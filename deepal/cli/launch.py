@@ -17,11 +17,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from deepal import presets
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
 from deepal.cli.job import Config, JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
 from deepal.cli.sweep import job_suffix
+from deepal.config import presets
 from deepal.errors import UserError
 from deepal.store.changes import without_secrets
 
@@ -115,7 +115,7 @@ def _resolved(composed: DictConfig, command: str, resolve: bool = True) -> dict[
         dict[str, Any], OmegaConf.to_container(composed, resolve=resolve, throw_on_missing=resolve)
     )
     choices = HydraConfig.get().runtime.choices
-    groups = ("data", "model", presets.CHOOSERS[command], "labeler")
+    groups = ("data", "model", presets.POLICIES[command], "labeler")
     if "strategy" in config and "strategy" not in groups:
         raise UserError(
             f"deepal {command} takes a {groups[2]} in place of a strategy. "

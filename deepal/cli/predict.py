@@ -20,9 +20,9 @@ def register(commands: Any) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from deepal.api.predict import predict_path
-    from deepal.api.trained import load_trained
-    from deepal.devices import choose_device
+    from deepal.deploy.predict import predict_path
+    from deepal.deploy.trained import load_trained
+    from deepal.runtime.devices import choose_device
     from deepal.store.tables import write_csv
 
     out, device = arguments.out, choose_device(arguments.device)

@@ -24,6 +24,6 @@ def _report(arguments: argparse.Namespace) -> None:
     if arguments.target is not None and not 0 < arguments.target <= 1:
         raise UserError(f"--target is {arguments.target:g}. Give a fraction, such as 0.9 for 90%.")
 
-    from deepal.report.build import build_report
+    from deepal.reporting.build import build_report
 
     print(build_report(arguments.folder.expanduser(), arguments.target))

@@ -5,7 +5,7 @@ from functools import partial
 from textwrap import fill
 from typing import Any
 
-from deepal import presets
+from deepal.config import presets
 
 _ABOUT = {
     "run": "select from a pool, label and retrain",
@@ -43,7 +43,7 @@ def register(commands: Any) -> None:
 
 def _epilog(command: str) -> str:
     examples = (*_EXAMPLES[command], "--cfg job    # prints every setting")
-    groups = ["data", "model", presets.CHOOSERS[command], "labeler", "logger"]
+    groups = ["data", "model", presets.POLICIES[command], "labeler", "logger"]
     groups += ["experiment"] if command == "run" else []
     choices = (f"{group}: {', '.join(presets.names(group))}" for group in groups)
     return "\n".join(

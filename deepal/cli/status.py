@@ -19,7 +19,7 @@ def register(commands: Any) -> None:
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from deepal.report.status import describe
+    from deepal.reporting.status import describe
     from deepal.store import RunFolder
 
     print(describe(RunFolder(arguments.run)))
@@ -28,12 +28,12 @@ def _status(arguments: argparse.Namespace) -> None:
 
 
 def _list_doubts(root: Path) -> None:
-    from deepal.api.reopen import reopen
-    from deepal.devices import choose_device
-    from deepal.doubts import doubted
+    from deepal.build.reopen import reopen
     from deepal.errors import UserError
+    from deepal.evaluation.label_errors import label_errors
     from deepal.labelers import Files
     from deepal.labelers.existing import DOUBTS
+    from deepal.runtime.devices import choose_device
     from deepal.store import RunFolder
     from deepal.store.tables import write_csv
 
@@ -42,10 +42,10 @@ def _list_doubts(root: Path) -> None:
         device = choose_device(saved)
     except UserError:  # This is another machine, without the run's GPU.
         device = choose_device("auto")
-    assembly = reopen(root, {"device": str(device)}, Files())
-    assembly.config["device"] = saved
-    with assembly.open(root) as loop:  # Opening reads the last doubts.csv.
-        doubts = doubted(loop.student, MOST_DOUBTS)
+    builder = reopen(root, {"device": str(device)}, Files())
+    builder.config["device"] = saved
+    with builder.open(root) as loop:  # Opening reads the last doubts.csv.
+        doubts = label_errors(loop.trainer, MOST_DOUBTS)
         header = ("id", "key", "current", "probability", "guess", "label")
         write_csv(root / DOUBTS, header, ((*astuple(doubt), "") for doubt in doubts))
         loop.store.record_doubts()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from deepal.presets import CHOOSERS
+from deepal.config.presets import POLICIES
 from deepal.store.changes import is_free
 
-NAMED = ("data", "model", *CHOOSERS.values(), "seed", "out")
+NAMED = ("data", "model", *POLICIES.values(), "seed", "out")
 LONGEST = 120  # Bytes, in which file systems measure a name.
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from deepal import checks
+from deepal.config import checks
 
 
 @dataclass(frozen=True)

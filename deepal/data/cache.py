@@ -16,12 +16,12 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from deepal import atomic, progress
 from deepal.data import eviction
 from deepal.data.folder import FolderSource
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
+from deepal.runtime import atomic, progress
 
 log = logging.getLogger(__name__)
 

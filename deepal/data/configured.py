@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from deepal import presets
+from deepal.config import presets
 from deepal.data.source import Data, Source, class_names
 
 # Every kind of data has these settings, and a loader gets only those of the first that it asks for.

@@ -14,7 +14,7 @@ from deepal.data.arrays import channels_first
 from deepal.data.source import Source
 from deepal.errors import UserError
 from deepal.records import Ids
-from deepal.seeds import seeded
+from deepal.runtime.seeds import seeded
 
 INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")

@@ -17,8 +17,8 @@ from torch import Tensor
 from deepal.data import images
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.source import Source, digest, spread
-from deepal.launched import cores
 from deepal.records import Ids
+from deepal.runtime.launched import cores
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

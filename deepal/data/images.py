@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from deepal import extras
 from deepal.data.framing import CENTRE, Framing, Size
+from deepal.runtime import extras
 
 HEIC = frozenset({".heic", ".heif"})
 SUFFIXES = HEIC | {

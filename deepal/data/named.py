@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deepal import checks
+from deepal.config import checks
 from deepal.data.arrays import NAMES, from_arrays
 from deepal.data.source import Data
 from deepal.errors import UserError

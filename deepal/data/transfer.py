@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from deepal.data.source import Source, View
-from deepal.devices import free_bytes
 from deepal.records import Ids
+from deepal.runtime.devices import free_bytes
 
 COPY_BYTES = 64 << 20
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepal.devices import is_out_of_memory
 from deepal.kernels import reference
 from deepal.kernels.checks import check_logits, check_names, view_as_tensor
 from deepal.kernels.reference import SCORES
+from deepal.runtime.devices import is_out_of_memory
 
 Scores = dict[str, Tensor]
 

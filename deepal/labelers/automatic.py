@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from deepal.chunks import Chunker
 from deepal.data import Source
 from deepal.errors import UserError
+from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import predict
 from deepal.labelers.base import Labeler
 from deepal.labelers.names import plain
 from deepal.labelers.sheet import SKIPS
 from deepal.models import Network
 from deepal.models.network import evaluating
-from deepal.predictions import predict
 from deepal.records import Answer, Ids, Query
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from deepal import presets
+from deepal.config import presets
 from deepal.data import Source, images
 from deepal.records import Ids
 from deepal.store import RunFolder

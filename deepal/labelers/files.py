@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from deepal import atomic
 from deepal.labelers.base import Labeler
 from deepal.labelers.contact_sheet import contact_sheet
 from deepal.labelers.desk import Desk
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.labelers.spreadsheet import MOST_BYTES
 from deepal.records import Answer, Query
+from deepal.runtime import atomic
 from deepal.store.tables import write_query
 
 log = logging.getLogger(__name__)

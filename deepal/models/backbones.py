@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deepal import extras
 from deepal.data import Data
 from deepal.errors import UserError, suggest
 from deepal.models import preprocessing, weights
 from deepal.models.builtin import Pretrained
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
 from deepal.models.prepare import Prepare
+from deepal.runtime import extras
 
 # Models with a text tower, which is most of their weights, and is left on disk.
 TWO_TOWERS = ("siglip", "clip")

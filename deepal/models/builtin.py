@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from deepal import checks
+from deepal.config import checks
 from deepal.data import Data
 from deepal.errors import UserError
 from deepal.models import preprocessing, weights

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from deepal import checks
+from deepal.config import checks
 from deepal.models.prepare import Prepare
 
 

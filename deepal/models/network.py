@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal.devices import is_out_of_memory
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
 from deepal.models.prepare import prepares_itself
+from deepal.runtime.devices import is_out_of_memory
 
 
 class Network:

@@ -12,16 +12,16 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from deepal.api.reopen import reopen, start
-from deepal.doubts import Doubt, doubted
-from deepal.embedding.background import Background
+from deepal.build.reopen import reopen, start
 from deepal.errors import UserError
+from deepal.evaluation.label_errors import Doubt, label_errors
+from deepal.inference.embedding.background import Background
 from deepal.labelers import Desk, Labeler
 from deepal.loop import Loop
 from deepal.page.answers import Change, Refusal, pending, record, taken_back
 from deepal.page.view import Json, describe
 from deepal.records import Answer, Query
-from deepal.report.curve import draw_curve
+from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
 from deepal.streaming.watch import POLL_S
 
@@ -120,11 +120,11 @@ class Session:
         self._lacks_output = True
 
     def raise_budget(self, budget: int) -> None:
-        assembly = self._assembly
-        if budget <= assembly.schedule.budget:
-            raise UserError(f"The budget is {assembly.schedule.budget} already. Give a larger one.")
-        assembly.schedule = replace(assembly.schedule, budget=budget)
-        assembly.config["loop"]["budget"] = budget
+        builder = self._assembly
+        if budget <= builder.schedule.budget:
+            raise UserError(f"The budget is {builder.schedule.budget} already. Give a larger one.")
+        builder.schedule = replace(builder.schedule, budget=budget)
+        builder.config["loop"]["budget"] = budget
         self._close()
         self._due = True
         self._opened()  # Which saves the budget in config.yaml.
@@ -134,7 +134,7 @@ class Session:
         self._due, self._proceed = True, proceed
 
     def doubts(self) -> list[Doubt]:
-        return doubted(self._fit_to_train().student, MOST_DOUBTS)
+        return label_errors(self._fit_to_train().trainer, MOST_DOUBTS)
 
     @property
     def _awaits_images(self) -> bool:
@@ -201,7 +201,7 @@ class Session:
             self._loop = self._held.enter_context(self._assembly.open(self.root))
             self.desk, self._lacks_output = self._loop.labeler.desk, False
             self._is_new = False
-            if ready := self._loop.student.ready:
+            if ready := self._loop.trainer.ready:
                 ready.in_background = True
                 self._background = self._held.enter_context(Background(ready.backlog))
         return self._loop

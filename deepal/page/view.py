@@ -25,7 +25,7 @@ def describe(loop: Loop, guesses: Guesses) -> Json:
     counts = Counter(labels.values())
     hits = [labels[id] == guess for id, (guess, _) in guesses.items() if id in labels]
     hits = hits[-RECENT_GUESSES:]
-    exhausted = planner.picker.exhausted()
+    exhausted = planner.selector.exhausted()
     return {
         "run": str(store.root.resolve()),
         "name": store.root.resolve().name,

@@ -10,17 +10,17 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from deepal import committees
-from deepal.chunks import Chunker, IdList, Part
-from deepal.committees import Committee, Portable
 from deepal.data import Source
 from deepal.errors import UserError
+from deepal.inference import committees
+from deepal.inference.chunks import Chunker, IdList, Part
+from deepal.inference.committees import Committee, Portable
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
 from deepal.records import Ids, Query
-from deepal.seeds import draw_seed
-from deepal.team import Team
+from deepal.runtime.seeds import draw_seed
+from deepal.runtime.team import Team
 
 TITLE = "Scoring the pool"
 
@@ -159,11 +159,11 @@ class Pool:
 
 
 def _rank_share(
-    learner: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
+    fitter: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
 ) -> Finalists:
     """One process's part of `Pool._rank`. Only its k finalists travel."""
-    network, members = learner.network, convene(learner.network)
-    share = Part(ids, learner.team.share(len(ids)))
+    network, members = fitter.network, convene(fitter.network)
+    share = Part(ids, fitter.team.share(len(ids)))
     scoring = partial(members.score, name=score)
-    chunks = Chunker(network, chunk).map(scoring, learner.source, share, members.item_bytes, TITLE)
+    chunks = Chunker(network, chunk).map(scoring, fitter.source, share, members.item_bytes, TITLE)
     return ranking.over(chunks, network.device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from deepal import atomic
+from deepal.runtime import atomic
 from deepal.store.reading import shaped
 
 CATALOG = "items.json"

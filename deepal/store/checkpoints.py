@@ -7,9 +7,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from deepal import atomic
 from deepal.data.source import digest
 from deepal.models.weights import digest_of
+from deepal.runtime import atomic
 
 
 def save_weights(path: Path, state: Mapping[str, Tensor], **notes: str) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from deepal import presets
+from deepal.config import presets
+from deepal.config.released import config_as_released, setup_as_released
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
 from deepal.store.catalog import CATALOG, Catalog
 from deepal.store.labels import LabelLog
 from deepal.store.reading import NUMBER, read, read_json, shaped
-from deepal.store.released import config_as_released, setup_as_released
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -181,7 +181,7 @@ def _manifest(text: str) -> dict[str, Any]:
 def _config(text: str) -> dict[str, Any]:
     choices = {"data": str, "model": str, "labeler": str, ...: str}
     config = shaped(yaml.safe_load(text), {"choices": choices, "loop": {"budget": int}})
-    if not config["choices"].keys() & presets.CHOOSERS.values():
+    if not config["choices"].keys() & presets.POLICIES.values():
         raise ValueError("it names no strategy")
     return presets.completed(config_as_released(config), config["choices"])
 

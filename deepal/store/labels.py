@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from deepal import atomic
 from deepal.errors import UserError
+from deepal.runtime import atomic
 from deepal.store.reading import shaped
 
 Line = dict[str, Any]

@@ -11,10 +11,11 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from deepal import __version__, atomic
+from deepal import __version__
 from deepal.data import Data, Source
 from deepal.data.folder import FolderSource
 from deepal.errors import UserError
+from deepal.runtime import atomic
 from deepal.store.changes import without_secrets
 from deepal.store.folder import FORMAT, RunFolder
 from deepal.store.listing import Listing

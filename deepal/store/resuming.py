@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from deepal import presets
+from deepal.config import presets
 from deepal.errors import UserError
 from deepal.store.catalog import CATALOG
 from deepal.store.changes import changed_data, changed_settings

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from deepal import atomic
 from deepal.records import Query
+from deepal.runtime import atomic
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

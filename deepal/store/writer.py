@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from deepal import atomic
 from deepal.data import Source
 from deepal.data.images import look
 from deepal.errors import UserError, listed, suggest
 from deepal.records import Answer, Query
+from deepal.runtime import atomic
 from deepal.store.folder import Row, RunFolder, weights_of
 from deepal.store.labels import Line
 from deepal.store.tables import is_filled_in, write_csv, write_query

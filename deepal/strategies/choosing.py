@@ -8,7 +8,7 @@ import torch
 from deepal.errors import UserError
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.seeds import derive
+from deepal.runtime.seeds import derive
 from deepal.strategies.base import Strategy
 from deepal.strategies.random import Random
 

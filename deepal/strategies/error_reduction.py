@@ -7,11 +7,10 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from deepal import checks
-from deepal.geometry import blocks
+from deepal.config import checks
+from deepal.inference.geometry import blocks, entropy
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.information import entropy
 from deepal.strategies.shortlist import OnFeatures, highest
 
 LOSSES = {"zero_one": lambda p: 1 - p.amax(-1), "log": entropy}

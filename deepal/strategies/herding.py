@@ -13,16 +13,24 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from deepal import checks
-from deepal.committees import Committee, Ensemble
-from deepal.geometry import CELL, blocks, cells, nearest, neighbours, on_sphere, squared_distances
+from deepal.config import checks
+from deepal.inference.committees import Committee, Ensemble
+from deepal.inference.geometry import (
+    CELL,
+    blocks,
+    cells,
+    nearest,
+    neighbours,
+    on_sphere,
+    squared_distances,
+)
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
-from deepal.strategies.clusters import MOST_CLUSTERS, TypiClust
 from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
 from deepal.strategies.shortlist import OnFeatures, picked
+from deepal.strategies.typiclust import MOST_CLUSTERS, TypiClust
 
 MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from all their pairs.
 # Of the kernel for a large first batch, whose items lie close together. Chosen on validation splits

@@ -8,12 +8,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from deepal import checks
-from deepal.geometry import CELL, cells
+from deepal.config import checks
+from deepal.inference.geometry import CELL, cells
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.base import Strategy
+from deepal.strategies.committee import CommitteeSettings
 
 
 @dataclass(kw_only=True)
@@ -54,6 +55,14 @@ class OnFeatures(Shortlisting):
 
     def check(self, network: Network) -> None:
         network.require_features()
+
+
+@dataclass(kw_only=True)
+class ByCommittee(CommitteeSettings, Shortlisting):
+    def __post_init__(self) -> None:
+        CommitteeSettings.__post_init__(self)
+        Shortlisting.__post_init__(self)
+        self.require_several()
 
 
 def picked(ids: Ids, rows: Tensor, scores: Tensor) -> Query:

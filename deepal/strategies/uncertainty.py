@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 from numpy.random import Generator
 
-from deepal import checks
+from deepal.config import checks
 from deepal.kernels import SCORES
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.strategies.base import Strategy
-from deepal.strategies.polling import Polling
+from deepal.strategies.committee import CommitteeSettings
 
 DISAGREEMENTS = ("vote_entropy", "kl_consensus")
 
 
 @dataclass(kw_only=True)
-class Uncertainty(Polling, Strategy):
+class Uncertainty(CommitteeSettings, Strategy):
     """The k highest scores. With a `power`, k draws in proportion to score ** power instead,
     which spreads a batch out at no extra cost (Kirsch et al., 2023).
     """

@@ -10,15 +10,15 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.kernels import SCORES
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids
-from deepal.strategies.polling import Polling
+from deepal.strategies.committee import CommitteeSettings
 from deepal.strategies.uncertainty import DISAGREEMENTS
-from deepal.streaming.place import MOST_CREDIT, Place
+from deepal.streaming.position import MOST_CREDIT, StreamPosition
 
 Scorer = Callable[[Ids], Tensor]
 LONGEST_WINDOW = 5000
@@ -33,7 +33,7 @@ class Rule(ABC):
         """Scores arrivals with the model of this round."""
 
     @abstractmethod
-    def chance(self, score: float, place: Place, rate: float) -> float:
+    def chance(self, score: float, place: StreamPosition, rate: float) -> float:
         """The probability of buying the item, where the rate allows a label."""
 
     def check(self, network: Network) -> None:  # noqa: B027 (most rules suit any model)
@@ -47,12 +47,12 @@ class Random(Rule):
     def scorer(self, pool: Pool, rng: Generator) -> Scorer:
         return lambda ids: torch.zeros(len(ids))
 
-    def chance(self, score: float, place: Place, rate: float) -> float:
+    def chance(self, score: float, place: StreamPosition, rate: float) -> float:
         return _paced(place, rate)
 
 
 @dataclass(kw_only=True)
-class _Scored(Polling, Rule):
+class _Scored(CommitteeSettings, Rule):
     group: ClassVar[str] = "rule"
     score: str
 
@@ -79,7 +79,7 @@ class Threshold(_Scored):
         super().__post_init__()
         checks.number("rule.threshold", self.threshold)
 
-    def chance(self, score: float, place: Place, rate: float) -> float:
+    def chance(self, score: float, place: StreamPosition, rate: float) -> float:
         return float(score > self.threshold + 1e-6)  # A unanimous vote may round to above 0.
 
 
@@ -91,7 +91,7 @@ class Adaptive(_Scored):
     rate holds however they drift.
     """
 
-    def chance(self, score: float, place: Place, rate: float) -> float:
+    def chance(self, score: float, place: StreamPosition, rate: float) -> float:
         recent = place.recent
         recent.append(score)
         del recent[: -min(ceil(MOST_CREDIT / rate), LONGEST_WINDOW)]
@@ -101,7 +101,7 @@ class Adaptive(_Scored):
 
 
 @dataclass(kw_only=True)
-class Iwal(Polling, Rule):
+class Iwal(CommitteeSettings, Rule):
     """Importance-weighted active learning (Beygelzimer et al., 2009): buy with a chance that grows
     with how far the members' losses can differ. The weights undo the bias of that choice.
     """
@@ -121,7 +121,7 @@ class Iwal(Polling, Rule):
         committee = self.convene(pool, rng)
         return lambda ids: loss_spread(pool.samples(ids, committee))
 
-    def chance(self, score: float, place: Place, rate: float) -> float:
+    def chance(self, score: float, place: StreamPosition, rate: float) -> float:
         return self.floor + (1 - self.floor) * score
 
 
@@ -131,7 +131,7 @@ def loss_spread(logits: Tensor) -> Tensor:
     return (most - least).amax(1)
 
 
-def _paced(place: Place, rate: float) -> float:
+def _paced(place: StreamPosition, rate: float) -> float:
     """The share of arrivals to buy: the rate at the usual credit, and all when it is full."""
     if place.credit > MOST_CREDIT - rate or rate == 1:
         return 1.0

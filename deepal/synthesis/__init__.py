@@ -1,6 +1,6 @@
 """Membership queries: the learner makes the items that it asks about."""
 
+from deepal.selection.synthesis import SynthesisSelector
 from deepal.synthesis.bisect import Bisect
-from deepal.synthesis.picker import FromSynthesis
 
-__all__ = ["Bisect", "FromSynthesis"]
+__all__ = ["Bisect", "SynthesisSelector"]

@@ -7,8 +7,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from deepal import checks
-from deepal.geometry import squared_distances
+from deepal.config import checks
+from deepal.inference.geometry import squared_distances
 from deepal.models import Network
 
 STEPS = 8  # Finer than a step between two values of a byte.

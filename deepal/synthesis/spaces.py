@@ -7,11 +7,11 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal import progress
 from deepal.data import Source
 from deepal.data.source import spread
-from deepal.learner.examples import shuffled
-from deepal.seeds import draw_seed, seeded
+from deepal.runtime import progress
+from deepal.runtime.seeds import draw_seed, seeded
+from deepal.training.examples import shuffled
 
 MOST_ITEMS, LARGEST_SIDE = 5000, 48
 WIDTH, STEPS, BATCH = 256, 1500, 64

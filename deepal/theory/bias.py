@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepal import checks
+from deepal.config import checks
 from deepal.theory.hierarchy import Hierarchy
 from deepal.theory.inputs import Bools, Floats, Ints, as_rng
 

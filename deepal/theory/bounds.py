@@ -2,7 +2,7 @@
 
 from math import ceil, log, log2
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.theory.inputs import fraction
 

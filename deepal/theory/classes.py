@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepal import checks
+from deepal.config import checks
 from deepal.theory.inputs import Bools
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.theory.inputs import Bools, Floats, Ints, as_class, as_distribution, as_index
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
-from deepal.theory.game import Answer
+from deepal.theory.game import Reply
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +27,7 @@ def caption(node: "QueryTree") -> str:
     return f"{{{', '.join(points)}}}?"
 
 
-def _said(answer: Answer) -> str:
+def _said(answer: Reply) -> str:
     if isinstance(answer, bool):
         return "+" if answer else "−"
     return answer if isinstance(answer, str) else f"x{answer}"

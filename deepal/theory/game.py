@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.theory.inputs import as_class
 
 KINDS = MEMBERSHIP, PROPER, EXTENDED = "membership", "proper_equivalence", "extended_equivalence"
 
 Space = int
-Answer = bool | int | str
+Reply = bool | int | str
 """A label; or a counterexample, or "yes"."""
 
 
@@ -60,12 +60,12 @@ class Game:
                 found.append(Split(point, minority, space ^ minority))
         return sorted(found, key=lambda split: split.majority.bit_count())
 
-    def answers(self, space: Space, question: Question) -> dict[Answer, Space]:
+    def answers(self, space: Space, question: Question) -> dict[Reply, Space]:
         """What each possible answer leaves."""
         if isinstance(question.about, int):
             positive = self.positive[question.about]
             return {False: space & ~positive, True: space & positive}
-        left: dict[Answer, Space] = {"yes": space}
+        left: dict[Reply, Space] = {"yes": space}
         for point, positive in enumerate(self.positive):
             left[point] = space & (~positive if point in question.about else positive)
             left["yes"] &= ~left[point]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 
 Bools = NDArray[np.bool_]

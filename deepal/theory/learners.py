@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from deepal import checks
+from deepal.config import checks
 from deepal.theory.bounds import hoeffding_exponent
 from deepal.theory.disagreement import disputed
 from deepal.theory.inputs import (

@@ -5,7 +5,7 @@ from itertools import count
 
 from numpy.typing import ArrayLike
 
-from deepal import checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.theory.game import EXTENDED, MEMBERSHIP, Game, Question, Space, Split
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from deepal.errors import UserError
 from deepal.theory import drawing
-from deepal.theory.game import MEMBERSHIP, Answer, Game, Space, rows
+from deepal.theory.game import MEMBERSHIP, Game, Reply, Space, rows
 from deepal.theory.search import LIMIT, Search
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class QueryTree:
         self.optimal = search.fewest is not None
 
     @cached_property
-    def children(self) -> dict[Answer, "QueryTree"]:
+    def children(self) -> dict[Reply, "QueryTree"]:
         """By answer: False or True; or, after an equivalence query, "yes" or a counterexample."""
         if self._question is None:
             return {}

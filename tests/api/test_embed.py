@@ -7,7 +7,7 @@ import pytest
 import deepal
 from deepal import UserError
 from deepal.data import load_arrays
-from deepal.embedding import Encoder
+from deepal.inference.embedding import Encoder
 from deepal.store import RunFolder
 
 
@@ -86,7 +86,7 @@ def test_an_interrupted_pass_goes_on_and_a_run_shares_it(embed, vit, oblong, emb
         return spy(encoder, source, ids)
 
     with monkeypatch.context() as patch:
-        patch.setattr("deepal.embedding.encoder.cores", lambda: 1)
+        patch.setattr("deepal.inference.embedding.encoder.cores", lambda: 1)
         patch.setattr(Encoder, "embed_images", interrupted)
         assert embed(oblong, "out=x")[0] == 130
     assert len(embedded) == 32 and embed(oblong, "out=x")[0] == 0
@@ -95,8 +95,8 @@ def test_an_interrupted_pass_goes_on_and_a_run_shares_it(embed, vit, oblong, emb
 
 
 def test_with_no_terminal_it_tells_the_time_left(embed, oblong, monkeypatch):
-    monkeypatch.setattr("deepal.embedding.encoder.cores", lambda: 1)
-    monkeypatch.setattr("deepal.progress.LINE_EVERY_S", 0)
+    monkeypatch.setattr("deepal.inference.embedding.encoder.cores", lambda: 1)
+    monkeypatch.setattr("deepal.runtime.progress.LINE_EVERY_S", 0)
     assert "Embedding: 32 of 60, with 0:00:" in embed(oblong, "out=x")[2]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from deepal import UserError
 from deepal.cli.settings import parse_settings
 from deepal.cli.sweep import job_suffix
-from deepal.launched import launched_place
+from deepal.runtime.launched import launched_rank
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
@@ -77,9 +77,9 @@ def test_a_launchers_variables_give_a_place_in_the_team_or_are_named(names, give
     with patch.dict(os.environ, zip(names, given, strict=True), clear=True):
         if None in (rank, local, size) or rank >= size:
             with pytest.raises(UserError, match=names[2]):
-                launched_place()
+                launched_rank()
         else:
-            assert launched_place() == ((rank, local, size) if size > 1 else None)
+            assert launched_rank() == ((rank, local, size) if size > 1 else None)
 
 
 @pytest.mark.parametrize("flags", ["-m --cfg hydra", "--info --cfg job", "--resolve"])

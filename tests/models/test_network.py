@@ -5,7 +5,8 @@ import torch.utils.flop_counter
 from torch import nn
 from torch.nn import functional
 
-from deepal import UserError, committees
+from deepal import UserError
+from deepal.inference import committees
 from deepal.models import Network
 
 

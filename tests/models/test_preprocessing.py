@@ -9,10 +9,10 @@ from PIL import Image, ImageOps
 
 import deepal
 from deepal import UserError
-from deepal.api.teacher import load_teacher
 from deepal.data import ArraySource, images, load_folder
 from deepal.data.folder import FolderSource
 from deepal.data.framing import FITS, Framing
+from deepal.deploy.teacher import load_teacher
 from deepal.models import from_hub, preprocessing
 from deepal.store import RunFolder
 

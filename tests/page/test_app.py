@@ -13,7 +13,7 @@ from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
 from deepal.store import RunFolder
 from deepal.store.labels import LabelLog
-from deepal.student import Student
+from deepal.training.round_trainer import RoundTrainer
 from tests.page.tab import truth
 
 
@@ -70,8 +70,8 @@ def test_a_stale_tab_overrules_only_knowingly_and_a_repeat_is_logged_once(start,
 
 @pytest.mark.parametrize("budget", [4, 8])
 def test_undo_during_training_brings_the_item_back(start, serve, logged, monkeypatch, budget):
-    tab, begun, study = serve(start(budget)), Event(), Student.study
-    monkeypatch.setattr(Student, "study", lambda *a, **k: (begun.set(), study(*a, **k)))
+    tab, begun, train_round = serve(start(budget)), Event(), RoundTrainer.train_round
+    monkeypatch.setattr(RoundTrainer, "study", lambda *a, **k: (begun.set(), train_round(*a, **k)))
     last = tab.label_batch()[-1]
     assert begun.wait(60)
     assert tab.change(last, None, was=truth(last)) == []

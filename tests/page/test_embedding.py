@@ -11,16 +11,16 @@ import pytest
 
 from deepal import UserError
 from deepal.data.cache import cache_folder
-from deepal.embedding import Encoder
+from deepal.inference.embedding import Encoder
 from deepal.store import RunFolder
 from tests.page.tab import Tab, truth
 
 # The page's own program, but that its background thread hangs in the middle of its fourth part.
 HANGING = """
 import sys, threading
-from deepal.api import learning
+from deepal.build import run_data as learning
 from deepal.cli import main
-from deepal.embedding import Encoder, backlog, encoder
+from deepal.inference.embedding import Encoder, backlog, encoder
 
 learning.first_sample = backlog.first_sample = lambda device: 20
 encoder.cores, embed, parts = lambda: 1, Encoder.embed_images, threading.Semaphore(3)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from deepal.seeds import derive
+from deepal.runtime.seeds import derive
 from deepal.store import RunFolder
 
 ORDER = np.argsort(derive(0, 0, "embedding").random(60)).tolist()

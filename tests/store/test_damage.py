@@ -9,7 +9,7 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
-from deepal.report.status import describe
+from deepal.reporting.status import describe
 from deepal.store import RunFolder
 from deepal.store.labels import LabelLog
 from deepal.store.tables import as_text, write_csv

@@ -4,8 +4,9 @@ import torch
 from torch import nn
 
 import deepal
-from deepal import Query, Strategy, UserError, presets
-from deepal.api.given import as_strategy
+from deepal import Query, Strategy, UserError
+from deepal.build.from_python import as_strategy
+from deepal.config import presets
 from deepal.testing import check_strategy
 
 VARIANTS = [

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from torch import nn
 
 import deepal
-from deepal.api.given import as_strategy
+from deepal.build.from_python import as_strategy
 from deepal.strategies import clusters, error_reduction, herding, information, spread
 from deepal.strategies import variance_reduction as fisher
 

@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist, pdist
 from torch import nn
 
 import deepal
-from deepal import presets
-from deepal.api.given import as_strategy
-from deepal.geometry import cells
+from deepal.build.from_python import as_strategy
+from deepal.config import presets
+from deepal.inference.geometry import cells
 from deepal.strategies import clusters, herding, parts, spread
 from deepal.strategies.shortlist import Shortlisting
 from deepal.testing import check_strategy

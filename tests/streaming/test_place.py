@@ -7,14 +7,16 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
-from deepal.streaming.place import Place, save_starts, start_of
+from deepal.streaming.position import StreamPosition, save_starts, start_of
 from tests.damage import altered, spliced
 
 seeded = settings(derandomize=True, database=None, deadline=None, phases=[Phase.generate])
 
-SAVED = {"1": asdict(Place(5, 3, 0.5, [0.25]))}
+SAVED = {"1": asdict(StreamPosition(5, 3, 0.5, [0.25]))}
 counts = st.integers(0, 10**12)
-places = st.builds(Place, counts, counts, st.floats(0, 20), st.lists(st.floats(0, 1), max_size=3))
+places = st.builds(
+    StreamPosition, counts, counts, st.floats(0, 20), st.lists(st.floats(0, 1), max_size=3)
+)
 
 
 @pytest.fixture(scope="module")

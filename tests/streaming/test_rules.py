@@ -5,14 +5,14 @@ import pytest
 import torch
 from scipy import stats
 
-from deepal import presets
+from deepal.config import presets
 from deepal.streaming.order import luck, shuffled
-from deepal.streaming.place import MOST_CREDIT, Place
+from deepal.streaming.position import MOST_CREDIT, StreamPosition
 from deepal.streaming.rules import loss_spread
 
 
 def bought(name, scores, rate):
-    rule, place = presets.create("rule", presets.preset("rule", name)), Place()
+    rule, place = presets.create("rule", presets.preset("rule", name)), StreamPosition()
     mask = []
     for score, draw in zip(scores, np.random.default_rng(0).random(len(scores)), strict=True):
         place.arrive(rate)

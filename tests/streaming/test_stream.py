@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from torch import nn
 
 import deepal
-from deepal import presets
-from deepal.api import drive
+from deepal.build import runner as drive
+from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.store import RunFolder
 from deepal.store.writer import Store

@@ -7,8 +7,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from deepal import extras
 from deepal.errors import UserError
+from deepal.runtime import extras
 
 if TYPE_CHECKING:
     from httpx import Response

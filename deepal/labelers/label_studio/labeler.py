@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from time import sleep
 
-from deepal import atomic, checks
+from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import Labeler
 from deepal.labelers.desk import Desk
@@ -18,6 +18,7 @@ from deepal.labelers.label_studio.online import Online
 from deepal.labelers.label_studio.pictures import Pictures
 from deepal.labelers.label_studio.reading import SOURCE, Reading
 from deepal.records import Answer, Query
+from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.reading import read_json
 

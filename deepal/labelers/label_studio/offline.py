@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from deepal import atomic
 from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.label_studio.form import Form
 from deepal.labelers.label_studio.pictures import Pictures
 from deepal.labelers.label_studio.tasks import Task
 from deepal.records import Query
+from deepal.runtime import atomic
 
 CONFIG, TASKS = "label_studio.xml", "label_studio_tasks.json"
 

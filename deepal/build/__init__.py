@@ -1,0 +1,1 @@
+"""From a `RunConfig` to a loop, and running that loop."""

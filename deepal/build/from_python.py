@@ -1,0 +1,110 @@
+"""What Python callers pass, turned into our own types and described for config.yaml."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from deepal.config import presets
+from deepal.data import ArraySource, Data, Source, from_arrays
+from deepal.data.arrays import NAMES
+from deepal.data.datasets import DatasetSource
+from deepal.data.labels import with_labels
+from deepal.data.source import digest
+from deepal.errors import UserError
+from deepal.models import Network
+from deepal.models.prepare import prepares_itself
+from deepal.models.weights import digest_of
+from deepal.strategies import Strategy
+
+
+def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
+    if isinstance(data, Data | Mapping) and test is not None:
+        raise UserError("test= goes with arrays or a Dataset. Here, put the test set in `data`.")
+    if isinstance(data, Data):
+        return data
+    if isinstance(data, Mapping):
+        if "x_train" not in data:
+            raise UserError(f"The data has no x_train. Name the arrays {', '.join(NAMES)}.")
+        return from_arrays(data, classes)
+    if arrays := _arrays(data):
+        named = zip(NAMES, arrays, strict=False), zip(NAMES[2:], _arrays(test), strict=False)
+        if test is not None and not _arrays(test):
+            raise UserError("The pool is given as arrays, so give test= as (x, y) too.")
+        return from_arrays(dict(named[0]) | dict(named[1]), classes)
+    pool, held_out = DatasetSource(data), None if test is None else DatasetSource(test)
+    names = getattr(data, "classes", None) if classes is None else classes
+    return with_labels(pool, pool.labels(), held_out, held_out and held_out.labels(), names)
+
+
+def as_source(dataset: Any, workers: int) -> Source:
+    if isinstance(dataset, Source):
+        return dataset
+    if isinstance(dataset, np.ndarray | Tensor):
+        return ArraySource(dataset)
+    return DatasetSource(dataset, workers)
+
+
+def as_strategy(strategy: str | Strategy | None, **options: Any) -> Strategy:
+    """Options that are None keep the preset's value."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if not isinstance(strategy, Strategy):
+        name = presets.default_name("strategy") if strategy is None else strategy
+        return presets.create("strategy", presets.preset("strategy", name) | options)
+    if options:
+        raise UserError(f"Set {', '.join(options)} on the Strategy object itself.")
+    return strategy
+
+
+def describe(thing: object) -> tuple[str, dict[str, Any]]:
+    """Enough of an object to notice that a resume was given another."""
+    if isinstance(thing, nn.Module):
+        if any(map(nn.parameter.is_lazy, thing.parameters())):
+            raise UserError(
+                "The model has lazy layers. Call it once on a batch, and pass it again."
+            )
+        fixed = digest_of(weight for weight in thing.parameters() if not weight.requires_grad)
+        layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in thing.modules()]
+        shapes = [f"{name} {tuple(value.shape)}" for name, value in thing.state_dict().items()]
+        return type(thing).__name__, {"layers": digest(*layers, *shapes), "frozen_weights": fixed}
+    declared = getattr(thing, "__dataclass_fields__", ())
+    values = {name: getattr(thing, name) for name in declared}
+    return type(thing).__name__, {
+        k: v for k, v in values.items() if type(v) in (bool, int, float, str)
+    }
+
+
+def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
+    """The `data=` choice and its settings, where `data` is a name or a path."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    if data in presets.names("data"):
+        return str(data), presets.preset("data", str(data))
+    is_arrays = not Path(data).is_dir() or (Path(data) / "x_train.npy").exists()
+    name = "arrays" if is_arrays else "folder"
+    return name, presets.preset("data", name) | {"path": str(data)}
+
+
+def laid_out_for(model: nn.Module, source: Source) -> Source:
+    """An array's rows as they were given if the model takes them so, or else channels first."""
+    if not isinstance(source, ArraySource) or prepares_itself(model):
+        return source
+    given = ArraySource(source.rows, as_given=True)
+    given.keys = source.keys
+    if given.shape != source.shape or not given.dtype.is_floating_point:
+        try:
+            Network(model, given.sample(1))
+        except UserError:
+            return source
+    return given
+
+
+def _arrays(data: Any) -> tuple[Any, ...]:
+    """x, (x, y) or (x, y, x_test, y_test), as a tuple. Empty for anything else."""
+    if isinstance(data, np.ndarray | Tensor):
+        return (data,)
+    packed = isinstance(data, tuple) and 0 < len(data) <= 4
+    return data if packed and isinstance(data[0], np.ndarray | Tensor) else ()

@@ -1,0 +1,79 @@
+"""What every rank but 0 does. `devices=N` runs this module in each process that it starts."""
+
+import logging
+import os
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from deepal.build.builder import RunBuilder
+from deepal.build.run_data import Learning
+from deepal.errors import UserError
+from deepal.records import Ids
+from deepal.runtime import progress
+from deepal.runtime.cards import take_device
+from deepal.runtime.devices import determinism
+from deepal.runtime.processes import connect
+from deepal.runtime.team import Team
+from deepal.store.catalog import Catalog
+from deepal.store.listing import Listing
+
+
+def serve(team: Team) -> None:
+    """One job after another, until rank 0 has no more."""
+    logging.getLogger("deepal").setLevel(logging.ERROR)  # Rank 0 says it all.
+    progress.console.quiet = True
+    team.in_step, device = False, "cpu"  # Whatever ends this early, the others do not know of it.
+    while message := team.tell():
+        if isinstance(message, str):  # The next job's kind of device
+            with suppress(UserError):  # Rank 0 meets it too, and sends no job.
+                device = str(take_device(team, message))
+        else:
+            config, *rest = message
+            _work(team, config | {"device": device}, *rest)
+    team.in_step = True
+
+
+def _work(
+    team: Team,
+    config: dict[str, Any],
+    classes: list[str],
+    catalog: Catalog | None,
+    positions: Ids | None,
+) -> None:
+    failure = None
+    try:
+        builder = RunBuilder(config)
+        data = replace(builder.data, classes=classes)
+        listing = Listing(data.train, catalog, positions)
+        with determinism(config["deterministic"]):
+            built = builder.set_up_model(data)
+            team.fitter = Learning(
+                config, built, data, listing, None, builder.training, builder.device
+            ).fitter
+        team.fitter.team = team
+    except UserError as error:
+        failure = error  # If rank 0 meets it too, no order will come, and the next job can start.
+    with determinism(config["deterministic"]):
+        while order := team.tell():
+            if failure:
+                raise failure
+            team.obey(*order)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # Nothing is ever sent. The pipe closes when rank 0 dies.
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    own = connect(sys.argv[1], *map(int, sys.argv[2:]))
+    try:
+        serve(own)
+    except (UserError, ConnectionError) as error:
+        sys.exit(f"Process {own.rank}: {error}")
+    finally:
+        own.leave()

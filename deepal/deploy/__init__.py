@@ -1,0 +1,1 @@
+"""A trained run in use: predicting, exporting and teaching."""

@@ -1,0 +1,88 @@
+"""A teacher to label with: the model of an earlier run, or a module from Python."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepal.build.from_python import laid_out_for
+from deepal.data import ArraySource, Data, Source
+from deepal.data.folder import FolderSource
+from deepal.data.framing import CENTRE
+from deepal.data.source import View
+from deepal.deploy.trained import Trained, load_trained
+from deepal.errors import UserError
+from deepal.labelers.automatic import Teacher
+from deepal.records import Ids
+
+
+def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
+    if path is None:
+        raise UserError("labeler=teacher needs labeler.path: the run folder of a trained model.")
+    trained = load_trained(Path(str(path)).expanduser())
+    if unknown := sorted(set(trained.classes) - set(data.classes)):
+        raise UserError(
+            f'The teacher has the class "{unknown[0]}", which this data lacks. '
+            "Name all of its classes in data.classes."
+        )
+    wanted, given = trained.example.shape[1:], data.train.shape
+    resize = len(wanted) == len(given) == 3 and wanted[0] == given[0]
+    bytes_alike = (trained.example.dtype == torch.uint8) == (data.train.dtype == torch.uint8)
+    if not (resize or wanted == given) or not bytes_alike:
+        raise UserError(
+            f"The teacher takes {trained.example.dtype} items of shape {tuple(wanted)}, but this "
+            f"data has {data.train.dtype} of shape {given}. Use a teacher that was trained on such."
+        )
+
+    def resized(items: Tensor) -> Tensor:
+        if items.shape[1:] == wanted:
+            return items
+        if trained.framing != CENTRE:
+            return trained.framing.of_tensor(items, (wanted[2], wanted[1]))
+        return functional.interpolate(items.float(), wanted[1:], mode="bilinear", antialias=True)
+
+    def view(source: Source) -> Source:
+        return _Reframed(_Mapped(source, resized), trained)
+
+    return Teacher(trained.model.to(device), view, trained.classes)
+
+
+def as_teacher(model: nn.Module, data: Data) -> Teacher:
+    """The module gets items in the form that a module under training would."""
+    wanted = laid_out_for(model, data.train)
+
+    def laid_out(items: Tensor) -> Tensor:
+        if isinstance(wanted, ArraySource) and wanted.shape != data.train.shape:
+            return items.squeeze(1) if len(wanted.shape) == 2 else items.permute(0, 2, 3, 1)
+        return items
+
+    return Teacher(model, lambda source: _Mapped(source, laid_out), list(data.classes))
+
+
+@dataclass
+class _Mapped(View):
+    base: Source
+    change: Callable[[Tensor], Tensor]
+
+    def fetch(self, ids: Ids) -> Tensor:
+        return self.change(self.base.fetch(ids))
+
+
+@dataclass
+class _Reframed(View):
+    """The files themselves, where the teacher takes more of an image than the pool's crop holds."""
+
+    base: Source
+    teacher: Trained
+
+    def fetch(self, ids: Ids) -> Tensor:
+        paths, framing = [self.base.path(id) for id in ids.tolist()], self.teacher.framing
+        if framing == CENTRE or not all(paths):
+            return self.base.fetch(ids)
+        _, _, height, width = self.teacher.example.shape
+        files = FolderSource(Path(), [str(path) for path in paths], (width, height), framing)
+        return files.fetch(np.arange(len(ids)))

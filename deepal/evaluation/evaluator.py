@@ -1,0 +1,78 @@
+"""Measuring the model: on a test set, on the audit, and by active testing."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from deepal.data import Source
+from deepal.evaluation.estimates import interval, lure_weights, quality
+from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import predict
+from deepal.models import Network
+from deepal.pool import Pool
+from deepal.records import Ids, Query
+from deepal.training import Examples
+
+# Added to each expected loss, since a model can be sure and wrong. It bounds the weights.
+HUMILITY = 0.1
+
+
+@dataclass
+class Evaluator:
+    """The only reader of the test set's labels, which are recorded and steer nothing.
+
+    taught: a teacher's class for each test item, where a teacher gives the labels.
+    """
+
+    network: Network
+    source: Source
+    chunker: Chunker
+    test: Source | None
+    test_truth: Ids | None
+    taught: Ids | None = None
+
+    def guess(self, ids: Ids) -> Ids:
+        return predict(self.network, self.source, ids, self.chunker)[0]
+
+    def on_test_set(self) -> dict[str, float]:
+        if self.test is None or self.test_truth is None:
+            return {}
+        everything = np.arange(len(self.test))
+        guess, confidence = predict(self.network, self.test, everything, self.chunker)
+        found = quality(guess, confidence, self.test_truth)
+        if self.taught is not None:
+            found["teacher_agreement"] = float(np.mean(guess == self.taught))
+        return found
+
+    def on_audit(self, audit: Examples) -> dict[str, float]:
+        if not len(audit):
+            return {}
+        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
+        low, high = interval(int((guess == audit.labels).sum()), len(audit))
+        found = quality(guess, confidence, audit.labels) | {
+            "low": low,
+            "high": high,
+            "items": len(audit),
+        }
+        return {f"audit_{name}": value for name, value in found.items()}
+
+    def on_checks(self, query: Query, answered: Examples) -> dict[str, float]:
+        """The accuracy on the items that `query` was drawn from, with its standard error."""
+        assert query.probabilities is not None
+        known = np.isin(query.ids, answered.ids)
+        if not known.any():
+            return {}
+        weights = lure_weights(query.probabilities, query.population)[known]
+        truth = answered.labels[np.searchsorted(answered.ids, query.ids[known])]
+        losses = weights * (self.guess(query.ids[known]) != truth)
+        if not known.all():  # Items like the skipped ones leave the population with them.
+            losses /= weights.mean()
+        error = losses.std(ddof=1) / np.sqrt(len(losses)) if len(losses) > 1 else 1.0
+        return {"checked_accuracy": float(1 - losses.mean()), "checked_error": float(error)}
+
+
+def draw_checks(pool: Pool, count: int, rng: Generator) -> Query:
+    """Active testing (Kossen et al., 2021): draw items by the model's expected 0/1 loss."""
+    drawn = pool.draw(count, "least_confidence", rng, plus=HUMILITY)
+    return replace(drawn, population=len(pool))

@@ -1,0 +1,1 @@
+"""A model's passes over many items: chunks, committees, predictions and embeddings."""

@@ -1,0 +1,98 @@
+"""A frozen trunk with its own preprocessing, on the fastest back end that keeps it true."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepal.data import ArraySource, Source
+from deepal.data.source import digest, require_finite, spread
+from deepal.errors import UserError
+from deepal.inference.embedding import backends
+from deepal.models import Classifier
+from deepal.models.weights import digest_in_any_order, digest_of
+from deepal.records import Ids
+from deepal.runtime.launched import cores
+
+# A faster precision is taken if it comes this close to float32 on so many of the user's images.
+# The worst image of a large pool strays further, and is to stay above 0.98.
+LEAST_COSINE = 0.993
+TRIED_IMAGES = 8
+
+
+class Encoder:
+    """The pretrained trunk of `model`, for items like those of `source`.
+
+    precision: the coarsest arithmetic allowed, or `auto`. A machine that lacks it uses a finer one.
+    """
+
+    def __init__(
+        self, model: nn.Module, source: Source, device: torch.device, precision: str
+    ) -> None:
+        if not (isinstance(model, Classifier) and model.pretrained):
+            raise UserError(
+                "The trunk is frozen, but has random weights. Set model.pretrained, or choose a "
+                "model such as dinov2. To train it in a run, set model.frozen=false."
+            )
+        self.model, self.device, self.width = model, device, model.head.in_features
+        self.layers = nn.Sequential(model.prepare, model.trunk).eval().to(device)
+        self.decoding, self.example = source.decoding, source.sample(1).cpu()
+        self.batch = 8192 if device.type == "cuda" else 32 * cores()  # Stored at a time.
+        self.precision = self._fastest_true(source) if precision == "auto" else precision
+
+    @cached_property
+    def backend(self) -> backends.Backend:
+        return backends.fastest(self.layers, self.example, self.device, self.precision)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for the same weights, preprocessing and precision, whichever library built it."""
+        prepare, weights = self.model.prepare, self.model.trunk.state_dict().values()
+        preprocessing = self.decoding, repr(prepare), digest_of([prepare.mean, prepare.std])
+        return digest(self.precision, digest_in_any_order(weights), *preprocessing)
+
+    @cached_property
+    def signature(self) -> np.ndarray:
+        """[D]: the features of a fixed pattern. They tell apart models that share their weights."""
+        pattern = torch.arange(self.example.numel()).mul(37).remainder(251).view(self.example.shape)
+        pattern = pattern if self.example.dtype == torch.uint8 else pattern / 255
+        with torch.no_grad():
+            features = self.layers(pattern.to(self.device, self.example.dtype))
+        return features.flatten().double().nan_to_num(0, 0, 0).cpu().numpy()
+
+    def embed_images(self, source: Source, ids: Ids) -> Tensor:
+        """[n, D], float16, on the CPU."""
+        features = self.backend(source, ids).half()
+        if not (finite := features.isfinite().all(1).numpy()).all():
+            require_finite(source.fetch(ids[~finite]), ids[~finite], source)
+            raise UserError(
+                f"The features of item {source.key(int(ids[~finite][0]))} are NaN, or too large "
+                "for float16.\nTry train.precision=32, or another model."
+            )
+        return features
+
+    def embed_text(self, texts: Sequence[str]) -> Tensor:
+        """[n, D], in the space of the images' features. The text tower is loaded for each call."""
+        if self.model.embed_text is None:
+            raise UserError("This model cannot read text. Use one that can: model=siglip2.")
+        return self.model.embed_text(texts)
+
+    def see(self, items: Tensor) -> Tensor:
+        """The features of items that are at hand, on the device."""
+        source = ArraySource(items, as_given=True)
+        return self.embed_images(source, np.arange(len(items))).to(self.device)
+
+    def _fastest_true(self, source: Source) -> str:
+        if not (candidates := backends.faster_precisions(self.layers, self.device)):
+            return "32"
+        ids = spread(len(source), TRIED_IMAGES)
+        exact = backends.plain(self.layers, self.example, self.device)(source, ids)
+        for precision in candidates:
+            backend = backends.fastest(self.layers, self.example, self.device, precision)
+            if functional.cosine_similarity(backend(source, ids), exact).min() >= LEAST_COSINE:
+                self.backend = backend
+                return precision
+        return "32"

@@ -1,0 +1,115 @@
+"""The groups on one data set, and the figures that compare them."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from deepal.reporting import stats
+from deepal.reporting.groups import Group, baseline_of, group_runs
+from deepal.reporting.runs import Run
+from deepal.reporting.stats import Estimate, Floats
+
+Span = tuple[float, float]
+
+
+class Comparison:
+    """span: the range of labels that every finished run covers, if there is one."""
+
+    def __init__(self, name: str, runs: Sequence[Run], target: float | None) -> None:
+        self.name, self.target = name, target
+        self.classes = runs[0].folder.classes
+        self.measure = next((run.measure for run in runs if run.measure), "")
+        self.groups = groups = group_runs(runs)
+        grid = stats.shared_grid([curve for group in groups for curve in group.curves.values()])
+        self.span: Span | None = (float(grid[0]), float(grid[-1])) if len(grid) else None
+        scores = {group: Scores(group, self.span, self.classes) for group in groups}
+        self.results = [
+            GroupResult(scores[group], scores[baseline] if baseline else None, target)
+            for group in groups
+            for baseline in [baseline_of(group, groups)]
+        ]
+
+
+class Scores:
+    """What one group's finished runs show on their own.
+
+    curve: their mean. accuracy: at its end. picks: [seeds, classes], the counts of their picks.
+    areas, ends: by seed, the area over `span` and the accuracy at the end of `span`.
+    """
+
+    def __init__(self, group: Group, span: Span | None, classes: list[str]) -> None:
+        self.group, curves = group, group.curves
+        self.curve = stats.mean_curve([*curves.values()])
+        self.labels = int(self.curve.labels[-1]) if self.curve else None
+        self.accuracy = stats.estimate([c.at(self.labels) for c in curves.values() if self.labels])
+        self.areas = {seed: stats.area(c, *span) for seed, c in curves.items() if span}
+        self.ends = {seed: float(c.at(span[1])) for seed, c in curves.items() if span}
+        self.area = stats.estimate([*self.areas.values()])
+        self.picks = [c for run in group.finished if (c := _class_counts(run, classes)).any()]
+        self.balance = stats.estimate([stats.balance(counts) for counts in self.picks])
+
+    def needs(self, target: float | None) -> float | None:
+        """Read off the mean curve: a mean over the seeds that get there would flatter."""
+        if self.curve is None or target is None:
+            return None
+        return stats.labels_needed(self.curve, target)
+
+    def starts_above(self, target: float) -> bool:
+        """Whether the first round reaches `target`, so that fewer labels might have done."""
+        return self.curve is not None and self.needs(target) == float(self.curve.labels[0])
+
+
+class GroupResult:
+    """A group's scores, set against those of random picks under the same conditions."""
+
+    def __init__(self, own: Scores, random: Scores | None, target: float | None) -> None:
+        self.own, self.group = own, own.group
+        if target is None and random and random.accuracy:
+            target = random.accuracy.mean
+        self.target, self.needed = target, own.needs(target)
+        self.baseline = None if random is own else random
+        self.area_gain: Estimate | None = None
+        self.accuracy_gain: Estimate | None = None
+        if self.baseline:
+            self.area_gain = stats.estimate(stats.differences(own.areas, self.baseline.areas))
+            self.accuracy_gain = stats.estimate(stats.differences(own.ends, self.baseline.ends))
+
+    @property
+    def saving(self) -> float | None:
+        """The share of random's labels that the group does without. Both must be known."""
+        if self.baseline is None or self.target is None or self.needed is None:
+            return None
+        usual = self.baseline.needs(self.target)
+        if not usual or any(s.starts_above(self.target) for s in (self.own, self.baseline)):
+            return None
+        return 1 - self.needed / usual
+
+    @property
+    def verdict(self) -> str:
+        if self.area_gain is None:
+            return ""
+        if self.area_gain.n < stats.FEWEST_SEEDS:
+            return "too few seeds to tell"
+        return {1: "better", 0: "no clear difference", -1: "worse"}[self.area_gain.sign]
+
+
+def compare(runs: Sequence[Run], target: float | None = None) -> list[Comparison]:
+    """One comparison for each data set. Those that share a name get a digest after it."""
+    by_data = defaultdict(list)
+    for run in runs:
+        by_data[run.data].append(run)
+    names = {data: min(run.data_name for run in members) for data, members in by_data.items()}
+    uses = Counter(names.values())
+    comparisons = []
+    for data, name in names.items():
+        digest = f"-{hashlib.sha256(data.encode()).hexdigest()[:8]}" if uses[name] > 1 else ""
+        comparisons.append(Comparison(name + digest, by_data[data], target))
+    return sorted(comparisons, key=lambda comparison: comparison.name)
+
+
+def _class_counts(run: Run, classes: list[str]) -> Floats:
+    """The first round is left out where there are others: it is picked before any training."""
+    counts = Counter(label for picks in run.picks[1:] or run.picks for label in picks.values())
+    return np.array([counts[name] for name in classes], float)

@@ -1,0 +1,47 @@
+"""curve.png: one run's accuracy against its labels."""
+
+from deepal.config import presets
+from deepal.runtime import atomic
+from deepal.store import RunFolder
+from deepal.store.folder import Row
+
+
+def draw_curve(run: RunFolder) -> None:
+    from matplotlib.figure import Figure  # Slow to load.
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.add_subplot()
+    tested, audited = (
+        [row for row in run.history if row.get(name) is not None]
+        for name in ("accuracy", "audit_accuracy")
+    )
+    if tested:
+        axes.plot(*_columns(tested, "labels", "accuracy"), marker="o", label="test set")
+    if taught := [row for row in tested if row.get("teacher_agreement") is not None]:
+        columns = _columns(taught, "labels", "teacher_agreement")
+        axes.plot(*columns, marker="^", color="C2", label="agreement with the teacher")
+    if audited:
+        labels, *audit = _columns(audited, "labels", "audit_accuracy", "audit_low", "audit_high")
+        axes.plot(labels, audit[0], marker="s", color="C1", label="audit, with 95% interval")
+        axes.fill_between(labels, audit[1], audit[2], color="C1", alpha=0.15, linewidth=0)
+    if tested or audited:
+        axes.legend(frameon=False, loc="lower right")
+    else:
+        note = "There is no test set. loop.audit=100 would measure the model."
+        axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
+        axes.set_xlim(0, max(1, len(run.log.labels)))
+    choices = run.config["choices"]
+    title = f"{presets.picks_by(run.config)} on {choices['data']}, with {choices['model']}"
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="labels", ylabel="accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    with atomic.replacing(run.root / "curve.png") as scratch:
+        figure.savefig(scratch, dpi=130)
+
+
+def _columns(rows: list[Row], *names: str) -> list[list[float]]:
+    return [[row[name] for row in rows] for name in names]

@@ -1,0 +1,61 @@
+"""Any Lightning logger, as one run for the whole loop, with labels on the x axis."""
+
+import json
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any
+
+from deepal.config import presets
+from deepal.errors import UserError
+from deepal.runtime import atomic, extras
+from deepal.store import RunFolder
+from deepal.store.changes import flatten
+from deepal.store.reading import read_json
+
+PACKAGES = {"MLFlowLogger": "mlflow", "TensorBoardLogger": "tensorboard", "WandbLogger": "wandb"}
+
+
+class Tracker:
+    """logger.json keeps each logger's run id and how far it got, so a resume goes on there."""
+
+    def __init__(self, config: dict[str, Any], out: Path) -> None:
+        from lightning.pytorch.loggers import CSVLogger, Logger  # Slow to load.
+
+        self.path, self.target = out / "logger.json", config.get("_target_")
+        self.saved = read_json(self.path, {...: {"rounds": int}}) if self.path.exists() else {}
+        self.state = self.saved.setdefault(self.target, {"id": None, "rounds": 0})
+        offers = {"save_dir": str(out), "name": out.name, "run_name": out.name}
+        offers |= {"run_id": self.state["id"], "id": self.state["id"] or uuid.uuid4().hex}
+        try:
+            self.logger = presets.create("logger", config, Logger, **offers)
+        except ImportError as error:
+            raise UserError(_missing(str(self.target), error)) from error
+        if isinstance(self.logger, CSVLogger):  # It empties its file on each start.
+            self.state["rounds"] = 0
+            warnings.filterwarnings("ignore", "Experiment logs directory")
+
+    def update(self, run: RunFolder) -> None:
+        """Send the rounds that are new."""
+        if not (rows := run.history[self.state["rounds"] :]):
+            return
+        if self.state["id"] is None:
+            self.logger.log_hyperparams(dict(flatten(run.config)))
+        for row in rows:
+            known = {name: value for name, value in row.items() if value is not None}
+            self.logger.log_metrics(known, step=row["labels"])
+        self.logger.save()
+        self.state.update(id=str(self.logger.version), rounds=len(run.history))
+        atomic.write_text(self.path, json.dumps(self.saved))
+
+    def close(self, status: str) -> None:
+        self.logger.finalize(status)
+        # W&B would otherwise put the next job of a sweep into this run.
+        if hasattr(started := getattr(self.logger, "_experiment", None), "finish"):
+            started.finish()  # type: ignore[union-attr]
+
+
+def _missing(target: str, error: ImportError) -> str:
+    if package := PACKAGES.get(target.rpartition(".")[2]):
+        return extras.missing("The logger", package, [package])
+    return f"The logger needs a package that is not installed. {error}"

@@ -1,0 +1,138 @@
+"""The plots of a comparison. Each is None where it would be empty."""
+
+import re
+from collections.abc import Iterator
+from itertools import cycle, product
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from deepal.reporting import stats
+from deepal.reporting.comparison import Comparison, GroupResult
+from deepal.reporting.groups import BASELINE
+from deepal.reporting.stats import Floats
+from deepal.runtime import atomic
+
+MOST_CLASSES = 30
+# Okabe and Ito's colours, which readers with any colour vision can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+MARKERS = "os^Dv"
+# Names are the user's, and a $ in one is not a formula.
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+
+Style = dict[str, Any]
+
+
+def save_plots(comparison: Comparison, folder: Path) -> dict[str, bytes]:
+    """Write each plot as PNG and PDF. Returns the PNGs by kind."""
+    stem = re.sub(r"[^\w-]+", "_", comparison.name)
+    saved = {}
+    with rc_context(_PLAIN_TEXT):
+        for kind, draw in {"curves": _curves, "gains": _gains, "classes": _classes}.items():
+            if figure := draw(comparison):
+                for suffix in ("png", "pdf"):
+                    with atomic.replacing(folder / f"{stem}-{kind}.{suffix}") as scratch:
+                        figure.savefig(scratch, dpi=150)
+                saved[kind] = (folder / f"{stem}-{kind}.png").read_bytes()
+    return saved
+
+
+def _curves(comparison: Comparison) -> Figure | None:
+    if not comparison.measure:
+        return None
+    figure, axes = _against_labels(comparison.measure.replace("_", " "))
+    legend, stray = {}, False
+    for result, style in _styled(comparison):
+        name = result.group.name
+        if mean := result.own.curve:
+            samples = np.array([curve.at(mean.labels) for curve in result.group.curves.values()])
+            legend[name] = _band(axes, mean.labels, samples, style)
+        for curve in (run.curve for run in result.group.unfinished if run.curve):
+            (line,) = axes.plot(curve.labels, curve.accuracy, ":", lw=1, fillstyle="none", **style)
+            legend.setdefault(name, line)
+            stray = True
+    if stray:
+        legend["an unfinished run"] = Line2D([], [], linestyle=":", color="grey")
+    if len(targets := {result.target for result in comparison.results}) == 1:
+        for target in filter(None, targets):
+            legend[f"target, {target:.1%}"] = axes.axhline(target, color="grey", ls="--", lw=1)
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, 0), min(high, 1.005))  # The band of a few seeds can pass 0 or 100%.
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _with_legend(figure, legend)
+
+
+def _gains(comparison: Comparison) -> Figure | None:
+    figure, axes = _against_labels("accuracy minus random's, in points")
+    legend = {}
+    for result, style in _styled(comparison):
+        theirs = result.baseline.group.curves if result.baseline else {}
+        pairs = [(c, theirs[seed]) for seed, c in result.group.curves.items() if seed in theirs]
+        if len(grid := stats.shared_grid([curve for pair in pairs for curve in pair])):
+            gains = np.array([ours.at(grid) - random.at(grid) for ours, random in pairs])
+            legend[result.group.name] = _band(axes, grid, 100 * gains, style)
+    axes.axhline(0, color="black", linewidth=1)
+    return _with_legend(figure, legend) if legend else None
+
+
+def _classes(comparison: Comparison) -> Figure | None:
+    totals = {r.group.name: np.sum(r.own.picks, axis=0) for r in comparison.results if r.own.picks}
+    if not totals:
+        return None
+    shares = np.array([counts / counts.sum() for counts in totals.values()])
+    figure = Figure(figsize=(9, 1.3 + 0.4 * len(totals)), layout="constrained")
+    axes = figure.add_subplot()
+    image = axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
+    axes.set_yticks(range(len(totals)), [fill(name, 36) for name in totals])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    if len(comparison.classes) > MOST_CLASSES:
+        axes.set_xlabel("class number")
+        figure.colorbar(image, format=PercentFormatter(1), label="share of the picks")
+        return figure
+    names = [name if len(name) <= 24 else f"{name[:23]}…" for name in comparison.classes]
+    axes.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
+    for (row, column), share in np.ndenumerate(shares):
+        ink = "white" if share > 0.6 * shares.max() else "black"
+        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=ink, size=8)
+    return figure
+
+
+def _styled(comparison: Comparison) -> Iterator[tuple[GroupResult, Style]]:
+    """A group looks the same in every plot, and random is black."""
+    random, others = cycle(product(MARKERS, ["#222222"])), cycle(product(MARKERS, COLOURS))
+    for result in comparison.results:
+        marker, colour = next(random if result.group.strategy == BASELINE else others)
+        yield result, {"color": colour, "marker": marker, "markersize": 4}
+
+
+def _band(axes: Axes, labels: Floats, samples: Floats, style: Style) -> Line2D:
+    """The mean of samples [seeds, labels], with its interval."""
+    mean = samples.mean(axis=0)
+    if len(samples) > 1:
+        reach = stats.half_width(samples)
+        axes.fill_between(labels, mean - reach, mean + reach, fc=style["color"], alpha=0.12)
+    return axes.plot(labels, mean, markevery=max(1, len(labels) // 20), **style)[0]
+
+
+def _against_labels(what: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    axes = figure.add_subplot(xlabel="labels", ylabel=what)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _with_legend(figure: Figure, lines: dict[str, Line2D]) -> Figure:
+    names = [fill(name, 36) for name in lines]
+    figure.set_figheight(max(4.2, 0.25 * sum(1 + name.count("\n") for name in names)))
+    figure.legend([*lines.values()], names, loc="outside right upper", frameon=False)
+    return figure

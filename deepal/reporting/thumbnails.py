@@ -1,0 +1,95 @@
+"""Small pictures of what each group chose. Only the data is loaded, never a model."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from deepal.config import presets
+from deepal.data import Data
+from deepal.data.arrays import Upright
+from deepal.data.configured import load_configured
+from deepal.data.joined import Joined
+from deepal.errors import UserError
+from deepal.labelers.desk import Desk
+from deepal.reporting.groups import Group
+from deepal.reporting.runs import Run
+from deepal.store import RunFolder
+from deepal.store.listing import match
+from deepal.store.synthetic import SyntheticItems
+
+SIDE = 96
+COUNT = 12
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    key: str
+    label: str
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Strip:
+    """The first picks of one round."""
+
+    group: str
+    seed: int
+    round: int
+    thumbnails: list[Thumbnail]
+
+
+def strips(groups: list[Group]) -> list[Strip]:
+    """For one seed of each group, the first round that a model chose and the last round.
+
+    groups: all on the same data. A UserError says why there are no pictures.
+    """
+    data = _any_data([run for group in groups for run in group.runs])
+    if len(data.train.shape) != 3:
+        raise UserError("The items are not images.")
+    return [strip for group in groups for strip in _strips(group, data)]
+
+
+def _strips(group: Group, data: Data) -> Iterator[Strip]:
+    run = (group.finished or group.runs)[0]
+    source = match(data, run.folder.catalog).source
+    if presets.command_of(run.folder.config) == "synthesize":
+        source = Joined(
+            source, Upright(SyntheticItems(run.folder.root, run.folder.items, run.folder))
+        )
+    desk = Desk(run.folder, source, predict=lambda ids: {})
+    rounds = [round for round, picks in enumerate(run.picks) if picks]
+    for round in sorted({*rounds[1:2], *rounds[-1:]}):
+        thumbnails = list(islice(_thumbnails(desk, run.picks[round]), COUNT))
+        yield Strip(group.name, run.seed, round, thumbnails)
+
+
+def _thumbnails(desk: Desk, picks: dict[int, str]) -> Iterator[Thumbnail]:
+    for id, label in picks.items():
+        if 0 <= id < len(desk.source) and (picture := desk.picture(id, SIDE)):
+            picture.save(encoded := io.BytesIO(), "PNG")
+            yield Thumbnail(desk.source.key(id), label, encoded.getvalue())
+
+
+def _any_data(runs: list[Run]) -> Data:
+    """Runs may have found the same data in different places. Any that still has it will do."""
+    for run in {repr(run.folder.config.get("data")): run for run in runs}.values():
+        try:
+            return _load(run.folder)
+        except Exception as error:  # A plug-in can fail in any way, and the figures still stand.
+            reason = str(error)
+    raise UserError(f"The data cannot be loaded. {reason}")
+
+
+def _load(run: RunFolder) -> Data:
+    settings = run.config["data"]
+    if "_target_" not in settings:
+        raise UserError("It was an object in a Python program.")
+    # A named data set would be downloaded afresh.
+    if settings["path"] is not None and not Path(settings["path"]).exists():
+        raise UserError(f"{settings['path']} is gone.")
+    data = load_configured(settings)
+    if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
+        raise UserError("Its items have changed since the runs.")
+    return data

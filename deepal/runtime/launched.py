@@ -1,0 +1,68 @@
+"""This process's place among those of torchrun or srun, and its cores. It needs no torch."""
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from deepal.errors import UserError
+
+
+class Rank(NamedTuple):
+    rank: int
+    local_rank: int
+    size: int
+
+
+def launched_rank() -> Rank | None:
+    # A batch script has Slurm's other variables too, but only srun sets the step's.
+    for names in (
+        ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
+    ):
+        if all(name in os.environ for name in names):
+            place = _place({name: os.environ[name].strip() for name in names})
+            return place if place.size > 1 else None
+    return None
+
+
+def meeting_point() -> tuple[str, int]:
+    """The host and the port at which rank 0 awaits the others."""
+    nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
+    first = re.sub(r"\[(\d+).*?\]", r"\1", nodes).partition(",")[0]  # gpu[03-05,9] starts at gpu03.
+    # Every task of a step must arrive at the same port, and those of other steps at another.
+    job, step = _count("SLURM_JOB_ID") or 0, _count("SLURM_STEP_ID") or 0
+    port = os.environ.get("MASTER_PORT", "").strip() or str(15000 + (job + 997 * step) % 10000)
+    if not (port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise UserError(f"MASTER_PORT is {port}. Set it to a free port up to 65535, or unset it.")
+    return os.environ.get("MASTER_ADDR") or first, int(port)
+
+
+def cores() -> int:
+    """How many CPU cores this rank may use. `devices=N` deals them by OMP_NUM_THREADS."""
+    share = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if tasks := os.environ.get("SLURM_GTIDS"):  # Those on this machine.
+        # A bound task has its share as its affinity. An unbound one sees the others' cores too.
+        dealt = (_count("SLURM_CPUS_ON_NODE") or share) // len(tasks.split(","))
+        share = min(share, _count("SLURM_CPUS_PER_TASK") or dealt)
+    ranks, asked = _count("LOCAL_WORLD_SIZE") or 1, _count("OMP_NUM_THREADS")
+    if ranks > 1 and asked == 1:  # torchrun's own default
+        asked = None
+    return max(1, min(share // ranks, asked or share))
+
+
+def _count(variable: str) -> int | None:
+    first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list.
+    return int(first) if first.isdecimal() else None
+
+
+def _place(variables: dict[str, str]) -> Rank:
+    if all(map(str.isdecimal, variables.values())):
+        place = Rank(*map(int, variables.values()))
+        if place.rank < place.size:
+            return place
+    shown = ", ".join(f"{name}={value}" for name, value in variables.items())
+    raise UserError(
+        f"The environment has {shown}, which is no place among a launcher's processes.\n"
+        "Unset these variables, or let torchrun or srun set them."
+    )

@@ -1,0 +1,124 @@
+"""What to ask for next, if anything: the audit, the picker's items, or the final checks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deepal.evaluation.audit import grown_audit
+from deepal.evaluation.evaluator import draw_checks
+from deepal.evaluation.stopping import Stopping
+from deepal.inference.chunks import Chunker
+from deepal.pool import Pool, Remaining
+from deepal.records import Ids, Query
+from deepal.runtime.seeds import derive, draw_seed
+from deepal.schedule import Schedule
+from deepal.selection.selector import Selector
+from deepal.store.writer import Store
+from deepal.training.round_trainer import RoundTrainer
+
+WATCHED = 2000
+
+
+@dataclass
+class Planner:
+    store: Store
+    trainer: RoundTrainer
+    selector: Selector
+    schedule: Schedule
+    stopping: Stopping
+    chunker: Chunker
+    seed: int
+
+    def next_query(self) -> Query | None:
+        """A file is found to be damaged when it is about to be asked for, and another is chosen."""
+        while (query := self._draft()) and (damaged := self.store.source.unreadable(query.ids)):
+            self.store.leave_out(damaged)
+        if query and self.trainer.ready:  # The audit's files are known to be there now.
+            self.trainer.fitter.source.fetch(query.ids)
+        return query
+
+    def _draft(self) -> Query | None:
+        round = self.store.round
+        if round and self.reason_to_stop():
+            return self._checks()
+        audit = self._open_audit()
+        if not round and (given := self.trainer.examples()):  # Labels that came with the data.
+            return Query(np.concatenate([given.ids, audit]), np.zeros(len(given) + len(audit)))
+        k = self.schedule.query_size(round, self.spent + len(audit))
+        picks = self.selector.pick(self._embedded(self.pool()), k) if k > 0 else None
+        if not len(audit):
+            return picks
+        if picks is None:
+            return Query(audit, np.zeros(len(audit)), round=round)
+        scores = np.concatenate([picks.scores, np.zeros(len(audit))])
+        return Query(np.concatenate([picks.ids, audit]), scores, round=round)
+
+    def reason_to_stop(self) -> str | None:
+        """Why training is over, in words."""
+        if reason := self.selector.exhausted():
+            return reason
+        if self.spent >= self.schedule.budget - self.schedule.check:
+            return "The budget is spent."
+        if not self.store.closed.issuperset(self.store.audit):
+            return None  # A few early answers of the audit prove nothing.
+        return self.stopping.fired(self.store.history)
+
+    def wanted(self, query: Query) -> Query:
+        """The unanswered part of `query`, as far as the budget reaches."""
+        return self.store.unanswered(query).take(slice(max(0, self.schedule.budget - self.spent)))
+
+    def watched(self) -> Ids:
+        """The items whose predictions `stop.stable` follows."""
+        total = self.store.items
+        count = 0 if self.stopping.stable is None else min(total, WATCHED)
+        if count and (ready := self.trainer.ready):
+            return ready.ids(self.store.round + 1)[:count]
+        return derive(self.seed, 0, "watched").choice(total, count, replace=False)
+
+    def pool(self) -> Pool:
+        fitter, examples = self.trainer.fitter, self.trainer.examples()
+        total = self.store.items
+        return Pool(
+            source=fitter.source,
+            network=fitter.network,
+            unlabeled=Remaining(total, gone=[id for id in self.store.taken if id < total]),
+            labeled=examples.ids,
+            labels=examples.labels,
+            salt=draw_seed(derive(self.seed, self.store.round, "ties")),
+            chunker=self.chunker,
+            trained=len(examples) > 0,
+            self_taught=self.trainer.semi_supervised,
+            train_another=self.trainer.train_another,
+            team=fitter.team,
+        )
+
+    @property
+    def spent(self) -> int:
+        return len(self.store.log.labels)
+
+    def _embedded(self, pool: Pool) -> Pool:
+        """The part of `pool` whose features this round has."""
+        if (ready := self.trainer.ready) is None:
+            return pool
+        ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
+        return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
+
+    def _open_audit(self) -> Ids:
+        """The audit's unanswered items. A model that has trained on any of it is trained again."""
+        store = self.store
+        ids = grown_audit(store, self.schedule.audit, self.seed)
+        if ids != store.audit:
+            trained_on = store.labels_for("train")
+            store.save_audit(ids)
+            if trained_on.keys() & ids:
+                self.trainer.start_over()
+        closed = store.closed
+        return np.array([id for id in store.audit if id not in closed], np.int64)
+
+    def _checks(self) -> Query | None:
+        pool, round = self.pool(), self.store.round
+        count = min(self.schedule.check, self.schedule.budget - self.spent, len(pool))
+        last = self.store.query(round - 1)
+        if count < 1 or last is None or last.is_check:
+            return None
+        return replace(draw_checks(pool, count, derive(self.seed, round, "check")), round=round)

@@ -1,0 +1,48 @@
+"""stream.json: how far the stream has got. Nothing in it grows with the stream."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from deepal.runtime import atomic
+from deepal.store import RunFolder
+from deepal.store.reading import NUMBER, read, shaped
+
+PLACES = "stream.json"
+MOST_CREDIT = 20
+_SHAPE = {"seen": int, "shuffled": int, "credit": NUMBER, "recent": [NUMBER]}
+
+
+@dataclass
+class StreamPosition:
+    """seen: the arrivals so far. recent: the last few scores, for a rule that wants them.
+
+    shuffled: how many of the first arrivals come in a drawn order. Later ones come as they are.
+    credit: the labels that the rate allows and that were not bought. Each arrival earns the rate,
+    and a label costs 1. It is capped, so a quiet spell cannot be spent in one burst.
+    """
+
+    seen: int = 0
+    shuffled: int = 0
+    credit: float = 0.0
+    recent: list[float] = field(default_factory=list)
+
+    def arrive(self, rate: float) -> None:
+        self.seen += 1
+        self.credit = min(round(self.credit + rate, 12), MOST_CREDIT)  # Ten times 0.1 must be 1.
+
+
+def start_of(run: RunFolder, round: int) -> StreamPosition:
+    """Where that round begins to look. One that only took given labels moved nothing."""
+    if round <= 1 and not (run.root / PLACES).exists():
+        return StreamPosition()
+
+    def parse(text: str) -> StreamPosition:
+        starts = shaped(json.loads(text), {...: _SHAPE})
+        return StreamPosition(**starts[max((r for r in starts if int(r) <= round), key=int)])
+
+    return read(run.root / PLACES, parse)
+
+
+def save_starts(run: RunFolder, starts: dict[int, StreamPosition]) -> None:
+    places = {round: asdict(place) for round, place in starts.items()}
+    atomic.write_text(run.root / PLACES, json.dumps(places))

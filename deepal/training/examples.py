@@ -1,0 +1,63 @@
+"""Labelled items, and the minibatches drawn from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from deepal.data import Source
+from deepal.data.source import digest, require_finite
+from deepal.data.transfer import load, send
+from deepal.records import Ids
+from deepal.runtime.devices import free_bytes
+
+HOST_BYTES = 1 << 30
+
+# Items, labels, and any weights, which have a mean of 1 over all the examples.
+Batch = tuple[Tensor, Tensor, Tensor | None]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """ids: [n]. labels: [n], class numbers. weights: [n], if the labels count unequally."""
+
+    ids: Ids
+    labels: Ids
+    weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def digest(self) -> str:
+        return digest(self.ids.tobytes(), self.labels.tobytes())
+
+    def batches(
+        self, source: Source, size: int, device: torch.device, rng: Generator
+    ) -> Iterator[Batch]:
+        """Without end. Items that fit are fetched once and stay on the device."""
+        room = free_bytes(device) // 4 if device.type == "cuda" else HOST_BYTES
+        keep = not source.varies and len(self) * source.item_bytes < room
+        kept = load(source, self.ids, device) if keep else None
+        if kept is not None:
+            require_finite(kept, self.ids, source)
+        labels = send(self.labels, device)
+        weights = None
+        if self.weights is not None:
+            weights = send((self.weights / self.weights.mean()).astype(np.float32), device)
+        for rows in shuffled(len(self), size, rng):
+            index = send(rows, device)
+            items = source.fetch(self.ids[rows]).to(device) if kept is None else kept[index]
+            yield items, labels[index], None if weights is None else weights[index]
+
+
+def shuffled(count: int, size: int, rng: Generator) -> Iterator[Ids]:
+    """Batches of positions. One epoch runs on into the next, so no batch is short."""
+    waiting = np.empty(0, np.int64)
+    while True:
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, rng.permutation(count)])
+        yield waiting[:size]
+        waiting = waiting[size:]

@@ -1,0 +1,132 @@
+"""Keeps the learner's weights in step with the labels in the run folder."""
+
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import predict
+from deepal.models import Classifier, Network
+from deepal.pool.ready import Ready
+from deepal.records import Ids, Purpose
+from deepal.runtime.seeds import derive, draw_seed
+from deepal.store.checkpoints import load_weights, save_weights
+from deepal.store.writer import Store
+from deepal.training import Examples, Fitter
+from deepal.training.propagation import SMALL_GRAPH
+
+log = logging.getLogger(__name__)
+
+# The most unlabelled items that semi-supervised training looks at.
+MOST_UNLABELED = 20_000
+
+
+class RoundTrainer:
+    """`setup` is all but the labels that shapes the weights, as JSON.
+
+    Weights are saved with it and with a digest of the labels. They can always be trained again,
+    so any that are missing, damaged or out of date simply are.
+    ready: the part of the pool that may be looked at, where not all of it is embedded.
+    """
+
+    def __init__(
+        self,
+        fitter: Fitter,
+        store: Store,
+        seed: int,
+        setup: str,
+        semi_supervised: bool,
+        ready: Ready | None = None,
+    ) -> None:
+        self.fitter, self.store, self.seed, self.ready = fitter, store, seed, ready
+        self.setup, self.semi_supervised = setup, semi_supervised
+        self.trained_on: str | None = None
+        if not isinstance(fitter.model, Classifier):
+            self._keep_start(store.root / "start.safetensors")
+        weights, notes = load_weights(store.weights_file())
+        if "labels" in notes and store.setup(notes) == json.loads(setup):
+            fitter.model.load_state_dict(weights)
+            self.trained_on = notes["labels"]
+
+    def examples(self, purpose: Purpose = "train") -> Examples:
+        number = {name: index for index, name in enumerate(self.store.classes)}
+        labels = self.store.labels_for(purpose)
+        numbers = [number[name] for name in labels.values()]
+        return self._weighed(np.array(list(labels), np.int64), np.array(numbers, np.int64))
+
+    def train_round(self, round: int, save_to: Path) -> None:
+        """Train on all the labels so far."""
+        examples, rng = self.examples(), derive(self.seed, round, "train")
+        seed = draw_seed(rng)
+        if not (self.fitter.settings.warm_start and self.trained_on):
+            self.fitter.reset(seed)
+        if len(examples):
+            self.fitter.fit(examples, rng, self._unlabeled(round))
+        self.trained_on = examples.digest()
+        save_weights(
+            save_to, self.fitter.model.state_dict(), setup=self.setup, labels=self.trained_on
+        )
+
+    def catch_up(self) -> None:
+        """Between rounds: train again if the last finished round's weights no longer hold."""
+        if self.store.history and self.trained_on != self.examples().digest():
+            log.info("The saved model does not match the labels and settings. Training it again.")
+            self.store.record_retraining()
+            self.train_round(self.store.round - 1, self.store.root / "model.safetensors")
+
+    def start_over(self) -> None:
+        """Train again, and without a warm start, which would remember labels that must go."""
+        self.trained_on = None
+        self.catch_up()
+
+    def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:
+        """A further model, on labels alone. Guesses that all shared would make them agree."""
+        twin = self.fitter.twin(draw_seed(rng))
+        twin.fit(self._weighed(ids, labels), rng)
+        return twin.network
+
+    def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
+        """The likeliest class of each item and its probability, or nothing before training."""
+        if self.trained_on is None or not len(ids) or not len(self.examples()):
+            return {}
+        network = self.fitter.network
+        found = zip(
+            ids.tolist(), *predict(network, self.fitter.source, ids, Chunker(network)), strict=True
+        )
+        return {id: (self.store.classes[guess], float(sure)) for id, guess, sure in found}
+
+    def _weighed(self, ids: Ids, labels: Ids) -> Examples:
+        known = self.store.weights
+        weights = np.array([known.get(id, 1.0) for id in ids.tolist()]) if known else None
+        return Examples(ids, labels, weights)
+
+    def _unlabeled(self, round: int) -> Ids | None:
+        """The same sample of the pool in every round, without what is held out or skipped.
+
+        Its neighbour graph lasts while it stays the same. So items stay in it once they are
+        trained on and, where that graph is costly, once they are skipped.
+        """
+        if not self.semi_supervised:
+            return None
+        store, total = self.store, self.store.items
+        if self.ready:
+            ids = self.ready.ids(round + 1)[:MOST_UNLABELED]
+        else:
+            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
+        gone = store.taken - store.labels_for("train").keys()
+        if len(ids) > SMALL_GRAPH:
+            skipped = store.log.settled - store.log.labels.keys()
+            gone -= skipped - store.left_out.keys() - set(store.audit)
+        return np.setdiff1d(ids, list(gone))
+
+    def _keep_start(self, path: Path) -> None:
+        """A user's model arrives with other weights in each process. The first ones count."""
+        weights, notes = load_weights(path)
+        model = json.dumps(self.store.config["model"], sort_keys=True)
+        if notes.get("model") == model:
+            self.fitter.start = weights
+        else:
+            save_weights(path, self.fitter.start, model=model)
