@@ -28,7 +28,8 @@ from torch.utils.data import DataLoader
 from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.config import presets
 from deepal.data import Data
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.layout import image_keys
 from deepal.data.source import spread
 from deepal.inference.embedding import Encoder, Features
@@ -95,8 +96,10 @@ def openvino_alone(plain: Plain, example: Path) -> Embed:
 def ours(name: str, files: list[Path], device: str, precision: str) -> tuple[str, Embed]:
     """The back end's name, and a pass into an empty cache."""
 
-    def listed(files: list[Path]) -> FolderSource:
-        return FolderSource(Path("/"), [str(file.absolute()) for file in files], (224, 224))
+    def listed(files: list[Path]) -> ImageSource:
+        return ImageSource(
+            FolderReader(Path("/"), [str(file.absolute()) for file in files]), (224, 224)
+        )
 
     model = from_hub(Data(listed(files), ["a", "b"]), None, 0.0, True, name)
     source = model.prepare.decoded(listed(files))

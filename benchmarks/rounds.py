@@ -21,7 +21,7 @@ import torch
 
 import deepal
 from benchmarks.timing import describe_machine, interval, write_json
-from deepal.build.compose import compose
+from deepal.api.options import compose
 from deepal.data import load_named
 from deepal.inference.geometry import nearest
 from deepal.store import RunFolder

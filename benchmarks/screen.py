@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import datasets
 from benchmarks.timing import interval, write_json
-from deepal.build.compose import compose
+from deepal.api.options import compose
 from deepal.config import presets
 from deepal.training import Fitter
 

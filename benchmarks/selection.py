@@ -22,9 +22,10 @@ from torch.utils.data import TensorDataset
 import deepal
 from benchmarks.kernel import INSTALL_PEERS
 from benchmarks.timing import describe_machine, seconds, write_json
-from deepal.build.model_setup import build_model
 from deepal.config import presets
+from deepal.config.run_config import ModelConfig
 from deepal.data import from_arrays
+from deepal.models.configured import build_model
 
 MEMBERS, PICKS = 20, 100
 POOLS = {"cpu": {"cnn": 8192, "resnet18": 1024}, "cuda": {"cnn": 200_000, "resnet18": 50_000}}
@@ -65,7 +66,11 @@ def measure(name: str, count: int, device: str, repeats: int) -> dict[str, float
     pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     data = from_arrays({"x_train": pixels}, classes=range(10))
     model = (
-        build_model(presets.preset("model", name), data, None, seed=0, own=True).to(device).eval()
+        build_model(
+            ModelConfig.checked(presets.preset("model", name)), data, None, seed=0, own=True
+        )
+        .to(device)
+        .eval()
     )
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
 

@@ -18,14 +18,14 @@ class Query:
 
     ids: [k], permanent item numbers. scores: [k], higher is more worth labelling.
     probabilities: [k], where the items were sampled: each draw's chance, given those before it.
-    weights: [k], where each label is to count in the loss by an importance weight.
+    importance: [k], how much each label counts in the loss, where they count unequally.
     population: in a round of active testing, how many items they were drawn from.
     """
 
     ids: Ids
     scores: NDArray[np.float32]
     probabilities: NDArray[np.float64] | None
-    weights: NDArray[np.float64] | None
+    importance: NDArray[np.float64] | None
     round: int
     population: int
 
@@ -35,13 +35,13 @@ class Query:
         scores: Any,
         probabilities: Any = None,
         *,
-        weights: Any = None,
+        importance: Any = None,
         round: int = 0,
         population: int = 0,
     ) -> None:
         self.ids, self.scores = _array(ids, np.int64), _array(scores, np.float32)
         self.probabilities = None if probabilities is None else _array(probabilities, np.float64)
-        self.weights = None if weights is None else _array(weights, np.float64)
+        self.importance = None if importance is None else _array(importance, np.float64)
         self.round, self.population = round, population
 
     @property

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import deepal
 from deepal import testing, theory
+from deepal.api.options import Options
 from deepal.api.run import Result
-from deepal.build.compose import Options
 from deepal.cli import build_parser
 from deepal.cli.predict import HEADER
 from deepal.config import presets
+from deepal.config.presets import flatten
 from deepal.evaluation.label_errors import Doubt
 from deepal.labelers import Desk
 from deepal.page.answers import Change, Refusal, Verdict
 from deepal.page.app import create_app
 from deepal.reporting.summary import COLUMNS
-from deepal.store.changes import flatten
 from deepal.store.writer import METRICS
 from deepal.theory.tree import QueryTree
 
@@ -41,9 +41,9 @@ MEMBERS = {
 }
 # Arguments that only the loop passes.
 INTERNAL = {
-    "Query.__init__": ("weights", "round", "population"),
+    "Query.__init__": ("importance", "round", "population"),
     "Answer.__init__": ("status", "source"),
-    "Data.__init__": ("mirrors", "given"),
+    "Data.__init__": ("mirrors", "initial_labels"),
     "Pool.draw": ("plus",),
 }
 # Keys that only tell one preset from another.

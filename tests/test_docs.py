@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepal.build import runner as drive
+from deepal.build import runner
 from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
 
@@ -78,8 +78,8 @@ def desk(tmp_path, monkeypatch, vit):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(server, "serve", label)
-    monkeypatch.setattr(drive, "sleep", interrupt)
-    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 0)
+    monkeypatch.setattr(runner, "sleep", interrupt)
+    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 0)
 
 
 @pages_with("sh")

@@ -17,8 +17,15 @@ from deepal.inference.chunks import Chunker
 from deepal.models import Network, builtin
 from deepal.models.prepare import AsPublished, Prepare
 from deepal.pool import ranking
-from deepal.strategies import bait as variance_reduction
-from deepal.strategies import clusters, error_reduction, information, spread
+from deepal.strategies import (
+    bait,
+    batch_bald,
+    epig,
+    error_reduction,
+    information_density,
+    k_center,
+    typiclust,
+)
 from deepal.training.examples import Examples
 from deepal.training.fixmatch import FixMatch
 from tests.fake_cuda import CUDA, HostSync, fake_cuda, move, on_gpu
@@ -165,13 +172,13 @@ SELECTIONS = {
     "nearest": (lambda x, p: geometry.nearest(*geometry.on_sphere(x, x[:3])), (20,)),
     "nearest_each": (lambda x, p: geometry.nearest_each(x[:3], x), (3,)),
     "neighbours": (lambda x, p: geometry.neighbours(x, 4), (20, 4)),
-    "density": (lambda x, p: clusters.density(x, x[:9]), (20,)),
-    "typicality": (lambda x, p: clusters.typicality(x), (20,)),
-    "k_center": (lambda x, p: spread.k_center(x, x[:, 0], 3), (3,)),
-    "batch_bald": (lambda x, p: information.batch_bald(p, 3, 5, np.random.default_rng(0)), (3,)),
-    "epig": (lambda x, p: information.epig(p, p[:, :7]), (20,)),
+    "density": (lambda x, p: information_density.density(x, x[:9]), (20,)),
+    "typicality": (lambda x, p: typiclust.typicality(x), (20,)),
+    "k_center": (lambda x, p: k_center.k_center(x, x[:, 0], 3), (3,)),
+    "batch_bald": (lambda x, p: batch_bald.batch_bald(p, 3, 5, np.random.default_rng(0)), (3,)),
+    "epig": (lambda x, p: epig.epig(p, p[:, :7]), (20,)),
     "error_reduction": (reduction, (20,)),
-    "fisher": (lambda x, p: variance_reduction.information(x, p[0]), (15, 15)),
+    "fisher": (lambda x, p: bait.information(x, p[0]), (15, 15)),
 }
 
 

@@ -44,7 +44,7 @@ def test_an_environment_without_pip_is_sent_to_uv(monkeypatch):
 
 def test_a_wheel_reads_its_extras_from_its_metadata(monkeypatch, tmp_path):
     declared = ["numpy>=2", "a>=1; extra == 'all'", "a>=1; extra == 'page'", 'b; extra == "page"']
-    monkeypatch.setattr("deepal.config.presets.conf_dir", lambda: tmp_path / "conf")
+    monkeypatch.setattr(extras, "CHECKOUT", tmp_path / "pyproject.toml")
     monkeypatch.setattr(metadata, "requires", lambda name: declared)
     assert extras.packages_of("page") == ["a>=1", "b"]
 

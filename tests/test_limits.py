@@ -24,7 +24,8 @@ from PIL import Image
 import deepal
 from deepal import UserError
 from deepal.data import images, load_arrays
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
 from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
@@ -101,7 +102,7 @@ def test_an_oversize_image_is_named_and_left_out(tmp_path, caplog, monkeypatch, 
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", setting)
     png_that_claims(tmp_path / "scan.png", 30_000, 30_000)
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
-    source = FolderSource(tmp_path, ["a.png", "scan.png"], (8, 8))
+    source = ImageSource(FolderReader(tmp_path, ["a.png", "scan.png"]), (8, 8))
     assert source.unreadable(np.arange(2)) == [1]
     assert "scan.png has 900,000,000 pixels, and the limit is 500,000,000" in caplog.text
     assert setting == Image.MAX_IMAGE_PIXELS
@@ -132,7 +133,7 @@ def test_an_image_waits_while_others_fill_the_limit(tmp_path, monkeypatch):
 def test_a_large_file_is_digested_in_pieces(tmp_path):
     padded(tmp_path / "a.tif", b"", 20 * MB)
     with python_memory_under(MB):
-        (content,) = FolderSource(tmp_path, ["a.tif"], (8, 8)).contents(np.arange(1))
+        (content,) = ImageSource(FolderReader(tmp_path, ["a.tif"]), (8, 8)).contents(np.arange(1))
     assert content == f"{20 * MB}-{hashlib.sha256(bytes(20 * MB + 1)).hexdigest()[:24]}"
 
 

@@ -11,7 +11,7 @@ from benchmarks.stress.kills import Case
 from benchmarks.stress.people import AtPage
 from benchmarks.stress.process import Command
 from benchmarks.stress.runs import Bench, make_photos
-from deepal.build import runner as drive
+from deepal.build import runner
 
 ROUNDS, BATCH = 100, 2
 # From the second quarter of a run to the last. The disk gains each round's query and its labels.
@@ -40,7 +40,7 @@ def level_off(bench: Bench, case: Case) -> str:
     if case.person is AtPage:
         Command(words).expect(0)
     # The first curve opens its fonts for good, so it is drawn early, and then often.
-    command = Command(person.command(words), lambda: setattr(drive, "REDRAW_S", 0.5))
+    command = Command(person.command(words), lambda: setattr(runner, "REDRAW_S", 0.5))
 
     def sample() -> None:
         person.attend(command)

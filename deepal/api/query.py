@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from deepal.build.from_python import as_source, as_strategy, laid_out_for
+from deepal.build.from_python import as_source, as_strategy
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
-from deepal.models.network import Network, evaluating, first_weight
+from deepal.models.network import Network, evaluating, first_weight, laid_out_for
 from deepal.pool import Pool, Remaining
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive, draw_seed, seeded

@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 from torch import nn
 
+from deepal.api.options import Options, compose
 from deepal.build.builder import RunBuilder
-from deepal.build.compose import Options, compose
 from deepal.build.runner import run_loop
 from deepal.strategies import Strategy
 
@@ -66,6 +66,6 @@ def synthesize(
 
 def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
-    folder = Path("runs", builder.name) if out is None else Path(out).expanduser()
+    folder = Path("runs", builder.config.name) if out is None else Path(out).expanduser()
     store, over = run_loop(builder, folder, options.get("verbose", True))
-    return Result(builder.learning.whole_model, store.history, store.log.labels, folder, not over)
+    return Result(builder.whole_model, store.history, store.log.labels, folder, not over)

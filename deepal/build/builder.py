@@ -1,4 +1,4 @@
-"""From a config, shaped like conf/config.yaml, to a loop. Everything is checked before any work."""
+"""From a `RunConfig` to a loop. Everything is checked before any work."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from deepal.build.model_setup import ModelSetup, check_image_settings, keep_resolved, set_up_model
-from deepal.build.run_data import Learning
+from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model
+from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
-from deepal.config import checks, presets
+from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
 from deepal.data.configured import load_configured
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
 from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
-from deepal.evaluation.stopping import Stopping
 from deepal.inference.chunks import Chunker
 from deepal.labelers import Desk, Function, Labeler, Teacher
 from deepal.labelers.existing import existing_labels, labels_file
@@ -28,73 +28,48 @@ from deepal.loop import Loop
 from deepal.pool.ready import Ready
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import team_of
-from deepal.runtime.team import Team
-from deepal.schedule import Schedule
 from deepal.selection.planner import Planner
-from deepal.store.listing import Listing, match
+from deepal.store.listing import match
 from deepal.store.opening import existing_run, open_store
 from deepal.store.writer import Store
-from deepal.training import Training
+from deepal.training import Fitter
 from deepal.training.round_trainer import RoundTrainer
 
 log = logging.getLogger(__name__)
-Config = dict[str, Any]
 
 
 class RunBuilder:
-    """A checked config with its `auto` choices made. Objects that are passed replace its groups."""
+    """Loads the data, and makes the config's `auto` choices. Objects replace their groups.
+
+    policy: the strategy, rule or method. device: in place of the config's, which stays as it is.
+    """
+
+    whole_model: nn.Module
+    """Once a run is open: from items to logits, through the frozen trunk if there is one."""
 
     def __init__(
         self,
-        config: Config,
+        config: RunConfig,
         *,
         data: Data | None = None,
         model: nn.Module | None = None,
         policy: Any = None,
         labeler: Labeler | Callable[[Tensor], Any] | None = None,
+        device: torch.device | None = None,
     ) -> None:
-        config |= presets.completed(config, config["choices"])  # As the folder will read it back.
-        self.config, self.model, self.labeler = config, model, labeler
-        checks.whole("seed", config["seed"], least=0)
-        checks.whole("devices", config["devices"])
-        if config["devices"] > 1 and (data is not None or model is not None):
+        if config.devices > 1 and (data is not None or model is not None):
             raise UserError(
                 "Each of several devices builds its own data and model, so these cannot be Python "
                 "objects. Give a path and a model's name, or use _target_ on the command line."
             )
-        check_image_settings(config["data"])
-        for name in ("accept_changes", "deterministic"):
-            checks.flag(name, config[name])
-        self.device = choose_device(config["device"])
-        self.schedule = presets.call("loop", Schedule, config["loop"])
-        self.training = presets.call("train", Training, config["train"])
-        self.stopping = presets.call("stop", Stopping, config["stop"])
-        if self.stopping.needs_audit and not self.schedule.audit:
-            raise UserError(
-                "stop.accuracy and stop.plateau read the audit, and there is none. "
-                "Add loop.audit=100, or use stop.stable."
-            )
+        self.model, self.labeler = model, labeler
+        self.device = device or choose_device(config.device)
         self.scenario = scenario_of(config, policy)
-        self.labels_file = labels_file(config["data"]["labels"])
-        config["data"]["labels"] = self.labels_file and str(self.labels_file)
-        self.data = data or self._load_data()
-        self._settle("model", _suited_model(self.data))
-        checks.flag("model.frozen", config["model"].get("frozen"), optional=True)
-        if config["model"].get("frozen") and config["data"]["augment"]:
-            raise UserError(
-                "A frozen trunk sees each image once. "
-                "Leave data.augment out, or set model.frozen=false."
-            )
-        checks.flag("semi_supervised", config["semi_supervised"], optional=True)
-        if config["semi_supervised"] is None:
-            on_features = config["choices"]["model"] == "linear" and len(self.data.train.shape) == 1
-            config["semi_supervised"] = bool(on_features or config["model"].get("frozen"))
-        self._settle("labeler", self.scenario.default_labeler(self.data))
-        self.scenario.check(self.data)
-
-    @property
-    def name(self) -> str:
-        return presets.run_name(self.config)
+        self.labels_file = labels_file(config.data.labels)
+        self.scenario.await_data(config)
+        self.data = data or load_configured(config.data)
+        self.config = self._settled(config)
+        self.scenario.check(self.config)
 
     @contextmanager
     def open(self, out: Path) -> Iterator[Loop]:
@@ -107,105 +82,85 @@ class RunBuilder:
             listing = match(data, before.catalog if before else None)
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
-            held.enter_context(determinism(self.config["deterministic"]))
-            keep_resolved(self.config, before.config if before else None)
-            built = self.set_up_model(data)
-            team = held.enter_context(self._team(data, listing))
+
+            held.enter_context(determinism(self.config.deterministic))
+            config = keep_resolved(self.config, before.config if before else None)
+            setup = set_up_model(config, data, self.device, self.model)
+            config = setup.config
+            if team := held.enter_context(team_of(config.devices, self.device)):
+                job = config.changed({"strategy": "random"})  # The others neither choose nor label.
+                held.enter_context(
+                    team.working_on((job, data.classes, listing.catalog, listing.positions))
+                )
 
             late = self.scenario.late_items(out, before, listing)
-            gradual = team is None and self._is_gradual()
-            learning = self.learning = Learning(
-                self.config, built, data, listing, late, self.training, self.device, gradual
-            )
-            self.scenario.policy.check(learning.fitter.network)
+            forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config))
+            fitter = make_fitter(setup, forms)
+            self.scenario.check_model(fitter)
             if team:
-                team.fitter, learning.fitter.team = learning.fitter, team
+                team.fitter, fitter.team = fitter, team
 
-            record, source = self._record(out, built), learning.shown.train
-            store = held.enter_context(open_store(out, before, record, data, listing, source))
-            store.append(existing_labels(store, source, numbered.given, self.labels_file))
-            yield self._loop(store, labeler)
+            source = forms.shown.train
+            store = held.enter_context(open_store(out, before, config, data, listing, source))
+            store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
+            trunk = setup.encoder
+            self.whole_model = nn.Sequential(trunk.layers, fitter.model) if trunk else fitter.model
+            yield self._loop(store, setup, forms, fitter, labeler)
 
-    def set_up_model(self, data: Data) -> ModelSetup:
-        return set_up_model(self.config, self.model, data, self.training.precision, self.device)
-
-    def _is_gradual(self) -> bool:
-        """A person does not wait for the pool. A program does, so that its run repeats."""
-        config = self.config
-        by_hand = config["choices"]["labeler"] in ("files", "label_studio")
-        on_a_pool = presets.command_of(config) == "run"
-        return by_hand and on_a_pool and config.get("embedding") != "by device"
-
-    def _record(self, out: Path, built: ModelSetup) -> Config:
-        """The config as the run folder keeps it."""
-        return self.config | {
-            "loop": self.config["loop"] | {"proceed": False},
-            "out": str(out),
-            "pretrained_digest": built.pretrained_digest,
-        }
+    def _settled(self, config: RunConfig) -> RunConfig:
+        """Paths are absolute, so that other commands find them from anywhere."""
+        path = config.data.path and Path(config.data.path).expanduser().absolute()
+        config = config.changed({"data.path": path, "data.labels": self.labels_file})
+        config = config.settled("model", _suited_model(self.data))
+        config = config.settled("labeler", self.scenario.default_labeler(self.data))
+        if config.semi_supervised is not None:
+            return config
+        on_features = config.choices.model == "linear" and len(self.data.train.shape) == 1
+        gains = bool(on_features or config.model.frozen) and not config.stream
+        return config.changed({"semi_supervised": gains})
 
     def _labeler(self, data: Data) -> Labeler:
         given = self.labeler
         if given is None:
-            settings = self.config["labeler"]
-            return presets.create("labeler", settings, Labeler, data=data, device=self.device)
+            return self.config.labeler.create("labeler", Labeler, data=data, device=self.device)
         if isinstance(given, Labeler):
             return given
         return as_teacher(given, data) if isinstance(given, nn.Module) else Function(given)
 
-    def _loop(self, store: Store, labeler: Labeler) -> Loop:
-        fitter, seen, seed = self.learning.fitter, self.learning.data, self.config["seed"]
-        if self.schedule.budget > len(self.data.train) and presets.command_of(self.config) == "run":
-            sizes = self.schedule.budget, len(self.data.train)
+    def _loop(
+        self, store: Store, setup: ModelSetup, data: RunData, fitter: Fitter, labeler: Labeler
+    ) -> Loop:
+        config, inputs, network = setup.config, data.inputs, fitter.network
+        if config.loop.budget > len(self.data.train) and config.strategy:
+            sizes = config.loop.budget, len(self.data.train)
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
-        chunker = Chunker(fitter.network, self.schedule.chunk)
-        backlog, batches = self.learning.backlog, (self.schedule.initial, self.schedule.batch)
-        ready = None if backlog is None else Ready(store, backlog, batches)
-        semi_supervised = self.config["semi_supervised"]
-        trainer = RoundTrainer(fitter, store, seed, self.learning.setup, semi_supervised, ready)
-        selector = self.scenario.selector(store, self.learning)
-        planner = Planner(store, trainer, selector, self.schedule, self.stopping, chunker, seed)
-        evaluator = Evaluator(fitter.network, seen.train, chunker, seen.test, seen.test_truth)
-        if isinstance(labeler, Teacher) and (test := self.learning.shown.test):
+        chunker, batches = (
+            Chunker(network, config.loop.chunk),
+            (config.loop.initial, config.loop.batch),
+        )
+        ready = None if data.backlog is None else Ready(store, data.backlog, batches)
+        record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes)
+        trainer = RoundTrainer(fitter, store, record, ready)
+        selector = self.scenario.selector(store, setup, data)
+        evaluator = Evaluator(
+            fitter.task, network, inputs.train, chunker, inputs.test, inputs.test_truth
+        )
+        if isinstance(labeler, Teacher) and (test := data.shown.test):
             names = labeler.name(test, np.arange(len(test)))
-            evaluator.taught = np.array([store.classes.index(name) for name in names])
+            evaluator.taught = fitter.task.encode(names, store.classes)
         labeler.attach(Desk(store, store.source, trainer.guesses))
+        planner = Planner(store, trainer, selector, config, chunker)
         return Loop(store, planner, labeler, trainer, evaluator)
 
-    @contextmanager
-    def _team(self, data: Data, listing: Listing) -> Iterator[Team | None]:
-        """Other processes get the resolved config, and build their own data and model from it."""
-        with team_of(self.config["devices"], self.device) as team:
-            if team is None:
-                yield None
-                return
-            if not team.in_step:
-                raise UserError("An earlier job lost its processes. Run the same command again.")
-            # They neither choose nor label.
-            plain = {"strategy": presets.preset("strategy", "random")}
-            team.tell((self.config | plain, data.classes, listing.catalog, listing.positions))
-            try:
-                yield team
-            finally:
-                team.dismiss()
 
-    def _load_data(self) -> Data:
-        settings = self.config["data"]
-        self.scenario.await_data()
-        data = load_configured(settings)
-        if settings["path"] is not None:  # So that other commands find it from anywhere.
-            settings["path"] = str(Path(str(settings["path"])).expanduser().absolute())
-        return data
-
-    def _settle(self, group: str, suited: str) -> None:
-        if self.config["choices"][group] == "auto":
-            given = {key: value for key, value in self.config[group].items() if value is not None}
-            self.config[group] = presets.preset(group, suited) | given
-            self.config["choices"][group] = suited
+def _is_gradual(config: RunConfig) -> bool:
+    """A person does not wait for the pool. A program does, so that its run repeats."""
+    by_hand = config.choices.labeler in ("files", "label_studio")
+    return by_hand and config.choices.command == "run" and config.embedding != "by device"
 
 
 def _suited_model(data: Data) -> str:
-    if isinstance(data.train, FolderSource):
+    if isinstance(data.train, ImageSource):
         return "dinov2"
     if len(shape := data.train.shape) != 3:
         return "linear"

@@ -15,8 +15,6 @@ from deepal.data.datasets import DatasetSource
 from deepal.data.labels import with_labels
 from deepal.data.source import digest
 from deepal.errors import UserError
-from deepal.models import Network
-from deepal.models.prepare import prepares_itself
 from deepal.models.weights import digest_of
 from deepal.strategies import Strategy
 
@@ -86,20 +84,6 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
     is_arrays = not Path(data).is_dir() or (Path(data) / "x_train.npy").exists()
     name = "arrays" if is_arrays else "folder"
     return name, presets.preset("data", name) | {"path": str(data)}
-
-
-def laid_out_for(model: nn.Module, source: Source) -> Source:
-    """An array's rows as they were given if the model takes them so, or else channels first."""
-    if not isinstance(source, ArraySource) or prepares_itself(model):
-        return source
-    given = ArraySource(source.rows, as_given=True)
-    given.keys = source.keys
-    if given.shape != source.shape or not given.dtype.is_floating_point:
-        try:
-            Network(model, given.sample(1))
-        except UserError:
-            return source
-    return given
 
 
 def _arrays(data: Any) -> tuple[Any, ...]:

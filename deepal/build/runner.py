@@ -7,14 +7,13 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from deepal.build.builder import RunBuilder
-from deepal.config import presets
+from deepal.data.inbox import POLL_S
 from deepal.labelers.spreadsheet import SheetError
 from deepal.loop import Loop
 from deepal.reporting.curve import draw_curve
 from deepal.reporting.loggers import Tracker
 from deepal.reporting.rounds import RoundTable, ending
 from deepal.store import RunFolder
-from deepal.streaming.watch import POLL_S
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ STILL_WAITING = "While this command is running, it reads answers as they are sav
 
 def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunFolder, bool]:
     """The run as it ends, and whether it is over rather than waiting for answers."""
-    tracker = Tracker(builder.config["logger"], out) if builder.config["logger"] else None
+    tracker = Tracker(builder.config.logger, out) if builder.config.logger else None
     table, drawn = RoundTable(), monotonic()
     with builder.open(out) as loop:
         store, status = loop.store, "failed"
@@ -41,11 +40,11 @@ def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunF
                 drawn = monotonic()
 
         if verbose:
-            print(_opening(loop), flush=True)
+            print(_opening(store, builder.device), flush=True)
         try:
             show()
             follow = _until_over if builder.scenario.watching else Loop.run
-            over = follow(loop, builder.schedule.proceed, show)
+            over = follow(loop, builder.config.loop.proceed, show)
             status = "success"
         finally:
             if tracker:
@@ -80,10 +79,10 @@ def _awaited(loop: Loop) -> str:
     return f"{loop.labeler.instructions()}\n{STILL_WAITING}"
 
 
-def _opening(loop: Loop) -> str:
-    store, choices = loop.store, loop.store.config["choices"]
+def _opening(store: RunFolder, device: object) -> str:
+    choices = store.config.choices
     return (
         f"{'Resuming' if store.query(0) else 'Starting'} {store.root}: "
-        f"{store.manifest['items']:,} items, {len(store.classes)} classes, {choices['model']} on "
-        f"{loop.trainer.fitter.network.device}, picks by {choices[presets.chooser(store.config)]}."
+        f"{store.manifest['items']:,} items, {len(store.classes)} classes, {choices.model} on "
+        f"{device}, picks by {choices.policy}."
     )

@@ -4,43 +4,57 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from deepal.build.run_data import Learning
-from deepal.config import presets
+from deepal.build.model_setup import ModelSetup
+from deepal.build.run_data import RunData
+from deepal.config.run_config import RunConfig
 from deepal.data import Data, Source
-from deepal.data.folder import FolderSource
+from deepal.data.inbox import Arrivals, as_inbox, await_first
 from deepal.errors import UserError
 from deepal.selection.selector import PoolSelector, Selector
+from deepal.selection.stream import StreamSelector
+from deepal.selection.synthesis import SynthesisSelector
 from deepal.store import RunFolder
 from deepal.store.listing import Listing
 from deepal.store.synthetic import SyntheticItems
 from deepal.store.writer import Store
 from deepal.strategies import Strategy
 from deepal.strategies.random import Random
-from deepal.streaming import Arrivals, Rule, StreamSelector
-from deepal.streaming.watch import Inbox, as_inbox, await_first
-from deepal.synthesis import Bisect, SynthesisSelector
-
-Config = dict[str, Any]
+from deepal.streaming import Rule
+from deepal.streaming.watch import Inbox
+from deepal.synthesis import Bisect
+from deepal.training import Fitter
 
 
 class PoolScenario:
-    """`deepal run`. chooser: the strategy, rule or method, made from the config unless given."""
+    """`deepal run`. policy: the strategy, rule or method, made from the config unless given."""
 
     kinds: tuple[type, ...] = (Strategy,)
     watching = False
 
-    def __init__(self, config: Config, policy: Any) -> None:
-        group = presets.policy(config)
-        self.config = config
-        self.policy = policy or presets.create(group, config[group], self.kinds)
+    def __init__(self, config: RunConfig, policy: Any) -> None:
+        self.policy = policy or config.policy.create(config.choices.policy_group, self.kinds)
+        if config.devices > 1 and not config.strategy:
+            raise UserError(
+                f"deepal {config.choices.command} runs in one process. Leave devices out."
+            )
 
     def default_labeler(self, data: Data) -> str:
         return "files" if data.truth is None else "simulated"
 
-    def check(self, data: Data) -> None:
+    def check(self, config: RunConfig) -> None:
         """Refuse what this setting cannot do, once the config's `auto` choices are made."""
 
-    def await_data(self) -> None:
+    def check_model(self, fitter: Fitter) -> None:
+        if (
+            isinstance(self.policy, Strategy)
+            and fitter.task.name not in self.policy.supported_tasks
+        ):
+            raise UserError(
+                f"This strategy does not support the task: {fitter.task.name}. Choose another."
+            )
+        self.policy.check(fitter.network)
+
+    def await_data(self, config: RunConfig) -> None:
         """Return once there is data to load."""
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
@@ -51,8 +65,8 @@ class PoolScenario:
         """A source for the items that are not there at the start."""
         return None
 
-    def selector(self, store: Store, learning: Learning) -> Selector:
-        return PoolSelector(store, self.config["seed"], self.policy, self.config["loop"]["subset"])
+    def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
+        return PoolSelector(store, setup.config.seed, self.policy, setup.config.loop.subset)
 
 
 class StreamScenario(PoolScenario):
@@ -60,32 +74,31 @@ class StreamScenario(PoolScenario):
 
     kinds = (Rule,)
 
-    def __init__(self, config: Config, policy: Any) -> None:
+    def __init__(self, config: RunConfig, policy: Any) -> None:
         super().__init__(config, policy)
-        self.arrivals = presets.call("stream", Arrivals, config["stream"])
-        self.watching = self.arrivals.watch
-        on_a_pool = {f"loop.{name}": config["loop"][name] for name in ("audit", "check", "subset")}
-        on_a_pool |= {f"stop.{name}": value for name, value in config["stop"].items()}
-        on_a_pool["semi_supervised"] = config["semi_supervised"]
+        assert config.stream
+        self.stream, self.watching = config.stream, config.stream.watch
+        on_a_pool = {
+            f"loop.{name}": getattr(config.loop, name) for name in ("audit", "check", "subset")
+        }
+        on_a_pool |= {f"stop.{name}": value for name, value in config.stop}
+        on_a_pool["semi_supervised"] = config.semi_supervised
         if used := [key for key, value in on_a_pool.items() if value]:
             raise UserError(f"{used[0]} needs a pool, and a stream keeps none. Leave it out.")
-        _require_one_process(config)
-        config["semi_supervised"] = False
-        if self.watching and config["choices"]["data"] != "folder":
+        if self.watching and config.choices.data != "folder":
             raise UserError("stream.watch needs a folder: add data=folder data.path=FOLDER.")
-        if self.watching and config["choices"]["labeler"] == "simulated":
+        if self.watching and config.choices.labeler == "simulated":
             raise UserError("New images come without labels to simulate. Choose another labeler.")
 
     def default_labeler(self, data: Data) -> str:
         return "files" if self.watching else super().default_labeler(data)
 
-    def await_data(self) -> None:
-        settings = self.config["data"]
-        if self.watching and settings["path"] is not None and settings["classes"]:
-            await_first(Path(str(settings["path"])).expanduser())
+    def await_data(self, config: RunConfig) -> None:
+        if self.watching and config.data.path is not None and config.data.classes:
+            await_first(Path(config.data.path).expanduser())
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
-        if before and before.catalog and isinstance(data.train, FolderSource):
+        if before and before.catalog:
             first = before.manifest["images"]  # What came later must not change the model's shape.
             data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])
@@ -93,14 +106,12 @@ class StreamScenario(PoolScenario):
         return as_inbox(data, set(known)) if self.watching else data
 
     def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
-        if self.watching and isinstance(files := listing.loaded, FolderSource):
-            return FolderSource(files.root, [], files.size)
-        return None
+        return Arrivals(listing.loaded) if self.watching else None
 
-    def selector(self, store: Store, learning: Learning) -> Selector:
-        seed, initial, late = self.config["seed"], self.config["loop"]["initial"], learning.late
-        inbox = Inbox(learning.listing, late) if isinstance(late, FolderSource) else None
-        return StreamSelector(store, seed, self.policy, self.arrivals, initial, inbox)
+    def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
+        seed, initial = setup.config.seed, setup.config.loop.initial
+        inbox = Inbox(data.listing, data.late) if isinstance(data.late, Arrivals) else None
+        return StreamSelector(store, seed, self.policy, self.stream, initial, inbox)
 
 
 class SynthesisScenario(PoolScenario):
@@ -108,16 +119,12 @@ class SynthesisScenario(PoolScenario):
 
     kinds = (Bisect, Strategy)
 
-    def __init__(self, config: Config, policy: Any) -> None:
-        super().__init__(config, policy)
-        _require_one_process(config)
-        self.makes_items = isinstance(self.policy, Bisect) and not self.policy.nearest
-
     def default_labeler(self, data: Data) -> str:
         return "files" if isinstance(self.policy, Bisect) else super().default_labeler(data)
 
-    def check(self, data: Data) -> None:
-        if self.makes_items and self.config["choices"]["labeler"] == "simulated":
+    def check(self, config: RunConfig) -> None:
+        makes_items = isinstance(self.policy, Bisect) and not self.policy.nearest
+        if makes_items and config.choices.labeler == "simulated":
             raise UserError(
                 "The data has no labels for synthetic items. Use labeler=teacher, function or "
                 "files, or ask about real items with method.nearest=true."
@@ -126,30 +133,15 @@ class SynthesisScenario(PoolScenario):
     def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
         return SyntheticItems(out, len(listing.source), before)
 
-    def selector(self, store: Store, learning: Learning) -> Selector:
+    def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
         if not isinstance(self.policy, Bisect):
-            return super().selector(store, learning)
-        assert isinstance(learning.late, SyntheticItems)
-        return SynthesisSelector(
-            store,
-            self.config["seed"],
-            strategy=Random(),
-            subset=self.config["loop"]["subset"],
-            method=self.policy,
-            made=learning.late,
-            real=learning.real,
-            see=learning.see,
-            device=learning.fitter.network.device,
-        )
+            return super().selector(store, setup, data)
+        assert isinstance(data.late, SyntheticItems)
+        base = store, setup.config.seed, Random(), setup.config.loop.subset
+        see = setup.encoder.see if setup.encoder else lambda items: items
+        return SynthesisSelector(*base, self.policy, data.late, data.real, see, setup.device)
 
 
-def scenario_of(config: Config, policy: Any) -> PoolScenario:
+def scenario_of(config: RunConfig, policy: Any) -> PoolScenario:
     kinds = {"run": PoolScenario, "stream": StreamScenario, "synthesize": SynthesisScenario}
-    return kinds[presets.command_of(config)](config, policy)
-
-
-def _require_one_process(config: Config) -> None:
-    if config["devices"] > 1:
-        raise UserError(
-            f"deepal {presets.command_of(config)} runs in one process. Leave devices out."
-        )
+    return kinds[config.choices.command](config, policy)

@@ -6,15 +6,16 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from deepal.build.builder import RunBuilder
-from deepal.build.run_data import Learning
+from deepal.build.model_setup import set_up_model
+from deepal.build.run_data import make_fitter, prepare_data
+from deepal.config.run_config import RunConfig
+from deepal.data.configured import load_configured
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime import progress
 from deepal.runtime.cards import take_device
-from deepal.runtime.devices import determinism
+from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import connect
 from deepal.runtime.team import Team
 from deepal.store.catalog import Catalog
@@ -32,31 +33,28 @@ def serve(team: Team) -> None:
                 device = str(take_device(team, message))
         else:
             config, *rest = message
-            _work(team, config | {"device": device}, *rest)
+            _work(team, config.changed({"device": device}), *rest)
     team.in_step = True
 
 
 def _work(
     team: Team,
-    config: dict[str, Any],
+    config: RunConfig,
     classes: list[str],
     catalog: Catalog | None,
     positions: Ids | None,
 ) -> None:
     failure = None
     try:
-        builder = RunBuilder(config)
-        data = replace(builder.data, classes=classes)
-        listing = Listing(data.train, catalog, positions)
-        with determinism(config["deterministic"]):
-            built = builder.set_up_model(data)
-            team.fitter = Learning(
-                config, built, data, listing, None, builder.training, builder.device
-            ).fitter
+        data = replace(load_configured(config.data), classes=classes)
+        with determinism(config.deterministic):
+            setup = set_up_model(config, data, choose_device(config.device))
+            forms = prepare_data(setup, data, Listing(data.train, catalog, positions), None, False)
+            team.fitter = make_fitter(setup, forms)
         team.fitter.team = team
     except UserError as error:
         failure = error  # If rank 0 meets it too, no order will come, and the next job can start.
-    with determinism(config["deterministic"]):
+    with determinism(config.deterministic):
         while order := team.tell():
             if failure:
                 raise failure

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from hydra.errors import MissingConfigException, OverrideParseException
 
 from deepal.config import presets
+from deepal.config.presets import flatten
 from deepal.errors import suggest
 from deepal.runtime import extras
-from deepal.store.changes import flatten
 
 
 def explain_hydra(error: Exception, command: str, arguments: Sequence[str]) -> str:
@@ -46,12 +46,11 @@ def _quoted(key: str, value: str) -> str:
 
 
 def _known_keys(command: str, arguments: Sequence[str]) -> list[str]:
-    config = presets.defaults(command)
-    groups = ("data", "model", presets.POLICIES[command], "labeler")
     chosen = dict(argument.partition("=")[::2] for argument in arguments)
-    for group in groups:
-        name = chosen.get(group, presets.default_name(group))
-        if name in presets.names(group):
-            config[group] = config.get(group, {}) | presets.preset(group, name)
-    keys = [key for key, _ in flatten(config) if not key.endswith("_target_")]
+    groups = ("data", "model", presets.POLICIES[command], "labeler")
+    shipped = {
+        group: name for group in groups if (name := chosen.get(group)) in presets.names(group)
+    }
+    config = presets.chosen(command, {g: (n, presets.preset(g, n)) for g, n in shipped.items()})
+    keys = [key for key, _ in flatten(config) if "_target_" not in key and "choices" not in key]
     return [*groups, *keys]

@@ -2,9 +2,12 @@
 
 import argparse
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deepal.errors import UserError
+
+if TYPE_CHECKING:
+    from deepal.config.run_config import RunConfig
 
 
 def register(commands: Any) -> None:
@@ -28,12 +31,12 @@ def _embed(arguments: argparse.Namespace) -> int:
     return launch("run", arguments.words, _write)
 
 
-def _write(config: dict[str, Any]) -> None:
-    from deepal.api.embed import embed_configured
+def _write(config: "RunConfig") -> None:
+    from deepal.build.embedded_arrays import write_features
 
-    out = embed_configured(config)
+    out = write_features(config)
     settings = ["data=arrays", f"data.path={out}"]
     own = out / "labels.csv"
-    if labels := config["data"]["labels"] or (own.exists() and own):
+    if labels := config.data.labels or (own.exists() and own):
         settings.append(f"data.labels={labels}")
     print(f"The features are in {out}. Next: deepal run {shlex.join(settings)}")

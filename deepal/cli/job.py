@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from filelock import FileLock, Timeout
 
 from deepal.cli import messages
-from deepal.config.presets import run_name
+from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.runtime.launched import launched_rank
-
-Config = dict[str, Any]
 
 
 class JobFailed(Exception):
@@ -40,30 +38,34 @@ def lead_or_serve(lead: Callable[[], object]) -> None:
         lead() if team.rank == 0 else serve(team)
 
 
-def run_alone(config: Config) -> None:
+def run_alone(config: RunConfig) -> None:
     from deepal.build.builder import RunBuilder
     from deepal.build.runner import run_loop
 
-    builder, out = RunBuilder(config), config["out"]
-    run_loop(builder, sweep_root(out) / (builder.name if out is None else ""))
+    builder = RunBuilder(config)
+    run_loop(builder, sweep_root(config.out) / (builder.config.name if config.out is None else ""))
 
 
 def run_in_sweep(
-    config: Config, title: str, suffix: str, side_by_side: bool, mistake: UserError | None
+    configured: Callable[[], RunConfig],
+    unsettled: Path,
+    title: str,
+    suffix: str,
+    side_by_side: bool,
 ) -> None:
-    """All that the job says also goes to its job.log. A failure is told at once."""
+    """All that the job says also goes to its job.log. A failure is told at once.
+
+    unsettled: its folder until the data is read, before which `model=auto` has no other name.
+    """
     from deepal.build.builder import RunBuilder
     from deepal.build.runner import run_loop
 
-    root = sweep_root(config["out"])
-    # Until the data is read, `model=auto` has no other name.
-    folder = unsettled = root / (run_name(config) + suffix)
+    root, folder = unsettled.parent, unsettled
     try:
-        if mistake:
-            raise mistake
-        with _least_busy_gpu(config, root) if side_by_side else nullcontext():
+        asked = configured()
+        with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
             builder = RunBuilder(config)
-            folder = root / (builder.name + suffix)
+            folder = root / (builder.config.name + suffix)
             if folder != unsettled:
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()
@@ -81,21 +83,20 @@ def run_in_sweep(
 
 
 @contextmanager
-def _least_busy_gpu(config: Config, root: Path) -> Iterator[None]:
+def _least_busy_gpu(config: RunConfig, root: Path) -> Iterator[RunConfig]:
     """Jobs that run at once hold the lowest free slots, and slots are dealt round the GPUs."""
     import torch
 
     gpus = torch.cuda.device_count()
-    if gpus < 2 or config["device"] not in ("auto", "cuda") or config["devices"] != 1:
-        yield
+    if gpus < 2 or config.device not in ("auto", "cuda") or config.devices != 1:
+        yield config
         return
     for slot in count():
         with suppress(Timeout):
             held = FileLock(root / ".slots" / str(slot)).acquire(timeout=0)
             break
-    config["device"] = f"cuda:{slot % gpus}"
     with held:
-        yield
+        yield config.changed({"device": f"cuda:{slot % gpus}"})
 
 
 def _log_file(folder: Path) -> TextIO:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -19,18 +19,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
-from deepal.cli.job import Config, JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
+from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
 from deepal.cli.sweep import job_suffix
 from deepal.config import presets
+from deepal.config.run_config import Choices, RunConfig
+from deepal.config.secrets import without_secrets
 from deepal.errors import UserError
-from deepal.store.changes import without_secrets
 
 # A sweep keeps Hydra's own files beside its run folders.
 OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
 
 
 def launch(
-    command: str, arguments: Sequence[str], alone: Callable[[Config], None] = run_alone
+    command: str, arguments: Sequence[str], alone: Callable[[RunConfig], None] = run_alone
 ) -> int:
     """alone: what is done with the config, outside a sweep."""
     task = _Task(command, arguments, _config_dirs(arguments), alone)
@@ -66,7 +67,7 @@ class _Task:
     command: str
     words: Sequence[str]
     plugin_folders: list[str]
-    alone: Callable[[Config], None]
+    alone: Callable[[RunConfig], None]
     mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
@@ -85,15 +86,22 @@ class _Task:
         ]
         swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
         suffix, title = job_suffix(overrides, [*swept, *self.words]), " ".join(overrides)
-        try:
-            config, mistake = _resolved(composed, self.command), None
-        except OmegaConfBaseException as error:  # Enough is known to name the job's folder.
-            config, mistake = (
-                _resolved(composed, self.command, resolve=False),
-                UserError(explain_hydra(error, self.command, [])),
-            )
+        choices = Choices.checked(_choices(self.command))
+        # Enough is known to name the job's folder, even if its settings are wrong.
+        name = choices.run_name(
+            OmegaConf.select(composed, "seed", throw_on_resolution_failure=False)
+        )
+        root = sweep_root(OmegaConf.select(composed, "out", throw_on_resolution_failure=False))
         side_by_side = "joblib" in runtime.launcher._target_
-        lead_or_serve(lambda: run_in_sweep(config, title, suffix, side_by_side, mistake))
+
+        def configured() -> RunConfig:
+            try:
+                return _resolved(composed, self.command)
+            except OmegaConfBaseException as error:
+                raise UserError(explain_hydra(error, self.command, [])) from error
+
+        folder = root / (name + suffix)
+        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffix, side_by_side))
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
@@ -110,23 +118,22 @@ def _config_dirs(arguments: Sequence[str]) -> list[str]:
     return [str(Path.cwd()), str(given.absolute())]
 
 
-def _resolved(composed: DictConfig, command: str, resolve: bool = True) -> dict[str, Any]:
-    config = cast(
-        dict[str, Any], OmegaConf.to_container(composed, resolve=resolve, throw_on_missing=resolve)
-    )
-    choices = HydraConfig.get().runtime.choices
-    groups = ("data", "model", presets.POLICIES[command], "labeler")
-    if "strategy" in config and "strategy" not in groups:
+def _resolved(composed: DictConfig, command: str) -> RunConfig:
+    settings = cast(dict, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    if "strategy" in settings and (group := presets.POLICIES[command]) != "strategy":
         raise UserError(
-            f"deepal {command} takes a {groups[2]} in place of a strategy. "
-            f"Set {groups[2]} to one of: {', '.join(presets.names(groups[2]))}."
+            f"deepal {command} takes a {group} in place of a strategy. "
+            f"Set {group} to one of: {', '.join(presets.names(group))}."
         )
-    for group in groups:
-        if not isinstance(config.get(group), dict):
-            raise UserError(
-                f"No {group} is chosen. Choose from: {', '.join(presets.names(group))}."
-            )
-    return config | {"choices": {group: choices[group] for group in groups}}
+    return RunConfig.parse(settings | {"choices": _choices(command)})
+
+
+def _choices(command: str) -> dict[str, str]:
+    chosen = HydraConfig.get().runtime.choices
+    groups = ("data", "model", presets.POLICIES[command], "labeler")
+    for group in (group for group in groups if not chosen.get(group)):
+        raise UserError(f"No {group} is chosen. Choose from: {', '.join(presets.names(group))}.")
+    return {group: chosen[group] for group in groups}
 
 
 @contextmanager

@@ -28,7 +28,8 @@ def _status(arguments: argparse.Namespace) -> None:
 
 
 def _list_doubts(root: Path) -> None:
-    from deepal.build.reopen import reopen
+    from deepal.build.builder import RunBuilder
+    from deepal.build.reopen import saved_config
     from deepal.errors import UserError
     from deepal.evaluation.label_errors import label_errors
     from deepal.labelers import Files
@@ -37,13 +38,12 @@ def _list_doubts(root: Path) -> None:
     from deepal.store import RunFolder
     from deepal.store.tables import write_csv
 
-    saved = RunFolder(root).config["device"]
+    config = saved_config(RunFolder(root), {})
     try:
-        device = choose_device(saved)
+        device = choose_device(config.device)
     except UserError:  # This is another machine, without the run's GPU.
         device = choose_device("auto")
-    builder = reopen(root, {"device": str(device)}, Files())
-    builder.config["device"] = saved
+    builder = RunBuilder(config, labeler=Files(), device=device)
     with builder.open(root) as loop:  # Opening reads the last doubts.csv.
         doubts = label_errors(loop.trainer, MOST_DOUBTS)
         header = ("id", "key", "current", "probability", "guess", "label")

@@ -1,9 +1,10 @@
 """The shipped configs. Python callers read their defaults here too, so each stands once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
 from inspect import signature
+from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import yaml
 
 from deepal.config import checks
-from deepal.errors import UserError
+from deepal.errors import UserError, suggest
 
 T = TypeVar("T")
 
@@ -39,15 +40,6 @@ def config_name(command: str) -> str:
     return "config" if command == "run" else command
 
 
-def command_of(config: dict[str, Any]) -> str:
-    """The command that a composed config is for."""
-    return next(command for command, group in POLICIES.items() if group in config["choices"])
-
-
-def policy(config: dict[str, Any]) -> str:
-    return POLICIES[command_of(config)]
-
-
 def preset(group: str, name: str) -> dict[str, Any]:
     """The config that `group=name` picks on the command line."""
     checks.choice(group, name, names(group))
@@ -60,13 +52,13 @@ def default_name(group: str) -> str:
     return next(entry[group] for entry in entries if isinstance(entry, dict) and group in entry)
 
 
-def completed(saved: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
+def completed(saved: dict[str, Any], command: str, choices: dict[str, str]) -> dict[str, Any]:
     """Settings, with the default of each absent key, such as one that a later release added.
 
-    >>> completed({"loop": {"budget": 5}}, {"strategy": "random"})["loop"]["batch"]
+    >>> completed({"loop": {"budget": 5}}, "run", {"strategy": "random"})["loop"]["batch"]
     20
     """
-    known = defaults(command_of({"choices": choices}))
+    known = defaults(command)
     for group, name in choices.items():
         section = saved.get(group)
         if name in names(group) and isinstance(section, dict):
@@ -81,17 +73,40 @@ def completed(saved: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def picks_by(config: dict[str, Any]) -> str:
-    """The strategy's name, or the command with its rule or method."""
-    command, name = command_of(config), config["choices"][policy(config)]
-    return name if command == "run" else f"{command}-{name}"
+def overridden(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """`config`, with keys such as "loop.budget" set. A choice such as "model" comes first."""
+    config, groups = deepcopy(config), settings.keys() & config["choices"].keys()
+    for group in groups:
+        if settings[group] not in (config["choices"][group], "auto"):
+            config[group] = (defaults().get(group) or {}) | preset(group, settings[group])
+            config["choices"][group] = settings[group]
+    for key, value in ((key, value) for key, value in settings.items() if key not in groups):
+        group, _, name = key.rpartition(".")
+        section = config.get(group) if group else config
+        open_ended = group in ("model", "labeler") and config["choices"][group] == "auto"
+        if not isinstance(section, dict) or not (name in section or open_ended):
+            raise UserError(f'"{key}" is not a setting. {suggest(key, dict(flatten(config)))}')
+        # config.yaml holds plain values: no NumPy numbers and no paths.
+        value = value.item() if hasattr(value, "item") else value
+        section[name] = str(value) if isinstance(value, PathLike) else value
+    return config
 
 
-def run_name(config: dict[str, Any]) -> str:
-    """<data>-<model>-<strategy>-<seed>."""
-    choices = config["choices"]
-    name = f"{choices['data']}-{choices['model']}-{picks_by(config)}-{config['seed']}"
-    return name.replace("/", "_")
+def chosen(command: str, groups: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, Any]:
+    """The command's defaults, with the name and the settings of each group. Others are as usual."""
+    config: dict[str, Any] = defaults(command) | {"choices": {}}
+    for group in ("data", "model", POLICIES[command], "labeler"):
+        name, own = groups.get(group) or (default_name(group), preset(group, default_name(group)))
+        config["choices"][group], config[group] = name, (config.get(group) or {}) | own
+    return config
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def create(

@@ -7,9 +7,9 @@ Settings = dict[str, Any]
 _NEVER_PUBLISHED = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
 
 
-def may_be_published(model: Settings) -> bool:
+def may_be_published(import_path: str | None) -> bool:
     """Whether its preprocessing may come from a publisher. A plug-in may wrap such a model."""
-    return model.get("_target_") not in _NEVER_PUBLISHED
+    return import_path not in _NEVER_PUBLISHED
 
 
 def config_as_released(config: Settings) -> Settings:
@@ -27,5 +27,5 @@ def setup_as_released(setup: Settings) -> Settings:
 def _unrecorded(model: object) -> Settings:
     if not isinstance(model, dict):
         return {}
-    implied = {"preprocessing": "central"} if may_be_published(model) else {}
+    implied = {"preprocessing": "central"} if may_be_published(model.get("_target_")) else {}
     return implied | ({"embedding": "by device"} if model.get("frozen") else {})

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from deepal.data import eviction
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
@@ -205,6 +205,6 @@ class Decoded(Cached):
 
 def decode_once(source: Source, cache: Path) -> Source:
     """`source` behind a cache of its pixels, if it is a folder of a size that makes this wise."""
-    if isinstance(source, FolderSource) and len(source) * source.item_bytes <= MOST_DECODED_BYTES:
+    if isinstance(source, ImageSource) and len(source) * source.item_bytes <= MOST_DECODED_BYTES:
         return Decoded(source, cache)
     return source

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from threading import Condition
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from deepal.data.framing import CENTRE, Framing, Size
+from deepal.data.reader import StoredFile
 from deepal.runtime import extras
 
 HEIC = frozenset({".heic", ".heif"})
@@ -50,7 +50,7 @@ class TooLarge(Damaged):
         super().__init__(f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
 
 
-def open_image(path: Path, least_side: int | None = None) -> Image.Image:
+def open_image(path: StoredFile, least_side: int | None = None) -> Image.Image:
     """Decode a file. A large image comes at a fraction of its size, down to `least_side`."""
     if path.suffix.lower() in HEIC:
         enable_heic()
@@ -73,14 +73,14 @@ def open_image(path: Path, least_side: int | None = None) -> Image.Image:
             raise Damaged(str(error)) from error
 
 
-def decode(path: Path, size: Size, framing: Framing = CENTRE) -> NDArray[np.uint8]:
+def decode(path: StoredFile, size: Size, framing: Framing = CENTRE) -> NDArray[np.uint8]:
     """[H, W, 3] for `size` (W, H)."""
     # JPEG's shortcut to a smaller image is a box filter, which shows if it goes all the way.
     spare = 2 if framing.window else 1
     return np.asarray(framing.of_image(open_image(path, spare * max(size)), size))
 
 
-def look(path: Path | None) -> str:
+def look(path: StoredFile | None) -> str:
     """A digest of the picture, which edits to a file's tags leave as it is."""
     try:
         return hashlib.sha256(decode(path, (64, 64)).tobytes()).hexdigest()[:24] if path else ""

@@ -8,7 +8,8 @@ from unicodedata import normalize
 import numpy as np
 
 from deepal.data import images
-from deepal.data.folder import FolderSource, list_images
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader, list_images
 from deepal.data.source import Data, class_names, spread
 from deepal.errors import UserError, suggest
 from deepal.records import Ids
@@ -39,17 +40,19 @@ def load_folder(path: str | Path | None, classes: Iterable[object] | None = None
         raise UserError(f"All images in {root} are of one class. Add some of another.")
 
     size, coloured = _survey(root, pool)
-    listed = FolderSource(root, list(tests), size)
+    listed = ImageSource(FolderReader(root, list(tests)), size)
     for id in listed.unreadable(np.arange(len(tests))):
         del tests[listed.keys[id]]
     return Data(
-        train=FolderSource(root, pool, size),
+        train=ImageSource(FolderReader(root, pool), size),
         classes=names,
         truth=numbers if complete else None,
-        test=FolderSource(root, list(tests), size) if tests else None,
+        test=ImageSource(FolderReader(root, list(tests)), size) if tests else None,
         test_truth=_numbers(tests, names) if tests else None,
         mirrors=coloured,
-        given={} if complete else {id: known[key] for id, key in enumerate(pool) if key in known},
+        initial_labels={}
+        if complete
+        else {id: known[key] for id, key in enumerate(pool) if key in known},
     )
 
 

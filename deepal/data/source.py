@@ -129,7 +129,7 @@ class Data:
 
     truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
     mirrors: whether an image flipped left to right keeps its class.
-    given: the class names of items that came labelled, where the others did not.
+    initial_labels: the class names of items that came labelled, where the others did not.
     """
 
     train: Source
@@ -138,7 +138,7 @@ class Data:
     test: Source | None = None
     test_truth: Ids | None = None
     mirrors: bool = False
-    given: Mapping[int, str] = field(default_factory=dict)
+    initial_labels: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.train):

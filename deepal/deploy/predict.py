@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from deepal.build.from_python import laid_out_for
 from deepal.data import ArraySource, Source
 from deepal.data.arrays import read_arrays
 from deepal.data.cache import CacheError
 from deepal.data.embedded import read_embedded
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.layout import image_keys
 from deepal.data.source import View
 from deepal.deploy.trained import Frozen, Trained
@@ -21,6 +21,7 @@ from deepal.inference.chunks import Chunker
 from deepal.inference.embedding import Features
 from deepal.inference.predictions import predict
 from deepal.models import Network
+from deepal.models.network import laid_out_for
 from deepal.records import Ids
 
 ARRAY_NAMES = ("x", "x_test", "x_train")
@@ -65,7 +66,7 @@ def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitSt
     return features
 
 
-def _files(path: Path, trained: Trained) -> FolderSource:
+def _files(path: Path, trained: Trained) -> ImageSource:
     example = trained.example
     if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
         raise UserError(
@@ -73,7 +74,9 @@ def _files(path: Path, trained: Trained) -> FolderSource:
             f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
         )
     root, keys = (path, image_keys(path)) if path.is_dir() else (path.parent, [path.name])
-    return FolderSource(root, keys, (example.shape[3], example.shape[2]), trained.framing)
+    return ImageSource(
+        FolderReader(root, keys), (example.shape[3], example.shape[2]), trained.framing
+    )
 
 
 def _rows(path: Path, trained: Trained) -> Source:

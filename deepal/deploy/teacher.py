@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal.build.from_python import laid_out_for
 from deepal.data import ArraySource, Data, Source
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.framing import CENTRE
 from deepal.data.source import View
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
 from deepal.labelers.automatic import Teacher
+from deepal.models.network import laid_out_for
 from deepal.records import Ids
 
 
@@ -84,5 +85,7 @@ class _Reframed(View):
         if framing == CENTRE or not all(paths):
             return self.base.fetch(ids)
         _, _, height, width = self.teacher.example.shape
-        files = FolderSource(Path(), [str(path) for path in paths], (width, height), framing)
+        files = ImageSource(
+            FolderReader(Path(), [str(path) for path in paths]), (width, height), framing
+        )
         return files.fetch(np.arange(len(ids)))

@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from deepal.build.model_setup import allowed_precision, build_model, pretrained_digest
-from deepal.config import presets
+from deepal.config.run_config import ModelRecord
 from deepal.data import ArraySource, Data, Source
 from deepal.data.cache import cache_folder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.inference.embedding import Encoder
+from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier, linear
+from deepal.models.configured import build_model, pretrained_digest
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights
-from deepal.training import Training
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,11 @@ class Frozen:
 
     published: Classifier
     head: nn.Module
-    embedding: str
-    precision: str
+    record: ModelRecord
     cache: Path
 
     def encoder(self, source: Source, device: torch.device) -> Encoder:
-        allowed = allowed_precision(self.embedding, self.precision, device)
+        allowed = allowed_precision(self.record.embedding, self.record.train, device)
         return Encoder(self.published, source, device, allowed)
 
 
@@ -51,38 +50,35 @@ class Trained:
 def load_trained(root: Path) -> Trained:
     run = RunFolder(root)
     weights, notes = load_weights(run.weights_file())
-    if not (setup := run.setup(notes)) or not run.labels_for("train"):
+    if not (record := run.model_record(notes)) or not run.labels_for("train"):
         raise UserError(
             f"{root} has no trained model yet, or its file is damaged.\n"
             "Label the open query, or repeat the run's command, which trains it."
         )
-    if "_target_" not in setup["model"]:
+    if record.model.import_path is None:
         raise UserError(
             f"The model of {root} is a module from a Python program, which only that program can "
             "build. Use the model that deepal.run returns."
         )
 
     def blank(shape: list[int], dtype: torch.dtype) -> Data:
-        items = ArraySource(torch.zeros(1, *shape, dtype=dtype), as_given=True)
-        return Data(items, setup["classes"])
+        return Data(ArraySource(torch.zeros(1, *shape, dtype=dtype), as_given=True), record.classes)
 
-    data = blank(setup["shape"], getattr(torch, setup["dtype"]))
-    own, framing, frozen = setup.get("preprocessing") == "own", Framing(setup["fit"]), None
-    model = trained = build_model(setup["model"], data, setup["size"], setup["seed"], own)
+    data = blank(record.shape, getattr(torch, record.dtype))
+    own, framing, frozen = record.preprocessing == "own", Framing(record.fit), None
+    model = trained = build_model(record.model, data, record.size, record.seed, own)
     if isinstance(model, Classifier):
-        model.prepare.refit(setup["fit"], data.train.dtype)
+        model.prepare.refit(record.fit, data.train.dtype)
         framing = model.prepare.framing
-    if setup["model"].get("frozen"):
+    if record.model.frozen:
         assert isinstance(model, Classifier)
-        if pretrained_digest(model, own) != setup["pretrained_digest"]:
+        if pretrained_digest(model, own) != record.pretrained_digest:
             raise UserError(
                 f"The pretrained weights are not those that {root} was trained on.\n"
                 "Restore them, or repeat the run's command with accept_changes=true."
             )
         trained = linear(blank([model.head.in_features], torch.float32), None, 0.0, False)
-        cache = cache_folder(run.config["cache"])
-        precision = presets.call("train", Training, setup["train"]).precision
-        frozen = Frozen(model, trained, setup["embedding"], precision, cache)
+        frozen = Frozen(model, trained, record, cache_folder(run.config.cache))
         model = nn.Sequential(model.prepare, model.trunk, trained)
     trained.load_state_dict(weights)
-    return Trained(model.eval(), setup["classes"], data.train.sample(1), framing, frozen)
+    return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen)

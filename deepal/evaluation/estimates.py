@@ -1,25 +1,6 @@
-"""Statistics of a model's answers. NumPy and SciPy only."""
+"""How far a sample's accuracy can be trusted. NumPy and SciPy only."""
 
 import numpy as np
-
-from deepal.records import Ids
-
-
-def quality(guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
-    """Accuracy, its mean over the classes that occur, and the expected calibration error."""
-    right = guess == truth
-    recalls = [right[truth == label].mean() for label in np.unique(truth)]
-    return {
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float(np.mean(recalls)),
-        "ece": calibration_error(confidence, right),
-    }
-
-
-def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
-    """The mean gap between confidence and accuracy, in equal bins (Guo et al., 2017)."""
-    slots = np.minimum(confidence * bins, bins - 1).astype(int)
-    return float(np.abs(np.bincount(slots, weights=right - confidence)).sum() / len(right))
 
 
 def interval(right: int, total: int, level: float = 0.95) -> tuple[float, float]:

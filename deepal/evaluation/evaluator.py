@@ -6,9 +6,10 @@ import numpy as np
 from numpy.random import Generator
 
 from deepal.data import Source
-from deepal.evaluation.estimates import interval, lure_weights, quality
+from deepal.evaluation.estimates import interval, lure_weights
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
+from deepal.inference.task import Task
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
@@ -25,6 +26,7 @@ class Evaluator:
     taught: a teacher's class for each test item, where a teacher gives the labels.
     """
 
+    task: Task
     network: Network
     source: Source
     chunker: Chunker
@@ -33,14 +35,14 @@ class Evaluator:
     taught: Ids | None = None
 
     def guess(self, ids: Ids) -> Ids:
-        return predict(self.network, self.source, ids, self.chunker)[0]
+        return predict(self.network, self.source, ids, self.chunker, self.task)[0]
 
     def on_test_set(self) -> dict[str, float]:
         if self.test is None or self.test_truth is None:
             return {}
         everything = np.arange(len(self.test))
-        guess, confidence = predict(self.network, self.test, everything, self.chunker)
-        found = quality(guess, confidence, self.test_truth)
+        guess, confidence = predict(self.network, self.test, everything, self.chunker, self.task)
+        found = self.task.metrics(guess, confidence, self.test_truth)
         if self.taught is not None:
             found["teacher_agreement"] = float(np.mean(guess == self.taught))
         return found
@@ -48,9 +50,9 @@ class Evaluator:
     def on_audit(self, audit: Examples) -> dict[str, float]:
         if not len(audit):
             return {}
-        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
+        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker, self.task)
         low, high = interval(int((guess == audit.labels).sum()), len(audit))
-        found = quality(guess, confidence, audit.labels) | {
+        found = self.task.metrics(guess, confidence, audit.labels) | {
             "low": low,
             "high": high,
             "items": len(audit),

@@ -38,7 +38,9 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
         chunks = Chunker(network).map(
             network.logits, source, examples.ids[held], network.anatomy.item_bytes
         )
-        beliefs = np.concatenate([logits.softmax(1).cpu().numpy() for _, logits in chunks])
+        beliefs = np.concatenate(
+            [trainer.fitter.task.probabilities(logits).cpu().numpy() for _, logits in chunks]
+        )
         for id, label, p in zip(
             examples.ids[held].tolist(), examples.labels[held], beliefs, strict=True
         ):

@@ -7,15 +7,18 @@ from torch import Tensor
 from deepal.data import Source
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
+from deepal.inference.task import SINGLE_LABEL, Task
 from deepal.models import Network
 from deepal.records import Ids
 
 
-def predict(network: Network, source: Source, ids: Ids, chunker: Chunker) -> tuple[Ids, np.ndarray]:
+def predict(
+    network: Network, source: Source, ids: Ids, chunker: Chunker, task: Task = SINGLE_LABEL
+) -> tuple[Ids, np.ndarray]:
     """Each item's most probable class, and that probability."""
 
     def top(items: Tensor) -> Tensor:
-        confidence, guess = network.logits(items).softmax(dim=1).max(dim=1)
+        guess, confidence = task.decide(task.probabilities(network.logits(items)))
         return torch.stack([guess.float(), confidence], dim=1)
 
     chunks = chunker.map(top, source, ids, network.anatomy.item_bytes, "Predicting")

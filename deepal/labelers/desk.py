@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from deepal.config import presets
 from deepal.data import Source, images
 from deepal.records import Ids
 from deepal.store import RunFolder
@@ -24,7 +23,7 @@ class Desk:
     @property
     def skip_word(self) -> str:
         """A synthetic image often shows nothing that a person can name."""
-        return "cannot tell" if presets.command_of(self.run.config) == "synthesize" else "skip"
+        return "cannot tell" if self.run.config.choices.command == "synthesize" else "skip"
 
     def guesses(self, ids: Iterable[int]) -> dict[int, tuple[str, float]]:
         """The model's class for each item, and its probability.

@@ -8,8 +8,8 @@ from deepal.records import Answer, Query
 
 class Simulated(Labeler):
     def __init__(self, data: Data) -> None:
-        if data.given:
-            stray = next(id for id in range(len(data.train)) if id not in data.given)
+        if data.initial_labels:
+            stray = next(id for id in range(len(data.train)) if id not in data.initial_labels)
             raise UserError(
                 f"The simulated labeler needs a label for every image, and {data.train.key(stray)} "
                 "is in no class folder.\nMove it into one, or use labeler=files."

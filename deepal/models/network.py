@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepal.data import ArraySource, Source
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
 from deepal.models.prepare import prepares_itself
@@ -122,6 +123,20 @@ class Network:
         except _Reached as reached:
             return reached.args[0]
         raise UserError("The layer that features= names never runs. Name one that does.")
+
+
+def laid_out_for(model: nn.Module, source: Source) -> Source:
+    """An array's rows as they were given if the model takes them so, or else channels first."""
+    if not isinstance(source, ArraySource) or prepares_itself(model):
+        return source
+    given = ArraySource(source.rows, as_given=True)
+    given.keys = source.keys
+    if given.shape != source.shape or not given.dtype.is_floating_point:
+        try:
+            Network(model, given.sample(1))
+        except UserError:
+            return source
+    return given
 
 
 class _Reached(Exception):

@@ -7,12 +7,15 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from deepal.build.reopen import reopen, start
+from deepal.build.builder import RunBuilder
+from deepal.build.reopen import saved_config
+from deepal.config import presets
+from deepal.config.run_config import RunConfig
+from deepal.data.inbox import POLL_S
 from deepal.errors import UserError
 from deepal.evaluation.label_errors import Doubt, label_errors
 from deepal.inference.embedding.background import Background
@@ -23,7 +26,6 @@ from deepal.page.view import Json, describe
 from deepal.records import Answer, Query
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
-from deepal.streaming.watch import POLL_S
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,12 +57,15 @@ class Session:
                 f"{root} is not a run folder: it has no manifest.json.\n"
                 "Give the folder of a run, or start one there with: data=folder data.path=FOLDER"
             )
-        saved = "files" if self._is_new else RunFolder(root).config["choices"]["labeler"]
-        chosen = settings.get("labeler", "auto")
-        labeler = None if (saved if chosen == "auto" else chosen) == "files" else Silent()
-        self._assembly = (
-            start(settings, labeler) if self._is_new else reopen(root, settings, labeler)
-        )
+        if self._is_new:
+            usual = presets.chosen(
+                "run", {"labeler": ("files", presets.preset("labeler", "files"))}
+            )
+            config = RunConfig.parse(presets.overridden(usual, settings))
+        else:
+            config = saved_config(RunFolder(root), settings)
+        by_sheet = config.choices.labeler == "files"
+        self._builder = RunBuilder(config, labeler=None if by_sheet else Silent())
         self._held = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
@@ -68,7 +73,7 @@ class Session:
         self._guesses: dict[int, tuple[str, float]] = {}
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
-        self._proceed = self._assembly.schedule.proceed
+        self._proceed = config.loop.proceed
         self._lacks_output = False  # Whether a class was added since the model was built.
 
     def __enter__(self) -> Self:
@@ -120,11 +125,10 @@ class Session:
         self._lacks_output = True
 
     def raise_budget(self, budget: int) -> None:
-        builder = self._assembly
-        if budget <= builder.schedule.budget:
-            raise UserError(f"The budget is {builder.schedule.budget} already. Give a larger one.")
-        builder.schedule = replace(builder.schedule, budget=budget)
-        builder.config["loop"]["budget"] = budget
+        config = self._builder.config
+        if budget <= config.loop.budget:
+            raise UserError(f"The budget is {config.loop.budget} already. Give a larger one.")
+        self._builder.config = config.changed({"loop.budget": budget})
         self._close()
         self._due = True
         self._opened()  # Which saves the budget in config.yaml.
@@ -139,7 +143,7 @@ class Session:
     @property
     def _awaits_images(self) -> bool:
         idle = not (self.state["left"] or self.state["stopped"] or self._error)
-        return idle and self._assembly.scenario.watching
+        return idle and self._builder.scenario.watching
 
     def _run(self, job: Callable[[], T], future: Future[T]) -> None:
         if not future.set_running_or_notify_cancel():
@@ -198,7 +202,7 @@ class Session:
         if self._loop is None:
             if not self._is_new:
                 RunFolder(self.root)  # If it has moved away, no new run may start in its place.
-            self._loop = self._held.enter_context(self._assembly.open(self.root))
+            self._loop = self._held.enter_context(self._builder.open(self.root))
             self.desk, self._lacks_output = self._loop.labeler.desk, False
             self._is_new = False
             if ready := self._loop.trainer.ready:

@@ -1,6 +1,5 @@
 """curve.png: one run's accuracy against its labels."""
 
-from deepal.config import presets
 from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.folder import Row
@@ -31,8 +30,8 @@ def draw_curve(run: RunFolder) -> None:
         note = "There is no test set. loop.audit=100 would measure the model."
         axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
         axes.set_xlim(0, max(1, len(run.log.labels)))
-    choices = run.config["choices"]
-    title = f"{presets.picks_by(run.config)} on {choices['data']}, with {choices['model']}"
+    choices = run.config.choices
+    title = f"{run.config.choices.picks_by} on {choices.data}, with {choices.model}"
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="labels", ylabel="accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

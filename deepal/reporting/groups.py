@@ -102,7 +102,7 @@ def _name(settings: Settings, everyone: Sequence[Settings]) -> str:
     apart = (f"{key}={_shown(settings.get(key))}" for key in sorted(differing - POLICIES))
     policy = next(iter(POLICIES & settings.keys()))
     mixed = any(policy not in other for other in everyone) and policy != "strategy"
-    return " ".join([f"{policy}={settings[chooser]}" if mixed else settings[policy], *apart])
+    return " ".join([f"{policy}={settings[policy]}" if mixed else settings[policy], *apart])
 
 
 def _section(key: str) -> str:

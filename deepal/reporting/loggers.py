@@ -4,14 +4,14 @@ import json
 import uuid
 import warnings
 from pathlib import Path
-from typing import Any
 
-from deepal.config import presets
+from deepal.config.fields import Component
+from deepal.config.presets import flatten
 from deepal.errors import UserError
 from deepal.runtime import atomic, extras
 from deepal.store import RunFolder
-from deepal.store.changes import flatten
 from deepal.store.reading import read_json
+from deepal.store.schemas import Rounds
 
 PACKAGES = {"MLFlowLogger": "mlflow", "TensorBoardLogger": "tensorboard", "WandbLogger": "wandb"}
 
@@ -19,16 +19,16 @@ PACKAGES = {"MLFlowLogger": "mlflow", "TensorBoardLogger": "tensorboard", "Wandb
 class Tracker:
     """logger.json keeps each logger's run id and how far it got, so a resume goes on there."""
 
-    def __init__(self, config: dict[str, Any], out: Path) -> None:
+    def __init__(self, config: Component, out: Path) -> None:
         from lightning.pytorch.loggers import CSVLogger, Logger  # Slow to load.
 
-        self.path, self.target = out / "logger.json", config.get("_target_")
-        self.saved = read_json(self.path, {...: {"rounds": int}}) if self.path.exists() else {}
+        self.path, self.target = out / "logger.json", config.import_path
+        self.saved = read_json(self.path, dict[str, Rounds]) if self.path.exists() else {}
         self.state = self.saved.setdefault(self.target, {"id": None, "rounds": 0})
         offers = {"save_dir": str(out), "name": out.name, "run_name": out.name}
         offers |= {"run_id": self.state["id"], "id": self.state["id"] or uuid.uuid4().hex}
         try:
-            self.logger = presets.create("logger", config, Logger, **offers)
+            self.logger = config.create("logger", Logger, **offers)
         except ImportError as error:
             raise UserError(_missing(str(self.target), error)) from error
         if isinstance(self.logger, CSVLogger):  # It empties its file on each start.
@@ -40,7 +40,7 @@ class Tracker:
         if not (rows := run.history[self.state["rounds"] :]):
             return
         if self.state["id"] is None:
-            self.logger.log_hyperparams(dict(flatten(run.config)))
+            self.logger.log_hyperparams(dict(flatten(run.config.plain())))
         for row in rows:
             known = {name: value for name, value in row.items() if value is not None}
             self.logger.log_metrics(known, step=row["labels"])

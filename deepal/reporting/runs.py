@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from deepal.config import presets
+from deepal.config.presets import flatten
 from deepal.errors import UserError
 from deepal.reporting.stats import Curve
 from deepal.store import RunFolder
-from deepal.store.changes import flatten, is_free
+from deepal.store.changes import is_free
 
 JOB_LOG = "job.log"
 LOG_LINES = 6
@@ -39,11 +39,10 @@ class Run:
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name = folder, name
         manifest, config = folder.manifest, folder.config
-        self.seed = int(config["seed"])
+        self.seed = config.seed
         self.data = json.dumps([manifest["fingerprint"], sorted(folder.classes)], sort_keys=True)
-        self.settings = _settings(config)
-        self.data_name = str(config["choices"]["data"])
-        self.strategy = str(config["choices"][presets.policy(config)])
+        self.settings = _settings(config.plain())
+        self.data_name, self.strategy = config.choices.data, config.choices.policy
         self.finished = bool(manifest.get("stopped")) and folder.open_query() is None
         self.changes = [line for change in manifest["changes"] for line in change["changed"]]
 

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 
-from deepal.config import presets
 from deepal.reporting.rounds import estimates
 from deepal.store import RunFolder
 
@@ -11,15 +10,15 @@ MOST_CLASSES = 20
 
 
 def describe(run: RunFolder) -> str:
-    choices, labels, budget = run.config["choices"], run.log.labels, run.config["loop"]["budget"]
-    picks_by = presets.picks_by(run.config)
+    choices, labels, budget = run.config.choices, run.log.labels, run.config.loop.budget
+    picks_by = run.config.choices.picks_by
     counts = Counter(dict.fromkeys(run.classes, 0))
     counts.update(labels.values())
     shown = [f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES)]
     if len(counts) > MOST_CLASSES:
         shown.append(f"and {len(counts) - MOST_CLASSES} more classes")
     lines = [
-        f"{run.root}: {run.manifest['items']:,} items, {choices['model']}, {picks_by}.",
+        f"{run.root}: {run.manifest['items']:,} items, {choices.model}, {picks_by}.",
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
@@ -33,9 +32,9 @@ def describe(run: RunFolder) -> str:
 
 def _next_step(run: RunFolder) -> str:
     folder, query = shlex.quote(str(run.root)), run.open_query()
-    again = f"the `deepal {presets.command_of(run.config)}` command"
+    again = f"the `deepal {run.config.choices.command}` command"
     waiting = len(run.unanswered(query)) if query else 0
-    if waiting and run.config["choices"]["labeler"] == "files":
+    if waiting and run.config.choices.labeler == "files":
         return (
             f"Waiting for {waiting} labels. Run `deepal label {folder}`, or fill in "
             f"{run.round_folder(run.round) / 'query.csv'} and repeat {again}."
@@ -48,9 +47,9 @@ def _next_step(run: RunFolder) -> str:
             f"Next: `deepal predict {folder} PATH --out FILE.csv` or "
             f"`deepal export {folder} --out DIR`.",
         ]
-        if len(run.log.labels) + run.config["loop"]["check"] >= run.config["loop"]["budget"]:
+        if len(run.log.labels) + run.config.loop.check >= run.config.loop.budget:
             lines.append("A higher loop.budget goes on.")
-        elif any(run.config["stop"].values()):
+        elif any(run.config.stop.plain().values()):
             lines.append("Other stop settings, with accept_changes=true, go on.")
         return "\n".join(lines)
     return f"Unfinished. Unless it is still running, repeat {again}."

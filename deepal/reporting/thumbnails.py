@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from deepal.config import presets
 from deepal.data import Data
 from deepal.data.arrays import Upright
 from deepal.data.configured import load_configured
@@ -54,7 +53,7 @@ def strips(groups: list[Group]) -> list[Strip]:
 def _strips(group: Group, data: Data) -> Iterator[Strip]:
     run = (group.finished or group.runs)[0]
     source = match(data, run.folder.catalog).source
-    if presets.command_of(run.folder.config) == "synthesize":
+    if run.folder.config.choices.command == "synthesize":
         source = Joined(
             source, Upright(SyntheticItems(run.folder.root, run.folder.items, run.folder))
         )
@@ -74,7 +73,7 @@ def _thumbnails(desk: Desk, picks: dict[int, str]) -> Iterator[Thumbnail]:
 
 def _any_data(runs: list[Run]) -> Data:
     """Runs may have found the same data in different places. Any that still has it will do."""
-    for run in {repr(run.folder.config.get("data")): run for run in runs}.values():
+    for run in {repr(run.folder.config.data): run for run in runs}.values():
         try:
             return _load(run.folder)
         except Exception as error:  # A plug-in can fail in any way, and the figures still stand.
@@ -83,12 +82,12 @@ def _any_data(runs: list[Run]) -> Data:
 
 
 def _load(run: RunFolder) -> Data:
-    settings = run.config["data"]
-    if "_target_" not in settings:
+    settings = run.config.data
+    if settings.import_path is None:
         raise UserError("It was an object in a Python program.")
     # A named data set would be downloaded afresh.
-    if settings["path"] is not None and not Path(settings["path"]).exists():
-        raise UserError(f"{settings['path']} is gone.")
+    if settings.path is not None and not Path(settings.path).exists():
+        raise UserError(f"{settings.path} is gone.")
     data = load_configured(settings)
     if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
         raise UserError("Its items have changed since the runs.")

@@ -1,6 +1,6 @@
 """Several processes on one run. Rank 0 leads: it alone runs the loop and writes.
 
-The others wait for orders. An order is a function that every rank then calls on its own learner,
+The others wait for orders. An order is a function that every rank then calls on its own fitter,
 such as one round of DDP training, or a pass over its share of the pool.
 """
 
@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import nn
+
+from deepal.errors import UserError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -67,8 +69,19 @@ class Team:
             dist.all_gather_object(found, own, group=self.channel)
         return found
 
+    @contextmanager
+    def working_on(self, job: object) -> Iterator[None]:
+        """From rank 0: the others build their own data and model from `job`, and await orders."""
+        if not self.in_step:
+            raise UserError("An earlier job lost its processes. Run the same command again.")
+        self.tell(job)
+        try:
+            yield
+        finally:
+            self.dismiss()
+
     def everyone(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        """From rank 0: `function(learner, *arguments)` on all ranks, with rank 0's weights."""
+        """From rank 0: `function(fitter, *arguments)` on all ranks, with rank 0's weights."""
         with self._talking():
             self.tell((function, arguments))
             return self.obey(function, arguments)

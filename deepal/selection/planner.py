@@ -1,17 +1,17 @@
-"""What to ask for next, if anything: the audit, the picker's items, or the final checks."""
+"""What to ask for next, if anything: the audit, the selector's items, or the final checks."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from deepal.config.run_config import RunConfig
 from deepal.evaluation.audit import grown_audit
 from deepal.evaluation.evaluator import draw_checks
-from deepal.evaluation.stopping import Stopping
+from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
 from deepal.pool import Pool, Remaining
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
-from deepal.schedule import Schedule
 from deepal.selection.selector import Selector
 from deepal.store.writer import Store
 from deepal.training.round_trainer import RoundTrainer
@@ -24,10 +24,11 @@ class Planner:
     store: Store
     trainer: RoundTrainer
     selector: Selector
-    schedule: Schedule
-    stopping: Stopping
+    config: RunConfig
     chunker: Chunker
-    seed: int
+
+    def __post_init__(self) -> None:
+        self.schedule, self.seed = self.config.loop, self.config.seed
 
     def next_query(self) -> Query | None:
         """A file is found to be damaged when it is about to be asked for, and another is chosen."""
@@ -44,7 +45,9 @@ class Planner:
         audit = self._open_audit()
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
             return Query(np.concatenate([given.ids, audit]), np.zeros(len(given) + len(audit)))
-        k = self.schedule.query_size(round, self.spent + len(audit))
+        # The last query shrinks to fit the budget, less what the final checks need.
+        left = self.schedule.budget - self.schedule.check - self.spent - len(audit)
+        k = min(self.schedule.batch if round else self.schedule.initial, left)
         picks = self.selector.pick(self._embedded(self.pool()), k) if k > 0 else None
         if not len(audit):
             return picks
@@ -61,7 +64,7 @@ class Planner:
             return "The budget is spent."
         if not self.store.closed.issuperset(self.store.audit):
             return None  # A few early answers of the audit prove nothing.
-        return self.stopping.fired(self.store.history)
+        return fired(self.config.stop, self.store.history)
 
     def wanted(self, query: Query) -> Query:
         """The unanswered part of `query`, as far as the budget reaches."""
@@ -70,7 +73,7 @@ class Planner:
     def watched(self) -> Ids:
         """The items whose predictions `stop.stable` follows."""
         total = self.store.items
-        count = 0 if self.stopping.stable is None else min(total, WATCHED)
+        count = 0 if self.config.stop.stable is None else min(total, WATCHED)
         if count and (ready := self.trainer.ready):
             return ready.ids(self.store.round + 1)[:count]
         return derive(self.seed, 0, "watched").choice(total, count, replace=False)

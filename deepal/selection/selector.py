@@ -1,4 +1,4 @@
-"""Where a run's next items come from. Each setting of active learning has its picker."""
+"""Where a run's next items come from. Each setting of active learning has its selector."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -7,8 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from deepal.config import checks
-from deepal.errors import UserError
+from deepal.config.run_config import StreamConfig
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.runtime.seeds import derive, draw_seed
@@ -22,30 +21,12 @@ from deepal.streaming.watch import Inbox
 LARGEST_BLOCK = 1024
 
 
-@dataclass(frozen=True)
-class Arrivals:
-    """The `stream.*` settings."""
-
-    rate: float
-    shuffle: bool
-    watch: bool
-
-    def __post_init__(self) -> None:
-        checks.number("stream.rate", self.rate, most=1)
-        if not self.rate:
-            raise UserError("stream.rate is 0, so nothing would be bought. Set it to 0.1, say.")
-        checks.flag("stream.shuffle", self.shuffle)
-        checks.flag("stream.watch", self.watch)
-        if self.shuffle and self.watch:
-            raise UserError("Watched images come in their own order. Leave stream.shuffle out.")
-
-
 @dataclass
 class StreamSelector(Selector):
     """initial: how many labels are bought at random. inbox: the folder, if it is watched."""
 
     rule: Rule
-    arrivals: Arrivals
+    arrivals: StreamConfig
     initial: int
     inbox: Inbox | None
 
@@ -73,8 +54,8 @@ class StreamSelector(Selector):
         save_starts(self.store, {round: start, round + 1: place} if bought else {round: place})
         if not bought:
             return None
-        ids, scores, weights = zip(*bought, strict=True)
-        return Query(ids, scores, round=round, weights=weights if rule.weighted else None)
+        ids, scores, importance = zip(*bought, strict=True)
+        return Query(ids, scores, round=round, importance=importance if rule.weighted else None)
 
     def refresh(self) -> None:
         if self.inbox:

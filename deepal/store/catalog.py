@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from deepal.runtime import atomic
-from deepal.store.reading import shaped
+from deepal.store.reading import checked
+from deepal.store.schemas import Items
 
 CATALOG = "items.json"
-_BY_ID = {"contents": str, "looks": str, "left_out": str, "originals": int}
-_SHAPE = {"keys": [str], "stamp": str} | {name: {...: kind} for name, kind in _BY_ID.items()}
+_BY_ID = ("contents", "looks", "left_out", "originals")
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Catalog:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        saved = shaped(json.loads(text), _SHAPE)
+        saved = checked(json.loads(text), Items)
         by_id = ({int(id): v for id, v in saved[name].items()} for name in _BY_ID)
         return cls(saved["keys"], saved["stamp"], *by_id)
 

@@ -1,8 +1,10 @@
 """What a resume may change, and how the rest is refused."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
+
+from deepal.config.presets import flatten
+from deepal.config.secrets import without_secrets
 
 # None of these alters which items are picked or what is learnt from them.
 FREE = (
@@ -32,7 +34,7 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
     >>> changed_settings({"seed": 0, "loop": {"budget": 5}}, {"seed": 1, "loop": {"budget": 9}})
     ['seed was 0 and is now 1']
     """
-    old, new = dict(flatten(before)), dict(flatten(now))
+    old, new = (dict(flatten(without_secrets(settings))) for settings in (before, now))
     differing = {
         key.removeprefix("choices."): key for key in old | new if old.get(key) != new.get(key)
     }
@@ -55,27 +57,6 @@ def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: boo
     if before["classes"] != now["classes"]:
         lines.append(f"the classes were {before['classes']} and are now {now['classes']}")
     return lines
-
-
-def without_secrets(value: Any, key: str = "") -> Any:
-    """A config as it may be saved.
-
-    >>> without_secrets({"logger": {"api_key": "x", "uri": "https://me:pw@host/a", "lr": 1}})
-    {'logger': {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'lr': 1}}
-    """
-    if isinstance(value, Mapping):
-        return {name: without_secrets(part, str(name)) for name, part in value.items()}
-    if value is not None and re.search(r"(token|password|secret|api_?key)$", key, re.I):
-        return "<secret>"
-    return re.sub(r"://[^/@\s]+@", "://<secret>@", value) if isinstance(value, str) else value
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _shown(value: object) -> str:

@@ -10,11 +10,13 @@ import yaml
 
 from deepal.config import presets
 from deepal.config.released import config_as_released, setup_as_released
+from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
+from deepal.store import schemas
 from deepal.store.catalog import CATALOG, Catalog
 from deepal.store.labels import LabelLog
-from deepal.store.reading import NUMBER, read, read_json, shaped
+from deepal.store.reading import checked, read, read_json
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -31,19 +33,17 @@ class RunFolder:
                 "Give the folder that `deepal run` wrote."
             )
         self.manifest = read(root / "manifest.json", _manifest)
-        self.config = read(root / "config.yaml", _config)
+        self.config: RunConfig = read(root / "config.yaml", _config)
         self.log = LabelLog(root / "labels.jsonl")
         metrics = root / "metrics.csv"
         self.history: list[Row] = read(metrics, _rows) if metrics.exists() else []
         audit = root / "audit.json"
-        drawn: Any = (
-            read_json(audit, {"ids": [int], "of": int}) if audit.exists() else {"ids": [], "of": 0}
-        )
+        drawn: Any = read_json(audit, schemas.HeldOut) if audit.exists() else {"ids": [], "of": 0}
         self.audit: list[int] = drawn["ids"]
         self.audit_of: int = drawn["of"]  # How many items there were to draw from.
         # For each round, how many items it chose among, where it did not wait for all.
         ready = root / "embedded.json"
-        self.embedded: list[int] = read_json(ready, [int]) if ready.exists() else []
+        self.embedded: list[int] = read_json(ready, list[int]) if ready.exists() else []
         self.catalog: Catalog | None = (
             read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
         )
@@ -74,10 +74,10 @@ class RunFolder:
         return items - sum(id < items for id in self.closed)
 
     @cached_property
-    def weights(self) -> dict[int, float]:
+    def importance(self) -> dict[int, float]:
         """The importance weight of each id that was asked for with one."""
         queries = (self.query(round) for round in range(self.round + 1))
-        return {id: weight for query in queries if query for id, weight in weights_of(query)}
+        return {id: weight for query in queries if query for id, weight in importance_of(query)}
 
     @property
     def left_out(self) -> dict[int, str]:
@@ -140,18 +140,15 @@ class RunFolder:
         places = (self.round_folder(self.round - 1), self.root)
         return next((f for place in places if (f := place / "model.safetensors").exists()), None)
 
-    def setup(self, notes: dict[str, str]) -> dict[str, Any]:
-        """The settings that weights were saved with, as this release would have written them.
-
-        Empty if the weights' `notes` are missing or damaged.
-        """
+    def model_record(self, notes: dict[str, str]) -> ModelRecord | None:
+        """What weights were saved with. None if their `notes` are missing or damaged."""
         try:
-            saved = shaped(json.loads(notes["setup"]), {"model": dict, "classes": [str]})
-        except (KeyError, ValueError):
-            return {}
-        saved = setup_as_released(saved)
-        whole = presets.completed(saved, self.config["choices"])
-        return {key: whole[key] for key in saved}
+            saved = setup_as_released(json.loads(notes["setup"]))
+            choices = self.config.choices
+            whole = presets.completed(saved, choices.command, choices.plain())
+            return ModelRecord.checked({key: whole[key] for key in saved})
+        except (KeyError, TypeError, ValueError):
+            return None
 
     def _query_record(self, round: int) -> dict[str, Any]:
         path = self.round_folder(round) / "query.json"
@@ -162,28 +159,24 @@ def round_folder(root: Path, round: int) -> Path:
     return root / "rounds" / f"{round:03d}"
 
 
-def weights_of(query: Query) -> list[tuple[int, float]]:
-    if query.weights is None:
+def importance_of(query: Query) -> list[tuple[int, float]]:
+    if query.importance is None:
         return []
-    return list(zip(query.ids.tolist(), query.weights.tolist(), strict=True))
+    return list(zip(query.ids.tolist(), query.importance.tolist(), strict=True))
 
 
 def _manifest(text: str) -> dict[str, Any]:
-    manifest = shaped(json.loads(text), {"format": int})
+    manifest = checked(json.loads(text), schemas.Format)
     if manifest["format"] != FORMAT:
         raise UserError(
             f"the run has format {manifest['format']}, and this deepal reads format {FORMAT}. "
             "Upgrade deepal."
         )
-    return shaped(manifest, {"classes": [str], "items": int, "fingerprint": dict, "changes": list})
+    return checked(manifest, schemas.Manifest)
 
 
-def _config(text: str) -> dict[str, Any]:
-    choices = {"data": str, "model": str, "labeler": str, ...: str}
-    config = shaped(yaml.safe_load(text), {"choices": choices, "loop": {"budget": int}})
-    if not config["choices"].keys() & presets.POLICIES.values():
-        raise ValueError("it names no strategy")
-    return presets.completed(config_as_released(config), config["choices"])
+def _config(text: str) -> RunConfig:
+    return RunConfig.parse(config_as_released(checked(yaml.safe_load(text), dict)))
 
 
 def _rows(text: str) -> list[Row]:
@@ -191,15 +184,15 @@ def _rows(text: str) -> list[Row]:
         {name: json.loads(cell) if cell else None for name, cell in row.items()}
         for row in csv.DictReader(text.splitlines())
     ]
-    shaped(rows, [{"labels": int, ...: NUMBER | None}])
+    checked(checked(rows, list[schemas.Labels]), list[dict[str, float | None]])
     if [row["round"] for row in rows] != list(range(len(rows))):
         raise ValueError("its rounds do not count up from 0")
     return rows
 
 
 def _query(text: str) -> dict[str, Any]:
-    record = shaped(json.loads(text), {"query": {"ids": [int], "scores": [NUMBER]}, "keys": [str]})
-    shaped(record, {"select_s": NUMBER})
+    record = checked(json.loads(text), schemas.SavedQuery)
+    record["query"]["importance"] = record["query"].pop("weights", None)
     columns = [v for v in vars(Query(**record["query"])).values() if hasattr(v, "shape")]
     if any(column.shape != (len(record["keys"]),) for column in columns):
         raise ValueError("its columns differ in length")

@@ -9,10 +9,10 @@ from typing import Any
 
 from deepal.errors import UserError
 from deepal.runtime import atomic
-from deepal.store.reading import shaped
+from deepal.store.reading import checked
+from deepal.store.schemas import LogLine
 
 Line = dict[str, Any]
-_SHAPE = {"id": int, "key": str, "round": int, "label": str | None, "source": str | None}
 
 
 class LabelLog:
@@ -96,7 +96,7 @@ class LabelLog:
 
 def _parse(text: bytes) -> Line | None:
     try:
-        line = shaped(json.loads(text), _SHAPE)
+        line = checked(json.loads(text), LogLine)
     except (ValueError, RecursionError):
         return None
-    return line if type(line["id"]) is int and line["id"] >= 0 and "label" in line else None
+    return line if line["id"] >= 0 else None

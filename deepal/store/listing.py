@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from deepal.data import Data, Source
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
 from deepal.data.images import look
 from deepal.data.source import View
 from deepal.records import Ids
@@ -39,19 +39,19 @@ class Listing:
             return data
         ids = (
             {position: id for id, position in enumerate(self.positions.tolist())}
-            if data.given
+            if data.initial_labels
             else {}
         )
         return replace(
             data,
             train=self._renumbered(data.train),
             truth=None if data.truth is None else data.truth[self.positions],
-            given={ids[position]: name for position, name in data.given.items()},
+            initial_labels={ids[position]: name for position, name in data.initial_labels.items()},
         )
 
     def rename(self, id: int, key: str) -> None:
         """In place, so that all views of the files follow."""
-        assert isinstance(self.loaded, FolderSource) and self.catalog and self.positions is not None
+        assert isinstance(self.loaded, ImageSource) and self.catalog and self.positions is not None
         self.loaded.keys[self.positions[id]] = self.catalog.keys[id] = key
 
     def _renumbered(self, source: Source) -> Source:
@@ -63,10 +63,10 @@ class Listing:
 def match(data: Data, before: Catalog | None) -> Listing:
     """A file keeps its id if its path is the same. One that was asked for goes by its contents."""
     files = data.train
-    if not isinstance(files, FolderSource):
+    if not isinstance(files, ImageSource):
         return Listing(files)
     place = {key: position for position, key in enumerate(files.keys)}
-    if before and before.stamp == files.files_stamp:
+    if before and before.stamp == files.reader.version:
         missing = {id for id, why in before.left_out.items() if why == "missing"}
         kept = [-1 if id in missing else place[key] for id, key in enumerate(before.keys)]
         return Listing(files, before, np.array(kept))
@@ -81,7 +81,7 @@ def match(data: Data, before: Catalog | None) -> Listing:
     if copies := _copies(files, positions, favoured=contents):
         log.info("%d files are exact copies of others, and are left out.", len(copies))
     unused = left_out | dict.fromkeys(copies, "duplicate")
-    catalog = Catalog(keys, files.files_stamp, contents, old.looks, unused, copies)
+    catalog = Catalog(keys, files.reader.version, contents, old.looks, unused, copies)
     counts = {
         "added": len(added),
         "removed": sum(old.left_out.get(id) != "missing" for id in left_out),
@@ -94,7 +94,7 @@ def match(data: Data, before: Catalog | None) -> Listing:
 
 
 def _follow(
-    files: FolderSource, old: Catalog, place: dict[str, int]
+    files: ImageSource, old: Catalog, place: dict[str, int]
 ) -> tuple[list[int], dict[int, str]]:
     """Where each of the old ids lies now, and what those that were asked for now hold."""
     content = cache(lambda position: files.contents(np.array([position]))[0])
@@ -106,7 +106,7 @@ def _follow(
     lost = {digest: id for id, digest in old.contents.items() if id not in found}
     sizes = [int(digest.partition("-")[0]) for digest in lost]
     taken = set(found.values())
-    for position in np.flatnonzero(np.isin(files.sizes, sizes)).tolist():
+    for position in np.flatnonzero(np.isin(files.reader.sizes, sizes)).tolist():
         if position not in taken and content(position) in lost:
             found[lost.pop(content(position))] = position
             taken.add(position)
@@ -123,9 +123,9 @@ def _follow(
     return [found.get(id, -1) for id in range(len(old.keys))], contents
 
 
-def _copies(files: FolderSource, positions: list[int], favoured: Collection[int]) -> dict[int, int]:
+def _copies(files: ImageSource, positions: list[int], favoured: Collection[int]) -> dict[int, int]:
     """Ids whose bytes another id has, with that id. Only files that share a size are read."""
-    sizes = files.sizes.tolist()
+    sizes = files.reader.sizes.tolist()
     shared = Counter(sizes)
     suspects = [id for id, p in enumerate(positions) if p >= 0 and shared[sizes[p]] > 1]
     suspects.sort(key=lambda id: id not in favoured)

@@ -12,11 +12,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from deepal import __version__
+from deepal.config.run_config import RunConfig
+from deepal.config.secrets import without_secrets
 from deepal.data import Data, Source
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
 from deepal.errors import UserError
 from deepal.runtime import atomic
-from deepal.store.changes import without_secrets
 from deepal.store.folder import FORMAT, RunFolder
 from deepal.store.listing import Listing
 from deepal.store.resuming import require_labels_fit, resumed
@@ -39,7 +40,7 @@ def existing_run(root: Path) -> Iterator[RunFolder | None]:
 def open_store(
     root: Path,
     before: RunFolder | None,
-    config: dict[str, Any],
+    config: RunConfig,
     data: Data,
     listing: Listing,
     source: Source,
@@ -49,17 +50,18 @@ def open_store(
     data: as it was loaded. listing: its pool, under this run's permanent ids.
     source: the same, and after it any items that the run has made.
     """
-    manifest, accept = _describe(data), config["accept_changes"]
-    config = without_secrets(config) | {"accept_changes": False}
+    manifest = _describe(data)
+    saved = config.changed({"accept_changes": False, "loop.proceed": False, "out": root})
     with nullcontext() if before else locked(root):
         if before:
-            manifest = resumed(before, manifest, config, listing, accept)
+            manifest = resumed(before, manifest, config, listing)
             require_labels_fit(before, listing, len(source), manifest["classes"])
         else:
             _require_vacant(root)
         if listing.catalog:
             listing.catalog.save(root)
-        atomic.write_text(root / "config.yaml", _HEADING + yaml.safe_dump(config, sort_keys=False))
+        text = yaml.safe_dump(without_secrets(saved.plain()), sort_keys=False)
+        atomic.write_text(root / "config.yaml", _HEADING + text)
         atomic.write_text(root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
         try:
             yield Store(root, source)
@@ -95,7 +97,7 @@ def locked(root: Path) -> Iterator[None]:
 
 def _describe(data: Data) -> dict[str, Any]:
     versions = {"deepal": __version__, "python": platform.python_version()}
-    files = data.train if isinstance(data.train, FolderSource) else None
+    files = data.train if isinstance(data.train, ImageSource) else None
     return {
         "format": FORMAT,
         "versions": versions | {name: version(name) for name in ("torch", "lightning", "numpy")},

@@ -3,14 +3,16 @@
 import csv
 import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
+from pydantic import TypeAdapter, ValidationError
 
 from deepal.errors import UserError
 
-NUMBER = int | float
+T = TypeVar("T")
 _DAMAGE = (
     OSError,
     ValueError,
@@ -36,26 +38,18 @@ def read(path: Path, parse: Callable[[str], Any]) -> Any:
         ) from error
 
 
-def read_json(path: Path, shape: Any) -> Any:
-    return read(path, lambda text: shaped(json.loads(text), shape))
+def read_json(path: Path, kind: Any) -> Any:
+    return read(path, lambda text: checked(json.loads(text), kind))
 
 
-def shaped(value: Any, shape: Any, name: str = "its content") -> Any:
-    """`value`, if it has the `shape`: a type, `[shape]` for a list, or a dict of the fields that
-    it needs. The field `...` stands for all.
-
-    >>> shaped({"ids": [1, "2"]}, {"ids": [int]})
-    Traceback (most recent call last):
-    ValueError: ids is missing or of the wrong kind
-    """
-    kind: Any = type(shape) if isinstance(shape, list | dict) else shape
-    if not isinstance(value, kind):
-        raise ValueError(f"{name} is missing or of the wrong kind")
-    if isinstance(shape, list):
-        for entry in value:
-            shaped(entry, shape[0], name)
-    elif isinstance(shape, dict):
-        for field, inner in shape.items():
-            for key in value if field is ... else [field]:
-                shaped(value.get(key), inner, key)
+def checked(value: T, kind: Any) -> T:
+    """`value` as it is, with any keys that a later release added, if it is of that `kind`."""
+    try:
+        _adapter(kind).validate_python(value, strict=True)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"])) or "its content"
+        raise ValueError(f"{place} is missing or of the wrong kind") from None
     return value
+
+
+_adapter = cache(TypeAdapter)

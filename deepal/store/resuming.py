@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from deepal.config import presets
+from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.store.catalog import CATALOG
 from deepal.store.changes import changed_data, changed_settings
@@ -14,25 +14,26 @@ log = logging.getLogger(__name__)
 
 
 def resumed(
-    run: RunFolder, manifest: dict[str, Any], config: dict[str, Any], listing: Listing, accept: bool
+    run: RunFolder, manifest: dict[str, Any], config: RunConfig, listing: Listing
 ) -> dict[str, Any]:
     """The manifest to go on with. manifest: the one that a new run on this data would have."""
     left_out = listing.catalog.left_out if listing.catalog and listing.changes else {}
     lost = run.log.labels.keys() & left_out.keys() - run.left_out.keys()
     # A stream's folder is meant to gain images, and to lose those that were dropped.
-    flowing = presets.command_of(config) == "stream" and listing.catalog is not None and not lost
-    changes = changed_settings(run.config, config) + changed_data(run.manifest, manifest, flowing)
+    flowing = config.stream is not None and listing.catalog is not None and not lost
+    changes = changed_settings(run.config.plain(), config.plain())
+    changes += changed_data(run.manifest, manifest, flowing)
     changes += [] if flowing else listing.changes
     if run.history and 0 < len(run.log.latest) < (bought := run.history[-1]["labels"]):
         changes.append(f"labels.jsonl holds {len(run.log.latest)} of the {bought} labels bought")
-    if changes and not accept:
+    if changes and not config.accept_changes:
         raise UserError(
             f"{run.root} holds a run that differs from this one:\n"
             + "".join(f"  {change}\n" for change in changes)
             + "Undo that, set another out, or add accept_changes=true to go on with its labels."
         )
     manifest = run.manifest | manifest
-    if changes or listing.changes or run.config["loop"]["budget"] != config["loop"]["budget"]:
+    if changes or listing.changes or run.config.loop.budget != config.loop.budget:
         manifest["stopped"] = None
     if lost:
         log.warning(

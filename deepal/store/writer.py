@@ -12,7 +12,7 @@ from deepal.data.images import look
 from deepal.errors import UserError, listed, suggest
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
-from deepal.store.folder import Row, RunFolder, weights_of
+from deepal.store.folder import Row, RunFolder, importance_of
 from deepal.store.labels import Line
 from deepal.store.tables import is_filled_in, write_csv, write_query
 
@@ -43,9 +43,11 @@ class Store(RunFolder):
         write_query(folder / "query.csv", query, keys)
         columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
         columns["population"] = query.population
+        if "importance" in columns:
+            columns["weights"] = columns.pop("importance")
         record = {"query": columns, "select_s": select_s, "keys": list(keys.values())}
         atomic.write_text(folder / "query.json", json.dumps(record))
-        self.weights.update(weights_of(query))
+        self.importance.update(importance_of(query))
 
     def save_audit(self, ids: list[int]) -> None:
         atomic.write_text(self.root / "audit.json", json.dumps({"ids": ids, "of": self.items}))

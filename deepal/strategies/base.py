@@ -12,6 +12,7 @@ from deepal.records import Query
 class Strategy(ABC):
     picks_start = False
     """Whether it can choose before there are labels. If not, the first query is random."""
+    supported_tasks: tuple[str, ...] = ("single label",)
 
     @abstractmethod
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:

@@ -1,15 +1,16 @@
 """stream.json: how far the stream has got. Nothing in it grows with the stream."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+
+from pydantic import TypeAdapter
 
 from deepal.runtime import atomic
 from deepal.store import RunFolder
-from deepal.store.reading import NUMBER, read, shaped
+from deepal.store.reading import read
 
 PLACES = "stream.json"
 MOST_CREDIT = 20
-_SHAPE = {"seen": int, "shuffled": int, "credit": NUMBER, "recent": [NUMBER]}
 
 
 @dataclass
@@ -21,10 +22,10 @@ class StreamPosition:
     and a label costs 1. It is capped, so a quiet spell cannot be spent in one burst.
     """
 
-    seen: int = 0
-    shuffled: int = 0
-    credit: float = 0.0
-    recent: list[float] = field(default_factory=list)
+    seen: int
+    shuffled: int
+    credit: float
+    recent: list[float]
 
     def arrive(self, rate: float) -> None:
         self.seen += 1
@@ -34,11 +35,11 @@ class StreamPosition:
 def start_of(run: RunFolder, round: int) -> StreamPosition:
     """Where that round begins to look. One that only took given labels moved nothing."""
     if round <= 1 and not (run.root / PLACES).exists():
-        return StreamPosition()
+        return StreamPosition(0, 0, 0.0, [])
 
     def parse(text: str) -> StreamPosition:
-        starts = shaped(json.loads(text), {...: _SHAPE})
-        return StreamPosition(**starts[max((r for r in starts if int(r) <= round), key=int)])
+        starts = TypeAdapter(dict[int, StreamPosition]).validate_json(text, strict=True)
+        return starts[max(start for start in starts if start <= round)]
 
     return read(run.root / PLACES, parse)
 

@@ -1,6 +1,5 @@
 """Membership queries: the learner makes the items that it asks about."""
 
-from deepal.selection.synthesis import SynthesisSelector
 from deepal.synthesis.bisect import Bisect
 
-__all__ = ["Bisect", "SynthesisSelector"]
+__all__ = ["Bisect"]

@@ -1,8 +1,8 @@
 """A query tree as text, and as a figure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from deepal.config import checks
 from deepal.errors import UserError
@@ -11,12 +11,18 @@ from deepal.theory.game import Reply
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from deepal.theory.tree import QueryTree
-
 MOST_LINES, MOST_LEAVES, MOST_POINTS = 200, 128, 8
 
 
-def caption(node: "QueryTree") -> str:
+class Node(Protocol):
+    hypotheses: list[int]
+    query: Any
+
+    @property
+    def children(self) -> Mapping[Reply, "Node"]: ...
+
+
+def caption(node: Node) -> str:
     if node.query is None:
         return f"h{node.hypotheses[0]}"
     if isinstance(node.query, int):
@@ -33,8 +39,8 @@ def _said(answer: Reply) -> str:
     return answer if isinstance(answer, str) else f"x{answer}"
 
 
-def outline(tree: "QueryTree") -> str:
-    def lines(node: "QueryTree", indent: str) -> Iterator[str]:
+def outline(tree: Node) -> str:
+    def lines(node: Node, indent: str) -> Iterator[str]:
         for place, (answer, child) in enumerate(node.children.items(), 1):
             fork, stem = ("└", " ") if place == len(node.children) else ("├", "│")
             yield f"{indent}{fork} {_said(answer)} → {caption(child)}"
@@ -44,7 +50,7 @@ def outline(tree: "QueryTree") -> str:
     return "\n".join(shown if len(shown) <= MOST_LINES else [*shown[:-1], "…"])
 
 
-def figure(tree: "QueryTree", levels: int) -> "Figure":
+def figure(tree: Node, levels: int) -> "Figure":
     from matplotlib.figure import Figure
 
     checks.whole("levels", levels)
@@ -55,7 +61,7 @@ def figure(tree: "QueryTree", levels: int) -> "Figure":
         box = {"boxstyle": "round", "facecolor": fill, "edgecolor": edge}
         axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=box)
 
-    def place(node: "QueryTree", level: int) -> float:
+    def place(node: Node, level: int) -> float:
         """Draws the subtree, and returns the column of its root."""
         children = node.children if level < levels else {}
         below = {answer: place(child, level + 1) for answer, child in children.items()}

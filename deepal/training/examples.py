@@ -16,17 +16,17 @@ from deepal.runtime.devices import free_bytes
 
 HOST_BYTES = 1 << 30
 
-# Items, labels, and any weights, which have a mean of 1 over all the examples.
+# Items, labels, and any importance, which has a mean of 1 over all the examples.
 Batch = tuple[Tensor, Tensor, Tensor | None]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """ids: [n]. labels: [n], class numbers. weights: [n], if the labels count unequally."""
+    """ids: [n]. labels: [n], class numbers. importance: [n], if the labels count unequally."""
 
     ids: Ids
     labels: Ids
-    weights: np.ndarray | None = None
+    importance: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -44,13 +44,13 @@ class Examples:
         if kept is not None:
             require_finite(kept, self.ids, source)
         labels = send(self.labels, device)
-        weights = None
-        if self.weights is not None:
-            weights = send((self.weights / self.weights.mean()).astype(np.float32), device)
+        importance = None
+        if self.importance is not None:
+            importance = send((self.importance / self.importance.mean()).astype(np.float32), device)
         for rows in shuffled(len(self), size, rng):
             index = send(rows, device)
             items = source.fetch(self.ids[rows]).to(device) if kept is None else kept[index]
-            yield items, labels[index], None if weights is None else weights[index]
+            yield items, labels[index], None if importance is None else importance[index]
 
 
 def shuffled(count: int, size: int, rng: Generator) -> Iterator[Ids]:

@@ -1,4 +1,4 @@
-"""The model under training."""
+"""Fitting one model on one set of labels."""
 
 import copy
 import math
@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn import functional
 
+from deepal.config.run_config import RunConfig
 from deepal.data import Source
 from deepal.data.augment import Augment
 from deepal.errors import UserError
+from deepal.inference.task import SINGLE_LABEL
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
 from deepal.models.prepare import Prepare
@@ -24,29 +25,25 @@ from deepal.runtime.team import Team
 from deepal.training.examples import Batch, Examples
 from deepal.training.fixmatch import FixMatch
 from deepal.training.propagation import Propagation
-from deepal.training.settings import Training
 
 
 class Fitter:
-    """Trains `model` on items of `source`. Between rounds it rests on `device`, in eval mode.
-
-    has_pool: if not, a built-in model standardises its input by the labelled items alone.
-    """
+    """Trains `model` on items of `source`. Between rounds it rests on `device`, in eval mode."""
 
     def __init__(
         self,
         model: nn.Module,
         source: Source,
-        settings: Training,
+        config: RunConfig,
         augment: Augment,
         device: torch.device,
-        has_pool: bool = True,
     ) -> None:
-        self.model, self.source, self.settings, self.augment = model, source, settings, augment
-        self.recipe, self.has_pool = recipe_of(model), has_pool
+        self.model, self.source, self.config, self.augment = model, source, config, augment
+        self.recipe, self.settings = recipe_of(model), config.train
         # A user's module may not bear half precision, and its input is not standardised.
-        cautious = settings.precision == "auto" and not isinstance(model, Classifier)
-        self.precision = choose_precision("32" if cautious else settings.precision, device)
+        asked = config.train.lightning_precision
+        cautious = asked == "auto" and not isinstance(model, Classifier)
+        self.precision = choose_precision("32" if cautious else asked, device)
         self.start = _starting_weights(model)
         model.to(device).eval()
         self.network = Network(model, source.sample(1), autocast=PRECISIONS[self.precision])
@@ -56,6 +53,7 @@ class Fitter:
             if convolves and len(source.shape) == 3
             else Propagation(source, self.network)
         )
+        self.task = SINGLE_LABEL
         self.team: Team | None = None
         self.unlabeled_loss: Callable[[], Tensor] | None = None
 
@@ -68,9 +66,9 @@ class Fitter:
         self.model.load_state_dict(self.start, strict=False)
 
     def twin(self, seed: int) -> "Fitter":
-        """A learner of a fresh copy of the model, such as an ensemble needs."""
+        """A fitter of a fresh copy of the model, such as an ensemble needs."""
         model, device = copy.deepcopy(self.model), self.network.device
-        twin = Fitter(model, self.source, self.settings, self.augment, device, self.has_pool)
+        twin = Fitter(model, self.source, self.config, self.augment, device)
         twin.start = self.start
         twin.reset(seed)
         if twin.network.anatomy.head is not None:  # Or copies of a given model would start alike.
@@ -85,7 +83,8 @@ class Fitter:
         it, so that it is the same from round to round.
         """
         model = self.model
-        if not self.has_pool and isinstance(model, Classifier) and not model.pretrained:
+        if self.config.stream and isinstance(model, Classifier) and not model.pretrained:
+            # With no pool, the input is standardised by the labelled items alone.
             measured = Prepare.measure(self.source, among=examples.ids)
             model.prepare.load_state_dict(measured.state_dict())
         if self.team:
@@ -120,10 +119,10 @@ class Fitter:
             )
 
     def training_step(self, batch: Batch) -> Tensor:
-        items, labels, weights = batch
+        items, labels, importance = batch
         logits = self.network.logits(self.augment(items))
-        losses = functional.cross_entropy(logits, labels, reduction="none")
-        loss = (losses if weights is None else losses * weights).mean()
+        losses = self.task.loss(logits, labels)
+        loss = (losses if importance is None else losses * importance).mean()
         return loss + self.unlabeled_loss() if self.unlabeled_loss else loss
 
 

@@ -1,4 +1,4 @@
-"""Keeps the learner's weights in step with the labels in the run folder."""
+"""Keeps the model's weights in step with the labels in the run folder."""
 
 import json
 import logging
@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from deepal.config.run_config import ModelRecord
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.models import Classifier, Network
 from deepal.pool.ready import Ready
 from deepal.records import Ids, Purpose
 from deepal.runtime.seeds import derive, draw_seed
+from deepal.store.changes import changed_settings
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 from deepal.training import Examples, Fitter
@@ -25,7 +27,7 @@ MOST_UNLABELED = 20_000
 
 
 class RoundTrainer:
-    """`setup` is all but the labels that shapes the weights, as JSON.
+    """`record` is all but the labels that shapes the weights.
 
     Weights are saved with it and with a digest of the labels. They can always be trained again,
     so any that are missing, damaged or out of date simply are.
@@ -36,26 +38,24 @@ class RoundTrainer:
         self,
         fitter: Fitter,
         store: Store,
-        seed: int,
-        setup: str,
-        semi_supervised: bool,
+        record: ModelRecord,
         ready: Ready | None = None,
     ) -> None:
-        self.fitter, self.store, self.seed, self.ready = fitter, store, seed, ready
-        self.setup, self.semi_supervised = setup, semi_supervised
+        self.fitter, self.store, self.seed, self.ready = fitter, store, record.seed, ready
+        self.record, self.semi_supervised = record, bool(record.semi_supervised)
         self.trained_on: str | None = None
         if not isinstance(fitter.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
-        if "labels" in notes and store.setup(notes) == json.loads(setup):
+        saved = store.model_record(notes)
+        if "labels" in notes and saved and not changed_settings(saved.plain(), record.plain()):
             fitter.model.load_state_dict(weights)
             self.trained_on = notes["labels"]
 
     def examples(self, purpose: Purpose = "train") -> Examples:
-        number = {name: index for index, name in enumerate(self.store.classes)}
         labels = self.store.labels_for(purpose)
-        numbers = [number[name] for name in labels.values()]
-        return self._weighed(np.array(list(labels), np.int64), np.array(numbers, np.int64))
+        targets = self.fitter.task.encode(labels.values(), self.store.classes)
+        return self._weighed(np.array(list(labels), np.int64), targets)
 
     def train_round(self, round: int, save_to: Path) -> None:
         """Train on all the labels so far."""
@@ -66,9 +66,8 @@ class RoundTrainer:
         if len(examples):
             self.fitter.fit(examples, rng, self._unlabeled(round))
         self.trained_on = examples.digest()
-        save_weights(
-            save_to, self.fitter.model.state_dict(), setup=self.setup, labels=self.trained_on
-        )
+        setup = json.dumps(self.record.plain(), sort_keys=True)
+        save_weights(save_to, self.fitter.model.state_dict(), setup=setup, labels=self.trained_on)
 
     def catch_up(self) -> None:
         """Between rounds: train again if the last finished round's weights no longer hold."""
@@ -99,7 +98,7 @@ class RoundTrainer:
         return {id: (self.store.classes[guess], float(sure)) for id, guess, sure in found}
 
     def _weighed(self, ids: Ids, labels: Ids) -> Examples:
-        known = self.store.weights
+        known = self.store.importance
         weights = np.array([known.get(id, 1.0) for id in ids.tolist()]) if known else None
         return Examples(ids, labels, weights)
 
@@ -125,7 +124,7 @@ class RoundTrainer:
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""
         weights, notes = load_weights(path)
-        model = json.dumps(self.store.config["model"], sort_keys=True)
+        model = json.dumps(self.store.config.model.plain(), sort_keys=True)
         if notes.get("model") == model:
             self.fitter.start = weights
         else:

@@ -62,7 +62,7 @@ def test_a_folder_without_the_record_goes_on_as_its_release_did(
     run = partial(run, f"model._target_={target}")
 
     def as_released(config, saved):
-        config |= {"preprocessing": "central", "embedding": "by device"}
+        return config.changed({"preprocessing": "central", "embedding": "by device"})
 
     with monkeypatch.context() as patch:
         patch.setattr("deepal.build.builder.keep_resolved", as_released)

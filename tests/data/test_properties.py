@@ -124,7 +124,7 @@ def test_each_image_goes_where_its_folder_says(folder, places):
     data = load_folder(root, ["cat", "dog"])
     if None in pool.values():
         assert data.truth is None
-        assert {key: data.given.get(id) for id, key in enumerate(data.train.keys)} == pool
+        assert {key: data.initial_labels.get(id) for id, key in enumerate(data.train.keys)} == pool
     else:
         assert by_key(data.train, data.truth) == pool
     assert (by_key(data.test, data.test_truth) if data.test else {}) == expected("test")

@@ -9,9 +9,10 @@ from torch import nn
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from deepal.data import ArraySource
-from deepal.evaluation.estimates import interval, lure_weights, quality
+from deepal.evaluation.estimates import interval, lure_weights
 from deepal.evaluation.evaluator import Evaluator, draw_checks
 from deepal.inference.chunks import Chunker
+from deepal.inference.task import SINGLE_LABEL
 from deepal.models import Network
 from deepal.pool import Pool, Remaining
 from deepal.training import Examples
@@ -80,6 +81,6 @@ def test_balanced_accuracy_and_calibration_match_other_libraries():
         (2 * torch.randn(500, 4)).softmax(1),
         torch.multinomial(torch.arange(1.0, 5), 500, True),
     )
-    found = quality(p.argmax(1).numpy(), p.amax(1).numpy(), truth.numpy())
+    found = SINGLE_LABEL.metrics(p.argmax(1).numpy(), p.amax(1).numpy(), truth.numpy())
     assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(truth, p.argmax(1)))
     assert found["ece"] == pytest.approx(multiclass_calibration_error(p, truth, 4).item(), abs=1e-5)

@@ -6,7 +6,8 @@ import torch
 
 import deepal
 from deepal import UserError
-from deepal.evaluation.stopping import Stopping
+from deepal.config.run_config import StopConfig
+from deepal.evaluation.stopping import fired
 from deepal.training import Fitter
 
 
@@ -76,19 +77,41 @@ def test_a_rule_stops_the_run_and_says_so_whatever_the_test_labels(
 
 
 def test_rounds_without_new_labels_fire_no_rule():
-    assert not Stopping(None, 1, 0.9).fired(
-        [{"labels": 4, "agreement": 1, "audit_accuracy": 0.5}] * 9
+    assert not fired(
+        StopConfig(accuracy=None, plateau=1, stable=0.9),
+        [{"labels": 4, "agreement": 1, "audit_accuracy": 0.5}] * 9,
     )
 
 
 def test_the_rules_fire_at_the_right_round():
     def first(rule, column, values):
         history = [{"labels": n, column: value} for n, value in enumerate(values)]
-        return next(n for n in range(len(values) + 1) if rule.fired(history[:n]))
+        return next(n for n in range(len(values) + 1) if fired(rule, history[:n]))
 
-    assert first(Stopping(0.8, None, None), "audit_accuracy", [0.5, 0.79, 0.8, 0.9]) == 3
-    assert first(Stopping(None, 2, None), "audit_accuracy", [0.5, 0.4, 0.6, 0.6, 0.55, 0.9]) == 5
-    assert first(Stopping(None, None, 0.9), "agreement", [None, 0.9, 0.9, 0.8, 0.9, 1, 1]) == 7
+    assert (
+        first(
+            StopConfig(accuracy=0.8, plateau=None, stable=None),
+            "audit_accuracy",
+            [0.5, 0.79, 0.8, 0.9],
+        )
+        == 3
+    )
+    assert (
+        first(
+            StopConfig(accuracy=None, plateau=2, stable=None),
+            "audit_accuracy",
+            [0.5, 0.4, 0.6, 0.6, 0.55, 0.9],
+        )
+        == 5
+    )
+    assert (
+        first(
+            StopConfig(accuracy=None, plateau=None, stable=0.9),
+            "agreement",
+            [None, 0.9, 0.9, 0.8, 0.9, 1, 1],
+        )
+        == 7
+    )
 
 
 @pytest.mark.parametrize(

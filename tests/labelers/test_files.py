@@ -5,7 +5,7 @@ import os
 import pytest
 
 from deepal import UserError
-from deepal.build.compose import compose
+from deepal.api.options import compose
 from deepal.labelers import sheet
 from deepal.store import RunFolder
 

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 import deepal
 from deepal import UserError
 from deepal.data import ArraySource, images, load_folder
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.framing import FITS, Framing
 from deepal.deploy.teacher import load_teacher
 from deepal.models import from_hub, preprocessing
@@ -41,7 +42,7 @@ def picture(request, tmp_path):
     coarse = np.random.default_rng(1).integers(256, size=(9, 9, 3), dtype=np.uint8)
     image = Image.fromarray(coarse).resize(request.param, Image.Resampling.BICUBIC)
     image.save(tmp_path / "a.png")
-    return image, FolderSource(tmp_path, ["a.png"], (64, 64))
+    return image, ImageSource(FolderReader(tmp_path, ["a.png"]), (64, 64))
 
 
 def grey_levels_apart(prepare, source, expected):
@@ -127,7 +128,7 @@ def test_predict_the_export_and_a_teacher_keep_the_runs_fit(model, fit, vit, obl
     )
     result = deepal.run(model, oblong, budget=30, out="run", settings=settings)
     assert result.history[-1]["accuracy"] == 1
-    assert RunFolder(result.out).config["data"]["fit"] == (fit or "squash")
+    assert RunFolder(result.out).config.data.fit == (fit or "squash")
     truth = ["blue"] * 5 + ["red"] * 5
 
     assert cli("predict", "run", oblong / "test", "--out", "said.csv")[0] == 0

@@ -30,7 +30,7 @@ def test_batches_follow_each_other_until_the_budget_is_spent_and_then_raised(sta
     assert tab.change(other, "red") == ["budget"]
     assert tab.post("/api/budget", json={"budget": 5}).status_code == 400
     tab.post("/api/budget", json={"budget": 9})
-    assert RunFolder(run).config["loop"]["budget"] == 9
+    assert RunFolder(run).config.loop.budget == 9
     assert len(tab.settled()["items"]) == 3
 
 
@@ -71,7 +71,9 @@ def test_a_stale_tab_overrules_only_knowingly_and_a_repeat_is_logged_once(start,
 @pytest.mark.parametrize("budget", [4, 8])
 def test_undo_during_training_brings_the_item_back(start, serve, logged, monkeypatch, budget):
     tab, begun, train_round = serve(start(budget)), Event(), RoundTrainer.train_round
-    monkeypatch.setattr(RoundTrainer, "study", lambda *a, **k: (begun.set(), train_round(*a, **k)))
+    monkeypatch.setattr(
+        RoundTrainer, "train_round", lambda *a, **k: (begun.set(), train_round(*a, **k))
+    )
     last = tab.label_batch()[-1]
     assert begun.wait(60)
     assert tab.change(last, None, was=truth(last)) == []

@@ -18,11 +18,11 @@ from tests.page.tab import Tab, truth
 # The page's own program, but that its background thread hangs in the middle of its fourth part.
 HANGING = """
 import sys, threading
-from deepal.build import run_data as learning
+from deepal.build import run_data
 from deepal.cli import main
 from deepal.inference.embedding import Encoder, backlog, encoder
 
-learning.first_sample = backlog.first_sample = lambda device: 20
+run_data.first_sample = backlog.first_sample = lambda device: 20
 encoder.cores, embed, parts = lambda: 1, Encoder.embed_images, threading.Semaphore(3)
 
 def hanging(*arguments):
@@ -37,7 +37,7 @@ main(sys.argv[1:])
 
 @pytest.fixture
 def settings(vit, oblong, tmp_path, monkeypatch):
-    for module in ("api.learning", "embedding.backlog"):
+    for module in ("build.run_data", "inference.embedding.backlog"):
         monkeypatch.setattr(f"deepal.{module}.first_sample", lambda device: 20)
     (tmp_path / "pool").mkdir()
     for path in oblong.glob("train/*/*"):

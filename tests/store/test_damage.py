@@ -68,7 +68,7 @@ def read_all(root, files):
         if not (root / name).exists() or (root / name).read_bytes() != raw:
             (root / name).write_bytes(raw)
     run = RunFolder(root)
-    return describe(run), run.asked(1), run.weights, run.taken, run.open_items, run.key(0)
+    return describe(run), run.asked(1), run.importance, run.taken, run.open_items, run.key(0)
 
 
 def test_the_undamaged_files_are_a_run(root):

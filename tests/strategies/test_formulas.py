@@ -12,8 +12,17 @@ from torch import nn
 
 import deepal
 from deepal.build.from_python import as_strategy
-from deepal.strategies import clusters, error_reduction, herding, information, spread
-from deepal.strategies import variance_reduction as fisher
+from deepal.strategies import (
+    badge,
+    batch_bald,
+    drop_query,
+    epig,
+    error_reduction,
+    herding,
+    k_center,
+    typiclust,
+)
+from deepal.strategies import bait as fisher
 
 RNG = np.random.default_rng(0)
 X, LABELED = RNG.normal(size=(30, 4)), RNG.normal(size=(5, 4))
@@ -37,7 +46,7 @@ def test_k_center():
     def distance(chosen):
         return cdist(X[chosen[-1:]], np.vstack([LABELED, X[chosen[:-1]]])).min()
 
-    rows, _ = spread.k_center(tensor(X), tensor(cdist(X, LABELED).min(1) ** 2), 8)
+    rows, _ = k_center.k_center(tensor(X), tensor(cdist(X, LABELED).min(1) ** 2), 8)
     assert rows.tolist() == greedy(distance, 8)
 
 
@@ -47,7 +56,7 @@ def test_badge_draws_as_k_means_plus_plus_on_the_whole_gradients():
     first = np.linalg.norm(gradients, axis=1).argmax()
     rng = np.random.default_rng(0)
     draws = np.array(
-        [spread.badge(tensor(X[:6]), tensor(residuals), 2, rng)[0] for _ in range(2000)]
+        [badge.badge(tensor(X[:6]), tensor(residuals), 2, rng)[0] for _ in range(2000)]
     )
     assert set(draws[:, 0]) == {first}
     weights = np.delete(cdist(gradients, gradients)[first] ** 2, first)
@@ -91,7 +100,7 @@ def test_typiclust_takes_the_most_typical_of_the_largest_uncovered_clusters():
         group[np.sort(cdist(points[group], points[group]))[:, 1:21].mean(1).argmin()]
         for group in (groups[0], groups[2], groups[3])
     ]
-    rows, _ = clusters.typiclust(
+    rows, _ = typiclust.typiclust(
         tensor(points), tensor(points[groups[1][:1]]), 3, np.random.default_rng(0)
     )
     assert rows.tolist() == expected
@@ -100,7 +109,7 @@ def test_typiclust_takes_the_most_typical_of_the_largest_uncovered_clusters():
 def test_drop_query_takes_the_item_nearest_each_centre():
     points, groups = far_apart_groups()
     expected = [g[cdist(points[g], [points[g].mean(0)]).argmin()] for g in groups]
-    assert clusters.central(tensor(points), 4, np.random.default_rng(0))[0].tolist() == expected
+    assert drop_query.central(tensor(points), 4, np.random.default_rng(0))[0].tolist() == expected
 
 
 def test_drop_query_keeps_to_items_whose_class_is_fragile():
@@ -119,7 +128,7 @@ def joint_information(chosen):
 
 
 def test_batch_bald_is_exact_while_the_labellings_are_few():
-    rows, gains = information.batch_bald(tensor(MEMBERS), 4, 1000, np.random.default_rng(0))
+    rows, gains = batch_bald.batch_bald(tensor(MEMBERS), 4, 1000, np.random.default_rng(0))
     assert rows.tolist() == greedy(joint_information, 4)
     assert gains.sum().item() == pytest.approx(joint_information(rows.tolist()), abs=1e-4)
 
@@ -128,7 +137,7 @@ def test_batch_bald_estimates_the_same_from_samples():
     # All eight are picked, since choosing the best of many noisy gains would flatter their sum.
     p = tensor(MEMBERS[:, :8])
     totals = [
-        information.batch_bald(p, 8, 200, np.random.default_rng(s))[1].sum() for s in range(20)
+        batch_bald.batch_bald(p, 8, 200, np.random.default_rng(s))[1].sum() for s in range(20)
     ]
     assert np.mean(totals) == pytest.approx(joint_information(list(range(8))), abs=0.01)
 
@@ -139,7 +148,7 @@ def test_epig():
         return special.rel_entr(joint, np.outer(joint.sum(1), joint.sum(0))).sum()
 
     expected = [np.mean([mutual(i, j) for j in range(20, 30)]) for i in range(20)]
-    found = information.epig(tensor(MEMBERS[:, :20]), tensor(MEMBERS[:, 20:]))
+    found = epig.epig(tensor(MEMBERS[:, :20]), tensor(MEMBERS[:, 20:]))
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

@@ -10,7 +10,14 @@ import deepal
 from deepal.build.from_python import as_strategy
 from deepal.config import presets
 from deepal.inference.geometry import cells
-from deepal.strategies import clusters, herding, parts, spread
+from deepal.strategies import (
+    badge,
+    drop_query,
+    herding,
+    k_center,
+    parts,
+    typiclust,
+)
 from deepal.strategies.shortlist import Shortlisting
 from deepal.testing import check_strategy
 
@@ -77,10 +84,10 @@ def test_parts_that_lie_apart_compete_as_in_one_greedy_choice():
     ("name", "module", "function"),
     [
         ("typical_herding", herding, "herd"),
-        ("typiclust", clusters, "typiclust"),
-        ("drop_query", clusters, "central"),
-        ("k_center", spread, "k_center"),
-        ("badge", spread, "badge"),
+        ("typiclust", typiclust, "typiclust"),
+        ("drop_query", drop_query, "central"),
+        ("k_center", k_center, "k_center"),
+        ("badge", badge, "badge"),
     ],
 )
 def test_no_part_exceeds_the_candidates(name, module, function, monkeypatch):

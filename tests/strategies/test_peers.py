@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import deepal
-from deepal.strategies.information import batch_bald, epig
+from deepal.strategies.batch_bald import batch_bald
+from deepal.strategies.epig import epig
 
 peers = pytest.importorskip(
     "benchmarks.peers", reason="needs scikit-activeml: see scripts/peers.txt"

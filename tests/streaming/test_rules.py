@@ -12,7 +12,10 @@ from deepal.streaming.rules import loss_spread
 
 
 def bought(name, scores, rate):
-    rule, place = presets.create("rule", presets.preset("rule", name)), StreamPosition()
+    rule, place = (
+        presets.create("rule", presets.preset("rule", name)),
+        StreamPosition(0, 0, 0.0, []),
+    )
     mask = []
     for score, draw in zip(scores, np.random.default_rng(0).random(len(scores)), strict=True):
         place.arrive(rate)

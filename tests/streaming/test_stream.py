@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import deepal
-from deepal.build import runner as drive
+from deepal.build import runner
 from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.store import RunFolder
@@ -95,7 +95,7 @@ def test_the_end_of_the_stream_ends_the_run(blobs, tmp_path):
 def test_iwal_weights_are_the_inverse_chances(blobs, tmp_path):
     stream(blobs, tmp_path, rule="iwal")
     query = RunFolder(tmp_path).query(2)
-    assert query.weights == pytest.approx(1 / (0.1 + 0.9 * query.scores), rel=1e-5)
+    assert query.importance == pytest.approx(1 / (0.1 + 0.9 * query.scores), rel=1e-5)
 
 
 def test_the_weights_reach_the_loss(tmp_path):
@@ -122,7 +122,7 @@ def inbox(photos, tmp_path, monkeypatch):
         sorted(photos.glob("train/*/*"), key=lambda p: (p.name, p)),
     )
     folder.mkdir()
-    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 1000)  # Only those count as finished.
+    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 1000)  # Only those count as finished.
 
     def deliver(count):
         for photo in [waiting.pop(0) for _ in range(count)]:
@@ -147,7 +147,7 @@ def test_a_watched_folder_is_followed_until_the_budget_is_spent(inbox, tmp_path,
         (folder / "unfinished.png").write_bytes(b"\x89PNG")
         deliver(4)
 
-    monkeypatch.setattr(drive, "sleep", meanwhile)
+    monkeypatch.setattr(runner, "sleep", meanwhile)
     options = {"classes": ["red", "blue"], "labeler": by_colour, "budget": 10, "rate": 0.6}
     result = stream(folder, tmp_path / "run", {"stream.watch": True}, **options)
     run = RunFolder(tmp_path / "run")
@@ -220,7 +220,7 @@ def watched(folder, out, steps, monkeypatch, **options):
             raise KeyboardInterrupt
         steps.pop(0)()
 
-    monkeypatch.setattr(drive, "sleep", meanwhile)
+    monkeypatch.setattr(runner, "sleep", meanwhile)
     options = {"classes": ["red", "blue"], "labeler": by_colour, "rate": 1} | options
     with pytest.raises(KeyboardInterrupt):
         stream(folder, out, {"stream.watch": True}, **options)
@@ -270,7 +270,7 @@ def test_class_folders_label_a_watch_and_other_splits_stay_out(photos, tmp_path,
         (photos / name).parent.mkdir(parents=True, exist_ok=True)
         (photos / f"test/red/0{len(name) % 5}.png").rename(photos / name)
     (photos / "later.png").rename(tmp_path / "later.png")
-    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 0)
+    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 0)
     steps = [lambda: (tmp_path / "later.png").rename(photos / "train/red/later.png")]
     run = watched(photos, tmp_path / "run", steps, monkeypatch, labeler="files", budget=99)
     assert len(run.log.labels) == run.items == 41 and run.open_query() is None

@@ -9,8 +9,7 @@ import deepal
 from deepal import Answer, Labeler
 from deepal.data import ArraySource
 from deepal.models import Network
-from deepal.training import Examples, propagation
-from deepal.training import round_trainer as student
+from deepal.training import Examples, propagation, round_trainer
 from deepal.training.graph import Evened, Graph
 
 
@@ -18,8 +17,8 @@ from deepal.training.graph import Evened, Graph
 def built(monkeypatch):
     """The size of each graph that is built."""
     sizes = []
-    monkeypatch.setattr(student, "MOST_UNLABELED", 80)
-    for module in (student, propagation):
+    monkeypatch.setattr(round_trainer, "MOST_UNLABELED", 80)
+    for module in (round_trainer, propagation):
         monkeypatch.setattr(module, "SMALL_GRAPH", 40)
     monkeypatch.setattr(propagation, "Graph", lambda x, n: sizes.append(len(x)) or Graph(x, n))
     return sizes

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepal.config.run_config import TrainConfig
 from deepal.data import ArraySource, Source
 from deepal.data.source import digest, require_finite, spread
 from deepal.errors import UserError
@@ -15,12 +16,19 @@ from deepal.inference.embedding import backends
 from deepal.models import Classifier
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.records import Ids
+from deepal.runtime.devices import choose_precision
 from deepal.runtime.launched import cores
 
 # A faster precision is taken if it comes this close to float32 on so many of the user's images.
 # The worst image of a large pool strays further, and is to stay above 0.98.
 LEAST_COSINE = 0.993
 TRIED_IMAGES = 8
+
+
+def allowed_precision(recorded: str | None, train: TrainConfig, device: torch.device) -> str:
+    """recorded: a run's `embedding`, if it has one yet."""
+    asked = train.lightning_precision
+    return choose_precision(asked, device) if recorded == "by device" else recorded or asked
 
 
 class Encoder:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from deepal.data import Source
 from deepal.data.cache import Cached, checksums, writing
-from deepal.data.folder import FolderSource
+from deepal.data.encoded import ImageSource
 from deepal.data.source import View
 from deepal.inference.embedding.encoder import Encoder
 from deepal.records import Ids
@@ -39,7 +39,7 @@ class Features(Cached):
             shelf = _shelf(encoder, cache)
         super().__init__(base, shelf, (encoder.width,), np.float16)
         self.encoder = encoder
-        if isinstance(base, FolderSource) and len(blank := self.blank()):
+        if isinstance(base, ImageSource) and len(blank := self.blank()):
             self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
 
     @property
@@ -47,7 +47,7 @@ class Features(Cached):
         return self.encoder.batch
 
     def make(self, ids: Ids) -> np.ndarray:
-        if not isinstance(self.base, FolderSource):
+        if not isinstance(self.base, ImageSource):
             return self._made(ids)
         rows = np.zeros((len(ids), self.encoder.width), np.float16)
         there = self.base.present(ids)  # People tidy their photos while they label.

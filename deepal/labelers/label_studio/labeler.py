@@ -21,6 +21,7 @@ from deepal.records import Answer, Query
 from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.reading import read_json
+from deepal.store.schemas import Tag
 
 log = logging.getLogger(__name__)
 
@@ -118,4 +119,4 @@ def _tag(run: RunFolder) -> str:
     path = run.root / "label_studio.json"
     if not path.exists() and not run.log.said_by(SOURCE):
         atomic.write_text(path, json.dumps({"tag": secrets.token_hex(4)}) + "\n")
-    return read_json(path, {"tag": str})["tag"]
+    return read_json(path, Tag)["tag"]

@@ -1,4 +1,4 @@
-"""From the arguments of a Python call to the config that the command line would compose."""
+"""From the arguments of a Python call to the run that the command line would build."""
 
 from collections.abc import Callable, Iterable
 from os import PathLike
@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from deepal.build.builder import RunBuilder
 from deepal.build.from_python import as_data, data_preset, describe
 from deepal.config import presets
+from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
-from deepal.store.changes import flatten
 from deepal.strategies import Strategy
 
 
@@ -41,27 +41,25 @@ class Options(TypedDict, total=False):
 def compose(
     model: nn.Module | str, data: Any, command: str, policy: Any, options: Options
 ) -> RunBuilder:
-    """chooser: the strategy, rule or method. Objects take the place of their config groups."""
+    """policy: the strategy, rule or method. Objects take the place of their config groups."""
     if not isinstance(model, nn.Module | str):
         raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
     stored, test, labeler = data_preset(data), options.get("test"), options.get("labeler", "auto")
     if stored and test is not None:
         raise UserError("test= goes with arrays or a Dataset. This data holds its own test set.")
-    config, group = presets.defaults(command), presets.POLICIES[command]
-    choices: dict[str, str] = config.setdefault("choices", {})
-    choices["data"], own = stored or ("python", {})
-    config["data"] |= own
+    group, groups = presets.POLICIES[command], {"data": stored or ("python", {})}
     policy = presets.default_name(group) if policy is None else policy
     if not isinstance(policy, str | Strategy if command == "run" else str):
         raise UserError(f"The {group} is a {type(policy).__name__}. Pass the name of one.")
     for part, given in {"model": model, group: policy, "labeler": labeler}.items():
-        named = (given, presets.preset(part, given)) if isinstance(given, str) else describe(given)
-        choices[part], config[part] = named
-    for key, value in _settings(command, options).items():
-        override(config, key, value)
+        groups[part] = (
+            (given, presets.preset(part, given)) if isinstance(given, str) else describe(given)
+        )
+    usual = presets.chosen(command, groups)
+    config = RunConfig.parse(presets.overridden(usual, _settings(command, options)))
     return RunBuilder(
         config,
-        data=None if stored else as_data(data, test, config["data"]["classes"]),
+        data=None if stored else as_data(data, test, config.data.classes),
         model=None if isinstance(model, str) else model,
         policy=None if isinstance(policy, str) else policy,
         labeler=None if isinstance(labeler, str) else labeler,
@@ -84,15 +82,3 @@ def _settings(command: str, options: Options) -> dict[str, Any]:
     if isinstance(logger := settings.get("logger"), str):
         settings["logger"] = presets.preset("logger", logger)
     return settings
-
-
-def override(config: dict[str, Any], key: str, value: Any) -> None:
-    group, _, name = key.rpartition(".")
-    section = config.get(group) if group else config
-    open_ended = group in ("model", "labeler") and config["choices"][group] == "auto"
-    if not isinstance(section, dict) or not (name in section or open_ended):
-        known = dict(flatten(config))
-        raise UserError(f'"{key}" is not a setting. {suggest(key, known)}')
-    # config.yaml holds plain values: no NumPy numbers and no paths.
-    value = value.item() if hasattr(value, "item") else value
-    section[name] = str(value) if isinstance(value, PathLike) else value

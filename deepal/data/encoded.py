@@ -1,0 +1,133 @@
+"""Encoded images as a source, decoded on all cores."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepal.data import images
+from deepal.data.framing import CENTRE, Framing, Size
+from deepal.data.reader import Reader, StoredFile
+from deepal.data.source import Source, digest, spread
+from deepal.records import Ids
+from deepal.runtime.launched import cores
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+SAMPLED_FILES = 64
+_DAMAGED = "%s is damaged (%s), and is left out."
+_GONE = "%s is gone, and is left out."
+_TOO_LARGE = "%s has %s. It is left out until you scale it down."
+
+
+class ImageSource(Source):
+    """The images of `reader`, decoded to one `size` (W, H)."""
+
+    def __init__(self, reader: Reader, size: Size, framing: Framing = CENTRE) -> None:
+        self.reader, self.keys, self.size, self.framing = reader, reader.keys, size, framing
+        self.damaged: set[int] = set()  # Found so far, and named once each.
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, self.size[1], self.size[0])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.uint8
+
+    def key(self, id: int) -> str:
+        return self.keys[id]
+
+    def path(self, id: int) -> Path | None:
+        return file if isinstance(file := self.reader.file(id), Path) else None
+
+    def fetch(self, ids: Ids) -> Tensor:
+        pixels = np.zeros((len(ids), *self.shape[1:], 3), np.uint8)
+
+        def fill(rows: Ids) -> None:
+            for row, id in zip(rows.tolist(), ids[rows].tolist(), strict=True):
+                try:
+                    pixels[row] = images.decode(self.reader.file(id), self.size, self.framing)
+                except images.Damaged as error:
+                    too_large = isinstance(error, images.TooLarge)
+                    self._leave_out(id, _TOO_LARGE if too_large else _DAMAGED, error)
+
+        _on_all_cores(fill, len(ids))
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
+        """Each chunk is decoded while the one before it is in use."""
+        with ThreadPoolExecutor(1) as ahead:
+            started = ((ids, ahead.submit(self.fetch, ids)) for ids in chunks)
+            current = next(started, None)
+            while current:
+                (ids, pixels), current = current, next(started, None)
+                yield ids, pixels.result()
+
+    def unreadable(self, ids: Ids) -> list[int]:
+        self.at((8, 8), CENTRE).fetch(ids[self.present(ids)])
+        return [id for id in ids.tolist() if id in self.damaged]
+
+    def present(self, ids: Ids) -> np.ndarray:
+        """A mask. A file that has gone since it was listed counts as damaged."""
+        there = np.array([self.reader.file(id).exists() for id in ids.tolist()], bool)
+        for id in ids[~there].tolist():
+            self._leave_out(id, _GONE)
+        return there
+
+    def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
+        if id not in self.damaged:
+            self.damaged.add(id)
+            log.warning(said, self.reader.file(id), *causes)
+
+    def fit(self, side: int) -> Self:
+        return self.at(self.size if max(self.size) <= side else (min(*self.size, side),) * 2)
+
+    def at(self, size: Size, framing: Framing | None = None) -> Self:
+        other = copy(self)
+        other.size, other.framing = size, framing or self.framing
+        return other
+
+    def contents(self, ids: Ids) -> list[str]:
+        """<size>-<digest>."""
+        parts = _on_all_cores(
+            lambda rows: [_content(self.reader.file(id)) for id in ids[rows]], len(ids)
+        )
+        return [content for part in parts for content in part]
+
+    def fingerprint(self) -> str:
+        return digest("\n".join(self.keys), *self.contents(spread(len(self), SAMPLED_FILES)))
+
+    def stamp(self) -> str:
+        return digest(self.decoding, self.reader.version)
+
+    @property
+    def decoding(self) -> str:
+        return f"{images.DECODER_VERSION} {self.size} {self.framing}"
+
+
+def _on_all_cores(work: Callable[[Ids], T], count: int) -> list[T]:
+    """`work` for each part of the rows 0 … count − 1."""
+    if count < 2:
+        return [work(np.arange(count))]
+    with ThreadPoolExecutor(threads := cores()) as pool:
+        return list(pool.map(work, np.array_split(np.arange(count), min(count, 4 * threads))))
+
+
+def _content(stored: StoredFile) -> str:
+    """With the `digest` of its bytes, which are never all in memory."""
+    with stored.open("rb") as file:
+        hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+        hasher.update(b"\0")
+        return f"{file.tell()}-{hasher.hexdigest()[:24]}"

@@ -1,0 +1,62 @@
+"""A folder that images keep arriving in."""
+
+import logging
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader, list_images
+from deepal.data.layout import class_of, pool_keys
+from deepal.data.source import Data, Source
+
+log = logging.getLogger(__name__)
+
+POLL_S = 1.0
+SETTLE_S = 2.0  # A file that changed more recently may still be being written.
+
+
+class Arrivals(ImageSource):
+    """The files that appear beside those of `first`. Whoever watches adds their keys."""
+
+    def __init__(self, first: Source) -> None:
+        assert isinstance(first, ImageSource) and isinstance(first.reader, FolderReader)
+        self.root = first.reader.root
+        super().__init__(FolderReader(self.root, []), first.size)
+
+    def listed_now(self) -> set[str]:
+        return set(pool_keys(list_images(self.root)))
+
+    def is_settled(self, key: str) -> bool:
+        return _settled(self.root / key)
+
+    def only(self, keys: list[str]) -> ImageSource:
+        return ImageSource(FolderReader(self.root, keys), self.size)
+
+
+def as_inbox(data: Data, known: set[str]) -> Data:
+    """Class folders hold labels, not a simulation's truth. Unfinished new files arrive later."""
+    folder, listed = Arrivals(data.train), list(map(data.train.key, range(len(data.train))))
+    keys = [key for key in listed if key in known or folder.is_settled(key)] or listed
+    names = {id: class_of(key, data.classes) for id, key in enumerate(keys)}
+    given = {id: name for id, name in names.items() if name}
+    return replace(data, train=folder.only(keys), truth=None, initial_labels=given)
+
+
+def await_first(root: Path) -> None:
+    """The first image tells the size of all, so nothing can be built before it is there."""
+
+    def empty() -> bool:
+        return not any(_settled(root / key) for key in pool_keys(list_images(root)))
+
+    if root.is_dir() and empty():
+        log.info("Waiting for the first image in %s.", root)
+        while empty():
+            time.sleep(POLL_S)
+
+
+def _settled(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return abs(time.time() - path.stat().st_mtime) >= SETTLE_S
+    return False

@@ -1,0 +1,51 @@
+"""What deepal relies on in a run's JSON files."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11.
+
+
+class Manifest(TypedDict):
+    classes: list[str]
+    items: int
+    fingerprint: dict
+    changes: list
+
+
+class HeldOut(TypedDict):
+    ids: list[int]
+    of: int
+
+
+class Columns(TypedDict):
+    ids: list[int]
+    scores: list[float]
+
+
+class SavedQuery(TypedDict):
+    query: Columns
+    keys: list[str]
+    select_s: float
+
+
+class Items(TypedDict):
+    keys: list[str]
+    stamp: str
+    contents: dict[str, str]
+    looks: dict[str, str]
+    left_out: dict[str, str]
+    originals: dict[str, int]
+
+
+class LogLine(TypedDict):
+    id: int
+    key: str
+    round: int
+    label: str | None
+    source: NotRequired[str | None]
+
+
+Format = TypedDict("Format", {"format": int})  # noqa: UP013
+Labels = TypedDict("Labels", {"labels": int})  # noqa: UP013
+Rounds = TypedDict("Rounds", {"rounds": int})  # noqa: UP013
+Tag = TypedDict("Tag", {"tag": str})  # noqa: UP013
