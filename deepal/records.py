@@ -19,7 +19,8 @@ class Query:
     ids: [k], permanent item numbers. scores: [k], higher is more worth labelling.
     probabilities: [k], where the items were sampled: each draw's chance, given those before it.
     importance: [k], how much each label counts in the loss, where they count unequally.
-    population: in a round of active testing, how many items they were drawn from.
+    round: the one that asks.
+    population: in a round of active testing, how many there were to draw from.
     """
 
     ids: Ids
@@ -63,6 +64,8 @@ class Answer:
 
     source: names a place that is read again and again, such as a sheet. Its answer is logged
     only when it changes there, so a stale one cannot overrule a later correction.
+
+    id: the item's permanent number. label: one of the run's classes, or None.
     """
 
     id: int

@@ -18,7 +18,7 @@ ITEMS, WIDTH, CLASSES, K = 60, 5, 3, 7
 
 def check_strategy(strategy: Strategy | str, device: str | torch.device = "cpu") -> None:
     """Raise an AssertionError, naming the case, unless `strategy` always gives k distinct
-    unlabelled ids with a score each, and the same ones for one seed.
+    unlabelled ids with a score each, and the same ones for one seed, with a model on `device`.
     """
     strategy, device = as_strategy(strategy), torch.device(device)
     items = np.random.default_rng(0).normal(size=(ITEMS, WIDTH)).astype(np.float32)

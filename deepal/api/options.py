@@ -18,8 +18,10 @@ from deepal.strategies import Strategy
 
 
 class Options(TypedDict, total=False):
-    """What `run`, `stream` and `synthesize` all take. Most are the command line's settings.
+    """What `run`, `stream` and `synthesize` all take.
 
+    initial, batch, budget: labels in the first query, in each later one, and in all.
+    out, seed, classes, device, accept_changes: as on the command line. verbose: print the rounds.
     test: `(x, y)` or a Dataset. labeler: a name, a `Labeler`, a teacher module, or a function.
     settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
     """

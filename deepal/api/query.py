@@ -33,7 +33,7 @@ def query(
     workers: int = 0,
     **options: Any,
 ) -> Query:
-    """The k items of `dataset` most worth labelling, best first; all that are left, if fewer.
+    """The `k` items of `dataset` most worth labelling, best first; all that are left, if fewer.
 
     It runs where the model is, and leaves the model and the global random state as they were.
 
@@ -43,6 +43,7 @@ def query(
     features: the layer whose output stands for an item. By default, the last nn.Linear's input.
     subset: choose among this many random items. chunk: items at a time; by default, what fits.
     workers: processes that load a Dataset. options: the strategy's own, such as `members`.
+    strategy: a name from conf/strategy, or a `Strategy`. seed: of its random draws.
 
     >>> import torch
     >>> logits = torch.tensor([[9.0, 0.0], [0.1, 0.0], [0.0, 1.0], [0.0, 0.0]])

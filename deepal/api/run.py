@@ -39,6 +39,7 @@ def run(
         in place, and each round starts from the weights that it came with.
     data: `(x, y)`, `(x, y, x_test, y_test)`, a Dataset of `(x, y)`, the path of an image folder
         or of arrays, a name such as "digits", or a `Data`.
+    strategy: a name from conf/strategy, or a `Strategy`. options: see `Options`.
     """
     return _complete(compose(model, data, "run", strategy, options), options)
 
@@ -51,7 +52,10 @@ def stream(
     rate: float | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """As `run`, but the items arrive in order, and at most the share `rate` of them is bought."""
+    """As `run`, but the items arrive in order, and at most the share `rate` of them is bought.
+
+    model, data, options: as for `run`. rule: a name from conf/rule, which decides what to buy.
+    """
     if rate is not None:
         options["settings"] = {"stream.rate": rate} | (options.get("settings") or {})
     return _complete(compose(model, data, "stream", rule, options), options)
@@ -60,7 +64,10 @@ def stream(
 def synthesize(
     model: nn.Module | str, data: Any, *, method: str | None = None, **options: Unpack[Options]
 ) -> Result:
-    """As `run`, but the labeler is asked about items that are made on the decision boundary."""
+    """As `run`, but the labeler is asked about items that are made on the decision boundary.
+
+    model, data, options: as for `run`. method: a name from conf/method.
+    """
     return _complete(compose(model, data, "synthesize", method, options), options)
 
 

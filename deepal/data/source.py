@@ -37,14 +37,14 @@ class Source(ABC):
 
     @abstractmethod
     def fetch(self, ids: Ids) -> Tensor:
-        """Images as [B, C, H, W], uint8 or float, or feature vectors as [B, D]."""
+        """The items `ids`: images as [B, C, H, W], uint8 or float, or feature vectors as [B, D]."""
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
         """Fetch one chunk after another. A source that can work ahead does so here."""
         return ((ids, self.fetch(ids)) for ids in chunks)
 
     def key(self, id: int) -> str:
-        """The name that a person knows the item by."""
+        """The name that a person knows the item `id` by."""
         return str(id)
 
     def fingerprint(self) -> str:
@@ -127,6 +127,7 @@ class View(Source):
 class Data:
     """A pool, and what is known of it. Labels are indices into `classes`.
 
+    train: the pool. test: items that only measure the model.
     truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
     mirrors: whether an image flipped left to right keeps its class.
     initial_labels: the class names of items that came labelled, where the others did not.

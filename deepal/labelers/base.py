@@ -8,6 +8,8 @@ from deepal.records import Answer, Query
 
 
 class Labeler(ABC):
+    """Where labels come from. desk: what it may see of the run."""
+
     desk: Desk
 
     def attach(self, desk: Desk) -> None:
@@ -16,7 +18,7 @@ class Labeler(ABC):
 
     @abstractmethod
     def submit(self, query: Query) -> None:
-        """Ask for these items. After a resume, those still unanswered are submitted again."""
+        """Ask for the items of `query`. After a resume, the unanswered are submitted again."""
 
     @abstractmethod
     def poll(self) -> Iterable[Answer]:

@@ -26,7 +26,7 @@ class Desk:
         return "cannot tell" if self.run.config.choices.command == "synthesize" else "skip"
 
     def guesses(self, ids: Iterable[int]) -> dict[int, tuple[str, float]]:
-        """The model's class for each item, and its probability.
+        """The model's class for each of `ids`, and its probability.
 
         None is given for items that measure the model, since a guess would sway the answer.
         """
@@ -36,7 +36,7 @@ class Desk:
         return self.predict(np.array([id for id in ids if id not in blind], np.int64))
 
     def picture(self, id: int, side: int) -> Image.Image | None:
-        """The whole item, upright, in RGB and at most `side` long. None if it is no image."""
+        """The item `id`, whole, upright, in RGB and at most `side` long. None if it is no image."""
         if id in self.run.left_out:
             return None
         if path := self.source.path(id):

@@ -66,15 +66,18 @@ class Pool:
         return bool(np.isin(ids, self.unlabeled).all())
 
     def sample(self, count: int, rng: Generator) -> Ids:
-        """Up to `count` unlabelled ids, uniformly and in random order."""
+        """Up to `count` unlabelled ids, drawn uniformly by `rng`, in random order."""
         return self.unlabeled[rng.choice(len(self), min(count, len(self)), replace=False)]
 
     def committee(self, members: int, rng: Generator) -> Committee:
-        """An MC-dropout committee."""
+        """An MC-dropout committee of so many `members`, whose masks `rng` draws."""
         return committees.mc_dropout(self.network, members, rng)
 
     def top(self, k: int, score: str, committee: Committee | None = None) -> Query:
-        """The k unlabelled items that score highest, from one pass in constant memory."""
+        """The `k` unlabelled items that score highest, from one pass in constant memory.
+
+        score: one of `kernels.SCORES`. committee: whose logits it is of; by default, the model's.
+        """
         return self._rank(Ranking(k, self.salt), score, committee)
 
     def draw(
@@ -87,19 +90,19 @@ class Pool:
         power: float = 1.0,
         plus: float = 0.0,
     ) -> Query:
-        """k unlabelled items, drawn in proportion to (score + plus) ** power, from one pass."""
+        """As `top`, but `rng` draws the items in proportion to (score + `plus`) ** `power`."""
         return self._rank(Ranking(k, draw_seed(rng), power, plus), score, committee)
 
     def scores(self, ids: Ids, score: str, committee: Committee | None = None) -> Tensor:
-        """[n]."""
+        """[n], for `ids`. score, committee: as for `top`."""
         return self._gather(ids, self._scores(score, ids, committee))
 
     def features(self, ids: Ids) -> Tensor:
-        """[n, D]."""
+        """[n, D]: the last layer's input for `ids`."""
         return self._gather(ids, self._map(self.network.features, ids))
 
     def logits(self, ids: Ids) -> Tensor:
-        """[n, C]."""
+        """[n, C], for `ids`."""
         return self._gather(ids, self._map(self.network.logits, ids))
 
     def features_and_logits(self, ids: Ids) -> tuple[Tensor, Tensor]:
@@ -109,7 +112,7 @@ class Pool:
         return features, network.classify(features) if direct else self.logits(ids)
 
     def samples(self, ids: Ids, committee: Committee) -> Tensor:
-        """[T, n, C]: each member's logits."""
+        """[T, n, C]: the logits for `ids`, by each member of `committee`."""
         chunks = self._map(lambda x: committee.logits(x).transpose(0, 1), ids, committee)
         return self._gather(ids, chunks).transpose(0, 1)
 

@@ -10,13 +10,15 @@ from deepal.records import Query
 
 
 class Strategy(ABC):
+    """Chooses what to label. A subclass needs `select`."""
+
     picks_start = False
     """Whether it can choose before there are labels. If not, the first query is random."""
     supported_tasks: tuple[str, ...] = ("single label",)
 
     @abstractmethod
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        """k distinct unlabelled ids, best first. 1 ≤ k ≤ len(pool). Draw from `rng` only."""
+        """`k` distinct unlabelled ids of `pool`, best first, drawn by `rng` only. k ≤ len(pool)."""
 
     def check(self, network: Network) -> None:  # noqa: B027 (most strategies suit any model)
         """Refuse a model that this strategy cannot work with, before anything is trained."""

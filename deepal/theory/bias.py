@@ -41,7 +41,7 @@ class SamplingBias:
 def sampling_bias(budget: int = 150, *, seed: int = 0) -> SamplingBias:
     """Learn a threshold on five runs of points, of which the second holds 5% and is positive.
 
-    Both learners start from ten labels in the two large runs, and buy `budget` in all.
+    Both learners start from ten labels that `seed` draws in the two large runs, and buy `budget`.
     Uncertainty sampling finds a clean boundary between runs three and four, and stays there.
     """
     checks.whole("budget", budget, least=FIRST_LABELS + 1)

@@ -18,6 +18,8 @@ def pac_bound(
     """For passive learning by the fewest mistakes, in a class of this size or this VC dimension.
 
     agnostic: no hypothesis need be perfect.
+    epsilon, delta: the error to reach, and the chance of missing it.
+    hypotheses, vc_dimension: the size of the class, by one measure or the other.
 
     >>> pac_bound(0.01, hypotheses=1000), pac_bound(0.01, hypotheses=1000, agnostic=True)
     (991, 211933)
@@ -51,6 +53,8 @@ def active_bound(
 
     theta: the disagreement coefficient over all radii, so at its own `epsilon=0`. Both bounds count
     the labels that halve the region of disagreement, whose mass is m below, and then the halvings.
+
+    epsilon, delta, hypotheses: as for `pac_bound`.
 
     >>> active_bound(0.01, hypotheses=1000, theta=2)
     336

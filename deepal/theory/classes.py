@@ -7,7 +7,7 @@ from deepal.theory.inputs import Bools
 
 
 def thresholds(count: int) -> Bools:
-    """[count, count − 1]. Row t is positive from point t on.
+    """`count` rows over count − 1 points. Row t is positive from point t on.
 
     >>> thresholds(3).astype(int).tolist()
     [[1, 1], [0, 1], [0, 0]]
@@ -17,13 +17,13 @@ def thresholds(count: int) -> Bools:
 
 
 def singletons(count: int) -> Bools:
-    """[count, count]. Row i is positive at point i only."""
+    """`count` rows and points. Row i is positive at point i only."""
     checks.whole("count", count)
     return np.eye(count, dtype=bool)
 
 
 def intervals(points: int) -> Bools:
-    """[1 + points (points + 1) / 2, points]. The empty set, then every run of neighbours."""
+    """[1 + points (points + 1) / 2, points]. The empty set, then each run of the `points`."""
     checks.whole("points", points)
     first, last = np.triu_indices(points)
     line = np.arange(points)

@@ -11,7 +11,7 @@ from deepal.theory.inputs import Bools, Floats, Ints, as_class, as_distribution,
 
 
 def version_space(matrix: ArrayLike, labels: Mapping[int, int]) -> Ints:
-    """The rows that agree with all `labels`, given as {point: label}."""
+    """The rows of `matrix` that agree with all `labels`, given as {point: label}."""
     hypotheses = as_class(matrix)
     if not isinstance(labels, Mapping):
         raise UserError("labels is not a dict. Pass {point: label}, as in {3: True, 7: False}.")
@@ -21,7 +21,7 @@ def version_space(matrix: ArrayLike, labels: Mapping[int, int]) -> Ints:
 
 
 def disagreement_region(matrix: ArrayLike, labels: Mapping[int, int] | None = None) -> Ints:
-    """The points on which the version space of `labels` disagrees: those still worth a label."""
+    """The columns of `matrix` on which the version space of `labels` disagrees."""
     hypotheses = as_class(matrix)
     rows = version_space(hypotheses, {} if labels is None else labels)
     return np.flatnonzero(disputed(hypotheses[rows]))
@@ -39,9 +39,9 @@ def disagreement_coefficient(
     epsilon: float = 0.0,
     weights: ArrayLike | None = None,
 ) -> float:
-    """θ = sup over r > epsilon of P(disagreement among the rows within r of `target`) / r.
+    """θ = sup over r > `epsilon` of P(disagreement among rows within r of `target`) / r.
 
-    It is exact for the columns under `weights`, and an estimate where they are a sample from
+    It is exact for the columns of `matrix` under `weights`, and an estimate where they sample
     a larger space. Without a target row, it is the largest over all rows.
     """
     hypotheses = as_class(matrix)

@@ -41,6 +41,8 @@ class Learned:
 def binary_search(count: int, oracle: Oracle, epsilon: float = 0.0) -> Learned:
     """Find a row of `thresholds(count)` from noiseless labels. The matrix is never built.
 
+    count: how many thresholds there are. oracle, epsilon: as for `cal`.
+
     >>> binary_search(16, lambda point: point >= 11)
     Learned(hypothesis=11, survivors=array([11]), labels=4)
     """
@@ -65,6 +67,9 @@ def cal(
     """Label only the draws on which the version space disagrees (Cohn, Atlas and Ladner, 1994).
 
     It believes every label, so a single wrong one loses the target for good.
+
+    matrix: [hypotheses, points], of booleans. oracle: from a point to its label.
+    epsilon: the error to reach. weights: each point's chance. seed: of the draws.
     """
     return _eliminate(matrix, oracle, epsilon, weights, seed, selective=True)
 
@@ -77,7 +82,10 @@ def passive(
     weights: ArrayLike | None = None,
     seed: int = 0,
 ) -> Learned:
-    """The baseline for `cal`: it learns and stops in the same way, but labels every draw."""
+    """The baseline for `cal`: it learns and stops in the same way, but labels every draw.
+
+    matrix, oracle, epsilon, weights, seed: as for `cal`.
+    """
     return _eliminate(matrix, oracle, epsilon, weights, seed, selective=False)
 
 
@@ -93,8 +101,10 @@ def a_squared(
 ) -> Learned:
     """Drop a row only once it is surely worse than another (Balcan, Beygelzimer, Langford, 2006).
 
-    Under any noise, the best row survives with probability 1 − delta. Each round labels a fresh
+    Under any noise, the best row survives with probability 1 − `delta`. Each round labels a new
     sample from the region of disagreement. A `budget` of labels can end it short of epsilon.
+
+    matrix, oracle, epsilon, weights, seed: as for `cal`.
     """
     hypotheses, rng = as_class(matrix), as_rng(seed)
     mass = as_distribution(weights, hypotheses.shape[1])

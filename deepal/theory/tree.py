@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def query_tree(
     matrix: ArrayLike, queries: str | Iterable[str] = (MEMBERSHIP,), *, limit: int = LIMIT
 ) -> "QueryTree":
-    """A tree of the least depth, with the arguments of `label_complexity`.
+    """A tree of the least depth, with `matrix`, `queries` and `limit` as for `label_complexity`.
 
     Past the limit it is greedy instead: the most even split, or halving. `limit=0` asks for that.
     """
