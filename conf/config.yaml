@@ -23,6 +23,7 @@ loop:
   batch: 20       # labels in each later one
   budget: 200     # labels in all
   audit: 0        # labels for a uniform sample that measures the model, and is never trained on
+  validation: 0   # labels for a uniform sample that stops training early, at its best weights
   check: 0        # labels for active testing of the final model
   subset: null    # choose among a fresh random subset of this many items each round
   chunk: null     # items scored at a time; null adapts to memory
@@ -36,6 +37,10 @@ stop:             # end before the budget is spent
 train:            # null leaves it to the model's recipe
   lr: null
   steps: null
+  epochs: null        # in place of steps
+  optimizer: null     # a path such as torch.optim.SGD, or {_target_: torch.optim.SGD, momentum: 0.9}
+  scheduler: null     # the same
+  loss: null          # the same
   batch: null
   precision: auto     # 32, bf16-mixed or 16-mixed; auto is the fastest that stays true
   warm_start: false   # start each round from the last round's weights

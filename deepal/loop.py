@@ -67,8 +67,8 @@ class Loop:
         watched = self.planner.watched()
         before = self.evaluator.guess(watched) if len(watched) and self.trainer.trained_on else None
         started = perf_counter()
-        self.trainer.train_round(self.store.round, save_to=self.store.staged_weights)
-        row = {"train_s": perf_counter() - started} | self.planner.selector.measures()
+        measures = self.trainer.train_round(self.store.round, save_to=self.store.staged_weights)
+        row = {"train_s": perf_counter() - started} | self.planner.selector.measures() | measures
         if before is not None:
             row["agreement"] = float(np.mean(before == self.evaluator.guess(watched)))
         audit = self.trainer.examples("audit")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 
 # What a label is bought for. Only the first kind is ever trained on.
-Purpose = Literal["train", "audit", "check"]
+Purpose = Literal["train", "audit", "validation", "check"]
 
 
 @dataclass(eq=False, init=False)

@@ -1,5 +1,6 @@
 """The model that a config describes, with what `null` and `auto` resolve to for it."""
 
+import logging
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,9 @@ from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.prepare import LARGEST_SIDE, size_of
+from deepal.training.own_module import overrides
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -52,6 +56,12 @@ def set_up_model(
         model.prepare.refit(fit := fit or model.prepare.framing.fit, data.train.dtype)
     resolved = {"data.fit": fit or "crop", "preprocessing": preprocessing}
     resolved["pretrained_digest"] = pretrained_digest(model, own)
+    if overrides(model, "training_step"):
+        resolved["training_step"] = config.training_step or "own"
+        if config.training_step == "built in":
+            log.info(
+                "This run began with deepal's training step, and keeps it. A new run takes yours."
+            )
     setup = ModelSetup(config.changed(resolved), model, device)
     if config.model.frozen:
         precision = allowed_precision(config.embedding, config.train, device)
@@ -63,9 +73,11 @@ def set_up_model(
 
 def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
     """`config` with what the run resolved before, as far as it still asks for the same."""
-    config = config.changed({"preprocessing": None, "embedding": None})
+    config = config.changed({"preprocessing": None, "embedding": None, "training_step": None})
     if saved is None or not config.model.is_same_trunk(saved.model):
         return config
+    if saved.training_step == "built in":
+        config = config.changed({"training_step": saved.training_step})
     if config.data.fit in (None, saved.data.fit):
         config = config.changed({"data.fit": saved.data.fit, "preprocessing": saved.preprocessing})
     same = _tried_on(saved) == _tried_on(config)

@@ -79,7 +79,8 @@ class StreamScenario(PoolScenario):
         assert config.stream
         self.stream, self.watching = config.stream, config.stream.watch
         on_a_pool = {
-            f"loop.{name}": getattr(config.loop, name) for name in ("audit", "check", "subset")
+            f"loop.{name}": getattr(config.loop, name)
+            for name in ("audit", "validation", "check", "subset")
         }
         on_a_pool |= {f"stop.{name}": value for name, value in config.stop}
         on_a_pool["semi_supervised"] = config.semi_supervised
@@ -92,6 +93,14 @@ class StreamScenario(PoolScenario):
 
     def default_labeler(self, data: Data) -> str:
         return "files" if self.watching else super().default_labeler(data)
+
+    def check_model(self, fitter: Fitter) -> None:
+        if fitter.has_own_step and self.policy.weighted:
+            raise UserError(
+                "This rule weighs each label in the loss, which a module's own training_step "
+                "cannot honour. Choose another rule, such as rule=adaptive."
+            )
+        super().check_model(fitter)
 
     def await_data(self, config: RunConfig) -> None:
         if self.watching and config.data.path is not None and config.data.classes:

@@ -76,6 +76,9 @@ class Component(Section):
         return presets.create(group, own, kind, **offers)
 
 
+Call = Annotated[Component, BeforeValidator(lambda v: {"_target_": v} if isinstance(v, str) else v)]
+
+
 def _explain(mistake: Any) -> str:
     key, cause = ".".join(map(str, mistake["loc"])), mistake.get("ctx", {}).get("error")
     if isinstance(cause, UserError):

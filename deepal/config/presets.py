@@ -1,20 +1,18 @@
 """The shipped configs. Python callers read their defaults here too, so each stands once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import cache
+from functools import cache, reduce
 from inspect import signature
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from deepal.config import checks
 from deepal.errors import UserError, suggest
-
-T = TypeVar("T")
 
 # The command for each setting of active learning, and the config group that chooses its items.
 POLICIES = {"run": "strategy", "stream": "rule", "synthesize": "method"}
@@ -82,7 +80,7 @@ def overridden(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
             config["choices"][group] = settings[group]
     for key, value in ((key, value) for key, value in settings.items() if key not in groups):
         group, _, name = key.rpartition(".")
-        section = config.get(group) if group else config
+        section = reduce(_entry, group.split("."), config) if group else config
         open_ended = group in ("model", "labeler") and config["choices"][group] == "auto"
         if not isinstance(section, dict) or not (name in section or open_ended):
             raise UserError(f'"{key}" is not a setting. {suggest(key, dict(flatten(config)))}')
@@ -113,20 +111,13 @@ def create(
     group: str, config: dict[str, Any], kind: type | tuple[type, ...] = object, /, **offers: Any
 ) -> Any:
     """Call a config's `_target_` with its other keys, and with those `offers` that it asks for."""
-    options = {
-        key: create(f"{group}.{key}", value) if _is_target(value) else value
-        for key, value in config.items()
-        if key != "_target_"
-    }
-    try:
-        target = resolve_name(config["_target_"])
-    except (KeyError, ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"{group}._target_ is {config.get('_target_')}, which cannot be imported ({error}).\n"
-            "Give the dotted path of a class or function that is installed or on PYTHONPATH."
-        ) from error
+    options = {key: _built(f"{group}.{key}", value) for key, value in config.items()}
+    target = resolve(group, options.pop("_target_", None))
+    arguments = [_built(group, value) for value in options.pop("_args_", ())]
     asked = signature(target).parameters
-    made = call(group, target, {key: offers[key] for key in offers if key in asked} | options)
+    options = {key: offers[key] for key in offers if key in asked} | options
+    require_fit(group, target, arguments, options)
+    made = target(*arguments, **options)
     if not isinstance(made, kind):
         wanted = kind[0] if isinstance(kind, tuple) else kind
         raise UserError(
@@ -135,21 +126,34 @@ def create(
     return made
 
 
-def call(group: str, target: Callable[..., T], options: dict[str, Any]) -> T:
-    """`target(**options)`, where a key too many or too few is the user's to mend."""
+def resolve(group: str, import_path: Any) -> Any:
+    try:
+        return resolve_name(import_path)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{group}._target_ is {import_path}, which cannot be imported ({error}).\n"
+            "Give the dotted path of a class or function that is installed or on PYTHONPATH."
+        ) from error
+
+
+def require_fit(group: str, target: Any, arguments: Sequence[Any], options: dict[str, Any]) -> None:
+    """A key too many or too few is the user's to mend."""
     parameters = signature(target)
     try:
-        parameters.bind(**options)
+        parameters.bind(*arguments, **options)
     except TypeError as error:
         raise UserError(
             f"The {group} settings do not fit {target.__name__}: {error}.\n"
             f"It takes: {', '.join(parameters.parameters) or 'no settings'}."
         ) from error
-    return target(**options)
 
 
-def _is_target(value: object) -> bool:
-    return isinstance(value, dict) and "_target_" in value
+def _entry(section: Any, key: str) -> Any:
+    return section.get(key) if isinstance(section, dict) else None
+
+
+def _built(group: str, value: Any) -> Any:
+    return create(group, value) if isinstance(value, dict) and "_target_" in value else value
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -28,4 +28,6 @@ def _unrecorded(model: object) -> Settings:
     if not isinstance(model, dict):
         return {}
     implied = {"preprocessing": "central"} if may_be_published(model.get("_target_")) else {}
+    if not str(model.get("_target_")).startswith("deepal."):
+        implied["training_step"] = "built in"
     return implied | ({"embedding": "by device"} if model.get("frozen") else {})

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, model_validator
 
 from deepal.config import presets
 from deepal.config.fields import (
+    Call,
     Component,
     Count,
     Flag,
@@ -18,6 +19,7 @@ from deepal.config.fields import (
     Whole,
     one_of,
 )
+from deepal.config.secrets import with_secrets, without_secrets
 from deepal.errors import UserError
 
 _PRECISIONS = {"32-true": "32", "bf16": "bf16-mixed", "16": "16-mixed"}
@@ -45,6 +47,7 @@ class LoopConfig(Section):
     batch: Count
     budget: Count
     audit: Whole
+    validation: Whole
     check: Whole
     subset: Count | None
     chunk: Count | None
@@ -52,9 +55,9 @@ class LoopConfig(Section):
 
     @model_validator(mode="after")
     def _leaves_labels_to_train_on(self) -> Self:
-        if self.audit + self.check >= self.budget:
+        if (held_out := self.audit + self.validation + self.check) >= self.budget:
             raise UserError(
-                f"loop.audit and loop.check take {self.audit + self.check} labels, which leaves "
+                f"loop.audit, loop.validation and loop.check take {held_out} labels, which leaves "
                 f"none of the {self.budget} for training. Raise loop.budget."
             )
         return self
@@ -69,9 +72,21 @@ class StopConfig(Section):
 class TrainConfig(Section):
     lr: Number | None
     steps: Count | None
+    epochs: Count | None
+    optimizer: Call | None
+    scheduler: Call | None
+    loss: Call | None
     batch: Several | None  # BatchNorm needs two.
     precision: Precision
     warm_start: Flag
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        if self.steps and self.epochs:
+            raise UserError("train.steps and train.epochs are both set. Set one to null.")
+        if self.lr is not None and self.optimizer and self.optimizer.option("lr") is not None:
+            raise UserError("train.lr and train.optimizer.lr are both set. Leave one out.")
+        return self
 
     @property
     def lightning_precision(self) -> str:
@@ -133,11 +148,13 @@ class Resolved(Section):
 
     preprocessing: "own" is a published model's, and "central" the same central square for all.
     embedding: a frozen trunk's precision, or "by device".
+    training_step: "own" is a LightningModule's. "built in" is deepal's, even if there is one.
     """
 
     pretrained_digest: str | None = None
     preprocessing: str | None = None
     embedding: str | None = None
+    training_step: str | None = None
 
 
 class RunConfig(Resolved):
@@ -183,6 +200,11 @@ class RunConfig(Resolved):
         own = {group: presets.preset(group, suited) | given}
         return self.parse(self.plain() | own | {"choices": self.choices.plain() | {group: suited}})
 
+    def with_secrets(self) -> Self:
+        """A saved config, with what the data, the model and the training need from the environment."""
+        needed = {k: with_secrets(getattr(self, k).plain(), k) for k in ("data", "model", "train")}
+        return self.parse(self.plain() | needed)
+
     @property
     def policy(self) -> Component:
         return getattr(self, self.choices.policy_group)
@@ -227,4 +249,5 @@ class ModelRecord(Resolved):
         """shape, dtype: of an item, as the whole model takes it."""
         own = {"shape": list(shape), "dtype": str(dtype).split(".")[1], "classes": list(classes)}
         found = (run.data.plain() | run.plain()).items()
-        return cls.checked({key: value for key, value in found if key in cls.model_fields} | own)
+        record = {key: value for key, value in found if key in cls.model_fields}
+        return cls.checked(without_secrets(record) | own)

@@ -1,18 +1,47 @@
-"""Settings that must not be saved."""
+"""Settings that must not be saved. Each leaves a mark, which names where it came from."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from deepal.errors import UserError
+
+MARK = re.compile(r"<secret(?::(\w+))?>")
+_KEY = re.compile(r"(token|password|secret|api_?key)$", re.I)
+# In a model's settings, these tokens are parts of its input.
+_INPUT_TOKEN = re.compile(r"(^|_)(class|cls|dist|mask|reg|pad|bos|eos|sep|unk)_token$", re.I)
+_LOGIN = re.compile(r"://[^/@\s]+@")
+
 
 def without_secrets(value: Any, key: str = "") -> Any:
-    """A config as it may be saved.
+    """Settings as they may be saved.
 
-    >>> without_secrets({"logger": {"api_key": "x", "uri": "https://me:pw@host/a", "lr": 1}})
-    {'logger': {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'lr': 1}}
+    >>> without_secrets({"api_key": "x y", "uri": "https://me:pw@host/a", "use_token": False})
+    {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'use_token': False}
     """
     if isinstance(value, Mapping):
         return {name: without_secrets(part, str(name)) for name, part in value.items()}
-    if value is not None and re.search(r"(token|password|secret|api_?key)$", key, re.I):
-        return "<secret>"
-    return re.sub(r"://[^/@\s]+@", "://<secret>@", value) if isinstance(value, str) else value
+    if isinstance(value, list):
+        return [without_secrets(part, key) for part in value]
+    is_flag = str(value).lower() in ("true", "false", "none", "null")
+    is_secret = bool(_KEY.search(key)) and not is_flag and not _INPUT_TOKEN.search(key)
+    if MARK.search(str(value)) or not (is_secret or _LOGIN.search(str(value))):
+        return value
+    holders = sorted(n for n, held in os.environ.items() if held == str(value) and n.isidentifier())
+    mark = f"<secret:{holders[0]}>" if holders else "<secret>"
+    return mark if is_secret else _LOGIN.sub(f"://{mark}@", str(value))
+
+
+def with_secrets(value: Any, key: str) -> Any:
+    """Each from the variable that held it, or else from the one named as its key, in capitals."""
+    if isinstance(value, Mapping):
+        return {name: with_secrets(part, f"{key}.{name}") for name, part in value.items()}
+    if isinstance(value, list):
+        return [with_secrets(part, key) for part in value]
+    if not (isinstance(value, str) and (mark := MARK.search(value))):
+        return value
+    names = [name for name in (mark[1], key.rpartition(".")[2].upper()) if name]
+    if found := [os.environ[name] for name in names if name in os.environ]:
+        return found[0]
+    raise UserError(f"{key} is a secret, so it was not saved. Set the variable {names[0]} to it.")

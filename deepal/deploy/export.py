@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.export import Dim
 
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
+from deepal.records import Purpose
 from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.tables import write_csv
@@ -62,7 +64,7 @@ def export(root: Path, out: Path) -> None:
         torch.export.save(program, scratch, extra_files={"model.json": description})
     rows = (
         (id, run.key(id), label, purpose)
-        for purpose in ("train", "audit", "check")
+        for purpose in get_args(Purpose)
         for id, label in run.labels_for(purpose).items()
     )
     write_csv(out / "labels.csv", ("id", "key", "label", "purpose"), sorted(rows))

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from deepal.config.run_config import ModelRecord
+from deepal.config.run_config import ModelConfig, ModelRecord
+from deepal.config.secrets import with_secrets
 from deepal.data import ArraySource, Data, Source
 from deepal.data.cache import cache_folder
 from deepal.data.framing import Framing
@@ -15,6 +16,7 @@ from deepal.inference.embedding import Encoder
 from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier, linear
 from deepal.models.configured import build_model, pretrained_digest
+from deepal.models.weights import under_present_names
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights
 
@@ -66,7 +68,8 @@ def load_trained(root: Path) -> Trained:
 
     data = blank(record.shape, getattr(torch, record.dtype))
     own, framing, frozen = record.preprocessing == "own", Framing(record.fit), None
-    model = trained = build_model(record.model, data, record.size, record.seed, own)
+    settings = ModelConfig.checked(with_secrets(record.model.plain(), "model"))
+    model = trained = build_model(settings, data, record.size, record.seed, own)
     if isinstance(model, Classifier):
         model.prepare.refit(record.fit, data.train.dtype)
         framing = model.prepare.framing
@@ -80,5 +83,10 @@ def load_trained(root: Path) -> Trained:
         trained = linear(blank([model.head.in_features], torch.float32), None, 0.0, False)
         frozen = Frozen(model, trained, record, cache_folder(run.config.cache))
         model = nn.Sequential(model.prepare, model.trunk, trained)
-    trained.load_state_dict(weights)
+    if (usable := under_present_names(weights, trained)) is None:
+        raise UserError(
+            f"The weights of {root} do not fit its model, as the installed libraries build it.\n"
+            "Install the versions that trained it, or repeat the run's command, which trains it again."
+        )
+    trained.load_state_dict(usable)
     return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen)

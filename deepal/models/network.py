@@ -39,7 +39,7 @@ class Network:
         self._takes_raw = prepares_itself(model) or self._accepts_bytes(example)
         try:
             with evaluating(model):
-                self.anatomy = dissect(model, self._inputs(example.to(self.device)))
+                self.anatomy = dissect(model, self.inputs(example.to(self.device)))
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             if isinstance(error, UserError) or is_out_of_memory(error):
                 raise
@@ -83,7 +83,7 @@ class Network:
         if self.anatomy.ends_in_head:
             return self.classify(self.hidden(items))
         with self._mixed():
-            output = logits_of(self.model(self._inputs(items))).float()
+            output = logits_of(self.model(self.inputs(items))).float()
         return output.log() if self.anatomy.gives_probabilities else output
 
     def classify(self, hidden: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ class Network:
         with torch.autocast(self.device.type, enabled=False):
             return functional.linear(hidden.float(), self.head.weight.float(), bias)
 
-    def _inputs(self, items: Tensor) -> Tensor:
+    def inputs(self, items: Tensor) -> Tensor:
         if self._takes_raw:
             return items
         if items.dtype == torch.uint8:
@@ -119,7 +119,7 @@ class Network:
         register = layer.register_forward_hook if output else layer.register_forward_pre_hook
         try:
             with register(stop), self._mixed():
-                self.model(self._inputs(items))
+                self.model(self.inputs(items))
         except _Reached as reached:
             return reached.args[0]
         raise UserError("The layer that features= names never runs. Name one that does.")

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
@@ -40,6 +40,30 @@ def digest_in_any_order(tensors: Iterable[Tensor]) -> str:
     """A library may rename and reorder the weights of a model, from one release to the next."""
     each = sorted(digest_of([tensor]) for tensor in tensors if tensor.is_floating_point())
     return hashlib.sha256("".join(each).encode()).hexdigest()[:24]
+
+
+def under_present_names(saved: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor] | None:
+    """`saved` as `model` loads it, or None if it cannot.
+
+    transformers renames parameters between its releases, and knows their earlier names.
+    """
+    wanted = model.state_dict().keys()
+    for path, part in model.named_modules():
+        if saved.keys() == wanted:
+            break
+        if not (hasattr(part, "from_pretrained") and hasattr(part, "config")):
+            continue
+        prefix, kind = path and f"{path}.", cast(Any, type(part))
+        own = {name.removeprefix(prefix): v for name, v in saved.items() if name.startswith(prefix)}
+        if own.keys() != part.state_dict().keys():
+            with torch.random.fork_rng([]):
+                options = {"config": part.config, "state_dict": own, "output_loading_info": True}
+                twin, found = kind.from_pretrained(None, **options)
+            if found["missing_keys"]:
+                return None
+            saved = {name: v for name, v in saved.items() if not name.startswith(prefix)}
+            saved |= twin.state_dict(prefix=prefix)
+    return saved if saved.keys() == wanted else None
 
 
 def start_from(pretrained: bool | str | Path, model: Classifier) -> Classifier:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from deepal.config.run_config import DataConfig
+from deepal.config.secrets import with_secrets
 from deepal.data import Data
 from deepal.data.arrays import Upright
 from deepal.data.configured import load_configured
@@ -82,7 +84,7 @@ def _any_data(runs: list[Run]) -> Data:
 
 
 def _load(run: RunFolder) -> Data:
-    settings = run.config.data
+    settings = DataConfig.checked(with_secrets(run.config.data.plain(), "data"))
     if settings.import_path is None:
         raise UserError("It was an object in a Python program.")
     # A named data set would be downloaded afresh.

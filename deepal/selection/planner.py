@@ -1,12 +1,12 @@
-"""What to ask for next, if anything: the audit, the selector's items, or the final checks."""
+"""What to ask for next, if anything: held-out items, the selector's items, or the final checks."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from deepal.config.run_config import RunConfig
-from deepal.evaluation.audit import grown_audit
 from deepal.evaluation.evaluator import draw_checks
+from deepal.evaluation.held_out import grown_audit, grown_validation
 from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
 from deepal.pool import Pool, Remaining
@@ -42,19 +42,21 @@ class Planner:
         round = self.store.round
         if round and self.reason_to_stop():
             return self._checks()
-        audit = self._open_audit()
+        held_out = self._open_held_out()
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
-            return Query(np.concatenate([given.ids, audit]), np.zeros(len(given) + len(audit)))
+            return Query(
+                np.concatenate([given.ids, held_out]), np.zeros(len(given) + len(held_out))
+            )
         # The last query shrinks to fit the budget, less what the final checks need.
-        left = self.schedule.budget - self.schedule.check - self.spent - len(audit)
+        left = self.schedule.budget - self.schedule.check - self.spent - len(held_out)
         k = min(self.schedule.batch if round else self.schedule.initial, left)
         picks = self.selector.pick(self._embedded(self.pool()), k) if k > 0 else None
-        if not len(audit):
+        if not len(held_out):
             return picks
         if picks is None:
-            return Query(audit, np.zeros(len(audit)), round=round)
-        scores = np.concatenate([picks.scores, np.zeros(len(audit))])
-        return Query(np.concatenate([picks.ids, audit]), scores, round=round)
+            return Query(held_out, np.zeros(len(held_out)), round=round)
+        scores = np.concatenate([picks.scores, np.zeros(len(held_out))])
+        return Query(np.concatenate([picks.ids, held_out]), scores, round=round)
 
     def reason_to_stop(self) -> str | None:
         """Why training is over, in words."""
@@ -106,8 +108,8 @@ class Planner:
         ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
         return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
-    def _open_audit(self) -> Ids:
-        """The audit's unanswered items. A model that has trained on any of it is trained again."""
+    def _open_held_out(self) -> Ids:
+        """Those that are unanswered. A model that has trained on the audit is trained again."""
         store = self.store
         ids = grown_audit(store, self.schedule.audit, self.seed)
         if ids != store.audit:
@@ -115,8 +117,12 @@ class Planner:
             store.save_audit(ids)
             if trained_on.keys() & ids:
                 self.trainer.start_over()
-        closed = store.closed
-        return np.array([id for id in store.audit if id not in closed], np.int64)
+        if (
+            ids := grown_validation(store, self.schedule.validation, self.seed)
+        ) != store.validation:
+            store.save_validation(ids)
+        closed, asked = store.closed, dict.fromkeys([*store.audit, *store.validation])
+        return np.array([id for id in asked if id not in closed], np.int64)
 
     def _checks(self) -> Query | None:
         pool, round = self.pool(), self.store.round

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from deepal.config.presets import flatten
-from deepal.config.secrets import without_secrets
+from deepal.config.secrets import MARK, without_secrets
 
 # None of these alters which items are picked or what is learnt from them.
 FREE = (
@@ -35,9 +35,8 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
     ['seed was 0 and is now 1']
     """
     old, new = (dict(flatten(without_secrets(settings))) for settings in (before, now))
-    differing = {
-        key.removeprefix("choices."): key for key in old | new if old.get(key) != new.get(key)
-    }
+    keys = (key for key in old | new if not _alike(old.get(key), new.get(key)))
+    differing = {key.removeprefix("choices."): key for key in keys}
     return [
         f"{name} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"
         for name, key in differing.items()
@@ -57,6 +56,15 @@ def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: boo
     if before["classes"] != now["classes"]:
         lines.append(f"the classes were {before['classes']} and are now {now['classes']}")
     return lines
+
+
+def _alike(old: object, new: object) -> bool:
+    """A secret may be anything. So may what an earlier release took for one."""
+    if any(MARK.fullmatch(str(value)) for value in (old, new)):
+        return True
+    return old == new or (
+        bool(MARK.search(str(old))) and MARK.sub("", str(old)) == MARK.sub("", str(new))
+    )
 
 
 def _shown(value: object) -> str:

@@ -41,6 +41,8 @@ class RunFolder:
         drawn: Any = read_json(audit, schemas.HeldOut) if audit.exists() else {"ids": [], "of": 0}
         self.audit: list[int] = drawn["ids"]
         self.audit_of: int = drawn["of"]  # How many items there were to draw from.
+        held = root / "validation.json"
+        self.validation: list[int] = read_json(held, list[int]) if held.exists() else []
         # For each round, how many items it chose among, where it did not wait for all.
         ready = root / "embedded.json"
         self.embedded: list[int] = read_json(ready, list[int]) if ready.exists() else []
@@ -91,8 +93,13 @@ class RunFolder:
 
     @property
     def taken(self) -> set[int]:
-        """Ids that a strategy may not pick: closed, or set aside for the audit."""
-        return self.closed | set(self.audit)
+        """Ids that a strategy may not pick: closed, or held out."""
+        return self.closed | self.held_out.keys()
+
+    @property
+    def held_out(self) -> dict[int, str]:
+        """The purpose of each id that is set aside."""
+        return dict.fromkeys(self.validation, "validation") | dict.fromkeys(self.audit, "audit")
 
     def key(self, id: int) -> str:
         """An answered item's key, as it is now."""
@@ -103,12 +110,12 @@ class RunFolder:
         )
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
-        audit = set(self.audit)
+        held_out = self.held_out
         return {
             id: label
             for id, label in self.log.labels.items()
             if id not in self.left_out
-            and purpose == ("audit" if id in audit else self.log.latest[id].get("purpose", "train"))
+            and purpose == (held_out.get(id) or self.log.latest[id].get("purpose", "train"))
         }
 
     def round_folder(self, round: int) -> Path:

@@ -61,7 +61,7 @@ def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: list
             f"{run.root / name} is missing, or has lost its contents.\n"
             "Restore it from a copy, or set another out. Nothing was bought again."
         )
-    pending = [*run.audit, *run.asked(run.round)]
+    pending = [*run.held_out, *run.asked(run.round)]
     beyond = max([*run.log.latest, *pending], default=0) >= ids
     if beyond or (run.catalog is None) != (listing.catalog is None):
         raise UserError(

@@ -53,6 +53,10 @@ class Store(RunFolder):
         atomic.write_text(self.root / "audit.json", json.dumps({"ids": ids, "of": self.items}))
         self.audit, self.audit_of = ids, self.items
 
+    def save_validation(self, ids: list[int]) -> None:
+        atomic.write_text(self.root / "validation.json", json.dumps(ids))
+        self.validation = ids
+
     def record_embedded(self, round: int, count: int) -> None:
         counts = self.embedded + [count] * (round + 1 - len(self.embedded))
         atomic.write_text(self.root / "embedded.json", json.dumps(counts))
@@ -100,7 +104,7 @@ class Store(RunFolder):
         mistakes, query = [], self.open_query()
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
         originals = self.catalog.originals if self.catalog else {}
-        purposes |= dict.fromkeys(self.audit, "audit")
+        purposes |= self.held_out
         try:
             for answer in answers:
                 if mistake := self._mistake(answer):

@@ -52,6 +52,13 @@ class Examples:
             items = source.fetch(self.ids[rows]).to(device) if kept is None else kept[index]
             yield items, labels[index], None if importance is None else importance[index]
 
+    def in_order(
+        self, source: Source, size: int, device: torch.device
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each item and its label once."""
+        for rows in (slice(start, start + size) for start in range(0, len(self), size)):
+            yield source.fetch(self.ids[rows]).to(device), send(self.labels[rows], device)
+
 
 def shuffled(count: int, size: int, rng: Generator) -> Iterator[Ids]:
     """Batches of positions. One epoch runs on into the next, so no batch is short."""

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -22,8 +23,12 @@ from deepal.records import Ids
 from deepal.runtime.devices import PRECISIONS, choose_precision, threads_for
 from deepal.runtime.seeds import draw_seed, seeded
 from deepal.runtime.team import Team
+from deepal.training.early_stopping import EarlyStopping
 from deepal.training.examples import Batch, Examples
 from deepal.training.fixmatch import FixMatch
+from deepal.training.lightning_fit import Plan, run_trainer
+from deepal.training.optimisation import loss_function, optimisers
+from deepal.training.own_module import Epochs, overrides, require_honoured
 from deepal.training.propagation import Propagation
 
 
@@ -56,6 +61,12 @@ class Fitter:
         self.task = SINGLE_LABEL
         self.team: Team | None = None
         self.unlabeled_loss: Callable[[], Tensor] | None = None
+        self.has_own_step = config.training_step == "own"
+        if self.has_own_step:
+            require_honoured(config, model)
+        elif config.train.optimizer or config.train.scheduler:  # A mistake shows before any label.
+            optimisers(list(model.parameters()), config.train, self.recipe, steps=100, epoch=1)
+        self.loss = self._loss_function(each=False)
 
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
@@ -76,11 +87,18 @@ class Fitter:
                 twin.network.head.reset_parameters()
         return twin
 
-    def fit(self, examples: Examples, rng: Generator, unlabeled: Ids | None = None) -> None:
+    def fit(
+        self,
+        examples: Examples,
+        rng: Generator,
+        unlabeled: Ids | None = None,
+        validation: Examples | None = None,
+    ) -> dict[str, float]:
         """Train on the examples, and on its own guesses for any `unlabeled` items.
 
         unlabeled: a sample of the pool. Items that were labelled since it was drawn may stay in
         it, so that it is the same from round to round.
+        validation: labels to stop early on. Returns further columns for metrics.csv.
         """
         model = self.model
         if self.config.stream and isinstance(model, Classifier) and not model.pretrained:
@@ -88,42 +106,76 @@ class Fitter:
             measured = Prepare.measure(self.source, among=examples.ids)
             model.prepare.load_state_dict(measured.state_dict())
         if self.team:
-            self.team.everyone(Fitter._fit, examples, rng, unlabeled)
-        else:
-            self._fit(examples, rng, unlabeled)
+            return self.team.everyone(Fitter._fit, examples, rng, unlabeled, validation)[0]
+        return self._fit(examples, rng, unlabeled, validation)
 
-    def _fit(self, examples: Examples, rng: Generator, unlabeled: Ids | None) -> None:
-        # Lightning takes seconds to load, and a command that trains nothing should not wait.
-        from deepal.training.lightning_fit import run_trainer
-        from deepal.training.module import ClassifierModule
+    def training_step(self, batch: Batch) -> Tensor:
+        items, labels, importance = batch
+        losses = self.loss(self.network.logits(self.augment(items)), labels)
+        loss = (losses if importance is None else losses * importance).mean()
+        return loss + self.unlabeled_loss() if self.unlabeled_loss else loss
 
-        device, weights = self.network.device, list(self.model.parameters())
-        rank, ranks = (self.team.rank, self.team.size) if self.team else (0, 1)
-        size = min(self.settings.batch or self.recipe.batch, max(len(examples), 2))
-        steps = self.settings.steps or self.recipe.steps(len(examples), size)
-        if ranks > 1:  # The ranks split the batch, and each draws its part by itself.
+    def _fit(
+        self, examples: Examples, rng: Generator, unlabeled: Ids | None, validation: Examples | None
+    ) -> dict[str, float]:
+        train, device, weights = self.settings, self.network.device, list(self.model.parameters())
+        size = min(train.batch or self.recipe.batch, max(len(examples), 2))
+        epoch = math.ceil(len(examples) / size)
+        steps = train.steps or (train.epochs or 0) * epoch or self.recipe.steps(len(examples), size)
+        if self.team and self.team.size > 1:  # The ranks split the batch. Each draws its own part.
+            ranks, rank = self.team.size, self.team.rank
             size, rng = max(2, math.ceil(size / ranks)), rng.spawn(ranks)[rank]
         step_bytes = max(size * self.network.anatomy.item_bytes, *(w.nbytes for w in weights))
-        lr = self.recipe.lr if self.settings.lr is None else self.settings.lr
-        module = ClassifierModule(self.model, self.training_step, lr, self.recipe.weight_decay)
-        self.unlabeled_loss = None
+        self.loss, self.unlabeled_loss = self._loss_function(examples.importance is not None), None
         if unlabeled is not None and not np.isin(unlabeled, examples.ids).all():
             self.unlabeled_loss = self.guesser.prepare(examples, unlabeled, rng)
+
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
-            batches = islice(examples.batches(self.source, size, device, rng), steps)
-            run_trainer(module, batches, steps, device, self.precision, self.team, bool(self.start))
+            batches = examples.batches(self.source, size, device, rng)
+            if self.has_own_step:
+                plan = self._own_plan(batches, steps, epoch, validation)
+            else:
+                plan = self._usual_plan(batches, steps, epoch)
+            watch = None
+            if validation:
+                watch = EarlyStopping(self.network, self.task, self.source, validation, plan.steps)
+            logged = run_trainer(plan, device, self.precision, self.team, bool(self.start), watch)
+        measures = {f"logged/{name}": value for name, value in logged.items()}
+        if watch:
+            watch.restore()
+            measures["best_step"] = watch.best_step
         if not torch.stack([weight.isfinite().all() for weight in weights]).all():
             raise UserError(
                 "Training diverged: the weights hold NaN or infinity. The labels are saved.\n"
                 "Lower train.lr, add accept_changes=true, and run again."
             )
+        return measures
 
-    def training_step(self, batch: Batch) -> Tensor:
-        items, labels, importance = batch
-        logits = self.network.logits(self.augment(items))
-        losses = self.task.loss(logits, labels)
-        loss = (losses if importance is None else losses * importance).mean()
-        return loss + self.unlabeled_loss() if self.unlabeled_loss else loss
+    def _usual_plan(self, batches: Iterator[Batch], steps: int, epoch: int) -> Plan:
+        # Lightning takes seconds to load, and a command that trains nothing should not wait.
+        from deepal.training.module import ClassifierModule
+
+        weights = list(self.model.parameters())
+        make = partial(optimisers, weights, self.settings, self.recipe, steps, epoch)
+        module = ClassifierModule(self.model, self.training_step, make)
+        return Plan(module, (islice(batches, steps),), steps, {"max_steps": steps})
+
+    def _own_plan(
+        self, batches: Iterator[Batch], steps: int, epoch: int, validation: Examples | None
+    ) -> Plan:
+        """Whole epochs of (x, y), unless `train.steps` says otherwise."""
+        inputs, epochs = self.network.inputs, math.ceil(steps / epoch)
+        loaders = [Epochs(((inputs(self.augment(x)), y) for x, y, _ in batches), epoch)]
+        if validation and overrides(self.model, "validation_step"):
+            size = self.settings.batch or self.recipe.batch
+            parts = [*validation.in_order(self.source, size, self.network.device)]
+            loaders.append(Epochs(((inputs(x.clone()), y) for x, y in cycle(parts)), len(parts)))
+        limits = {"max_epochs": epochs, "max_steps": self.settings.steps or -1}
+        return Plan(self.model, tuple(loaders), self.settings.steps or epochs * epoch, limits)
+
+    def _loss_function(self, each: bool) -> Callable[[Tensor, Tensor], Tensor]:
+        given = self.settings.loss
+        return self.task.loss if given is None else loss_function(given, each, self.network.device)
 
 
 def _starting_weights(model: nn.Module) -> dict[str, Tensor]:

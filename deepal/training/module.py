@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
@@ -15,10 +14,10 @@ class ClassifierModule(LightningModule):
     """Trains `model` in place. loss: of one batch, through that model."""
 
     def __init__(
-        self, model: nn.Module, loss: Callable[[Batch], Tensor], lr: float, weight_decay: float
+        self, model: nn.Module, loss: Callable[[Batch], Tensor], make_optimisers: Callable[[], Any]
     ) -> None:
         super().__init__()
-        self.model, self.loss, self.lr, self.weight_decay = model, loss, lr, weight_decay
+        self.model, self.loss, self.make_optimisers = model, loss, make_optimisers
 
     def on_train_start(self) -> None:
         for layer in self.model.modules():
@@ -34,20 +33,7 @@ class ClassifierModule(LightningModule):
         return self.loss(batch)
 
     def configure_optimizers(self) -> Any:
-        """AdamW. The rate rises over the first tenth of the steps, and then falls to zero."""
-        trained = [weight for weight in self.parameters() if weight.requires_grad]
-        groups = [
-            {"params": [w for w in trained if w.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimizer = torch.optim.AdamW(groups, lr=self.lr, fused=True)
-        steps = self.trainer.max_steps
-        rising = max(1, steps // 10)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer,
-            lambda step: min((step + 1) / rising, (steps - step) / max(1, steps - rising)),
-        )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return self.make_optimisers()
 
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
         return batch  # It was made there.

@@ -2,15 +2,19 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
+from torch import Tensor
 
 from deepal.config.run_config import ModelRecord
+from deepal.config.secrets import without_secrets
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.models import Classifier, Network
+from deepal.models.weights import under_present_names
 from deepal.pool.ready import Ready
 from deepal.records import Ids, Purpose
 from deepal.runtime.seeds import derive, draw_seed
@@ -49,29 +53,32 @@ class RoundTrainer:
         weights, notes = load_weights(store.weights_file())
         saved = store.model_record(notes)
         if "labels" in notes and saved and not changed_settings(saved.plain(), record.plain()):
-            fitter.model.load_state_dict(weights)
-            self.trained_on = notes["labels"]
+            if without_secrets(saved.plain()) != saved.plain():  # An earlier release saved them.
+                self._save(store.root / "model.safetensors", weights, notes["labels"])
+            if usable := under_present_names(weights, fitter.model):
+                fitter.model.load_state_dict(usable)
+                self.trained_on = notes["labels"]
 
     def examples(self, purpose: Purpose = "train") -> Examples:
         labels = self.store.labels_for(purpose)
         targets = self.fitter.task.encode(labels.values(), self.store.classes)
         return self._weighed(np.array(list(labels), np.int64), targets)
 
-    def train_round(self, round: int, save_to: Path) -> None:
-        """Train on all the labels so far."""
+    def train_round(self, round: int, save_to: Path) -> dict[str, float]:
+        """Train on all the labels so far. Returns further columns for metrics.csv."""
         examples, rng = self.examples(), derive(self.seed, round, "train")
-        seed = draw_seed(rng)
+        seed, measures = draw_seed(rng), {}
         if not (self.fitter.settings.warm_start and self.trained_on):
             self.fitter.reset(seed)
         if len(examples):
-            self.fitter.fit(examples, rng, self._unlabeled(round))
-        self.trained_on = examples.digest()
-        setup = json.dumps(self.record.plain(), sort_keys=True)
-        save_weights(save_to, self.fitter.model.state_dict(), setup=setup, labels=self.trained_on)
+            measures = self.fitter.fit(examples, rng, self._unlabeled(round), self._validation())
+        self.trained_on = self._labels_digest()
+        self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
+        return measures
 
     def catch_up(self) -> None:
         """Between rounds: train again if the last finished round's weights no longer hold."""
-        if self.store.history and self.trained_on != self.examples().digest():
+        if self.store.history and self.trained_on != self._labels_digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
             self.store.record_retraining()
             self.train_round(self.store.round - 1, self.store.root / "model.safetensors")
@@ -84,7 +91,7 @@ class RoundTrainer:
     def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:
         """A further model, on labels alone. Guesses that all shared would make them agree."""
         twin = self.fitter.twin(draw_seed(rng))
-        twin.fit(self._weighed(ids, labels), rng)
+        twin.fit(self._weighed(ids, labels), rng, None, self._validation())
         return twin.network
 
     def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
@@ -96,6 +103,17 @@ class RoundTrainer:
             ids.tolist(), *predict(network, self.fitter.source, ids, Chunker(network)), strict=True
         )
         return {id: (self.store.classes[guess], float(sure)) for id, guess, sure in found}
+
+    def _validation(self) -> Examples | None:
+        return self.examples("validation") if self.fitter.config.loop.validation else None
+
+    def _labels_digest(self) -> str:
+        held_out = self._validation()
+        return self.examples().digest() + (held_out.digest() if held_out else "")
+
+    def _save(self, path: Path, weights: Mapping[str, Tensor], labels: str) -> None:
+        setup = json.dumps(self.record.plain(), sort_keys=True)
+        save_weights(path, weights, setup=setup, labels=labels)
 
     def _weighed(self, ids: Ids, labels: Ids) -> Examples:
         known = self.store.importance
@@ -118,14 +136,15 @@ class RoundTrainer:
         gone = store.taken - store.labels_for("train").keys()
         if len(ids) > SMALL_GRAPH:
             skipped = store.log.settled - store.log.labels.keys()
-            gone -= skipped - store.left_out.keys() - set(store.audit)
+            gone -= skipped - store.left_out.keys() - store.held_out.keys()
         return np.setdiff1d(ids, list(gone))
 
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""
         weights, notes = load_weights(path)
-        model = json.dumps(self.store.config.model.plain(), sort_keys=True)
-        if notes.get("model") == model:
-            self.fitter.start = weights
+        model = self.store.config.model.plain()
+        same = "model" in notes and not changed_settings(json.loads(notes["model"]), model)
+        if same and (usable := under_present_names(weights, self.fitter.model)):
+            self.fitter.start = usable
         else:
-            save_weights(path, self.fitter.start, model=model)
+            save_weights(path, self.fitter.start, model=json.dumps(model, sort_keys=True))

@@ -72,6 +72,7 @@ def test_a_folder_without_the_record_goes_on_as_its_release_did(
     setup = json.loads(notes["setup"])
     del saved["data"]["fit"], saved["preprocessing"], saved["embedding"]
     del setup["fit"], setup["preprocessing"], setup["embedding"]
+    del saved["training_step"], setup["training_step"]
     config.write_text(yaml.safe_dump(saved))
     save_weights(weights, tensors, **notes | {"setup": json.dumps(setup)})
 

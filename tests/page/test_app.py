@@ -72,7 +72,7 @@ def test_a_stale_tab_overrules_only_knowingly_and_a_repeat_is_logged_once(start,
 def test_undo_during_training_brings_the_item_back(start, serve, logged, monkeypatch, budget):
     tab, begun, train_round = serve(start(budget)), Event(), RoundTrainer.train_round
     monkeypatch.setattr(
-        RoundTrainer, "train_round", lambda *a, **k: (begun.set(), train_round(*a, **k))
+        RoundTrainer, "train_round", lambda *a, **k: begun.set() or train_round(*a, **k)
     )
     last = tab.label_batch()[-1]
     assert begun.wait(60)

@@ -1,0 +1,32 @@
+"""Uniform samples that are never trained on: the audit measures, and validation stops early."""
+
+from collections.abc import Iterable
+
+from deepal.errors import UserError
+from deepal.pool import Remaining
+from deepal.runtime.seeds import derive
+from deepal.store import RunFolder
+
+
+def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
+    """The run's audit, with what it lacks of `size`, and with a share of any added images."""
+    rng, ids = derive(seed, len(run.audit), "audit"), list(run.audit)
+
+    def draw(count: int, gone: Iterable[int]) -> list[int]:
+        rest = Remaining(run.items, [*gone, *run.left_out])
+        return rest[rng.choice(len(rest), min(max(count, 0), len(rest)), False)].tolist()
+
+    if ids and run.items > run.audit_of:
+        ids += draw(round(len(ids) * (run.items / run.audit_of - 1)), range(run.audit_of))
+    return ids + draw(size - len(ids), ids)
+
+
+def grown_validation(run: RunFolder, size: int, seed: int) -> list[int]:
+    """The run's validation set, with what it lacks of `size` from among the unlabelled items."""
+    if (lacking := size - len(run.validation)) <= 0:
+        return run.validation
+    rest = Remaining(run.items, [id for id in run.taken if id < run.items])
+    if len(rest) <= lacking and not run.labels_for("train"):
+        raise UserError(f"loop.validation is {size}, which leaves no item to train on. Lower it.")
+    rng = derive(seed, len(run.validation), "validation")
+    return run.validation + rest[rng.choice(len(rest), min(lacking, len(rest)), False)].tolist()

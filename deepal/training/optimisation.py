@@ -1,0 +1,82 @@
+"""The optimiser, the schedule and the loss that `train.*` names, or the usual ones."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from inspect import isclass, signature
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer, lr_scheduler
+
+from deepal.config import checks, presets
+from deepal.config.fields import Component
+from deepal.config.run_config import TrainConfig
+from deepal.errors import UserError
+from deepal.models import Recipe
+
+
+def optimisers(
+    weights: Sequence[nn.Parameter], train: TrainConfig, recipe: Recipe, steps: int, epoch: int
+) -> dict[str, Any]:
+    """In the form that Lightning takes. epoch: how many of the `steps` make one."""
+    try:
+        optimizer = _optimizer([w for w in weights if w.requires_grad], train, recipe)
+        schedule, every = _schedule(optimizer, train.scheduler, steps, epoch)
+    except UserError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"train.optimizer or train.scheduler refuses its settings ({error}). Mend them."
+        ) from error
+    stepping = {"scheduler": schedule, "interval": "step", "frequency": every}
+    return {"optimizer": optimizer, "lr_scheduler": stepping}
+
+
+def loss_function(loss: Component, each: bool, device: torch.device) -> Callable[..., Tensor]:
+    """From logits and labels to a loss: for `each` item, or as the function itself reduces it."""
+    target = presets.resolve("train.loss", loss.import_path)
+    options = {
+        name: torch.tensor(value, device=device).float() if isinstance(value, list) else value
+        for name, value in (loss.model_extra or {}).items()
+    }
+    options |= {"reduction": "none"} if each else {}
+    if not isclass(target):
+        presets.require_fit("train.loss", target, (None, None), options)
+        return partial(target, **options)
+    presets.require_fit("train.loss", target, (), options)
+    made = target(**options)
+    return made.to(device) if isinstance(made, nn.Module) else made
+
+
+def _optimizer(weights: list[nn.Parameter], train: TrainConfig, recipe: Recipe) -> Optimizer:
+    if train.optimizer:
+        rate = {} if train.lr is None else {"lr": train.lr}
+        return train.optimizer.create("train.optimizer", Optimizer, params=weights, **rate)
+    groups = [
+        {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=recipe.lr if train.lr is None else train.lr, fused=True)
+
+
+def _schedule(
+    optimizer: Optimizer, given: Component | None, steps: int, epoch: int
+) -> tuple[lr_scheduler.LRScheduler, int]:
+    """The scheduler, and after how many steps it moves on."""
+    if given is None:  # The rate rises over the first tenth of the steps, and then falls to zero.
+        rising = max(1, steps // 10)
+        share = lambda step: min((step + 1) / rising, (steps - step) / max(1, steps - rising))  # noqa: E731
+        return lr_scheduler.LambdaLR(optimizer, share), 1
+    kind, options = presets.resolve("train.scheduler", given.import_path), given.plain()
+    if kind is lr_scheduler.ReduceLROnPlateau:
+        raise UserError(
+            "train.scheduler cannot follow a metric. Choose another, or use loop.validation."
+        )
+    usual = "step" if "total_steps" in signature(kind).parameters else "epoch"
+    checks.choice(
+        "train.scheduler.interval", unit := options.pop("interval", usual), ("step", "epoch")
+    )
+    every = 1 if unit == "step" else epoch
+    offers = {"optimizer": optimizer} | dict.fromkeys(("total_steps", "T_max"), -(-steps // every))
+    return presets.create("train.scheduler", options, lr_scheduler.LRScheduler, **offers), every

@@ -1,0 +1,54 @@
+"""A user's LightningModule, which trains by its own step, optimiser and hooks."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from types import ModuleType
+
+from torch import Tensor, nn
+
+from deepal.config.run_config import RunConfig
+from deepal.errors import UserError
+
+
+def lightning_of(model: nn.Module) -> ModuleType | None:
+    """The package whose LightningModule it is. Lightning has two, and they do not mix."""
+    packages = (sys.modules.get(name) for name in ("lightning.pytorch", "pytorch_lightning"))
+    return next((p for p in packages if p and isinstance(model, p.LightningModule)), None)
+
+
+def overrides(model: nn.Module, hook: str) -> bool:
+    package = lightning_of(model)
+    return package is not None and getattr(type(model), hook) is not getattr(
+        package.LightningModule, hook
+    )
+
+
+def require_honoured(config: RunConfig, model: nn.Module) -> None:
+    names = "lr", "optimizer", "scheduler", "loss"
+    asked = [f"train.{name}" for name in names if getattr(config.train, name) is not None]
+    for key in asked + ["semi_supervised"] * bool(config.semi_supervised):
+        raise UserError(
+            f"{type(model).__name__} trains by its own training_step and configure_optimizers, "
+            f"so it cannot honour {key}. Leave that out, and set it in the module."
+        )
+    if not overrides(model, "configure_optimizers"):
+        raise UserError(
+            f"{type(model).__name__} has its own training_step, so it needs configure_optimizers "
+            "too. Add that method."
+        )
+
+
+@dataclass
+class Epochs:
+    """Endless batches, cut into epochs of `length`, as a module's hooks and schedulers expect."""
+
+    batches: Iterator[tuple[Tensor, Tensor]]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return islice(self.batches, self.length)
