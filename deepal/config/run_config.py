@@ -201,7 +201,7 @@ class RunConfig(Resolved):
         return self.parse(self.plain() | own | {"choices": self.choices.plain() | {group: suited}})
 
     def with_secrets(self) -> Self:
-        """A saved config, with what the data, the model and the training need from the environment."""
+        """A saved config, with those of the data, the model and the training filled in again."""
         needed = {k: with_secrets(getattr(self, k).plain(), k) for k in ("data", "model", "train")}
         return self.parse(self.plain() | needed)
 

@@ -86,7 +86,7 @@ def load_trained(root: Path) -> Trained:
     if (usable := under_present_names(weights, trained)) is None:
         raise UserError(
             f"The weights of {root} do not fit its model, as the installed libraries build it.\n"
-            "Install the versions that trained it, or repeat the run's command, which trains it again."
+            "Install the versions that trained it, or repeat the run's command to train again."
         )
     trained.load_state_dict(usable)
     return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen)

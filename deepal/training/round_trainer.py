@@ -143,7 +143,9 @@ class RoundTrainer:
         """A user's model arrives with other weights in each process. The first ones count."""
         weights, notes = load_weights(path)
         model = self.store.config.model.plain()
-        same = "model" in notes and not changed_settings(json.loads(notes["model"]), model)
+        same = "model" in notes and not changed_settings(
+            {"model": json.loads(notes["model"])}, {"model": model}
+        )
         if same and (usable := under_present_names(weights, self.fitter.model)):
             self.fitter.start = usable
         else:

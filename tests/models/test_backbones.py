@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import deepal
 from deepal import UserError
 from deepal.data import from_arrays, load_folder
 from deepal.models import from_hub, from_timm
+from deepal.store.checkpoints import load_weights, save_weights
 
 transformers = pytest.importorskip("transformers")
 timm = pytest.importorskip("timm")
@@ -102,3 +104,34 @@ def test_a_missing_extra_names_its_install_command(photos, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(UserError, match=r'pip install .*"timm>=.*"transformers>='):
         from_timm(load_folder(photos), None, 0.1, True, "resnet18")
+
+
+def test_a_fine_tuned_run_outlives_a_renaming_of_its_parameters(vit, oblong, cli, tmp_path):
+    """A published checkpoint has the names of the oldest release."""
+    words = ["run", "data=folder", f"data.path={oblong}", "model=hf", f"model.pretrained={vit}"]
+    words += ["model.frozen=false", "train.steps=5", "loop.budget=20", "out=run"]
+    predict = "predict", "run", oblong / "test", "--out"
+    assert cli(*words)[0] == cli(*predict, "before.csv")[0] == 0
+
+    file = tmp_path / "run/model.safetensors"
+    weights, notes = load_weights(file)
+    trunk = transformers.ViTModel.from_pretrained(vit)
+    own = {name: weights.pop(f"trunk.model.{name}") for name in trunk.state_dict()}
+    trunk.load_state_dict(own)
+    trunk.save_pretrained(tmp_path / "oldest")
+    oldest = load_file(tmp_path / "oldest/model.safetensors")
+    if oldest.keys() == own.keys():
+        pytest.skip("this release of transformers has the oldest names")
+    save_weights(file, weights | {f"trunk.model.{n}": v for n, v in oldest.items()}, **notes)
+
+    assert cli(*predict, "after.csv")[0] == cli("export", "run", "--out", "model")[0] == 0
+    assert (tmp_path / "after.csv").read_text() == (tmp_path / "before.csv").read_text()
+    status, _, said = cli(*words, "loop.budget=22")
+    assert status == 0 and "Training it again" not in said
+
+    weights, notes = load_weights(file)
+    save_weights(file, {n.replace("proj", "future"): v for n, v in weights.items()}, **notes)
+    status, _, said = cli(*predict, "after.csv")
+    assert status == 2 and "Install the versions that trained it" in said
+    status, _, said = cli(*words, "loop.budget=24")
+    assert status == 0 and "Training it again" in said

@@ -1,0 +1,72 @@
+"""No secret reaches a run folder or an export."""
+
+import json
+
+import pytest
+import yaml
+from torch import nn
+
+from deepal.store.checkpoints import load_weights, save_weights
+
+given = []
+
+
+def gated(num_classes, hf_token, class_token):
+    given.append((hf_token, class_token))
+    return nn.Linear(6, num_classes)
+
+
+@pytest.fixture
+def run(cli, blobs_file, tmp_path, monkeypatch):
+    (tmp_path / "mine/model").mkdir(parents=True)
+    (tmp_path / "mine/model/gated.yaml").write_text(
+        "_target_: tests.config.test_secrets.gated\nhf_token: ${oc.env:MY_PASS}\nclass_token: false"
+    )
+    monkeypatch.setenv("MY_PASS", "hf_first")
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    words = ["--config-dir", "mine", "data=arrays", f"data.path={blobs_file}", "model=gated"]
+    return lambda *more: cli("run", *words, "train.steps=5", "loop.budget=20", "out=run", *more)
+
+
+def leaks(*folders):
+    files = (file for folder in folders for file in folder.rglob("*") if file.is_file())
+    return [file.name for file in files if b"hf_first" in file.read_bytes()]
+
+
+def test_a_secret_comes_from_the_environment_again(run, cli, blobs_file, tmp_path, monkeypatch):
+    assert run("logger=csv")[0] == cli("export", "run", "--out", "model")[0] == 0
+    assert not leaks(tmp_path / "run", tmp_path / "model")
+    monkeypatch.setenv("MY_PASS", "hf_second")
+    status, _, said = run("loop.budget=24")
+    assert status == 0 and "Training it again" not in said
+
+    predict = "predict", "run", blobs_file, "--out", "said.csv"
+    for command in (predict, ("status", "run", "--doubts")):
+        assert cli(*command)[0] == 0 and given[-1] == ("hf_second", False)
+    monkeypatch.delenv("MY_PASS")
+    status, _, said = cli(*predict)
+    assert status == 2 and "model.hf_token is a secret" in said and "MY_PASS" in said
+    monkeypatch.setenv("HF_TOKEN", "hf_third")
+    assert cli(*predict)[0] == 0 and given[-1] == ("hf_third", False)
+
+
+def test_a_flag_that_is_named_like_a_secret_is_a_setting(run):
+    run()
+    status, _, said = run("model.class_token=true")
+    assert status == 2 and "model.class_token was false and is now true" in said
+
+
+@pytest.mark.parametrize("command", ["run", "doubts"])
+def test_what_the_release_saved_still_opens_and_loses_its_secret(run, cli, tmp_path, command):
+    run()
+    config, weights = tmp_path / "run/config.yaml", tmp_path / "run/model.safetensors"
+    saved, (tensors, notes) = yaml.safe_load(config.read_text()), load_weights(weights)
+    saved["model"] |= {"hf_token": "<secret>", "class_token": "<secret>"}
+    config.write_text(yaml.safe_dump(saved))
+    setup = json.loads(notes["setup"])
+    setup["model"]["hf_token"] = "hf_first"
+    save_weights(weights, tensors, **notes | {"setup": json.dumps(setup)})
+
+    status, _, said = run() if command == "run" else cli("status", "run", "--doubts")
+    assert status == 0 and "Training it again" not in said and given[-1] == ("hf_first", False)
+    assert not leaks(tmp_path / "run")
