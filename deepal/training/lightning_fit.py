@@ -114,8 +114,9 @@ def run_trainer(
 
 def _environment(lightning: Any, team: Team | None) -> Any:
     """With one of ours, Lightning starts no processes and leaves Slurm's signals alone."""
+    plain: Any = import_module(f"{lightning.__name__}.plugins.environments").LightningEnvironment
 
-    class Connected(lightning.plugins.environments.LightningEnvironment):
+    class Connected(plain):
         """Any team is connected already, and shows as nodes of one device each."""
 
         creates_processes_externally = team is not None

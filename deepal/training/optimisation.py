@@ -45,7 +45,7 @@ def loss_function(loss: Component, each: bool, device: torch.device) -> Callable
         presets.require_fit("train.loss", target, (None, None), options)
         return partial(target, **options)
     presets.require_fit("train.loss", target, (), options)
-    made = target(**options)
+    made: Any = target(**options)
     return made.to(device) if isinstance(made, nn.Module) else made
 
 
