@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from deepal import UserError
 from deepal.cli.complaints import explain_hydra
+from deepal.config.fields import Component
 from deepal.reporting.loggers import Tracker
 from deepal.runtime import extras
 
@@ -58,7 +59,7 @@ def test_a_missing_launcher_names_the_cluster_packages():
 def test_a_missing_logger_names_its_package(monkeypatch, tmp_path):
     monkeypatch.setattr("lightning.pytorch.loggers.wandb._WANDB_AVAILABLE", False)
     with pytest.raises(UserError) as raised:
-        Tracker({"_target_": "lightning.pytorch.loggers.WandbLogger"}, tmp_path)
+        Tracker(Component(_target_="lightning.pytorch.loggers.WandbLogger"), tmp_path)
     assert command_in(raised.value) == [*PIP, "wandb"]
 
 

@@ -58,11 +58,9 @@ def completed(saved: dict[str, Any], command: str, choices: dict[str, str]) -> d
     """
     known = defaults(command)
     for group, name in choices.items():
-        section = saved.get(group)
-        if name in names(group) and isinstance(section, dict):
-            shipped = preset(group, name)
-            if shipped.get("_target_") == section.get("_target_"):
-                known[group] = (known.get(group) or {}) | shipped
+        shipped = preset(group, name) if name in names(group) else {}
+        if _entry(saved.get(group, shipped), "_target_") == shipped.get("_target_"):
+            known[group] = (known.get(group) or {}) | shipped
     return known | {
         key: known[key] | value
         if isinstance(value, dict) and isinstance(known.get(key), dict)

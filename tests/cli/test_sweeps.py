@@ -4,12 +4,15 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 from deepal.cli.job import _least_busy_gpu
+from deepal.config import presets
+from deepal.config.run_config import RunConfig
 from deepal.store import RunFolder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -76,13 +79,13 @@ def test_jobs_run_side_by_side_under_joblib(tmp_path):
 
 def test_jobs_that_run_at_once_spread_over_the_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    configs = [{"device": "auto", "devices": 1} for _ in range(4)]
-    with ExitStack() as running:
-        running.enter_context(_least_busy_gpu(configs[0], tmp_path))
-        with _least_busy_gpu(configs[1], tmp_path):
-            running.enter_context(_least_busy_gpu(configs[2], tmp_path))
-        running.enter_context(_least_busy_gpu(configs[3], tmp_path))
-    assert [config["device"] for config in configs] == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
+    job = partial(_least_busy_gpu, RunConfig.parse(presets.chosen("run", {})), tmp_path)
+    with job() as first, ExitStack() as running:
+        with job() as second:
+            third = running.enter_context(job())
+        fourth = running.enter_context(job())
+    devices = [config.device for config in (first, second, third, fourth)]
+    assert devices == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
 
 
 def logged_steps(name, out):

@@ -28,7 +28,7 @@ def fixed_model():
     logits = (3 * (rng.normal(size=(ITEMS, 4)) + 2 * np.eye(4)[truth])).astype(np.float32)
     source = ArraySource(logits)
     network = Network(nn.Identity(), source.sample(1))
-    evaluator = Evaluator(network, source, Chunker(network), None, None)
+    evaluator = Evaluator(SINGLE_LABEL, network, source, Chunker(network), None, None)
     return evaluator, truth, np.mean(logits.argmax(1) == truth)
 
 

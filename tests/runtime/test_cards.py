@@ -13,6 +13,8 @@ import torch
 import torch.distributed as dist
 
 from deepal.build import worker
+from deepal.config import presets
+from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.runtime import cards, processes
 from deepal.runtime.cards import Sight
@@ -76,7 +78,7 @@ def test_a_device_that_ranks_cannot_share_is_refused(count, device, launched, cu
 
 
 def test_a_worker_takes_its_own_card_whatever_the_config_names(monkeypatch):
-    job = ({"device": "cuda:0"}, [], None, None)
+    job = (RunConfig.parse(presets.chosen("run", {}) | {"device": "cuda:0"}), [], None, None)
     team = Mock(rank=1)
     team.tell.side_effect = ["cuda", "cuda", job, "cpu", job, None]
     team.exchange.side_effect = [[BOTH] * 3, [BOTH] * 2]  # The first job is refused.
@@ -85,7 +87,7 @@ def test_a_worker_takes_its_own_card_whatever_the_config_names(monkeypatch):
     monkeypatch.setattr(worker, "logging", Mock())
     monkeypatch.setattr(worker, "progress", Mock())
     worker.serve(team)
-    assert [call.args[1]["device"] for call in work.call_args_list] == ["cuda:1", "cpu"]
+    assert [call.args[1].device for call in work.call_args_list] == ["cuda:1", "cpu"]
     assert [call.args for call in team.use.call_args_list] == [(NCCL,), (GLOO,)]
     chosen.assert_called_once_with(1)
 
