@@ -102,7 +102,7 @@ def test_checks_are_not_points_and_an_audit_stands_in_for_a_test_set(root, add, 
     folder = add("margin", 0, FAST, column="audit_accuracy")
     with (folder / "metrics.csv").open("a") as metrics:
         metrics.write("3,50,0,0,0.1,0.88\n")
-    assert "measured on each run's audit" in report(cli, folder)
+    assert "measured on each run&#39;s audit" in report(cli, folder)
     (row,) = rows_of(folder)
     assert (row["measure"], row["labels"], row["accuracy"]) == ("audit_accuracy", "30", "0.9")
 
