@@ -134,10 +134,8 @@ class RunBuilder:
         if config.loop.budget > len(self.data.train) and config.strategy:
             sizes = config.loop.budget, len(self.data.train)
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
-        chunker, batches = (
-            Chunker(network, config.loop.chunk),
-            (config.loop.initial, config.loop.batch),
-        )
+        chunker = Chunker(network, config.loop.chunk)
+        batches = config.loop.initial, config.loop.batch
         ready = None if data.backlog is None else Ready(store, data.backlog, batches)
         record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes)
         trainer = RoundTrainer(fitter, store, record, ready)

@@ -50,12 +50,13 @@ def run_in_sweep(
     configured: Callable[[], RunConfig],
     unsettled: Path,
     title: str,
-    suffix: str,
+    suffixes: list[str],
     side_by_side: bool,
 ) -> None:
     """All that the job says also goes to its job.log. A failure is told at once.
 
     unsettled: its folder until the data is read, before which `model=auto` has no other name.
+    suffixes: that of a new folder's name, and then those that an existing one may have.
     """
     from deepal.build.builder import RunBuilder
     from deepal.build.runner import run_loop
@@ -65,7 +66,8 @@ def run_in_sweep(
         asked = configured()
         with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
             builder = RunBuilder(config)
-            folder = root / (builder.config.name + suffix)
+            folders = [root / (builder.config.name + suffix) for suffix in suffixes]
+            folder = next((f for f in folders if (f / "manifest.json").exists()), folders[0])
             if folder != unsettled:
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()

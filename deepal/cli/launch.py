@@ -20,10 +20,9 @@ from omegaconf.errors import OmegaConfBaseException
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
-from deepal.cli.sweep import job_suffix
+from deepal.cli.sweep import job_suffixes, masked
 from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
-from deepal.config.secrets import without_secrets
 from deepal.errors import UserError
 
 # A sweep keeps Hydra's own files beside its run folders.
@@ -80,12 +79,10 @@ class _Task:
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return
-        pairs = (override.partition("=") for override in runtime.overrides.task)
-        overrides = [
-            f"{key}={without_secrets(value, key.rpartition('.')[2])}" for key, _, value in pairs
-        ]
+        overrides = runtime.overrides.task
         swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
-        suffix, title = job_suffix(overrides, [*swept, *self.words]), " ".join(overrides)
+        suffixes = job_suffixes(overrides, [*swept, *self.words])
+        title = " ".join(map(masked, overrides))
         choices = Choices.checked(_choices(self.command))
         # Enough is known to name the job's folder, even if its settings are wrong.
         name = choices.run_name(
@@ -100,8 +97,8 @@ class _Task:
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
-        folder = root / (name + suffix)
-        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffix, side_by_side))
+        folder = root / (name + suffixes[0])
+        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffixes, side_by_side))
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)

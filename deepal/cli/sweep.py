@@ -7,10 +7,30 @@ from collections.abc import Sequence
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from deepal.config.presets import POLICIES
+from deepal.config.released import override_as_released
+from deepal.config.secrets import MARK, without_secrets
 from deepal.store.changes import is_free
 
 NAMED = ("data", "model", *POLICIES.values(), "seed", "out")
 LONGEST = 120  # Bytes, in which file systems measure a name.
+
+
+def masked(override: str) -> str:
+    """With one mark for every secret, so that a new secret finds the same folder."""
+    key = override.partition("=")[0]
+    value = OverridesParser.create().parse_override(override).value()
+    safe = without_secrets(value, key.rpartition(".")[2])
+    return override if safe == value else f"{key}={MARK.sub('<secret>', str(safe))}"
+
+
+def job_suffixes(overrides: Sequence[str], command: Sequence[str]) -> list[str]:
+    """That of a new folder, and that which an earlier release gave the same job."""
+    swept = _swept(command)
+    former = [
+        masked(word) if word.lstrip("+~").partition("=")[0] in swept else override_as_released(word)
+        for word in overrides
+    ]
+    return [job_suffix(words, command) for words in ([*map(masked, overrides)], former)]
 
 
 def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:

@@ -76,7 +76,12 @@ class Component(Section):
         return presets.create(group, own, kind, **offers)
 
 
-Call = Annotated[Component, BeforeValidator(lambda v: {"_target_": v} if isinstance(v, str) else v)]
+def _as_call(value: Any) -> object:
+    path = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
+    return {"_target_": path} if isinstance(path, str) else value
+
+
+Call = Annotated[Component, BeforeValidator(_as_call)]
 
 
 def _explain(mistake: Any) -> str:

@@ -1,5 +1,6 @@
 """How to read a run from before `null` and `auto` were recorded: as its release behaved."""
 
+import re
 from typing import Any
 
 Settings = dict[str, Any]
@@ -22,6 +23,14 @@ def config_as_released(config: Settings) -> Settings:
 def setup_as_released(setup: Settings) -> Settings:
     """setup: the settings that weights were saved with."""
     return setup if "fit" in setup else setup | {"fit": "crop"} | _unrecorded(setup["model"])
+
+
+def override_as_released(override: str) -> str:
+    """As it stood in the name of a sweep's folder."""
+    key = override.partition("=")[0]
+    if re.search(r"(token|password|secret|api_?key)$", key, re.I):
+        return f"{key}=<secret>"
+    return re.sub(r"://[^/@\s]+@", "://<secret>@", override)
 
 
 def _unrecorded(model: object) -> Settings:

@@ -8,10 +8,12 @@ from typing import Any
 from deepal.errors import UserError
 
 MARK = re.compile(r"<secret(?::(\w+))?>")
-_KEY = re.compile(r"(token|password|secret|api_?key)$", re.I)
-# In a model's settings, these tokens are parts of its input.
+_KEY = re.compile(
+    r"(token|password|secret|authorization|credentials?|(api|access|private|secret)[_-]?key)$", re.I
+)
+# In a model's settings, these tokens are parts of its input. So is any that is a number.
 _INPUT_TOKEN = re.compile(r"(^|_)(class|cls|dist|mask|reg|pad|bos|eos|sep|unk)_token$", re.I)
-_LOGIN = re.compile(r"://[^/@\s]+@")
+_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[?&]token=)|(?<=[?&]api_key=))[^&\s]+")
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
@@ -25,12 +27,13 @@ def without_secrets(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [without_secrets(part, key) for part in value]
     is_flag = str(value).lower() in ("true", "false", "none", "null")
-    is_secret = bool(_KEY.search(key)) and not is_flag and not _INPUT_TOKEN.search(key)
-    if MARK.search(str(value)) or not (is_secret or _LOGIN.search(str(value))):
+    is_input = _INPUT_TOKEN.search(key) or (key.endswith("token") and not isinstance(value, str))
+    is_secret = bool(_KEY.search(key)) and not is_flag and not is_input
+    if MARK.search(str(value)) or not (is_secret or _IN_URL.search(str(value))):
         return value
     holders = sorted(n for n, held in os.environ.items() if held == str(value) and n.isidentifier())
     mark = f"<secret:{holders[0]}>" if holders else "<secret>"
-    return mark if is_secret else _LOGIN.sub(f"://{mark}@", str(value))
+    return mark if is_secret else _IN_URL.sub(mark, str(value))
 
 
 def with_secrets(value: Any, key: str) -> Any:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
@@ -49,8 +48,8 @@ class ImageSource(Source):
     def key(self, id: int) -> str:
         return self.keys[id]
 
-    def path(self, id: int) -> Path | None:
-        return file if isinstance(file := self.reader.file(id), Path) else None
+    def file(self, id: int) -> StoredFile:
+        return self.reader.file(id)
 
     def fetch(self, ids: Ids) -> Tensor:
         pixels = np.zeros((len(ids), *self.shape[1:], 3), np.uint8)

@@ -1,12 +1,12 @@
 """A pool, and after it the items that came while the run went on."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.data.reader import StoredFile
 from deepal.data.source import Source
 from deepal.records import Ids
 
@@ -43,9 +43,9 @@ class Joined(Source):
         source, own = self._find(id)
         return source.key(own)
 
-    def path(self, id: int) -> Path | None:
+    def file(self, id: int) -> StoredFile | None:
         source, own = self._find(id)
-        return source.path(own)
+        return source.file(own)
 
     def contents(self, ids: Ids) -> list[str] | None:
         found = [source.contents(np.array([own])) for source, own in map(self._find, ids.tolist())]

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from deepal.data.framing import Framing, Size
+from deepal.data.reader import StoredFile
 from deepal.errors import UserError
 from deepal.records import Ids
 
@@ -57,7 +58,11 @@ class Source(ABC):
         return None
 
     def path(self, id: int) -> Path | None:
-        """The item's image file, if it has one."""
+        """The item's image file, if it has one on this disk."""
+        return file if isinstance(file := self.file(id), Path) else None
+
+    def file(self, id: int) -> StoredFile | None:
+        """The item's encoded image, wherever that lies."""
         return None
 
     def unreadable(self, ids: Ids) -> list[int]:
@@ -116,8 +121,8 @@ class View(Source):
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(ids)
 
-    def path(self, id: int) -> Path | None:
-        return self.base.path(id)
+    def file(self, id: int) -> StoredFile | None:
+        return self.base.file(id)
 
     def unreadable(self, ids: Ids) -> list[int]:
         return self.base.unreadable(ids)

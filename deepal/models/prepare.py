@@ -167,11 +167,6 @@ def size_of(images: Source) -> Size:
     return images.shape[-1], images.shape[-2]
 
 
-def framing_of(model: nn.Module) -> Framing:
-    layers = (layer for layer in model.modules() if isinstance(layer, Prepare))
-    return next((layer.framing for layer in layers), CENTRE)
-
-
 def prepares_itself(model: nn.Module) -> bool:
     """Whether a model is one of ours, and so takes items just as a `Source` gives them."""
     return any(isinstance(layer, Prepare) for layer in model.modules())

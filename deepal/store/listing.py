@@ -115,7 +115,7 @@ def _follow(
         if id in found or key not in place or place[key] in taken:
             continue
         if id in contents:
-            if old.looks.get(id) != look(files.path(place[key])):
+            if old.looks.get(id) != look(files.file(place[key])):
                 continue  # Another picture has taken its name.
             contents[id] = content(place[key])
         found[id] = place[key]

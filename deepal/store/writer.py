@@ -151,7 +151,7 @@ class Store(RunFolder):
             self.catalog.contents |= zip(
                 new, self.source.contents(np.array(new)) or [], strict=True
             )
-            self.catalog.looks |= {id: look(self.source.path(id)) for id in new}
+            self.catalog.looks |= {id: look(self.source.file(id)) for id in new}
             self.catalog.save(self.root)
 
     def _publish_weights(self) -> None:

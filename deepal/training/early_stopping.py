@@ -22,21 +22,26 @@ class EarlyStopping:
     ) -> None:
         self.network, self.task, self.source, self.held_out = network, task, source, held_out
         self.every, self.steps = max(1, steps // CHECKS), steps
-        self.best, self.best_step = (-1.0, 0.0), 0
+        self.best, self.best_step, self.done = (-1.0, 0.0), 0, 0
         self.weights: dict[str, Tensor] = {}
 
     def should_stop(self, step: int) -> bool | None:
         """step: how many are done. None if this is not one to look after."""
+        self.done = step
         if step % self.every and step < self.steps:
             return None
+        self._keep_if_best(step)
+        return step - self.best_step >= PATIENCE * self.every
+
+    def restore(self) -> None:
+        self._keep_if_best(self.done)  # A module may have stopped itself between two looks.
+        self.network.model.load_state_dict(self.weights, strict=False)
+
+    def _keep_if_best(self, step: int) -> None:
         if (found := self._measure()) > self.best:
             state = self.network.model.state_dict()
             self.weights = {name: value.to("cpu", copy=True) for name, value in state.items()}
             self.best, self.best_step = found, step
-        return step - self.best_step >= PATIENCE * self.every
-
-    def restore(self) -> None:
-        self.network.model.load_state_dict(self.weights, strict=False)
 
     def _measure(self) -> tuple[float, float]:
         network, task = self.network, self.task

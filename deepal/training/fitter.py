@@ -27,8 +27,8 @@ from deepal.training.early_stopping import EarlyStopping
 from deepal.training.examples import Batch, Examples
 from deepal.training.fixmatch import FixMatch
 from deepal.training.lightning_fit import Plan, run_trainer
-from deepal.training.optimisation import loss_function, optimisers
-from deepal.training.own_module import Epochs, overrides, require_honoured
+from deepal.training.optimisation import loss_function, optimisers, try_loss
+from deepal.training.own_module import Epochs, Modes, overrides, require_honoured
 from deepal.training.propagation import Propagation
 
 
@@ -49,7 +49,7 @@ class Fitter:
         asked = config.train.lightning_precision
         cautious = asked == "auto" and not isinstance(model, Classifier)
         self.precision = choose_precision("32" if cautious else asked, device)
-        self.start = _starting_weights(model)
+        self.start, self.modes = _starting_weights(model), Modes(model)
         model.to(device).eval()
         self.network = Network(model, source.sample(1), autocast=PRECISIONS[self.precision])
         convolves = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
@@ -65,8 +65,10 @@ class Fitter:
         if self.has_own_step:
             require_honoured(config, model)
         elif config.train.optimizer or config.train.scheduler:  # A mistake shows before any label.
-            optimisers(list(model.parameters()), config.train, self.recipe, steps=100, epoch=1)
+            optimisers(list(model.parameters()), config.train, self.recipe, steps=1, epoch=1)
         self.loss = self._loss_function(each=False)
+        if config.train.loss:
+            try_loss(self.loss, self.network.anatomy.classes, device)
 
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
@@ -80,7 +82,7 @@ class Fitter:
         """A fitter of a fresh copy of the model, such as an ensemble needs."""
         model, device = copy.deepcopy(self.model), self.network.device
         twin = Fitter(model, self.source, self.config, self.augment, device)
-        twin.start = self.start
+        twin.start, twin.modes = self.start, self.modes
         twin.reset(seed)
         if twin.network.anatomy.head is not None:  # Or copies of a given model would start alike.
             with seeded(seed, device):
@@ -140,6 +142,9 @@ class Fitter:
             if validation:
                 watch = EarlyStopping(self.network, self.task, self.source, validation, plan.steps)
             logged = run_trainer(plan, device, self.precision, self.team, bool(self.start), watch)
+        if self.has_own_step:  # Its hooks may have frozen or thawed weights.
+            self.modes.put_back(self.model)
+            self.model.eval()
         measures = {f"logged/{name}": value for name, value in logged.items()}
         if watch:
             watch.restore()
@@ -158,7 +163,7 @@ class Fitter:
         weights = list(self.model.parameters())
         make = partial(optimisers, weights, self.settings, self.recipe, steps, epoch)
         module = ClassifierModule(self.model, self.training_step, make)
-        return Plan(module, (islice(batches, steps),), steps, {"max_steps": steps})
+        return Plan(module.train(), (islice(batches, steps),), steps, {"max_steps": steps})
 
     def _own_plan(
         self, batches: Iterator[Batch], steps: int, epoch: int, validation: Examples | None
@@ -170,7 +175,12 @@ class Fitter:
             size = self.settings.batch or self.recipe.batch
             parts = [*validation.in_order(self.source, size, self.network.device)]
             loaders.append(Epochs(((inputs(x.clone()), y) for x, y in cycle(parts)), len(parts)))
-        limits = {"max_epochs": epochs, "max_steps": self.settings.steps or -1}
+        self.modes.put_back(self.model)
+        limits = {"max_epochs": epochs}
+        if self.settings.steps and self.model.automatic_optimization:
+            limits["max_steps"] = self.settings.steps
+        if len(loaders) == 1:  # Lightning would take the module's own, whose labels are not bought.
+            limits["limit_val_batches"] = 0
         return Plan(self.model, tuple(loaders), self.settings.steps or epochs * epoch, limits)
 
     def _loss_function(self, each: bool) -> Callable[[Tensor, Tensor], Tensor]:

@@ -54,6 +54,7 @@ def run_trainer(
         nonlocal done
         done += 1
         advance(1)
+        trainer.should_stop |= done >= plan.steps  # Lightning counts each optimiser's steps.
         if watch and (stop := watch.should_stop(done)) is not None:
             trainer.should_stop |= trainer.strategy.reduce_boolean_decision(stop, all=False)
 
@@ -88,7 +89,7 @@ def run_trainer(
             enable_model_summary=False,
         )
         try:
-            trainer.fit(module.train(), *plan.loaders)
+            trainer.fit(module, *plan.loaders)
             logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
             return {name: value for name, value in logged.items() if math.isfinite(value)}
         except SystemExit as exit:

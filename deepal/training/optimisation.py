@@ -49,6 +49,16 @@ def loss_function(loss: Component, each: bool, device: torch.device) -> Callable
     return made.to(device) if isinstance(made, nn.Module) else made
 
 
+def try_loss(loss: Callable[..., Tensor], classes: int, device: torch.device) -> None:
+    labels = torch.arange(classes + 1, device=device) % classes
+    try:
+        loss(torch.zeros(classes + 1, classes, device=device), labels)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"train.loss fails on logits [B, {classes}] and class numbers [B] ({error}). Mend it."
+        ) from error
+
+
 def _optimizer(weights: list[nn.Parameter], train: TrainConfig, recipe: Recipe) -> Optimizer:
     if train.optimizer:
         rate = {} if train.lr is None else {"lr": train.lr}
@@ -73,10 +83,12 @@ def _schedule(
         raise UserError(
             "train.scheduler cannot follow a metric. Choose another, or use loop.validation."
         )
-    usual = "step" if "total_steps" in signature(kind).parameters else "epoch"
+    usual = "step" if {"total_steps", "step_size_up"} & {*signature(kind).parameters} else "epoch"
     checks.choice(
         "train.scheduler.interval", unit := options.pop("interval", usual), ("step", "epoch")
     )
     every = 1 if unit == "step" else epoch
+    if options.get("total_steps", steps) < steps // every:
+        raise UserError("train.scheduler.total_steps is less than a fit takes. Leave it out.")
     offers = {"optimizer": optimizer} | dict.fromkeys(("total_steps", "T_max"), -(-steps // every))
     return presets.create("train.scheduler", options, lr_scheduler.LRScheduler, **offers), every

@@ -1,5 +1,6 @@
 """A user's LightningModule, which trains by its own step, optimiser and hooks."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 
+log = logging.getLogger(__name__)
+
 
 def lightning_of(model: nn.Module) -> ModuleType | None:
     """The package whose LightningModule it is. Lightning has two, and they do not mix."""
@@ -19,6 +22,7 @@ def lightning_of(model: nn.Module) -> ModuleType | None:
 
 
 def overrides(model: nn.Module, hook: str) -> bool:
+    model = getattr(model, "_orig_mod", model)  # torch.compile wraps it.
     package = lightning_of(model)
     return package is not None and getattr(type(model), hook) is not getattr(
         package.LightningModule, hook
@@ -26,6 +30,14 @@ def overrides(model: nn.Module, hook: str) -> bool:
 
 
 def require_honoured(config: RunConfig, model: nn.Module) -> None:
+    if not lightning_of(model):
+        raise UserError(
+            "A compiled LightningModule cannot train by its own step. Pass the module itself, and "
+            "compile the layers inside it."
+        )
+    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+        if overrides(model, hook):
+            log.warning("%s runs in training only. Put what scoring needs too in forward.", hook)
     names = "lr", "optimizer", "scheduler", "loss"
     asked = [f"train.{name}" for name in names if getattr(config.train, name) is not None]
     for key in asked + ["semi_supervised"] * bool(config.semi_supervised):
@@ -38,6 +50,29 @@ def require_honoured(config: RunConfig, model: nn.Module) -> None:
             f"{type(model).__name__} has its own training_step, so it needs configure_optimizers "
             "too. Add that method."
         )
+
+
+class Modes:
+    """Which layers of `model` are in training mode and which weights learn, as it was given.
+
+    If it came in eval mode as a whole, only layers with frozen weights stay so.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.layers = [
+            layer.training
+            if model.training
+            else all(weight.requires_grad for weight in layer.parameters(recurse=False))
+            for layer in model.modules()
+        ]
+        self.weights = [weight.requires_grad for weight in model.parameters()]
+
+    def put_back(self, model: nn.Module) -> None:
+        """Undo what scoring and the module's own hooks have changed. A copy will do for `model`."""
+        for layer, training in zip(model.modules(), self.layers, strict=False):
+            layer.training = training
+        for weight, learns in zip(model.parameters(), self.weights, strict=False):
+            weight.requires_grad_(learns)
 
 
 @dataclass

@@ -6,6 +6,8 @@ import pytest
 import yaml
 from torch import nn
 
+from deepal.cli.sweep import job_suffixes
+from deepal.config.secrets import without_secrets
 from deepal.store.checkpoints import load_weights, save_weights
 
 given = []
@@ -70,3 +72,28 @@ def test_what_the_release_saved_still_opens_and_loses_its_secret(run, cli, tmp_p
     status, _, said = run() if command == "run" else cli("status", "run", "--doubts")
     assert status == 0 and "Training it again" not in said and given[-1] == ("hf_first", False)
     assert not leaks(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"aws_secret_access_key": "hush"},
+        {"headers": {"Authorization": "Bearer hush"}},
+        {"url": "https://example.org/w?v=1&token=hush"},
+    ],
+)
+def test_secrets_of_other_names(settings):
+    assert "hush" not in str(without_secrets(settings))
+
+
+def test_a_size_that_is_named_like_a_secret_is_a_setting():
+    assert without_secrets({"d_token": 16}) == {"d_token": 16}
+
+
+def test_a_sweeps_folder_holds_no_secret_and_does_not_depend_on_one(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hush")
+    new, released = job_suffixes(["+model.hf_token=hush"], [])
+    assert new == released == job_suffixes(["+model.hf_token=other"], [])[0]
+    assert "hush" not in job_suffixes(["+model.auth={token:hush}"], [])[0]
+    new, released = job_suffixes(["+model.class_token=False"], [])
+    assert new == "-model.class_token-False" and released.startswith("-model.class_token-_secret_-")

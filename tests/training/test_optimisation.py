@@ -87,6 +87,7 @@ def test_a_named_loss_keeps_a_streams_importance_weights(blobs, tmp_path):
         ({"train.scheduler": "torch.optim.lr_scheduler.StepLR"}, "step_size"),
         ({"train.scheduler": "torch.optim.lr_scheduler.ReduceLROnPlateau"}, "follow a metric"),
         ({"train.loss": {"_target_": "torch.nn.NLLLoss", "gamma": 2}}, "do not fit NLLLoss"),
+        ({"train.loss": torch.nn.MSELoss}, "train.loss fails on logits"),
         ({"train.epochs": 0}, "train.epochs is 0. Set it to a whole number of 1 or more"),
         ({"loop.validation": 12}, "none of the 12 for training"),
     ],

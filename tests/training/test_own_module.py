@@ -164,3 +164,50 @@ def test_by_its_target_and_under_ddp(cli, blobs_file, tmp_path):
     assert weights == other_weights
     assert RunFolder(tmp_path / "run").history[0]["logged/hinge"] > 0
     assert cli("predict", "run", blobs_file, "--out", "said.csv")[0] == 0
+
+
+class Thawing(Hinge):
+    """Transfer learning: a body in eval mode, whose weights start to learn in the second epoch."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers.insert(0, nn.BatchNorm1d(6).eval().requires_grad_(False))
+        self.learnt_at_start = []
+
+    def on_train_epoch_start(self):
+        if self.current_epoch == 0:
+            self.learnt_at_start.append(self.layers[0].weight.requires_grad)
+        else:
+            self.layers[0].requires_grad_(True)
+
+    def val_dataloader(self):
+        raise AssertionError("These labels were not bought.")
+
+    def validation_step(self, batch):
+        pass
+
+
+def test_each_fit_starts_in_the_given_modes_and_reads_no_loader_of_the_module(blobs, tmp_path):
+    run(module := Thawing(), blobs, tmp_path, budget=20)
+    assert module.learnt_at_start == [False] * 3
+    assert module.layers[0].num_batches_tracked == 0 and not module.training
+
+
+def test_a_compiled_module_is_refused(blobs, tmp_path):
+    with pytest.raises(UserError, match="compiled LightningModule"):
+        run(torch.compile(Hinge(), backend="eager"), blobs, tmp_path)
+
+
+def test_a_hook_that_scoring_does_not_run_is_named(blobs, tmp_path, caplog):
+    hooked = type("Hooked", (Hinge,), {"on_after_batch_transfer": lambda _, batch, __: batch})
+    run(hooked(), blobs, tmp_path)
+    assert "on_after_batch_transfer runs in training only" in caplog.text
+
+
+def test_a_module_that_stops_itself_has_its_last_weights_measured(blobs, tmp_path):
+    class Hasty(Hinge):
+        def on_train_epoch_end(self):
+            self.trainer.should_stop = True
+
+    result = run(Hasty(), blobs, tmp_path, budget=22, **{"train.epochs": 99, "loop.validation": 10})
+    assert result.history[0]["best_step"] == 3
