@@ -13,6 +13,8 @@ defaults:
 data:
   path: null      # where the data lies
   classes: null   # the class names, where the data does not give them
+  descriptions: null  # words for classes whose names say too little, as {SeaLake: open water}
+  encoder: null   # for ready features: the model that made them, such as siglip2
   labels: null    # a CSV of labels that exist already, with the columns key and label
   size: null      # the side that images are resized to; null keeps small ones as they are
   fit: null       # crop, pad or squash an image of other proportions; null is the model's own way
@@ -45,6 +47,7 @@ train:            # null leaves it to the model's recipe
   precision: auto     # 32, bf16-mixed or 16-mixed; auto is the fastest that stays true
   warm_start: false   # start each round from the last round's weights
 
+zero_shot: null       # let the class names guide the model; null does so where it can read them
 semi_supervised: null # train on the unlabelled pool too; null does so where it measures better
 logger: null          # csv, tensorboard, mlflow or wandb
 seed: 0

@@ -75,6 +75,20 @@ class Answer:
     source: str | None = None
 
 
+@dataclass(frozen=True)
+class Trust:
+    """What the labels so far have shown, each from 0 to 1.
+
+    names: the weight of the class names' guesses.
+    neighbours: the share of the rest that an item's neighbours in the pool explain.
+    coverage: the share that its features explain at all, and so how far one label reaches.
+    """
+
+    names: float
+    neighbours: float
+    coverage: float
+
+
 def _array(values: Any, dtype: type) -> NDArray[Any]:
     """Strategies hand over lists, arrays or tensors on any device."""
     return np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=dtype)

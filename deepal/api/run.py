@@ -73,6 +73,6 @@ def synthesize(
 
 def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
-    folder = Path("runs", builder.config.name) if out is None else Path(out).expanduser()
+    folder = builder.folder_in(Path("runs")) if out is None else Path(out).expanduser()
     store, over = run_loop(builder, folder, options.get("verbose", True))
     return Result(builder.whole_model, store.history, store.log.labels, folder, not over)

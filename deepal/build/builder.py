@@ -1,7 +1,7 @@
 """From a `RunConfig` to a loop. Everything is checked before any work."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model
+from deepal.build.class_names import embed_names
+from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
+from deepal.config.released import FORMER_ENCODER
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
 from deepal.data.configured import load_configured
@@ -25,10 +27,12 @@ from deepal.inference.chunks import Chunker
 from deepal.labelers import Desk, Function, Labeler, Teacher
 from deepal.labelers.existing import existing_labels, labels_file
 from deepal.loop import Loop
+from deepal.models import Classifier
 from deepal.pool.ready import Ready
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import team_of
 from deepal.selection.planner import Planner
+from deepal.store.folder import RunFolder, is_run
 from deepal.store.listing import match
 from deepal.store.opening import existing_run, open_store
 from deepal.store.writer import Store
@@ -68,17 +72,29 @@ class RunBuilder:
         self.labels_file = labels_file(config.data.labels)
         self.scenario.await_data(config)
         self.data = data or load_configured(config.data)
-        self.config = self._settled(config)
+        self.asked, self.config = config, self._settled(config, _suited_model(config, self.data))
         self.scenario.check(self.config)
+
+    def folder_in(self, root: Path, suffixes: Sequence[str] = ("",)) -> Path:
+        """The run's usual folder. suffixes: that of a new one, then those of earlier releases."""
+        folders = [root / (self.config.name + suffix) for suffix in suffixes]
+        if former := self._with_former_encoder():
+            begun = (root / (former.name + suffix) for suffix in suffixes)
+            folders += [f for f in begun if is_run(f) and RunFolder(f).config.solver == "steps"]
+        return next(filter(is_run, folders), folders[0])
 
     @contextmanager
     def open(self, out: Path) -> Iterator[Loop]:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         with ExitStack() as held:
             before = held.enter_context(existing_run(out))
+            former = self._with_former_encoder()
+            if former and before and before.config.choices.model == former.choices.model:
+                self.config = former
             added = before.manifest.get("added_classes", []) if before else []
             data = replace(self.data, classes=list(dict.fromkeys([*self.data.classes, *added])))
             data = self.scenario.adapt(data, before)
+            self.scenario.check_classes(list(data.classes))
             listing = match(data, before.catalog if before else None)
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
@@ -93,9 +109,12 @@ class RunBuilder:
                     team.working_on((job, data.classes, listing.catalog, listing.positions))
                 )
 
+            names = None
+            if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):
+                names = embed_names(config, data, setup.tower, setup.model.head.in_features)
             late = self.scenario.late_items(out, before, listing)
             forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config))
-            fitter = make_fitter(setup, forms)
+            fitter = make_fitter(setup, forms, names)
             self.scenario.check_model(fitter)
             if team:
                 team.fitter, fitter.team = fitter, team
@@ -107,11 +126,16 @@ class RunBuilder:
             self.whole_model = nn.Sequential(trunk.layers, fitter.model) if trunk else fitter.model
             yield self._loop(store, setup, forms, fitter, labeler)
 
-    def _settled(self, config: RunConfig) -> RunConfig:
+    def _with_former_encoder(self) -> RunConfig | None:
+        """What `model=auto` came to for photos in an earlier release."""
+        applies = self.asked.choices.model == "auto" and isinstance(self.data.train, ImageSource)
+        return self._settled(self.asked, FORMER_ENCODER) if applies else None
+
+    def _settled(self, config: RunConfig, model: str) -> RunConfig:
         """Paths are absolute, so that other commands find them from anywhere."""
         path = config.data.path and Path(config.data.path).expanduser().absolute()
         config = config.changed({"data.path": path, "data.labels": self.labels_file})
-        config = config.settled("model", _suited_model(self.data))
+        config = config.settled("model", model)
         config = config.settled("labeler", self.scenario.default_labeler(self.data))
         if config.semi_supervised is not None:
             return config
@@ -157,9 +181,9 @@ def _is_gradual(config: RunConfig) -> bool:
     return by_hand and config.choices.command == "run" and config.embedding != "by device"
 
 
-def _suited_model(data: Data) -> str:
+def _suited_model(config: RunConfig, data: Data) -> str:
     if isinstance(data.train, ImageSource):
-        return "dinov2"
+        return usual_encoder(config.model)
     if len(shape := data.train.shape) != 3:
         return "linear"
     side = max(shape[1:])

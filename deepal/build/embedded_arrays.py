@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from deepal import __version__
 from deepal.build.from_python import as_data
-from deepal.build.model_setup import set_up_model
+from deepal.build.model_setup import set_up_model, usual_encoder
 from deepal.build.run_data import embed_all
 from deepal.config.run_config import DataConfig, RunConfig
 from deepal.config.secrets import without_secrets
@@ -30,7 +30,6 @@ from deepal.store.tables import write_csv
 
 log = logging.getLogger(__name__)
 
-USUAL_MODEL = "dinov2"
 FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), "labels.csv")
 # Features need no classes. No folder can have these names.
 NO_CLASSES = ["/0", "/1"]
@@ -39,7 +38,7 @@ NO_CLASSES = ["/0", "/1"]
 def write_features(config: RunConfig, given: Any = None) -> Path:
     """given: data from Python, in place of the config's."""
     out, device = _destination(config), choose_device(config.device)
-    config, data = config.settled("model", USUAL_MODEL), _load(config.data, given)
+    config, data = config.settled("model", usual_encoder(config.model)), _load(config.data, given)
     frozen = config.model.model_copy(update={"frozen": True})
     with determinism(config.deterministic):
         setup = set_up_model(config.model_copy(update={"model": frozen}), data, device)

@@ -18,7 +18,7 @@ def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:
             f"The {group} of {run.root} was an object in a Python program, so this command cannot "
             "rebuild it. Run that program again."
         )
-    config = saved.changed(_kept_with_weights(run) | settings).with_secrets()
+    config = saved.changed({"zero_shot": None} | _kept_with_weights(run) | settings).with_secrets()
     keeps_fit = "data.fit" in settings or config.model.is_same_trunk(saved.model)
     return config if keeps_fit else config.changed({"data.fit": None})  # It was the last model's.
 

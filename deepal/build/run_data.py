@@ -17,6 +17,7 @@ from deepal.inference.embedding import Features, Remembered
 from deepal.inference.embedding.backlog import Backlog, first_sample
 from deepal.models import linear
 from deepal.models.classifier import recipe_of
+from deepal.models.names import Names
 from deepal.models.network import laid_out_for
 from deepal.store.listing import Listing
 from deepal.training import Fitter
@@ -76,11 +77,11 @@ def prepare_data(
     return RunData(listing, late, shown, real, inputs, model, backlog)
 
 
-def make_fitter(setup: ModelSetup, data: RunData) -> Fitter:
+def make_fitter(setup: ModelSetup, data: RunData, names: Names | None = None) -> Fitter:
     config, inputs = setup.config, data.inputs
     wanted = recipe_of(data.trained).augment if config.data.augment is None else config.data.augment
     augment = Augment.choose(wanted, inputs.train.shape, inputs.mirrors)
-    fitter = Fitter(data.trained, inputs.train, config, augment, setup.device)
+    fitter = Fitter(data.trained, inputs.train, config, augment, setup.device, names)
     if (outputs := fitter.network.anatomy.classes) != len(inputs.classes):
         raise UserError(
             f"The model has {outputs} outputs, but the data has {len(inputs.classes)} classes.\n"

@@ -19,6 +19,7 @@ from deepal.store.synthetic import SyntheticItems
 from deepal.store.writer import Store
 from deepal.strategies import Strategy
 from deepal.strategies.random import Random
+from deepal.strategies.search import Search
 from deepal.streaming import Rule
 from deepal.streaming.watch import Inbox
 from deepal.synthesis import Bisect
@@ -43,6 +44,10 @@ class PoolScenario:
 
     def check(self, config: RunConfig) -> None:
         """Refuse what this setting cannot do, once the config's `auto` choices are made."""
+
+    def check_classes(self, classes: list[str]) -> None:
+        if isinstance(self.policy, Search):
+            self.policy.place_among(classes)
 
     def check_model(self, fitter: Fitter) -> None:
         if (

@@ -43,7 +43,8 @@ def run_alone(config: RunConfig) -> None:
     from deepal.build.runner import run_loop
 
     builder = RunBuilder(config)
-    run_loop(builder, sweep_root(config.out) / (builder.config.name if config.out is None else ""))
+    root = sweep_root(config.out)
+    run_loop(builder, builder.folder_in(root) if config.out is None else root)
 
 
 def run_in_sweep(
@@ -66,8 +67,7 @@ def run_in_sweep(
         asked = configured()
         with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
             builder = RunBuilder(config)
-            folders = [root / (builder.config.name + suffix) for suffix in suffixes]
-            folder = next((f for f in folders if (f / "manifest.json").exists()), folders[0])
+            folder = builder.folder_in(root, suffixes)
             if folder != unsettled:
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()

@@ -5,6 +5,8 @@ from typing import Any
 
 Settings = dict[str, Any]
 
+FORMER_ENCODER = "dinov2"  # What `model=auto` took for photos.
+_BEFORE_NAMES = {"zero_shot": False, "solver": "steps"}
 _NEVER_PUBLISHED = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
 
 
@@ -14,6 +16,7 @@ def may_be_published(import_path: str | None) -> bool:
 
 
 def config_as_released(config: Settings) -> Settings:
+    config = config if "zero_shot" in config else config | _BEFORE_NAMES
     data = config.get("data")
     if not isinstance(data, dict) or "fit" in data:
         return config
@@ -22,6 +25,8 @@ def config_as_released(config: Settings) -> Settings:
 
 def setup_as_released(setup: Settings) -> Settings:
     """setup: the settings that weights were saved with."""
+    if "zero_shot" not in setup:
+        setup = setup | _BEFORE_NAMES | {"descriptions": None, "encoder": None}
     return setup if "fit" in setup else setup | {"fit": "crop"} | _unrecorded(setup["model"])
 
 

@@ -17,6 +17,7 @@ from deepal.config.fields import (
     Share,
     Text,
     Whole,
+    expects,
     one_of,
 )
 from deepal.config.secrets import with_secrets, without_secrets
@@ -25,10 +26,16 @@ from deepal.errors import UserError
 _PRECISIONS = {"32-true": "32", "bf16": "bf16-mixed", "16": "16-mixed"}
 Precision = Annotated[str | int, one_of(("auto", "32", "bf16-mixed", "16-mixed", *_PRECISIONS))]
 
+Descriptions = Annotated[
+    dict[Text, str], expects("words for some classes, as in {SeaLake: open water}")
+]
+
 
 class DataConfig(Component):
     path: Text | None
     classes: Any
+    descriptions: Descriptions | None
+    encoder: Text | None
     labels: Text | None
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
@@ -39,7 +46,8 @@ class ModelConfig(Component):
     frozen: Flag | None = None
 
     def is_same_trunk(self, other: Self) -> bool:
-        return (self.import_path, self.option("name")) == (other.import_path, other.option("name"))
+        named = (self.option(key) == other.option(key) for key in ("name", "second"))
+        return self.import_path == other.import_path and all(named)
 
 
 class LoopConfig(Section):
@@ -87,6 +95,19 @@ class TrainConfig(Section):
         if self.lr is not None and self.optimizer and self.optimizer.option("lr") is not None:
             raise UserError("train.lr and train.optimizer.lr are both set. Leave one out.")
         return self
+
+    @property
+    def asks_for_steps(self) -> bool:
+        given = (
+            self.lr,
+            self.steps,
+            self.epochs,
+            self.optimizer,
+            self.scheduler,
+            self.loss,
+            self.batch,
+        )
+        return self.warm_start or any(value is not None for value in given)
 
     @property
     def lightning_precision(self) -> str:
@@ -149,12 +170,14 @@ class Resolved(Section):
     preprocessing: "own" is a published model's, and "central" the same central square for all.
     embedding: a frozen trunk's precision, or "by device".
     training_step: "own" is a LightningModule's. "built in" is deepal's, even if there is one.
+    solver: "closed form" is that of `training.probe`. "steps" keeps a run that began without it.
     """
 
     pretrained_digest: str | None = None
     preprocessing: str | None = None
     embedding: str | None = None
     training_step: str | None = None
+    solver: str | None = None
 
 
 class RunConfig(Resolved):
@@ -170,6 +193,7 @@ class RunConfig(Resolved):
     stop: StopConfig
     train: TrainConfig
     stream: StreamConfig | None = None
+    zero_shot: Flag | None
     semi_supervised: Flag | None
     logger: Component | None
     seed: Whole
@@ -235,6 +259,9 @@ class ModelRecord(Resolved):
     train: TrainConfig
     seed: int
     semi_supervised: bool | None
+    zero_shot: bool | None
+    descriptions: dict[str, str] | None
+    encoder: str | None
     size: int | None
     fit: str
     augment: Any

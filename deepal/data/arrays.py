@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
     for name, source in (("x_train", data.train), ("x_test", data.test)):
         if isinstance(source, ArraySource):
             source.keys = embedded.keys_of(name, len(source))
-    return data
+    return replace(data, encoder=embedded.model)
 
 
 def from_arrays(

@@ -15,10 +15,11 @@ KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 
 @dataclass(frozen=True)
 class Embedded:
-    """folder: None for arrays from elsewhere."""
+    """folder: None for arrays from elsewhere. model: the settings of the encoder."""
 
     folder: Path | None
     classes: list[str] | None
+    model: dict[str, Any] | None = None
 
     def keys_of(self, array: str, rows: int) -> list[str] | None:
         if self.folder is None or array not in KEYS or not (self.folder / KEYS[array]).exists():
@@ -45,8 +46,10 @@ def read_embedded(folder: Path) -> Embedded:
         raise UserError(
             f"{folder} is half written. Repeat the `deepal embed` command that made it."
         )
-    classes = note.get("classes")
-    return Embedded(folder, None if classes is None else _names(folder / NOTE, classes))
+    classes, model = note.get("classes"), note.get("model")
+    if not isinstance(model, dict | None):
+        raise _damaged(folder / NOTE, "its model is not as deepal wrote it")
+    return Embedded(folder, None if classes is None else _names(folder / NOTE, classes), model)
 
 
 def read_note(folder: Path) -> dict[str, Any] | None:

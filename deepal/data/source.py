@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -136,6 +136,7 @@ class Data:
     truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
     mirrors: whether an image flipped left to right keeps its class.
     initial_labels: the class names of items that came labelled, where the others did not.
+    encoder: for ready features, the `model` settings that made them, where those are known.
     """
 
     train: Source
@@ -145,6 +146,7 @@ class Data:
     test_truth: Ids | None = None
     mirrors: bool = False
     initial_labels: Mapping[int, str] = field(default_factory=dict)
+    encoder: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.train):

@@ -52,7 +52,7 @@ class Trained:
 def load_trained(root: Path) -> Trained:
     run = RunFolder(root)
     weights, notes = load_weights(run.weights_file())
-    if not (record := run.model_record(notes)) or not run.labels_for("train"):
+    if not (record := run.model_record(notes)) or not (record.zero_shot or run.labels_for("train")):
         raise UserError(
             f"{root} has no trained model yet, or its file is damaged.\n"
             "Label the open query, or repeat the run's command, which trains it."

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from deepal.runtime.seeds import draw_seed
+from deepal.runtime.seeds import draw_seed, seeded
 
 BLOCK = 1 << 22  # Distances held at once.
 CELL = 2000  # Rows that are compared with each other, where there are too many to compare all.
@@ -17,6 +17,26 @@ def on_sphere(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
     """Centred on the mean of `x`, and of unit length, so that distances lie in [0, 2]."""
     centre = x.mean(0)
     return tuple(functional.normalize(part - centre, dim=1) for part in (x, *others))
+
+
+class Evened:
+    """Unit vectors on the main axes, partly whitened, so that no few axes decide what is near.
+
+    points: those of `features` [n, D]. A call gives those of other items, on the same axes.
+    flattening: the power that each axis's spread is raised to. count: how many axes.
+    """
+
+    def __init__(self, features: Tensor, count: int, flattening: float) -> None:
+        (unit,) = on_sphere(features)
+        with seeded(0, unit.device):
+            places, spreads, axes = torch.svd_lowrank(unit, min(count, *unit.shape))
+        self.points = functional.normalize(places * spreads**flattening, dim=1)
+        self.centre = features.mean(0)
+        used = spreads > 1e-5 * spreads[0]  # The rest are rounding errors.
+        self.axes = axes * torch.where(used, spreads ** (flattening - 1), 0)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return functional.normalize((features - self.centre) @ self.axes, dim=1)
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -1,8 +1,5 @@
 """Published trunks from timm and the Hugging Face Hub, each with its own preprocessing."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -12,15 +9,15 @@ from torch import Tensor, nn
 
 from deepal.data import Data
 from deepal.errors import UserError, suggest
-from deepal.models import preprocessing, weights
+from deepal.models import hub, preprocessing, weights
 from deepal.models.builtin import Pretrained
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
 from deepal.models.prepare import Prepare
+from deepal.models.text import TextTower
 from deepal.runtime import extras
 
 # Models with a text tower, which is most of their weights, and is left on disk.
 TWO_TOWERS = ("siglip", "clip")
-SIGLIP_TOKENS = 64
 
 
 def from_timm(
@@ -35,7 +32,7 @@ def from_timm(
         options["pretrained_cfg_overlay"] = {"file": str(local)}
     if not (timm.is_model(name.partition(".")[0]) or ":" in name or (local and local.is_dir())):
         raise UserError(f'"{name}" is not a timm model. {suggest(name, timm.list_models())}')
-    with _fetching(f"timm/{name}"):
+    with hub.fetching(f"timm/{name}"):
         trunk = timm.create_model(
             f"local-dir:{local}" if local and local.is_dir() else name, **options
         )
@@ -50,17 +47,15 @@ def from_hub(
     data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
-    transformers = extras.require("transformers", "backbones", f"The model {name}")
-    transformers.logging.set_verbosity_error()  # It would list the classifier that we drop.
-    transformers.logging.disable_progress_bar()
+    transformers = hub.library(name)
     source = str(_local(pretrained) or Path(name).expanduser())
-    with _fetching(name):
-        processor = _load(transformers.AutoImageProcessor, source)
-        whole = _load(transformers.AutoConfig, source)
+    with hub.fetching(name):
+        processor = hub.load(transformers.AutoImageProcessor, source)
+        whole = hub.load(transformers.AutoConfig, source)
         config = whole.vision_config if whole.model_type in TWO_TOWERS else whole
         if pretrained:
             options = {"config": config, "output_loading_info": True, "dtype": torch.float32}
-            model, found = _load(transformers.AutoModel, source, **options)
+            model, found = hub.load(transformers.AutoModel, source, **options)
             missing = set(found["missing_keys"])
         else:
             model, missing = transformers.AutoModel.from_config(config), set()
@@ -74,7 +69,7 @@ def from_hub(
         absent = [weight for key, weight in model.named_parameters() if key in missing]
         _blank_unused(absent, classifier, data, name)
     if pretrained and whole.model_type == "siglip":
-        classifier.embed_text = partial(_siglip_text, source, name)
+        classifier.text_tower = TextTower(source, name)
     return classifier
 
 
@@ -95,13 +90,6 @@ class _Pooled(nn.Module):
         return hidden[:, 0] if hidden.ndim == 3 else hidden.mean(dim=(2, 3))
 
 
-def _load(kind: Any, source: str, **options: Any) -> Any:
-    try:  # A copy on disk spares the wait for the network.
-        return kind.from_pretrained(source, local_files_only=True, **options)
-    except OSError:
-        return kind.from_pretrained(source, **options)
-
-
 def _unmasked(patches: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None, None]:
     """ViT-MAE would hide a random three quarters of each image, even in eval mode."""
     return patches, None, None
@@ -119,19 +107,6 @@ def _blank_unused(absent: list[nn.Parameter], model: Classifier, data: Data, nam
         )
     for weight in absent:
         weight.zero_()
-
-
-@torch.no_grad()
-def _siglip_text(source: str, name: str, texts: Sequence[str]) -> Tensor:
-    """[n, D]. It was trained on lower case, padded to a fixed length."""
-    import transformers
-
-    with _fetching(name):
-        tokenizer = _load(transformers.AutoTokenizer, source)
-        tower = _load(transformers.SiglipTextModel, source, dtype=torch.float32)
-    options = {"padding": "max_length", "max_length": SIGLIP_TOKENS, "truncation": True}
-    tokens = tokenizer([text.lower() for text in texts], return_tensors="pt", **options)
-    return torch.cat([tower(part).pooler_output for part in tokens["input_ids"].split(64)])
 
 
 def _classifier(
@@ -156,16 +131,3 @@ def _local(pretrained: Pretrained) -> Path | None:
             f"{path} does not exist. Set model.pretrained to true, or to local weights."
         )
     return path
-
-
-@contextmanager
-def _fetching(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub's clients share no error type.
-        cause = str(error).strip().partition("\n")[0][:160]
-        raise UserError(
-            f"The model {name} could not be loaded ({cause}).\n"
-            f"Check its name. With no network, run `hf download {name} --local-dir DIR` on another "
-            "machine, bring DIR here, and add model.pretrained=DIR."
-        ) from error

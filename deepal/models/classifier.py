@@ -1,13 +1,13 @@
 """The shape that every built-in model has, and how it likes to be trained."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from deepal.config import checks
 from deepal.models.prepare import Prepare
+from deepal.models.text import TextTower
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Classifier(nn.Module):
     """Raw items → `prepare` → `trunk` → [B, width] → dropout → `head` → logits.
 
     A `pretrained` trunk starts each round from its loaded weights, not from random ones.
-    embed_text: from texts to [n, width], where the trunk was trained beside a text tower.
+    text_tower: from texts to [n, width], where the trunk was trained beside a text tower.
     """
 
-    embed_text: Callable[[Sequence[str]], Tensor] | None = None
+    text_tower: TextTower | None = None
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """What a strategy may know: the items, the labels bought so far, and the model's view of both."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from deepal.data import Source
+from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.inference import committees
 from deepal.inference.chunks import Chunker, IdList, Part
@@ -18,7 +19,7 @@ from deepal.inference.committees import Committee, Portable
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
-from deepal.records import Ids, Query
+from deepal.records import Ids, Query, Trust
 from deepal.runtime.seeds import draw_seed
 from deepal.runtime.team import Team
 
@@ -36,6 +37,8 @@ class Pool:
     train_another: trains a fresh model on (ids, labels), where the pool comes from a run.
     others: further models that the caller has trained.
     team: processes that share a pass over the whole pool.
+    classes: their names. names: [C, D], the direction of each name among the features.
+    trust: what the labels have shown. These three are there only where a run has them.
     """
 
     source: Source
@@ -50,6 +53,9 @@ class Pool:
     train_another: Callable[[Ids, Ids, Generator], Network] | None = None
     others: Sequence[Network] = ()
     team: Team | None = None
+    classes: list[str] | None = None
+    names: Tensor | None = None
+    trust: Trust | None = None
 
     def __len__(self) -> int:
         return len(self.unlabeled)
@@ -79,6 +85,29 @@ class Pool:
         score: one of `kernels.SCORES`. committee: whose logits it is of; by default, the model's.
         """
         return self._rank(Ranking(k, self.salt), score, committee)
+
+    def top_by(self, k: int, score: Callable[[Tensor], Tensor]) -> Query:
+        """As `top`, by a `score` of one's own, from features [n, D] to [n]."""
+        ranking = Ranking(k, self.salt)
+        chunks = self._map(lambda items: score(self.network.features(items)), self.unlabeled)
+        query = ranking.decide([ranking.over(chunks, self.network.device)])
+        self._require_numbers(query.ids, torch.from_numpy(query.scores))
+        return query
+
+    def best_of_each(self, scores: Callable[[Tensor], Tensor]) -> Ids:
+        """The distinct items that head a column of `scores`, from features [n, D] to [n, m]."""
+        best, found = torch.tensor(-torch.inf), torch.tensor(int(self.unlabeled[:1][0]))
+        for ids, chunk in self._map(lambda x: scores(self.network.features(x)), self.unlabeled):
+            values, rows = chunk.max(0)
+            found = torch.where(values > best, send(ids, rows.device)[rows], found)
+            best = values.fmax(best.to(values.device))
+        return np.unique(found.cpu().numpy())
+
+    def without(self, ids: Ids) -> "Pool":
+        """The same pool, with `ids` no longer on offer."""
+        if isinstance(left := self.unlabeled, Remaining):
+            return replace(self, unlabeled=Remaining(left.total, np.r_[left.gone, ids]))
+        return replace(self, unlabeled=left[~np.isin(left, ids)])
 
     def draw(
         self,

@@ -114,8 +114,9 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """By the names of the command line: `strategy` is the choice, `strategy.members` its own."""
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
-    if named.get("training_step") == "built in":  # As for any model without a step of its own.
-        del named["training_step"]
+    for key, kept in (("training_step", "built in"), ("solver", "steps")):
+        if named.get(key) == kept:  # A new run that trains in the same way records nothing.
+            del named[key]
     return {key: value for key, value in named.items() if value is not None and _matters(key)}
 
 

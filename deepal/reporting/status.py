@@ -7,6 +7,7 @@ from deepal.reporting.rounds import estimates
 from deepal.store import RunFolder
 
 MOST_CLASSES = 20
+HELPFUL = 0.1
 
 
 def describe(run: RunFolder) -> str:
@@ -22,12 +23,35 @@ def describe(run: RunFolder) -> str:
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
+    lines += [*_lacking(run), *_names(run)]
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
     if run.history and (accuracy := run.history[-1].get("accuracy")) is not None:
         lines.append(f"Test accuracy: {accuracy:.1%}.")
     return "\n".join([*lines, *estimates(run), _next_step(run)])
+
+
+def _lacking(run: RunFolder) -> list[str]:
+    known = set(run.labels_for("train").values())
+    if not known or not (lacking := [name for name in run.classes if name not in known]):
+        return []
+    more = f", and {len(lacking) - MOST_CLASSES} more" if len(lacking) > MOST_CLASSES else ""
+    return [f"No training label yet: {', '.join(lacking[:MOST_CLASSES])}{more}."]
+
+
+def _names(run: RunFolder) -> list[str]:
+    if not run.config.zero_shot:
+        return []
+    weights = [row["trust_names"] for row in run.history if row.get("trust_names") is not None]
+    if not weights:
+        return ["No label has tested the class names yet."]
+    if weights[-1] >= HELPFUL:
+        return [f"The class names help: the labels give them a weight of {weights[-1]:.2f}."]
+    return [
+        f"The class names add little: the labels give them a weight of {weights[-1]:.2f}. "
+        "data.descriptions can give better words."
+    ]
 
 
 def _next_step(run: RunFolder) -> str:

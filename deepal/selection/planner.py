@@ -92,9 +92,12 @@ class Planner:
             salt=draw_seed(derive(self.seed, self.store.round, "ties")),
             chunker=self.chunker,
             trained=len(examples) > 0,
-            self_taught=self.trainer.semi_supervised,
+            self_taught=self.trainer.semi_supervised and not self.trainer.trust,
             train_another=self.trainer.train_another,
             team=fitter.team,
+            classes=self.store.classes,
+            names=fitter.names and fitter.names.directions(fitter.model),
+            trust=self.trainer.trust,
         )
 
     @property

@@ -27,7 +27,7 @@ class RunFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        if not (root / "manifest.json").is_file():
+        if not is_run(root):
             raise UserError(
                 f"{root} is not a run folder: it has no manifest.json. "
                 "Give the folder that `deepal run` wrote."
@@ -160,6 +160,10 @@ class RunFolder:
     def _query_record(self, round: int) -> dict[str, Any]:
         path = self.round_folder(round) / "query.json"
         return read(path, _query) if path.exists() else {}
+
+
+def is_run(root: Path) -> bool:
+    return (root / "manifest.json").is_file()
 
 
 def round_folder(root: Path, round: int) -> Path:

@@ -6,7 +6,7 @@ the picks move from covering the pool towards plain uncertainty.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
+from deepal.strategies.scarce import seek_scarce
 from deepal.strategies.shortlist import OnFeatures, picked
 from deepal.strategies.typiclust import MOST_CLUSTERS, TypiClust
 
@@ -102,6 +103,8 @@ class Herding(OnFeatures):
             weights = np.ones(len(ids))
         features, labeled = on_sphere(_places(pool, ids), _places(pool, pool.labeled))
         width = _least_squared_distance(labeled) if informed else 1.0
+        if informed and pool.trust:  # The less that features explain, the less a label covers.
+            width *= pool.trust.coverage
         covered = (nearest(features, labeled)[0] / -width).exp()
         worth = features.new_tensor(weights)
 
@@ -125,13 +128,23 @@ class Herding(OnFeatures):
 class TypicalHerding(Herding):
     """TypiClust's first batch, which finds small classes more often, and herding from then on.
 
-    A first batch with more items than TypiClust has clusters is herded too.
+    A first batch with more items than TypiClust has clusters is herded too. Where the model
+    is fitted in closed form, a few picks of each batch seek the classes that lack labels.
     """
 
     def check(self, network: Network) -> None:
         """The default suits any model. One without features is herded on its probabilities."""
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
+        if pool.trust is None or not len(sought := seek_scarce(pool, k, self.sample(pool, 1, rng))):
+            return self._cover(pool, k, rng)
+        rest = replace(pool.without(sought), labeled=np.r_[pool.labeled, sought], labels=None)
+        others = self._cover(rest, k - len(sought), rng)
+        return Query(
+            np.r_[sought, others.ids], np.r_[[others.scores.max()] * len(sought), others.scores]
+        )
+
+    def _cover(self, pool: Pool, k: int, rng: Generator) -> Query:
         if pool.trained:
             return super().select(pool, k, rng)
         if not _has_features(pool.network):

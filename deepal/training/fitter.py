@@ -14,10 +14,13 @@ from torch import Tensor, nn
 from deepal.config.run_config import RunConfig
 from deepal.data import Source
 from deepal.data.augment import Augment
+from deepal.data.source import spread
+from deepal.data.transfer import load, send
 from deepal.errors import UserError
 from deepal.inference.task import SINGLE_LABEL
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
+from deepal.models.names import Names
 from deepal.models.prepare import Prepare
 from deepal.records import Ids
 from deepal.runtime.devices import PRECISIONS, choose_precision, threads_for
@@ -29,11 +32,15 @@ from deepal.training.fixmatch import FixMatch
 from deepal.training.lightning_fit import Plan, run_trainer
 from deepal.training.optimisation import loss_function, optimisers, try_loss
 from deepal.training.own_module import Epochs, Modes, overrides, require_honoured
+from deepal.training.probe import LEAST_NODES, Probe
 from deepal.training.propagation import Propagation
 
 
 class Fitter:
-    """Trains `model` on items of `source`. Between rounds it rests on `device`, in eval mode."""
+    """Trains `model` on items of `source`. Between rounds it rests on `device`, in eval mode.
+
+    names: the class names' vectors, where the model is linear and they are to guide it.
+    """
 
     def __init__(
         self,
@@ -42,6 +49,7 @@ class Fitter:
         config: RunConfig,
         augment: Augment,
         device: torch.device,
+        names: Names | None = None,
     ) -> None:
         self.model, self.source, self.config, self.augment = model, source, config, augment
         self.recipe, self.settings = recipe_of(model), config.train
@@ -58,6 +66,8 @@ class Fitter:
             if convolves and len(source.shape) == 3
             else Propagation(source, self.network)
         )
+        self.names = names
+        self.probe = Probe(source, self.network, names) if config.solver == "closed form" else None
         self.task = SINGLE_LABEL
         self.team: Team | None = None
         self.unlabeled_loss: Callable[[], Tensor] | None = None
@@ -95,21 +105,37 @@ class Fitter:
         rng: Generator,
         unlabeled: Ids | None = None,
         validation: Examples | None = None,
+        fresh: bool = True,
     ) -> dict[str, float]:
         """Train on the examples, and on its own guesses for any `unlabeled` items.
 
         unlabeled: a sample of the pool. Items that were labelled since it was drawn may stay in
         it, so that it is the same from round to round.
-        validation: labels to stop early on. Returns further columns for metrics.csv.
+        validation: labels to stop early on. fresh: false for a warm start.
+        Returns further columns for metrics.csv.
         """
-        model = self.model
-        if self.config.stream and isinstance(model, Classifier) and not model.pretrained:
+        model, measures = self.model, {}
+        if self.probe and unlabeled is not None and len(unlabeled) >= LEAST_NODES:
+            trust = self.probe.fit(examples, unlabeled, rng)
+            return {f"trust_{name}": value for name, value in vars(trust).items()}
+        if (
+            self.config.stream
+            and examples
+            and isinstance(model, Classifier)
+            and not model.pretrained
+        ):
             # With no pool, the input is standardised by the labelled items alone.
             measured = Prepare.measure(self.source, among=examples.ids)
             model.prepare.load_state_dict(measured.state_dict())
+        if self.names and fresh:
+            measures["trust_names"] = self._start_from(self.names, examples)
+        if not examples:
+            return measures
         if self.team:
-            return self.team.everyone(Fitter._fit, examples, rng, unlabeled, validation)[0]
-        return self._fit(examples, rng, unlabeled, validation)
+            return (
+                measures | self.team.everyone(Fitter._fit, examples, rng, unlabeled, validation)[0]
+            )
+        return measures | self._fit(examples, rng, unlabeled, validation)
 
     def training_step(self, batch: Batch) -> Tensor:
         items, labels, importance = batch
@@ -155,6 +181,13 @@ class Fitter:
                 "Lower train.lr, add accept_changes=true, and run again."
             )
         return measures
+
+    def _start_from(self, names: Names, examples: Examples) -> float:
+        device, rows = self.network.device, spread(len(examples), 2000)
+        items = load(self.source, examples.ids[rows] if examples else np.arange(1), device)
+        return names.start(
+            self.model, self.network.features(items), send(examples.labels[rows], device)
+        )
 
     def _usual_plan(self, batches: Iterator[Batch], steps: int, epoch: int) -> Plan:
         # Lightning takes seconds to load, and a command that trains nothing should not wait.

@@ -1,35 +1,78 @@
 """The neighbour graph of a sample of the pool, and how further items join it."""
 
 import warnings
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepal.inference.geometry import neighbours, neighbours_among, on_sphere, spans
+from deepal.data import Source
+from deepal.data.source import require_finite
+from deepal.data.transfer import load
+from deepal.inference.geometry import Evened, neighbours, neighbours_among, spans
+from deepal.models import Network
+from deepal.records import Ids
 from deepal.runtime.seeds import seeded
 
-# Chosen on validation splits of the four data sets in benchmarks/datasets.py.
-AXES, FLATTENING = 128, 0.7
+# Chosen on validation splits of the data sets in benchmarks/.
+NEIGHBOURS, AXES, FLATTENING = 15, 128, 0.7
+SMOOTH_AXES, SMOOTHNESS = 256, 0.97
+SMALL_GRAPH = 8000  # Up to this many nodes, building it again costs less than the rest of a round.
 
 
-class Evened:
-    """Unit vectors on the main axes, partly whitened, so that no few axes decide what is near.
+def propagate(graph: Tensor, seeds: Tensor, alpha: float, iterations: int) -> Tensor:
+    """Approaches (I − alpha · graph)⁻¹ seeds. seeds: [n, C]."""
+    spread = seeds
+    for _ in range(iterations):
+        spread = _addmm(seeds, graph, spread, alpha)
+    return spread
 
-    points: those of `features` [n, D]. A call gives those of other items, on the same axes.
+
+def addmm_by_edges(start: Tensor, graph: Tensor, x: Tensor, alpha: float) -> Tensor:
+    """start + alpha · graph x. CUDA's own sparse product may round differently each time."""
+    edges, total = graph.to_sparse_coo(), start.clone()
+    (rows, columns), weights = edges.indices(), edges.values()[:, None]
+    for part in spans(len(rows), x.shape[1]):
+        total.index_add_(0, rows[part], weights[part] * x[columns[part]], alpha=alpha)
+    return total
+
+
+def _addmm(start: Tensor, graph: Tensor, x: Tensor, alpha: float) -> Tensor:
+    exact = graph.is_cuda and torch.are_deterministic_algorithms_enabled()
+    return (addmm_by_edges if exact else torch.addmm)(start, graph, x, alpha=alpha)
+
+
+class Nodes:
+    """A sample of the pool with its graph, which lasts while the sample does.
+
+    Labelled items outside the sample become nodes only while the graph is small.
+    view: from items to what is kept of them, and compared.
     """
 
-    def __init__(self, features: Tensor) -> None:
-        (unit,) = on_sphere(features)
-        with seeded(0, unit.device):
-            places, spreads, axes = torch.svd_lowrank(unit, min(AXES, *unit.shape))
-        self.points = functional.normalize(places * spreads**FLATTENING, dim=1)
-        self.centre = features.mean(0)
-        used = spreads > 1e-5 * spreads[0]  # The rest are rounding errors.
-        self.axes = axes * torch.where(used, spreads ** (FLATTENING - 1), 0)
+    def __init__(
+        self, source: Source, network: Network, view: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> None:
+        self.source, self.network, self.view = source, network, view
+        self.ids = np.empty(0, np.int64)
 
-    def __call__(self, features: Tensor) -> Tensor:
-        return functional.normalize((features - self.centre) @ self.axes, dim=1)
+    def connect(self, labeled: Ids, sample: Ids) -> None:
+        outside = np.setdiff1d(labeled, sample)
+        ids = np.union1d(sample, outside[: max(0, SMALL_GRAPH - len(sample))])
+        if not np.array_equal(ids, self.ids):
+            self.ids = ids[:0]  # If this is interrupted, no half of a graph may be used.
+            self.items = self.load(ids)
+            # In a small pool, that many neighbours would reach across classes.
+            count = min(NEIGHBOURS, max(3, len(ids) // (5 * self.network.anatomy.classes)))
+            self.evened = Evened(self.items.flatten(1).float(), AXES, FLATTENING)
+            self.graph = Graph(self.evened.points, count)
+            self.ids = ids
+
+    def load(self, ids: Ids) -> Tensor:
+        items = load(self.source, ids, self.network.device)
+        require_finite(items, ids, self.source)
+        return self.view(items)
 
 
 class Graph:
@@ -52,6 +95,21 @@ class Graph:
             size = len(near), len(near)
             matrix = torch.sparse_coo_tensor(edges, weights, size, check_invariants=False)
             self.matrix = matrix.to_sparse_csr()
+
+    def smooth_features(self) -> Tensor:
+        """[n, r]: unit rows whose products approach (I − SMOOTHNESS · matrix)⁻², normalised.
+
+        They lie on the leading eigenvectors, found by subspace iteration.
+        """
+        count = len(self.points)
+        with seeded(0, self.points.device):
+            axes = torch.randn(count, min(SMOOTH_AXES, count), device=self.points.device)
+        for _ in range(3):
+            for _ in range(4):  # The shift keeps the most negative eigenvalues out.
+                axes = _addmm(0.3 * axes, self.matrix, axes, 1)
+            axes = torch.linalg.qr(axes).Q.contiguous()
+        values, turn = torch.linalg.eigh(axes.T @ _addmm(0 * axes, self.matrix, axes, 1))
+        return functional.normalize(axes @ turn / (1 - SMOOTHNESS * values))
 
     def edges_from(self, others: Tensor) -> tuple[Tensor, Tensor]:
         """The nodes nearest to each of `others`, and what their edges would be in `matrix`.

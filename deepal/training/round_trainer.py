@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,13 @@ from deepal.inference.predictions import predict
 from deepal.models import Classifier, Network
 from deepal.models.weights import under_present_names
 from deepal.pool.ready import Ready
-from deepal.records import Ids, Purpose
+from deepal.records import Ids, Purpose, Trust
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.store.changes import changed_settings
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 from deepal.training import Examples, Fitter
-from deepal.training.propagation import SMALL_GRAPH
+from deepal.training.graph import SMALL_GRAPH
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class RoundTrainer:
         self.fitter, self.store, self.seed, self.ready = fitter, store, record.seed, ready
         self.record, self.semi_supervised = record, bool(record.semi_supervised)
         self.trained_on: str | None = None
+        self.measures: dict[str, float] = {}
         if not isinstance(fitter.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
@@ -58,6 +60,13 @@ class RoundTrainer:
             if usable := under_present_names(weights, fitter.model):
                 fitter.model.load_state_dict(usable)
                 self.trained_on = notes["labels"]
+                self.measures = json.loads(notes.get("measures", "{}"))
+
+    @property
+    def trust(self) -> Trust | None:
+        """What the last fit learnt to rely on, where it was in closed form."""
+        found = [self.measures.get(f"trust_{field.name}") for field in fields(Trust)]
+        return None if None in found else Trust(*found)  # type: ignore[arg-type]
 
     def examples(self, purpose: Purpose = "train") -> Examples:
         labels = self.store.labels_for(purpose)
@@ -65,19 +74,27 @@ class RoundTrainer:
         return self._weighed(np.array(list(labels), np.int64), targets)
 
     def train_round(self, round: int, save_to: Path) -> dict[str, float]:
-        """Train on all the labels so far. Returns further columns for metrics.csv."""
-        examples, rng = self.examples(), derive(self.seed, round, "train")
-        seed, measures = draw_seed(rng), {}
-        if not (self.fitter.settings.warm_start and self.trained_on):
+        """Train on all the labels so far. Returns further columns for metrics.csv.
+
+        round: −1 is the model from before any label, which has only the class names.
+        """
+        examples, rng = self.examples(), derive(self.seed, max(round, 0), "train")
+        seed, self.measures = draw_seed(rng), {}
+        if fresh := not (
+            self.fitter.settings.warm_start and self.trained_on and self.store.history
+        ):
             self.fitter.reset(seed)
-        if len(examples):
-            measures = self.fitter.fit(examples, rng, self._unlabeled(round), self._validation())
+        if examples or self.fitter.names:
+            unlabeled, validation = self._unlabeled(round), self._validation()
+            self.measures = self.fitter.fit(examples, rng, unlabeled, validation, fresh)
         self.trained_on = self._labels_digest()
         self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
-        return measures
+        return self.measures
 
     def catch_up(self) -> None:
         """Between rounds: train again if the last finished round's weights no longer hold."""
+        if self.fitter.names and not (self.store.history or self.trained_on or self.examples()):
+            self.train_round(-1, self.store.root / "model.safetensors")
         if self.store.history and self.trained_on != self._labels_digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
             self.store.record_retraining()
@@ -96,7 +113,7 @@ class RoundTrainer:
 
     def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
         """The likeliest class of each item and its probability, or nothing before training."""
-        if self.trained_on is None or not len(ids) or not len(self.examples()):
+        if self.trained_on is None or not len(ids) or not (self.examples() or self.fitter.names):
             return {}
         network = self.fitter.network
         found = zip(
@@ -113,7 +130,7 @@ class RoundTrainer:
 
     def _save(self, path: Path, weights: Mapping[str, Tensor], labels: str) -> None:
         setup = json.dumps(self.record.plain(), sort_keys=True)
-        save_weights(path, weights, setup=setup, labels=labels)
+        save_weights(path, weights, setup=setup, labels=labels, measures=json.dumps(self.measures))
 
     def _weighed(self, ids: Ids, labels: Ids) -> Examples:
         known = self.store.importance

@@ -14,6 +14,7 @@ from deepal.data.source import digest, require_finite, spread
 from deepal.errors import UserError
 from deepal.inference.embedding import backends
 from deepal.models import Classifier
+from deepal.models.side_by_side import SideBySide
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.records import Ids
 from deepal.runtime.devices import choose_precision
@@ -84,9 +85,9 @@ class Encoder:
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         """[n, D], in the space of the images' features. The text tower is loaded for each call."""
-        if self.model.embed_text is None:
+        if self.model.text_tower is None:
             raise UserError("This model cannot read text. Use one that can: model=siglip2.")
-        return self.model.embed_text(texts)
+        return self.model.text_tower(texts)
 
     def see(self, items: Tensor) -> Tensor:
         """The features of items that are at hand, on the device."""
@@ -98,9 +99,12 @@ class Encoder:
             return "32"
         ids = spread(len(source), TRIED_IMAGES)
         exact = backends.plain(self.layers, self.example, self.device)(source, ids)
+        trunk = self.model.trunk  # Each of two joined encoders must stay true on its own scale.
+        widths = trunk.widths if isinstance(trunk, SideBySide) else [self.width]
         for precision in candidates:
             backend = backends.fastest(self.layers, self.example, self.device, precision)
-            if functional.cosine_similarity(backend(source, ids), exact).min() >= LEAST_COSINE:
+            parts = zip(backend(source, ids).split(widths, 1), exact.split(widths, 1), strict=True)
+            if all(functional.cosine_similarity(*pair).min() >= LEAST_COSINE for pair in parts):
                 self.backend = backend
                 return precision
         return "32"

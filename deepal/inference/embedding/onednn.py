@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepal.models.side_by_side import SideBySide
+
 # Smaller layers gain nothing, and are often the ones that rounding hurts.
 LEAST_WEIGHTS = 1 << 16
 TYPICAL_ROWS = 256
@@ -34,10 +36,11 @@ def suits(trunk: nn.Module) -> bool:
 def repacked(trunk: nn.Module, dtype: torch.dtype, int8: bool) -> nn.Module:
     """A twin whose linear layers multiply in `dtype`, or most in `int8`. It shares the rest."""
     twins: dict[int, object] = {id(t): t for t in (*trunk.parameters(), *trunk.buffers())}
-    layers = _large_linears(trunk)
-    for place, layer in enumerate(layers):
-        rounded = int8 and place >= DELICATE_SHARE * len(layers)
-        twins[id(layer)] = Int8Linear(layer) if rounded else PackedLinear(layer, dtype)
+    parts = next((m.parts for m in trunk.modules() if isinstance(m, SideBySide)), [trunk])
+    for layers in map(_large_linears, parts):
+        for place, layer in enumerate(layers):
+            rounded = int8 and place >= DELICATE_SHARE * len(layers)
+            twins[id(layer)] = Int8Linear(layer) if rounded else PackedLinear(layer, dtype)
     if int8 or dtype != torch.float32:  # The exact form is several times faster than tanh's.
         twins |= {id(layer): nn.GELU() for layer in trunk.modules() if _is_gelu(layer)}
     return deepcopy(trunk, twins)

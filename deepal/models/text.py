@@ -1,0 +1,58 @@
+"""The text tower of a SigLIP model. It is most of the weights, so it is loaded for each call."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from deepal.data.source import digest
+from deepal.models import hub
+
+log = logging.getLogger(__name__)
+
+TOKENS = 64
+
+
+@dataclass(frozen=True)
+class TextTower:
+    """source: the hub's name, or a folder. joined: whether another encoder's features follow."""
+
+    source: str
+    name: str
+    joined: bool = False
+
+    @classmethod
+    def named_in(cls, model: Mapping[str, Any]) -> Self | None:
+        """From the settings of the `model` group, with nothing loaded."""
+        name, local = str(model.get("name")), model.get("pretrained")
+        if "siglip" not in name.lower() or not str(model.get("_target_")).endswith(
+            ("hub", "joined")
+        ):
+            return None
+        copied = isinstance(local, str) and Path(local).expanduser().exists()
+        return cls(str(Path(str(local) if copied else name).expanduser()), name, "second" in model)
+
+    @property
+    def version(self) -> str:
+        """A folder's weights may be replaced."""
+        files = sorted(Path(self.source).glob("*.safetensors"))
+        return digest(self.source, *(str(file.stat().st_mtime_ns) for file in files))
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """[n, D]. It was trained on lower case, padded to a fixed length."""
+        transformers = hub.library(self.name)
+        with hub.fetching(self.name):
+            tokenizer = hub.load(transformers.AutoTokenizer, self.source)
+            tower = hub.load(transformers.SiglipTextModel, self.source, dtype=torch.float32)
+        lower = [text.lower() for text in texts]
+        for text, whole in zip(texts, tokenizer(lower)["input_ids"], strict=True):
+            if len(whole) > TOKENS:
+                log.warning('Only the first %d tokens of "%.40s…" are read.', TOKENS, text)
+        options = {"padding": "max_length", "max_length": TOKENS, "truncation": True}
+        tokens = tokenizer(lower, return_tensors="pt", **options)["input_ids"]
+        return torch.cat([tower(part).pooler_output for part in tokens.split(16)])
