@@ -96,7 +96,7 @@ class Planner:
             train_another=self.trainer.train_another,
             team=fitter.team,
             classes=self.store.classes,
-            names=fitter.names and fitter.names.directions(fitter.model),
+            names=fitter.names.directions(fitter.model) if fitter.names else None,
             trust=self.trainer.trust,
         )
 

@@ -32,6 +32,7 @@ SHRINKAGE = 1.0
 NAMES_WEIGHT = 2.0
 LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
 MOST_WEIGHED = 500
+K_T = 0
 LEAST_NODES, MOST_FEATURES = 4, 4096
 
 
@@ -71,6 +72,7 @@ class Probe:
         means = _posterior(items, known, one_hot - 1 / classes, evidence)
 
         soft = (means - means.amax(1, keepdim=True) + REACH).clamp_(min=0).square_()
+        if K_T: soft = (K_T * means).softmax(1)
         soft = functional.normalize(soft, p=1).index_copy_(0, rows, one_hot)
         head = linear_fits.discriminant(items.x, gram, soft, SHRINKAGE / len(gram))
         trust = _trust(evidence)

@@ -1,0 +1,104 @@
+"""Real runs on the cases, side by side, with their results kept so that a benchmark resumes."""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from benchmarks.cases import Case, Cases
+from benchmarks.timing import write_json
+from deepal.api.options import compose
+from deepal.data import from_arrays
+
+DEFAULT, PLAIN = "defaults", "random, plain training"
+PEER = "scikit-activeml "
+
+
+class Trial(NamedTuple):
+    """entrant: DEFAULT, PLAIN, a strategy of ours, or PEER and one of theirs.
+
+    rare: a class to thin to `share` of the pool. `search` starts from one example of it.
+    """
+
+    case: str
+    entrant: str
+    seed: int
+    budget: int = 100
+    batch: int = 20
+    rare: str | None = None
+    share: float = 0
+
+
+def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
+    """Each round's labels, accuracy and wait. For a rare class, also its finds and its recall."""
+    torch.set_num_threads(1)
+    case, rng = cases.make(trial.case, trial.seed), np.random.default_rng(trial.seed)
+    rare = case.classes.index(trial.rare) if trial.rare else None
+    case = case if rare is None else case.thinned(rare, trial.share, rng)
+    arrays = {"x_train": case.x, "y_train": case.y, "x_test": case.x_test, "y_test": case.y_test}
+    data = from_arrays(arrays, case.classes)
+    if trial.entrant == "search":
+        data = replace(data, initial_labels={int(rng.choice(np.flatnonzero(case.y == rare))): trial.rare})
+    strategy, settings = _entrant(trial, case)
+    sizes = {"budget": trial.budget, "batch": trial.batch, "initial": trial.batch}
+    options: Any = {"settings": settings, "seed": trial.seed, "device": "cpu"} | sizes
+    rows = []
+    with (
+        tempfile.TemporaryDirectory() as out,
+        compose("linear", data, "run", strategy, options).open(Path(out)) as loop,
+    ):
+
+        def measure() -> None:
+            last = loop.store.history[-1]
+            row = {name: last.get(name) for name in ("labels", "accuracy", "ece", "trust_names")}
+            rows.append(row | {"wait_s": last["select_s"] + last["train_s"]})
+            if rare is not None:
+                with torch.no_grad():
+                    items = torch.from_numpy(case.x_test[case.y_test == rare])
+                    guesses = loop.trainer.fitter.network.logits(items).argmax(1).numpy()
+                found = [*loop.store.log.labels.values()].count(trial.rare)
+                rows[-1] |= {"found": found / np.sum(case.y == rare), "recall": np.mean(guesses == rare)}
+
+        loop.run(after_round=measure)
+    return rows
+
+
+class Results:
+    """Runs those of `trials` that the folder `options.out` does not hold yet."""
+
+    def __init__(self, options: argparse.Namespace, cases: Cases, trials: Iterable[Trial]) -> None:
+        self.seeds = options.seeds
+        file = options.out / ("validation.json" if cases.validation else "test.json")
+        self.done = json.loads(file.read_text()) if file.exists() else {}
+        each = (t._replace(seed=seed) for t in trials for seed in range(options.seeds))
+        waiting = [trial for trial in dict.fromkeys(each) if str(trial) not in self.done]
+        with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+            for trial, rows in zip(waiting, pool.map(partial(rounds, cases), waiting), strict=True):
+                self.done[str(trial)] = rows
+                write_json(file, self.done)
+
+    def of(self, trial: Trial, column: str = "accuracy") -> np.ndarray:
+        """[seeds, rounds]."""
+        runs = (self.done[str(trial._replace(seed=seed))] for seed in range(self.seeds))
+        return np.array([[row[column] for row in rows] for rows in runs], float)
+
+
+def _entrant(trial: Trial, case: Case) -> tuple[Any, dict[str, Any]]:
+    settings = {"data.encoder": case.encoder, "zero_shot": case.zero_shot}
+    if trial.entrant == PLAIN:
+        return "random", {"semi_supervised": False}
+    if trial.entrant.startswith(PEER):
+        from benchmarks.peers import Skactiveml
+
+        return Skactiveml(trial.entrant.removeprefix(PEER)), settings
+    settings |= {"strategy.target": trial.rare} if trial.entrant == "search" else {}
+    return None if trial.entrant == DEFAULT else trial.entrant, settings
