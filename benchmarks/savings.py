@@ -1,11 +1,10 @@
-"""Do 100 labels at the defaults do what 500 random ones do? CIFAR-10, on DINOv2 features.
+"""How many random labels match the defaults' 100, on the same features of real photos?
 
-Each part of the gain is measured alone. Random picks also get a logistic regression whose
-penalty is chosen on the validation split, in case our own training should suit them less.
+The random labels train a logistic regression. At each size it gets the penalty that is best on the
+test set, which favours it.
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,80 +12,77 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from benchmarks import datasets
-from benchmarks.screen import curves
-from benchmarks.timing import interval
-from deepal.config import presets
-from deepal.runtime.seeds import derive
+from benchmarks import cases
+from benchmarks.trials import DEFAULT, Results, Trial
 
-FEW, MANY = 100, 500
+SIZES = (20, 40, 100, 200, 400, 800, 1300, 2000)
+PENALTIES = (3, 30, 300)
+SHOWN = {20: 0, 80: 3, 100: 4, 400: -1}  # Labels, and their round.
+NAMES = [
+    *(f"{name}/{encoder}" for name in cases.SETS for encoder in cases.ENCODERS),
+    *(f"{name}/siglip2_dinov2" for name in ("groceries", "satellite")),
+    *(f"coffee/siglip2/{disease}" for disease in cases.DISEASES),
+]
 
 
-def tuned_probe(splits: datasets.Splits, labels: int, seeds: int) -> list[float]:
-    """Test accuracy for each seed, at the penalty that is best on the validation split."""
-    centre = splits.pool[0].mean(0)
-    pool, *held = (
-        (normalize(x - centre), y) for x, y in (splits.pool, splits.validation, splits.test)
-    )
-    found = []
-    for penalty in (0.3, 1, 3, 10, 30, 100):
-        picks = [
-            derive(seed, 0, "select").choice(len(pool[0]), labels, False) for seed in range(seeds)
-        ]
-        probes = [
-            LogisticRegression(C=penalty, max_iter=300).fit(pool[0][p], pool[1][p]) for p in picks
-        ]
-        found.append([[probe.score(*split) for probe in probes] for split in held])
-    return max(found, key=lambda scores: np.mean(scores[0]))[1]
+def random_curve(case: cases.Case, seeds: int) -> tuple[list[int], np.ndarray]:
+    """Numbers of labels, and the mean accuracy with each."""
+    centre = case.x.astype(np.float32).mean(0)
+    x, x_test = normalize(case.x - centre), normalize(case.x_test - centre)
+    orders = [np.random.default_rng(seed).permutation(len(x)) for seed in range(seeds)]
+
+    def accuracy(rows: np.ndarray, penalty: float) -> float:
+        if len(seen := np.unique(case.y[rows])) == 1:
+            return float(np.mean(case.y_test == seen))
+        return LogisticRegression(C=penalty).fit(x[rows], case.y[rows]).score(x_test, case.y_test)
+
+    sizes = [size for size in SIZES if size <= len(x)]
+    found = [[[accuracy(o[:size], p) for o in orders] for p in PENALTIES] for size in sizes]
+    return sizes, 100 * np.mean(found, 2).max(1)
+
+
+def labels_to_reach(accuracy: float, sizes: list[int], curve: np.ndarray) -> float:
+    """By interpolation in the logarithm. Past the curve's end, it is the largest size."""
+    return float(np.exp(np.interp(accuracy, np.maximum.accumulate(curve), np.log(sizes))))
+
+
+def plot(panels: dict[str, tuple[np.ndarray, list[int], np.ndarray]], path: Path) -> None:
+    figure = Figure(figsize=(3.3 * len(panels), 3.2), layout="constrained")
+    for axes, (title, (ours, sizes, curve)) in zip(
+        figure.subplots(1, len(panels)), panels.items(), strict=True
+    ):
+        needed = labels_to_reach(ours[4], sizes, curve)
+        axes.semilogx(20 * np.arange(1, len(ours) + 1), ours, label="deepal", linewidth=2)
+        axes.semilogx(sizes, curve, label="random labels", color="0.5")
+        axes.plot([100, needed], [ours[4]] * 2, "k:o", markersize=4, linewidth=1)
+        axes.set(title=f"{title}\n100 labels match {needed:,.0f}", xlabel="labels")
+        axes.set_xticks([20, 100, 400, 2000], ["20", "100", "400", "2,000"])
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("test accuracy, %")
+    figure.axes[0].legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    datasets.add_arguments(parser)
-    parser.add_argument("--quick", action="store_true", help="2 seeds, not 10")
-    parser.add_argument("--plot", type=Path, metavar="FILE")
-    arguments = parser.parse_args()
-    seeds, default = 2 if arguments.quick else 10, presets.default_name("strategy")
-    splits = datasets.load("cifar10", arguments.fashion, arguments.cifar)
-    # Nothing of ours is chosen here, so the pool is all the training data, as in a user's run.
-    whole = replace(
-        splits, pool=tuple(map(np.concatenate, zip(splits.pool, splits.validation, strict=True)))
-    )
-
-    def runs(
-        strategy: str, semi: bool, budget: int, batch: int = 20, first: int = 20
-    ) -> np.ndarray:
-        settings = {"semi_supervised": semi, "loop.budget": budget, "device": "cpu"}
-        settings |= {"loop.batch": batch, "loop.initial": first}
-        found = np.array([curves(whole, strategy, seed, settings) for seed in range(seeds)])
-        found[..., 1:3] *= 100
-        return found
-
-    ours, plain = runs(default, True, FEW), runs("random", False, MANY, batch=80)
-    final = {
-        f"{FEW} random labels": plain[:, 1, 2],
-        f"{FEW} by {default}": runs(default, False, FEW)[:, -1, 2],
-        f"{FEW} random, semi-supervised": runs("random", True, FEW, batch=80)[:, -1, 2],
-        f"{FEW} at the defaults, which do both": ours[:, -1, 2],
-        f"{MANY} random labels": plain[:, -1, 2],
-        f"{MANY} random, tuned logistic regression": 100
-        * np.array(tuned_probe(splits, MANY, seeds)),
-    }
-    for title, accuracies in final.items():
-        print(f"| {title} | {interval(accuracies).lstrip('+')} |")
-    if arguments.plot:
-        figure = Figure(figsize=(6.4, 3.4), layout="constrained")
-        axes = figure.add_subplot()
-        for title, found in (
-            ("deepal at its defaults", ours),
-            ("random picks, plain training", plain),
-        ):
-            axes.plot(found[0, :, 0], found[:, :, 2].mean(0), marker="o", label=title)
-        axes.axhline(plain[:, -1, 2].mean(), color="grey", linestyle=":", linewidth=1)
-        axes.set(xlabel="labels", ylabel="test accuracy, %", title="CIFAR-10 on DINOv2 features")
-        axes.legend(frameon=False, loc="lower right")
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.savefig(arguments.plot, dpi=110)
+    cases.add_arguments(parser)
+    parser.add_argument("--plot", type=Path, help="of the default encoder's best and worst case")
+    options = parser.parse_args()
+    source = cases.Cases.of(options)
+    trials = {name: Trial(name, DEFAULT, budget=400) for name in NAMES if source.has(name)}
+    results, curves, needed = Results(options, source, trials.values()), {}, {}
+    print(f"| case | {' | '.join(map(str, SHOWN))} | random labels to match 100 | longest wait |")
+    for name, trial in trials.items():
+        ours, wait = 100 * results.of(trial).mean(0), results.of(trial, "wait_s").max()
+        curves[name] = ours, *random_curve(source.make(name, 0), options.seeds)
+        needed[name] = labels_to_reach(ours[4], *curves[name][1:])
+        cells = " | ".join(f"{ours[round]:.1f}" for round in SHOWN.values())
+        print(f"| {name} | {cells} | {needed[name]:,.0f} | {wait:.1f} s |", flush=True)
+    if options.plot:
+        ranked = sorted((name for name in needed if "siglip2" in name.split("/")), key=needed.get)
+        chosen = {"Best": ranked[-1], "Middle": ranked[len(ranked) // 2], "Worst": ranked[0]}
+        titled = {f"{rank}: {n.replace('/siglip2', '')}": curves[n] for rank, n in chosen.items()}
+        plot(titled, options.plot)
 
 
 if __name__ == "__main__":

@@ -31,23 +31,30 @@ class Trial(NamedTuple):
 
     case: str
     entrant: str
-    seed: int
+    seed: int = 0
     budget: int = 100
     batch: int = 20
     rare: str | None = None
     share: float = 0
 
+    def made(self, cases: Cases) -> tuple[Case, list[int]]:
+        """The case, and the items that are labelled from the start."""
+        case, rng = cases.make(self.case, self.seed), np.random.default_rng(self.seed)
+        if self.rare is None:
+            return case, []
+        case = case.thinned(rare := case.classes.index(self.rare), self.share, rng)
+        example = int(rng.choice(np.flatnonzero(case.y == rare)))
+        return case, [example] if self.entrant == "search" else []
+
 
 def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
     """Each round's labels, accuracy and wait. For a rare class, also its finds and its recall."""
     torch.set_num_threads(1)
-    case, rng = cases.make(trial.case, trial.seed), np.random.default_rng(trial.seed)
+    case, examples = trial.made(cases)
     rare = case.classes.index(trial.rare) if trial.rare else None
-    case = case if rare is None else case.thinned(rare, trial.share, rng)
     arrays = {"x_train": case.x, "y_train": case.y, "x_test": case.x_test, "y_test": case.y_test}
     data = from_arrays(arrays, case.classes)
-    if trial.entrant == "search":
-        data = replace(data, initial_labels={int(rng.choice(np.flatnonzero(case.y == rare))): trial.rare})
+    data = replace(data, initial_labels=dict.fromkeys(examples, trial.rare))
     strategy, settings = _entrant(trial, case)
     sizes = {"budget": trial.budget, "batch": trial.batch, "initial": trial.batch}
     options: Any = {"settings": settings, "seed": trial.seed, "device": "cpu"} | sizes

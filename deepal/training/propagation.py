@@ -16,7 +16,7 @@ from deepal.records import Ids
 from deepal.training.examples import Examples, shuffled
 from deepal.training.graph import Nodes, propagate
 
-# Chosen on validation splits of the four data sets in benchmarks/datasets.py.
+# Chosen on validation splits of the digits, Fashion-MNIST and CIFAR-10.
 ALPHA, ITERATIONS = 0.9, 30
 SHARPNESS, BALANCE = 10, 0.75
 BATCH = 256
