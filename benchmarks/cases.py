@@ -115,7 +115,7 @@ def _plain(cases: Cases, source: str, encoder: str) -> Case:
             for split in ("train", "test")
         )
         case = Case(x, saved["y_train"], x_test, saved["y_test"], saved["classes"].tolist(), encoder)
-        keys = saved["keys_train"].tolist()
+        keys = None if source == "coffee" else saved["keys_train"].tolist()
     else:
         arrays = ("x_train", "y_train", "x_test", "y_test")
         if encoder == "dinov2":
@@ -128,9 +128,10 @@ def _plain(cases: Cases, source: str, encoder: str) -> Case:
 
 
 def _held_out(case: Case, keys: list[str] | None) -> Case:
-    """The last quarter of each class, by file number: photos in a row are often near copies."""
-    numbers = [[int(n) for n in re.findall(r"\d+", key)] for key in keys or []]
-    order = np.array(sorted(range(len(case.y)), key=numbers.__getitem__ if keys else None))
+    """A quarter of each class. With keys it is the last: photos in a row are often near copies."""
+    order = np.random.default_rng(0).permutation(len(case.y))
+    if keys:
+        order = np.array(sorted(order, key=lambda row: [*map(int, re.findall(r"\d+", keys[row]))]))
     groups = np.unique(case.y, axis=0, return_inverse=True)[1].ravel()[order]
     members = (order[groups == group] for group in range(groups.max() + 1))
     held = np.concatenate([rows[len(rows) * 3 // 4 :] for rows in members])
