@@ -7,7 +7,6 @@ from torch.nn import functional
 from deepal.inference.geometry import spans
 
 STEPS = 25
-K_COR = 1
 
 
 def solve(matrix: Tensor, right: Tensor) -> Tensor:
@@ -36,7 +35,7 @@ def discriminant(x: Tensor, gram: Tensor, soft: Tensor, shrinkage: float) -> Ten
     precision = torch.cholesky_inverse(torch.linalg.cholesky(within + shrinkage * eye))
     weights = precision @ means
     chance = (precision * within).sum() * soft.square().sum(0) / counts**2
-    bias = (K_COR * chance - (weights * means).sum(0)) / 2 + (sizes + 1e-3).log()
+    bias = (chance - (weights * means).sum(0)) / 2 + (sizes + 1e-3).log()
     return torch.cat([weights, bias[None]])
 
 

@@ -32,7 +32,7 @@ SHRINKAGE = 1.0
 NAMES_WEIGHT = 2.0
 LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
 MOST_WEIGHED = 500
-K_T = 0
+K_A = K_B = 1
 LEAST_NODES, MOST_FEATURES = 4, 4096
 
 
@@ -72,19 +72,18 @@ class Probe:
         means = _posterior(items, known, one_hot - 1 / classes, evidence)
 
         soft = (means - means.amax(1, keepdim=True) + REACH).clamp_(min=0).square_()
-        if K_T: soft = (K_T * means).softmax(1)
         soft = functional.normalize(soft, p=1).index_copy_(0, rows, one_hot)
         head = linear_fits.discriminant(items.x, gram, soft, SHRINKAGE / len(gram))
         trust = _trust(evidence)
         if self.names:
             head += NAMES_WEIGHT * trust.names * self.text
         some = slice(None, None, len(means) // 2000 + 1)
-        calibrated = (evidence.sharpness * means[some]).softmax(1)
+        calibrated = (K_A * evidence.sharpness * means[some]).softmax(1)
         head *= linear_fits.matching_scale(_with_ones(items.x[some]) @ head, calibrated)
         if len(examples):
             variance = min(len(examples) / LABELS_PER_VARIANCE, 30)
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
-        self._set(self.network.head, head)
+        self._set(self.network.head, K_B * head)
         return trust
 
     def _items(self, labeled: Ids, sample: Ids) -> tuple[_Items, Tensor, Tensor]:
