@@ -91,7 +91,11 @@ def names() -> list[str]:
     twists = ("", "/long tail", "/wrong labels")
     return [
         *(f"{s}/{encoder}{twist}" for s in SETS for encoder in ENCODERS for twist in twists),
-        *(f"{s}/siglip2/{twist}" for s in SETS for twist in ("meaningless", "shuffled", "no names")),
+        *(
+            f"{s}/siglip2/{twist}"
+            for s in SETS
+            for twist in ("meaningless", "shuffled", "no names")
+        ),
         *(f"coffee/{encoder}/{disease}" for encoder in ENCODERS for disease in DISEASES),
     ]
 
@@ -102,7 +106,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--validation", action="store_true", help="leave the test sets alone")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--out", type=Path, default=Path("runs/screen"), help="it resumes from here")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/screen"), help="it resumes from here"
+    )
 
 
 @cache
@@ -114,7 +120,9 @@ def _plain(cases: Cases, source: str, encoder: str) -> Case:
             np.hstack([saved[f"{part}_{split}"] for part in encoder.split("_")])
             for split in ("train", "test")
         )
-        case = Case(x, saved["y_train"], x_test, saved["y_test"], saved["classes"].tolist(), encoder)
+        case = Case(
+            x, saved["y_train"], x_test, saved["y_test"], saved["classes"].tolist(), encoder
+        )
         keys = None if source == "coffee" else saved["keys_train"].tolist()
     else:
         arrays = ("x_train", "y_train", "x_test", "y_test")

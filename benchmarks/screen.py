@@ -42,7 +42,9 @@ def against_others(results: Results, names: list[str], others: list[str]) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     cases.add_arguments(parser)
-    parser.add_argument("--cases", nargs="+", default=cases.names(), help="such as coffee/dinov2/rust")
+    parser.add_argument(
+        "--cases", nargs="+", default=cases.names(), help="such as coffee/dinov2/rust"
+    )
     parser.add_argument("--others", nargs="*", default=PEERS, help="further strategies, or peers")
     options = parser.parse_args()
     source = cases.Cases.of(options)

@@ -73,7 +73,10 @@ def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
                     items = torch.from_numpy(case.x_test[case.y_test == rare])
                     guesses = loop.trainer.fitter.network.logits(items).argmax(1).numpy()
                 found = [*loop.store.log.labels.values()].count(trial.rare)
-                rows[-1] |= {"found": found / np.sum(case.y == rare), "recall": np.mean(guesses == rare)}
+                rows[-1] |= {
+                    "found": found / np.sum(case.y == rare),
+                    "recall": np.mean(guesses == rare),
+                }
 
         loop.run(after_round=measure)
     return rows

@@ -63,5 +63,6 @@ def _pool(rows: np.ndarray, labeled: int, classes: int, device: torch.device) ->
         salt=0,
         chunker=Chunker(model, size=16),
         trained=labeled > 0,
+        classes=[str(number) for number in range(CLASSES)],
         train_another=lambda ids, labels, rng: network(draw_seed(rng)),
     )

@@ -118,6 +118,53 @@ def vit(tmp_path):
 
 
 @pytest.fixture
+def siglip(tmp_path):
+    """The folder of a tiny SigLIP with both towers, and the model."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    sizes["num_hidden_layers"] = 2
+    vision = sizes | {"image_size": 32, "patch_size": 8}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(text_config=sizes | {"vocab_size": 9}, vision_config=vision)
+    model = transformers.SiglipModel(config).eval()
+    words = ["<pad>", "<unk>", "a", "red", "thing", "blue"]
+    tokenizers = pytest.importorskip("tokenizers")
+    plain = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "<unk>")
+    )
+    plain.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=plain, pad_token="<pad>")
+    processor = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    for part in (model, processor, tokenizer):
+        part.save_pretrained(tmp_path / "siglip")
+    return tmp_path / "siglip", model
+
+
+@pytest.fixture
+def named(monkeypatch):
+    """Features of five classes, and a text tower that knows their names: `named(counts)`."""
+    rng, words = np.random.default_rng(0), ["ant", "bee", "cat", "dog", "eel"]
+    vectors, shared = np.split(rng.normal(size=(6, 768)) / 768**0.5, [5])
+
+    def read(tower, texts):
+        call.read += texts
+        known = [vectors[words.index(t)] if t in words else np.zeros(768) for t in texts]
+        return torch.tensor(np.array(known) + 0.02 * rng.normal(size=(len(texts), 768))).float()
+
+    def call(counts=(60,) * 5, noise=0.15):
+        y, y_test = np.repeat(range(5), counts), np.repeat(range(5), 40)
+        x, x_test = (
+            (vectors[labels] + 3 * shared + noise * rng.normal(size=(len(labels), 768))).astype("f")
+            for labels in (y, y_test)
+        )
+        return x, y, x_test, y_test
+
+    call.words, call.read = words, []
+    monkeypatch.setattr("deepal.models.text.TextTower.__call__", read)
+    return call
+
+
+@pytest.fixture
 def plain_features(vit):
     """From image files to what transformers alone makes of them with `vit`."""
     import transformers

@@ -28,11 +28,11 @@ from deepal.training.graph import Nodes, propagate
 USUAL = 0.1, 0.3, 0.3  # The kernels' weights before any label: constant, linear and the graph's.
 HOPE = 0.4, 0.0, 0.4  # Those of the names' guesses: plain, evened out, and spread over the graph.
 REACH = 0.5  # A class that trails an item's best by this much has no share in it.
-SHRINKAGE = 1.0
+SHRINKAGE = 0.4
+BOLDNESS = 1.35  # Labels are bought for being hard, so the pool is easier than they suggest.
 NAMES_WEIGHT = 2.0
 LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
 MOST_WEIGHED = 500
-K_A = K_B = 1
 LEAST_NODES, MOST_FEATURES = 4, 4096
 
 
@@ -56,7 +56,7 @@ class _Items:
 
 
 class Probe:
-    """Fits the head of `network`, in place. What depends on the sample alone lasts while it does."""
+    """Fits the head of `network`, in place. What depends on the sample alone is kept with it."""
 
     def __init__(self, source: Source, network: Network, names: Names | None) -> None:
         self.network, self.names = network, names
@@ -78,12 +78,12 @@ class Probe:
         if self.names:
             head += NAMES_WEIGHT * trust.names * self.text
         some = slice(None, None, len(means) // 2000 + 1)
-        calibrated = (K_A * evidence.sharpness * means[some]).softmax(1)
+        calibrated = (BOLDNESS * evidence.sharpness * means[some]).softmax(1)
         head *= linear_fits.matching_scale(_with_ones(items.x[some]) @ head, calibrated)
         if len(examples):
             variance = min(len(examples) / LABELS_PER_VARIANCE, 30)
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
-        self._set(self.network.head, K_B * head)
+        self._set(self.network.head, head)
         return trust
 
     def _items(self, labeled: Ids, sample: Ids) -> tuple[_Items, Tensor, Tensor]:

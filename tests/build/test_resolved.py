@@ -73,6 +73,7 @@ def test_a_folder_without_the_record_goes_on_as_its_release_did(
     del saved["data"]["fit"], saved["preprocessing"], saved["embedding"]
     del setup["fit"], setup["preprocessing"], setup["embedding"]
     del saved["training_step"], setup["training_step"]
+    del saved["zero_shot"], setup["zero_shot"], saved["solver"], setup["solver"]
     config.write_text(yaml.safe_dump(saved))
     save_weights(weights, tensors, **notes | {"setup": json.dumps(setup)})
 

@@ -9,7 +9,9 @@ from deepal.build.from_python import as_strategy
 from deepal.config import presets
 from deepal.testing import check_strategy
 
+UNAIMED = [name for name in presets.names("strategy") if name != "search"]
 VARIANTS = [
+    ("search", {"target": 1}),
     ("vote_entropy", {"committee": "ensemble"}),
     ("kl_consensus", {"committee": "ensemble", "members": 2, "bootstrap": True}),
     ("kl_consensus", {"power": 1}),
@@ -19,7 +21,7 @@ VARIANTS = [
 ]
 
 
-@pytest.mark.parametrize("name", presets.names("strategy"))
+@pytest.mark.parametrize("name", UNAIMED)
 def test_every_strategy_keeps_the_contract(name, device):
     check_strategy(name, device)
 
@@ -29,7 +31,7 @@ def test_variants_keep_the_contract(name, options, device):
     check_strategy(as_strategy(name, **options), device)
 
 
-@pytest.mark.parametrize("name", presets.names("strategy"))
+@pytest.mark.parametrize("name", UNAIMED)
 def test_no_tensor_is_made_on_the_default_device_by_mistake(name):
     """Stands in for a GPU: the model is on the CPU, and the default device is another."""
     model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 40))

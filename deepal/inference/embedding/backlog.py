@@ -12,7 +12,7 @@ from deepal.runtime.seeds import derive
 
 def first_sample(device: torch.device) -> int:
     """How many images are embedded before the first batch is chosen."""
-    return 8192 if device.type == "cuda" else 256
+    return 8192 if device.type == "cuda" else 128
 
 
 class Backlog:

@@ -23,27 +23,6 @@ def tune_small_models(monkeypatch):
     monkeypatch.setattr(onednn, "LEAST_WEIGHTS", 0)
 
 
-@pytest.fixture
-def siglip(tmp_path):
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
-    sizes["num_hidden_layers"] = 2
-    vision = sizes | {"image_size": 32, "patch_size": 8}
-    torch.manual_seed(0)
-    config = transformers.SiglipConfig(text_config=sizes | {"vocab_size": 9}, vision_config=vision)
-    model = transformers.SiglipModel(config).eval()
-    words = ["<pad>", "<unk>", "a", "red", "thing"]
-    tokenizers = pytest.importorskip("tokenizers")
-    plain = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "<unk>")
-    )
-    plain.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=plain, pad_token="<pad>")
-    processor = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
-    for part in (model, processor, tokenizer):
-        part.save_pretrained(tmp_path / "siglip")
-    return tmp_path / "siglip", model
-
-
 def encoder_of(folder, photos, precision, device=CPU):
     data = load_folder(photos)
     model = from_hub(data, None, 0.1, folder, "unused")
