@@ -18,7 +18,7 @@ import deepal
 SETS = ("groceries", "satellite", "cifar10")
 ENCODERS = ("siglip2", "dinov2")
 DISEASES = ("cercospora", "miner", "phoma", "rust")
-CIFAR_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()
+CIFAR_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 CIFAR_EACH = {"train": 150, "test": 50}
 
 

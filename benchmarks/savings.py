@@ -1,44 +1,22 @@
-"""How many random labels match the defaults' 100, on the same features of real photos?
-
-The random labels train a logistic regression. At each size it gets the penalty that is best on the
-test set, which favours it.
-"""
+"""How many random labels match the defaults' 100, on the same features of real photos?"""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
 
 from benchmarks import cases
+from benchmarks.baseline import random_curve
 from benchmarks.trials import DEFAULT, Results, Trial
 
-SIZES = (20, 40, 100, 200, 400, 800, 1300, 2000)
-PENALTIES = (3, 30, 300)
+SIZES = (20, 40, 100, 200, 400, 600, 1000, 1600)
 SHOWN = {20: 0, 80: 3, 100: 4, 400: -1}  # Labels, and their round.
 NAMES = [
     *(f"{name}/{encoder}" for name in cases.SETS for encoder in cases.ENCODERS),
     *(f"{name}/siglip2_dinov2" for name in ("groceries", "satellite")),
     *(f"coffee/siglip2/{disease}" for disease in cases.DISEASES),
 ]
-
-
-def random_curve(case: cases.Case, seeds: int) -> tuple[list[int], np.ndarray]:
-    """Numbers of labels, and the mean accuracy with each."""
-    centre = case.x.astype(np.float32).mean(0)
-    x, x_test = normalize(case.x - centre), normalize(case.x_test - centre)
-    orders = [np.random.default_rng(seed).permutation(len(x)) for seed in range(seeds)]
-
-    def accuracy(rows: np.ndarray, penalty: float) -> float:
-        if len(seen := np.unique(case.y[rows])) == 1:
-            return float(np.mean(case.y_test == seen))
-        return LogisticRegression(C=penalty).fit(x[rows], case.y[rows]).score(x_test, case.y_test)
-
-    sizes = [size for size in SIZES if size <= len(x)]
-    found = [[[accuracy(o[:size], p) for o in orders] for p in PENALTIES] for size in sizes]
-    return sizes, 100 * np.mean(found, 2).max(1)
 
 
 def labels_to_reach(accuracy: float, sizes: list[int], curve: np.ndarray) -> float:
@@ -74,7 +52,9 @@ def main() -> None:
     print(f"| case | {' | '.join(map(str, SHOWN))} | random labels to match 100 | longest wait |")
     for name, trial in trials.items():
         ours, wait = 100 * results.of(trial).mean(0), results.of(trial, "wait_s").max()
-        curves[name] = ours, *random_curve(source.make(name, 0), options.seeds)
+        pool = len(source.make(name, 0).y)
+        sizes = [*(size for size in SIZES if size < pool), pool]
+        curves[name] = ours, sizes, random_curve(source, name, sizes, options.seeds)
         needed[name] = labels_to_reach(ours[4], *curves[name][1:])
         cells = " | ".join(f"{ours[round]:.1f}" for round in SHOWN.values())
         print(f"| {name} | {cells} | {needed[name]:,.0f} | {wait:.1f} s |", flush=True)

@@ -8,6 +8,7 @@ import argparse
 import numpy as np
 
 from benchmarks import cases
+from benchmarks.baseline import random_curve
 from benchmarks.timing import interval
 from benchmarks.trials import DEFAULT, PEER, PLAIN, Results, Trial
 
@@ -20,12 +21,15 @@ def trial(case: str, entrant: str) -> Trial:
     return Trial(case, entrant, budget=LONG if entrant in (DEFAULT, PLAIN) else 100)
 
 
-def against_random(results: Results, names: list[str]) -> None:
-    print("| case | 40 labels | 100 | 200 | least gain over random, from 40 on |")
+def against_random(results: Results, source: cases.Cases, names: list[str]) -> None:
+    """In brackets, random labels: the better of PLAIN and a logistic regression."""
+    print("| case | 40 labels | 100 | 200 | least lead over PLAIN | over the regression |")
     for case in names:
-        ours, plain = (100 * results.of(trial(case, e)).mean(0) for e in (DEFAULT, PLAIN))
-        cells = [f"{ours[round]:.1f} ({plain[round]:.1f})" for round in (1, 4, -1)]
-        print(f"| {case} | {' | '.join(cells)} | {(ours - plain)[1:].min():+.1f} |")
+        ours, plain = (100 * results.of(trial(case, e)).mean(0)[1:] for e in (DEFAULT, PLAIN))
+        logistic = random_curve(source, case, range(40, LONG + 1, 20), results.seeds)
+        cells = [f"{ours[at]:.1f} ({max(plain[at], logistic[at]):.1f})" for at in (0, 3, -1)]
+        cells += [f"{(ours - other).min():+.1f}" for other in (plain, logistic)]
+        print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
 
 def against_others(results: Results, names: list[str], others: list[str]) -> None:
@@ -53,7 +57,7 @@ def main() -> None:
     trials = [trial(name, entrant) for entrant in (DEFAULT, PLAIN) for name in names]
     trials += [trial(name, entrant) for entrant in options.others for name in compared]
     results = Results(options, source, trials)
-    against_random(results, names)
+    against_random(results, source, names)
     against_others(results, compared, options.others)
 
 

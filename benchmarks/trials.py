@@ -5,7 +5,7 @@ import json
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -18,6 +18,7 @@ from benchmarks.cases import Case, Cases
 from benchmarks.timing import write_json
 from deepal.api.options import compose
 from deepal.data import from_arrays
+from deepal.store.tables import write_csv
 
 DEFAULT, PLAIN = "defaults", "random, plain training"
 PEER = "scikit-activeml "
@@ -54,15 +55,16 @@ def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
     rare = case.classes.index(trial.rare) if trial.rare else None
     arrays = {"x_train": case.x, "y_train": case.y, "x_test": case.x_test, "y_test": case.y_test}
     data = from_arrays(arrays, case.classes)
-    data = replace(data, initial_labels=dict.fromkeys(examples, trial.rare))
     strategy, settings = _entrant(trial, case)
     sizes = {"budget": trial.budget, "batch": trial.batch, "initial": trial.batch}
     options: Any = {"settings": settings, "seed": trial.seed, "device": "cpu"} | sizes
     rows = []
-    with (
-        tempfile.TemporaryDirectory() as out,
-        compose("linear", data, "run", strategy, options).open(Path(out)) as loop,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as held:
+        if examples:
+            settings["data.labels"] = sheet = Path(scratch, "examples.csv")
+            write_csv(sheet, ("key", "label"), [(id, trial.rare) for id in examples])
+        builder = compose("linear", data, "run", strategy, options)
+        loop = held.enter_context(builder.open(Path(scratch, "run")))
 
         def measure() -> None:
             last = loop.store.history[-1]

@@ -24,7 +24,7 @@ PARITY = 500  # With this many labels, they and the guesses weigh the same in th
 
 
 class Propagation:
-    """For feature vectors. A labelled item outside the graph hands its label to its nearest nodes."""
+    """For feature vectors. An item outside the graph hands its label to its nearest nodes."""
 
     def __init__(self, source: Source, network: Network) -> None:
         self.network, self.nodes = network, Nodes(source, network)

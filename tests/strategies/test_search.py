@@ -47,5 +47,5 @@ def test_the_target_must_be_a_class(named, search, tmp_path, target, said):
 
 def test_query_has_no_classes_to_search_for():
 
-    with pytest.raises(UserError, match="Use deepal.run"):
+    with pytest.raises(UserError, match="needs the labels and classes of a run"):
         deepal.query(torch.nn.Linear(2, 2), np.eye(2, dtype="f"), 1, "search", target=1)
