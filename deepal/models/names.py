@@ -31,7 +31,7 @@ class Names:
 
     def directions(self, model: Any) -> Tensor:
         """[C, D]: along each, the input of the head grows more like that name."""
-        return self.vectors.to(model.prepare.std.device) * model.prepare.std
+        return functional.normalize(self.vectors.to(model.prepare.std.device)) * model.prepare.std
 
     def on_features(self, model: Any, features: Tensor) -> tuple[Tensor, Tensor]:
         """Weights [D, C] and a bias [C] that give the names' logits from the input of the head.

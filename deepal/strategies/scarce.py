@@ -8,7 +8,7 @@ from deepal.pool import Pool
 from deepal.records import Ids
 
 # Chosen on the validation splits of benchmarks/cases.py.
-SHARE = 0.15  # of a batch, at most
+SHARE, FIRST_SHARE = 0.15, 0.05  # of a batch, at most; less while no label has tested the names
 SCARCE = 1 / 3  # of the mean class's labels
 LEAST_TRUST = 0.05
 
@@ -22,16 +22,19 @@ def seek_scarce(pool: Pool, k: int, sample: Ids) -> Ids:
     assert pool.labels is not None and pool.trust
     counts = np.bincount(pool.labels, minlength=pool.network.anatomy.classes)
     order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), counts))
-    sought = order[counts[order] <= SCARCE * counts.mean()][: int(SHARE * k)]
+    share = SHARE if pool.trained else FIRST_SHARE
+    sought = order[counts[order] <= SCARCE * counts.mean()][: int(share * k)]
     if not len(sought):
         return sought
     columns = torch.as_tensor(sought, device=pool.network.device)
     unseen = torch.as_tensor(counts[sought] == 0, device=columns.device)
     names = pool.names if pool.trust.names >= LEAST_TRUST else None
 
+    def lead(logits: Tensor) -> Tensor:  # Over the runner-up. A probability would reach 1.
+        return logits[:, columns] - logits.topk(2).values[:, 1:]
+
     def likeness(features: Tensor) -> Tensor:
-        logits = pool.network.classify(features)
-        odds = logits[:, columns] - logits.topk(2).values[:, 1:]  # A probability would reach 1.
-        return odds if names is None else torch.where(unseen, features @ names[columns].T, odds)
+        learnt = lead(pool.network.classify(features))
+        return learnt if names is None else torch.where(unseen, lead(features @ names.T), learnt)
 
     return pool.best_of_each(likeness)

@@ -32,6 +32,7 @@ SHRINKAGE = 0.4
 BOLDNESS = 1.35  # Labels are bought for being hard, so the pool is easier than they suggest.
 NAMES_WEIGHT = 2.0
 LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
+RARE, RARE_LIFT = 0.3, 0.8  # Below this share of the mean class, that much of the prior is undone.
 MOST_WEIGHED = 500
 LEAST_NODES, MOST_FEATURES = 4, 4096
 
@@ -83,6 +84,7 @@ class Probe:
         if len(examples):
             variance = min(len(examples) / LABELS_PER_VARIANCE, 30)
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
+        head[-1] += _lift(soft.sum(0)) * one_hot.any(0)
         self._set(self.network.head, head)
         return trust
 
@@ -158,6 +160,11 @@ def _posterior(items: _Items, known: _Items, targets: Tensor, evidence: Evidence
     for block, own in zip(items.blocks(), weights.split(widths), strict=True):
         means.addmm_(block, own)
     return means
+
+
+def _lift(sizes: Tensor) -> Tensor:
+    """For the bias of each class. Its true prior would leave a rare class few of its own items."""
+    return RARE_LIFT * (RARE * sizes.mean() / sizes.clamp(min=1)).log().clamp(min=0)
 
 
 def _trust(evidence: Evidence) -> Trust:
