@@ -52,13 +52,15 @@ def shrunk(words):
     if words[0] not in TRAINING:
         return words
     words = [word.replace("range(5)", "range(1)") for word in words]
+    if any(word.startswith("data.descriptions") for word in words):
+        return [*words, "model.pretrained=siglip"]
     words += ["model=mlp"] if "data=folder" in words else []
     sized = any(word.startswith("loop.budget") for word in words)
     return [*words, "train.steps=3", *([] if sized else ["loop.budget=24"])]
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, vit):
+def desk(tmp_path, monkeypatch, vit, siglip):
     """The folders that the manual speaks of, and a person who labels one batch or gives up."""
     (tmp_path / "photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(30, 8, 8, 3))):
