@@ -44,6 +44,7 @@ class Loop:
 
     def current(self) -> Query | None:
         self.planner.selector.refresh()
+        self.trainer.start_from_names()
         return self.store.open_query() or self.ask()
 
     def ask(self) -> Query | None:
@@ -65,7 +66,8 @@ class Loop:
 
     def retrain(self) -> Row:
         watched = self.planner.watched()
-        before = self.evaluator.guess(watched) if len(watched) and self.trainer.trained_on else None
+        comparable = len(watched) and self.store.history and self.trainer.trained_on
+        before = self.evaluator.guess(watched) if comparable else None
         started = perf_counter()
         measures = self.trainer.train_round(self.store.round, save_to=self.store.staged_weights)
         row = {"train_s": perf_counter() - started} | self.planner.selector.measures() | measures

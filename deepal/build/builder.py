@@ -89,7 +89,8 @@ class RunBuilder:
         with ExitStack() as held:
             before = held.enter_context(existing_run(out))
             former = self._with_former_encoder()
-            if former and before and before.config.choices.model == former.choices.model:
+            began_with = before and before.config.choices.model
+            if former and began_with == former.choices.model != self.config.choices.model:
                 self.config = former
             added = before.manifest.get("added_classes", []) if before else []
             data = replace(self.data, classes=list(dict.fromkeys([*self.data.classes, *added])))

@@ -21,6 +21,8 @@ from deepal.store.checkpoints import load_weights, save_weights
 
 log = logging.getLogger(__name__)
 
+ENCODERS = ("siglip2", "dinov2", "siglip2_dinov2")
+
 
 def is_on_vectors(config: RunConfig, data: Data) -> bool:
     """Whether it is a linear model, from scratch, on ready features."""
@@ -32,17 +34,19 @@ def text_tower(config: RunConfig, data: Data, model: nn.Module) -> TextTower | N
     """That of the frozen trunk, or of the encoder that made ready features."""
     if config.model.frozen:
         return model.text_tower if isinstance(model, Classifier) else None
-    if not is_on_vectors(config, data):
+    if not is_on_vectors(config, data) or config.zero_shot is False:
         return None
     if name := config.data.encoder:
-        checks.choice("data.encoder", name, presets.names("model"))
+        if (copy := Path(name).expanduser() / "config.json").is_file():
+            return TextTower(str(copy.parent), name)
+        checks.choice("data.encoder", name, ENCODERS)
         return TextTower.named_in(presets.preset("model", name))
     return TextTower.named_in(data.encoder) if data.encoder else None
 
 
 def reads_names(config: RunConfig, data: Data, tower: TextTower | None) -> bool:
     """What `zero_shot` comes to. Names that are only numbers say nothing."""
-    if config.data.encoder and len(data.train.shape) != 1:
+    if config.zero_shot is not False and config.data.encoder and len(data.train.shape) != 1:
         raise UserError("data.encoder is for ready features. For images, set model in its place.")
     texts = texts_of(config, data)
     wanted = config.zero_shot or (config.zero_shot is None and config.data.descriptions)

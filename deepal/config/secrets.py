@@ -22,6 +22,8 @@ def without_secrets(value: Any, key: str = "") -> Any:
     >>> without_secrets({"api_key": "x y", "uri": "https://me:pw@host/a", "use_token": False})
     {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'use_token': False}
     """
+    if key == "descriptions":  # Its keys are class names.
+        return value
     if isinstance(value, Mapping):
         return {name: without_secrets(part, str(name)) for name, part in value.items()}
     if isinstance(value, list):

@@ -34,7 +34,7 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
         np.arange(len(examples)) % FOLDS
     )
     for held in (fold == number for number in np.unique(fold)):
-        network = trainer.train_another(examples.ids[~held], examples.labels[~held], rng)
+        network = trainer.train_without(held, rng)
         chunks = Chunker(network).map(
             network.logits, source, examples.ids[held], network.anatomy.item_bytes
         )

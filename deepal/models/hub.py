@@ -24,7 +24,7 @@ def load(kind: Any, source: str, **options: Any) -> Any:
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
+def fetching(name: str, cure: str = "add model.pretrained=DIR") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The hub's clients share no error type.
@@ -32,5 +32,5 @@ def fetching(name: str) -> Iterator[None]:
         raise UserError(
             f"The model {name} could not be loaded ({cause}).\n"
             f"Check its name. With no network, run `hf download {name} --local-dir DIR` on another "
-            "machine, bring DIR here, and add model.pretrained=DIR."
+            f"machine, bring DIR here, and {cure}."
         ) from error

@@ -1,14 +1,18 @@
 """Class names as a classifier: the words for each, and their vectors as a linear layer."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 SCALE = 100  # From cosines to logits, about as CLIP and SigLIP were trained.
+VARIANCE = (
+    10  # Of a logit round the names', for standardised features. Chosen on validation splits.
+)
 
 
 def as_words(name: str) -> str:
@@ -18,6 +22,29 @@ def as_words(name: str) -> str:
     """
     unnumbered = re.sub(r"^\d+[._](?=[^\W\d])", "", name)
     return re.sub(r"[-_/\s]+|(?<=[a-z])(?=[A-Z][a-z])", " ", unnumbered).strip() or name
+
+
+@dataclass
+class Prior:
+    """A head that gradient steps start from, and are held near. weight: [C, D]. bias: [C]."""
+
+    weight: Tensor
+    bias: Tensor
+
+    @torch.no_grad()
+    def start(self, head: nn.Linear) -> None:
+        head.weight.copy_(self.weight)
+        head.bias.copy_(self.bias)
+
+    def penalty(self, head: nn.Linear, labels: int) -> Callable[[], Tensor]:
+        """A Gaussian prior's, beside the mean loss of so many `labels`."""
+        weight, bias = self.weight.to(head.weight.device), self.bias.to(head.weight.device)
+
+        def distance() -> Tensor:
+            moved = head.in_features * (head.weight - weight).square().sum()
+            return (moved + (head.bias - bias).square().sum()) / (2 * VARIANCE * labels)
+
+        return distance
 
 
 @dataclass
@@ -45,18 +72,19 @@ class Names:
         return (vectors * std).T, vectors @ mean
 
     @torch.no_grad()
-    def start(self, model: Any, features: Tensor, labels: Tensor) -> float:
-        """Set the head to the names' logits, times the trust that best explains the labels.
+    def prior(self, model: Any, features: Tensor, labels: Tensor) -> tuple[Prior, dict[str, float]]:
+        """The names' logits, times the trust that best explains the labels; and their measures.
 
-        labels: [L], of the first rows of `features`. Returns that trust, from 0 to 1.
+        labels: [L], of the first rows of `features`.
         """
         weights, bias = self.on_features(model, features)
         logits = features[: len(labels)] @ weights + bias
-        tried = torch.linspace(1, 0, 21).tolist()
-        trust = min(
-            tried,
-            key=lambda t: float(functional.cross_entropy(t * logits, labels, reduction="sum")),
-        )
-        model.head.weight.copy_(trust * weights.T)
-        model.head.bias.copy_(trust * bias)
-        return trust
+        losses = {
+            trust: float(functional.cross_entropy(trust * logits, labels, reduction="sum"))
+            for trust in torch.linspace(1, 0, 21).tolist()
+        }
+        trust = min(losses, key=losses.__getitem__)
+        counts = labels.bincount(minlength=len(bias)) + 1.0
+        by_counts = -float((counts / counts.sum()).log()[labels].sum())
+        measures = {"trust_names": trust, "names_gain": by_counts - losses[trust]}
+        return Prior(trust * weights.T.cpu(), trust * bias.cpu()), measures

@@ -25,7 +25,10 @@ def joined(
     second: the other's name, or its folder.
     """
     first = from_hub(data, size, dropout, pretrained, name)
-    other = from_hub(data, first.prepare.side, dropout, bool(pretrained), second)
+    try:
+        other = from_hub(data, first.prepare.side, dropout, bool(pretrained), second)
+    except UserError as error:
+        raise UserError(str(error).replace("model.pretrained=", "model.second=")) from error
     if getattr(first.prepare, "bgr", False) or getattr(other.prepare, "bgr", False):
         raise UserError("A model that takes blue first cannot be joined. Choose another.")
     trunk, classes = SideBySide(first, other), len(data.classes)

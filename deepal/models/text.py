@@ -15,6 +15,7 @@ from deepal.models import hub
 log = logging.getLogger(__name__)
 
 TOKENS = 64
+CURE = "give it as model.pretrained, or for ready features as data.encoder. Or set zero_shot=false"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class TextTower:
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """[n, D]. It was trained on lower case, padded to a fixed length."""
         transformers = hub.library(self.name)
-        with hub.fetching(self.name):
+        with hub.fetching(self.name, CURE):
             tokenizer = hub.load(transformers.AutoTokenizer, self.source)
             tower = hub.load(transformers.SiglipTextModel, self.source, dtype=torch.float32)
         lower = [text.lower() for text in texts]

@@ -7,7 +7,7 @@ from deepal.reporting.rounds import estimates
 from deepal.store import RunFolder
 
 MOST_CLASSES = 20
-HELPFUL = 0.1
+HELPFUL, TELLING_GAIN = 0.1, 3  # The names must make the labels 20 times as probable.
 
 
 def describe(run: RunFolder) -> str:
@@ -43,15 +43,13 @@ def _lacking(run: RunFolder) -> list[str]:
 def _names(run: RunFolder) -> list[str]:
     if not run.config.zero_shot:
         return []
-    weights = [row["trust_names"] for row in run.history if row.get("trust_names") is not None]
-    if not weights:
-        return ["No label has tested the class names yet."]
-    if weights[-1] >= HELPFUL:
-        return [f"The class names help: the labels give them a weight of {weights[-1]:.2f}."]
-    return [
-        f"The class names add little: the labels give them a weight of {weights[-1]:.2f}. "
-        "data.descriptions can give better words."
-    ]
+    weighed = [row for row in run.history if row.get("trust_names") is not None]
+    if not weighed or run.manifest.get("retrained_before_round") == run.round:
+        return ["No round has tested the class names yet."]
+    weight = f"the labels give them a weight of {weighed[-1]['trust_names']:.2f}"
+    if weighed[-1]["trust_names"] >= HELPFUL and weighed[-1]["names_gain"] >= TELLING_GAIN:
+        return [f"The class names help: {weight}."]
+    return ["The class names add little so far. data.descriptions can give better words."]
 
 
 def _next_step(run: RunFolder) -> str:

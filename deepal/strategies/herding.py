@@ -129,14 +129,15 @@ class TypicalHerding(Herding):
     """TypiClust's first batch, which finds small classes more often, and herding from then on.
 
     A first batch with more items than TypiClust has clusters is herded too. Where the model
-    is fitted in closed form, a few picks of each batch seek the classes that lack labels.
+    reads names or is fitted in closed form, a few picks seek the classes that lack labels.
     """
 
     def check(self, network: Network) -> None:
         """The default suits any model. One without features is herded on its probabilities."""
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        if pool.trust is None or not len(sought := seek_scarce(pool, k, self.sample(pool, 1, rng))):
+        seeks = pool.trust or pool.names is not None
+        if not seeks or not len(sought := seek_scarce(pool, k, self.sample(pool, 1, rng), rng)):
             return self._cover(pool, k, rng)
         rest = replace(pool.without(sought), labeled=np.r_[pool.labeled, sought], labels=None)
         others = self._cover(rest, k - len(sought), rng)

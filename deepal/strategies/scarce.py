@@ -2,36 +2,41 @@
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from deepal.pool import Pool
 from deepal.records import Ids
 
 # Chosen on the validation splits of benchmarks/cases.py.
-SHARE, FIRST_SHARE = 0.15, 0.05  # of a batch, at most; less while no label has tested the names
+SHARE, FIRST_SHARE = 0.15, 0.05  # of a batch; less while no label has tested the names
 SCARCE = 1 / 3  # of the mean class's labels
 LEAST_TRUST = 0.05
 
 
-def seek_scarce(pool: Pool, k: int, sample: Ids) -> Ids:
+def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
     """A few of `k` picks: the likeliest items of scarce classes, from one pass over the pool.
 
     Classes with the fewest labels come first, and among them those that seem rarest in `sample`:
-    the other picks will meet the common ones. A class with no label is sought by its name.
+    the other picks will meet the common ones. A class with no label can be sought by its name only.
     """
-    assert pool.labels is not None and pool.trust
+    assert pool.labels is not None
+    names = None if pool.trust and pool.trust.names < LEAST_TRUST else pool.names
     counts = np.bincount(pool.labels, minlength=pool.network.anatomy.classes)
-    order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), counts))
-    share = SHARE if pool.trained else FIRST_SHARE
-    sought = order[counts[order] <= SCARCE * counts.mean()][: int(share * k)]
-    if not len(sought):
+    few = SCARCE * counts.mean()
+    # By chance, a class gives way to one with more labels, or an absent one would always be first.
+    turn = counts + rng.integers(int(2 * few) + 1, size=len(counts))
+    order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), turn))
+    scarce = (counts <= few) & ((counts > 0) | (names is not None))
+    room = min(int((SHARE if pool.trained else FIRST_SHARE) * k + rng.random()), k - 1)
+    if not len(sought := order[scarce[order]][:room]):
         return sought
     columns = torch.as_tensor(sought, device=pool.network.device)
     unseen = torch.as_tensor(counts[sought] == 0, device=columns.device)
-    names = pool.names if pool.trust.names >= LEAST_TRUST else None
 
-    def lead(logits: Tensor) -> Tensor:  # Over the runner-up. A probability would reach 1.
-        return logits[:, columns] - logits.topk(2).values[:, 1:]
+    def lead(logits: Tensor) -> Tensor:  # Over the best other class. A probability would reach 1.
+        own, (first, second) = logits[:, columns], logits.topk(2).values.split(1, dim=1)
+        return own - torch.where(own >= first, second, first)
 
     def likeness(features: Tensor) -> Tensor:
         learnt = lead(pool.network.classify(features))

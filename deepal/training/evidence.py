@@ -21,12 +21,14 @@ class Evidence:
     """guesses: [G], and kernels: [K], the weight of each. noise: on the scale of the kernels.
 
     sharpness: the factor that makes calibrated logits of the posterior mean.
+    gain: how much the guesses add to the labels' log-probability.
     """
 
     guesses: Tensor
     kernels: Tensor
     noise: float
     sharpness: float
+    gain: float = 0.0
 
 
 def weigh(
@@ -53,8 +55,10 @@ def weigh(
             variances = variances * (fit / cost) ** 0.7
             variances[-1].clamp_(min=1e-3 * float(variances.sum()))  # Or copies make it singular.
     left_out = targets - dual / precision.diagonal()[:, None]
-    variances = variances * classes
-    return Evidence(shares, variances[:-1], float(variances[-1]), _sharpness(left_out, targets))
+    rest = targets - torch.einsum("g,glc->lc", shares, guesses)
+    gain = float((targets * (precision @ targets) - rest * dual).sum()) / 2
+    variances, sharpness = variances * classes, _sharpness(left_out, targets)
+    return Evidence(shares, variances[:-1], float(variances[-1]), sharpness, gain)
 
 
 def _shares(targets: Tensor, guesses: Tensor, precision: Tensor, hope: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from deepal.errors import UserError
 from deepal.inference.task import SINGLE_LABEL
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
-from deepal.models.names import Names
+from deepal.models.names import Names, Prior
 from deepal.models.prepare import Prepare
 from deepal.records import Ids
 from deepal.runtime.devices import PRECISIONS, choose_precision, threads_for
@@ -70,7 +70,7 @@ class Fitter:
         self.probe = Probe(source, self.network, names) if config.solver == "closed form" else None
         self.task = SINGLE_LABEL
         self.team: Team | None = None
-        self.unlabeled_loss: Callable[[], Tensor] | None = None
+        self.further_losses: list[Callable[[], Tensor]] = []
         self.has_own_step = config.training_step == "own"
         if self.has_own_step:
             require_honoured(config, model)
@@ -91,8 +91,11 @@ class Fitter:
     def twin(self, seed: int) -> "Fitter":
         """A fitter of a fresh copy of the model, such as an ensemble needs."""
         model, device = copy.deepcopy(self.model), self.network.device
-        twin = Fitter(model, self.source, self.config, self.augment, device)
+        twin = Fitter(model, self.source, self.config, self.augment, device, self.names)
         twin.start, twin.modes = self.start, self.modes
+        if self.probe:  # It shares the graph.
+            twin.probe = copy.copy(self.probe)
+            twin.probe.network = twin.network
         twin.reset(seed)
         if twin.network.anatomy.head is not None:  # Or copies of a given model would start alike.
             with seeded(seed, device):
@@ -114,10 +117,10 @@ class Fitter:
         validation: labels to stop early on. fresh: false for a warm start.
         Returns further columns for metrics.csv.
         """
-        model, measures = self.model, {}
+        model, prior = self.model, None
+        measures: dict[str, float] = {}
         if self.probe and unlabeled is not None and len(unlabeled) >= LEAST_NODES:
-            trust = self.probe.fit(examples, unlabeled, rng)
-            return {f"trust_{name}": value for name, value in vars(trust).items()}
+            return self.probe.fit(examples, unlabeled, rng)
         if (
             self.config.stream
             and examples
@@ -127,24 +130,31 @@ class Fitter:
             # With no pool, the input is standardised by the labelled items alone.
             measured = Prepare.measure(self.source, among=examples.ids)
             model.prepare.load_state_dict(measured.state_dict())
-        if self.names and fresh:
-            measures["trust_names"] = self._start_from(self.names, examples)
+        if self.names:
+            prior, measures = self._prior(self.names, examples)
+            if fresh:
+                prior.start(self.network.head)
+            if measures["trust_names"] and len(np.unique(examples.labels)) < len(prior.bias):
+                unlabeled = None  # Spread labels would fill the classes that only the names know.
         if not examples:
             return measures
-        if self.team:
-            return (
-                measures | self.team.everyone(Fitter._fit, examples, rng, unlabeled, validation)[0]
-            )
-        return measures | self._fit(examples, rng, unlabeled, validation)
+        order = examples, rng, unlabeled, validation, prior
+        found = self.team.everyone(Fitter._fit, *order)[0] if self.team else self._fit(*order)
+        return measures | found
 
     def training_step(self, batch: Batch) -> Tensor:
         items, labels, importance = batch
         losses = self.loss(self.network.logits(self.augment(items)), labels)
         loss = (losses if importance is None else losses * importance).mean()
-        return loss + self.unlabeled_loss() if self.unlabeled_loss else loss
+        return sum((further() for further in self.further_losses), loss)
 
     def _fit(
-        self, examples: Examples, rng: Generator, unlabeled: Ids | None, validation: Examples | None
+        self,
+        examples: Examples,
+        rng: Generator,
+        unlabeled: Ids | None,
+        validation: Examples | None,
+        prior: Prior | None,
     ) -> dict[str, float]:
         train, device, weights = self.settings, self.network.device, list(self.model.parameters())
         size = min(train.batch or self.recipe.batch, max(len(examples), 2))
@@ -154,9 +164,10 @@ class Fitter:
             ranks, rank = self.team.size, self.team.rank
             size, rng = max(2, math.ceil(size / ranks)), rng.spawn(ranks)[rank]
         step_bytes = max(size * self.network.anatomy.item_bytes, *(w.nbytes for w in weights))
-        self.loss, self.unlabeled_loss = self._loss_function(examples.importance is not None), None
+        self.loss = self._loss_function(examples.importance is not None)
+        self.further_losses = [prior.penalty(self.network.head, len(examples))] if prior else []
         if unlabeled is not None and not np.isin(unlabeled, examples.ids).all():
-            self.unlabeled_loss = self.guesser.prepare(examples, unlabeled, rng)
+            self.further_losses.append(self.guesser.prepare(examples, unlabeled, rng))
 
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
             batches = examples.batches(self.source, size, device, rng)
@@ -182,12 +193,11 @@ class Fitter:
             )
         return measures
 
-    def _start_from(self, names: Names, examples: Examples) -> float:
+    def _prior(self, names: Names, examples: Examples) -> tuple[Prior, dict[str, float]]:
         device, rows = self.network.device, spread(len(examples), 2000)
         items = load(self.source, examples.ids[rows] if examples else np.arange(1), device)
-        return names.start(
-            self.model, self.network.features(items), send(examples.labels[rows], device)
-        )
+        features, labels = self.network.features(items), send(examples.labels[rows], device)
+        return names.prior(self.model, features, labels)
 
     def _usual_plan(self, batches: Iterator[Batch], steps: int, epoch: int) -> Plan:
         # Lightning takes seconds to load, and a command that trains nothing should not wait.

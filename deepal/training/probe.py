@@ -65,7 +65,8 @@ class Probe:
         self.described = self.nodes.ids
 
     @torch.no_grad()
-    def fit(self, examples: Examples, sample: Ids, rng: Generator) -> Trust:
+    def fit(self, examples: Examples, sample: Ids, rng: Generator) -> dict[str, float]:
+        """Returns further columns for metrics.csv."""
         items, gram, rows = self._items(examples.ids, sample)
         labels, classes = send(examples.labels, rows.device), self.network.anatomy.classes
         known, one_hot = items[rows], functional.one_hot(labels, classes).float()
@@ -86,7 +87,9 @@ class Probe:
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
         head[-1] += _lift(soft.sum(0)) * one_hot.any(0)
         self._set(self.network.head, head)
-        return trust
+        found = {"trust_neighbours": trust.neighbours, "trust_coverage": trust.coverage}
+        named = {"trust_names": trust.names, "names_gain": evidence.gain}
+        return found | named if self.names else found
 
     def _items(self, labeled: Ids, sample: Ids) -> tuple[_Items, Tensor, Tensor]:
         """The nodes and the labelled items beside them, their xᵀx, and the rows of `labeled`."""

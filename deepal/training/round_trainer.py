@@ -65,8 +65,9 @@ class RoundTrainer:
     @property
     def trust(self) -> Trust | None:
         """What the last fit learnt to rely on, where it was in closed form."""
-        found = [self.measures.get(f"trust_{field.name}") for field in fields(Trust)]
-        return None if None in found else Trust(*found)  # type: ignore[arg-type]
+        if "trust_coverage" not in self.measures:
+            return None
+        return Trust(*(self.measures.get(f"trust_{field.name}", 0) for field in fields(Trust)))
 
     def examples(self, purpose: Purpose = "train") -> Examples:
         labels = self.store.labels_for(purpose)
@@ -91,10 +92,17 @@ class RoundTrainer:
         self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
         return self.measures
 
+    def start_from_names(self) -> None:
+        """Until the first round ends, the model is that of the names, or there is none."""
+        if self.store.history or self.trained_on:
+            return
+        if self.fitter.names:
+            self.train_round(-1, self.store.root / "model.safetensors")
+        else:
+            (self.store.root / "model.safetensors").unlink(missing_ok=True)
+
     def catch_up(self) -> None:
         """Between rounds: train again if the last finished round's weights no longer hold."""
-        if self.fitter.names and not (self.store.history or self.trained_on or self.examples()):
-            self.train_round(-1, self.store.root / "model.safetensors")
         if self.store.history and self.trained_on != self._labels_digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
             self.store.record_retraining()
@@ -109,6 +117,14 @@ class RoundTrainer:
         """A further model, on labels alone. Guesses that all shared would make them agree."""
         twin = self.fitter.twin(draw_seed(rng))
         twin.fit(self._weighed(ids, labels), rng, None, self._validation())
+        return twin.network
+
+    def train_without(self, held: np.ndarray, rng: Generator) -> Network:
+        """As the run's model is trained, but for the `held` rows of the examples."""
+        examples, twin = self.examples(), self.fitter.twin(draw_seed(rng))
+        rest = self._weighed(examples.ids[~held], examples.labels[~held])
+        unlabeled = self._unlabeled(self.store.round - 1) if twin.probe else None
+        twin.fit(rest, rng, unlabeled, self._validation())
         return twin.network
 
     def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
@@ -150,6 +166,8 @@ class RoundTrainer:
             ids = self.ready.ids(round + 1)[:MOST_UNLABELED]
         else:
             ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
+        if round < 0 and (subset := self.fitter.config.loop.subset):  # No wait for all of them.
+            ids = ids[:subset]
         gone = store.taken - store.labels_for("train").keys()
         if len(ids) > SMALL_GRAPH:
             skipped = store.log.settled - store.log.labels.keys()

@@ -36,7 +36,7 @@ def test_predict_needs_no_label(named, run, cli, tmp_path):
     assert cli("predict", "run", "new.npy", "--out", "said.csv")[0] == 0
     said = [row["label"] for row in csv.DictReader((tmp_path / "said.csv").open())]
     assert np.mean(said == np.array(named.words)[y_test]) > 0.95
-    assert "No label has tested the class names yet." in cli("status", "run")[1]
+    assert "No round has tested the class names yet." in cli("status", "run")[1]
 
 
 def test_true_names_help_and_status_says_so(named, run, cli, device):
@@ -130,3 +130,33 @@ def test_mistakes_are_named_before_anything_is_written(named, run, tmp_path, set
     with pytest.raises(UserError, match=said):
         run(named(), settings=settings)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("settings", [{"semi_supervised": False}, {"train.steps": 200}], ids=str)
+def test_gradient_steps_keep_the_classes_that_only_the_names_know(named, run, settings):
+    result = run(named(), settings=settings, strategy="random", initial=2, budget=2)
+    assert result.history[-1]["accuracy"] > 0.9
+
+
+def test_better_words_give_better_guesses_while_the_first_batch_is_open(named, run, cli, tmp_path):
+    x, _, x_test, y_test = named()
+    options = {"classes": [*"vwxyz"], "labeler": "files", "accept_changes": True}
+    assert np.mean(guesses(run(x, **options), x_test) == y_test) < 0.6
+    described = {"data.descriptions": dict(zip("vwxyz", named.words, strict=True))}
+    assert np.mean(guesses(run(x, settings=described, **options), x_test) == y_test) > 0.95
+    run(x, settings={"zero_shot": False}, **options)
+    assert not (tmp_path / "run/model.safetensors").exists()
+
+
+def test_true_labels_of_lone_classes_are_not_doubted(named, tmp_path, cli):
+    x, y, *_ = named()
+    np.savez(tmp_path / "data.npz", x_train=x, y_train=y)
+    words = "data=arrays", "data.path=data.npz", "data.encoder=siglip2", "loop.budget=5"
+    assert cli("run", *words, f"data.classes=[{','.join(named.words)}]", "out=run")[0] == 0
+    assert "doubts none" in cli("status", "run", "--doubts")[1]
+
+
+def test_a_class_may_be_called_token(named, run):
+    described = {"data.descriptions": {"token": "eel"}}
+    result = run(named(), [*named.words[:4], "token"], settings=described, budget=5)
+    assert RunFolder(result.out).config.data.descriptions == {"token": "eel"}
