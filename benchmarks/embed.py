@@ -30,7 +30,7 @@ from deepal.config import presets
 from deepal.data import Data
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
-from deepal.data.layout import image_keys
+from deepal.data.folder import image_keys
 from deepal.data.source import spread
 from deepal.inference.embedding import Encoder, Features
 from deepal.models import from_hub
@@ -195,7 +195,7 @@ def main() -> None:
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    files = [options.photos / key for key in image_keys(options.photos)]
+    files = [options.photos / key for key in image_keys(options.photos)[0]]
     sample = [files[id] for id in np.resize(spread(len(files), options.images), options.images)]
     print(machine := describe_machine(options.device), flush=True)
     rows = []

@@ -43,7 +43,7 @@ MEMBERS = {
 INTERNAL = {
     "Query.__init__": ("importance", "round", "population"),
     "Answer.__init__": ("status", "source"),
-    "Data.__init__": ("mirrors", "initial_labels", "encoder"),
+    "Data.__init__": ("mirrors", "initial_labels", "encoder", "remarks"),
     "Pool.draw": ("plus",),
 }
 # Keys that only tell one preset from another.

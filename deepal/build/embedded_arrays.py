@@ -11,6 +11,7 @@ from filelock import FileLock
 from deepal import __version__
 from deepal.build.from_python import as_data
 from deepal.build.model_setup import set_up_model, usual_encoder
+from deepal.build.reading import tell_of
 from deepal.build.run_data import embed_all
 from deepal.config.run_config import DataConfig, RunConfig
 from deepal.config.secrets import without_secrets
@@ -44,6 +45,7 @@ def write_features(config: RunConfig, given: Any = None) -> Path:
         setup = set_up_model(config.model_copy(update={"model": frozen}), data, device)
         config, encoder, cache = setup.config, setup.encoder, cache_folder(config.cache)
         assert encoder
+        tell_of(data, setup)
         embed_all(data := data.through(lambda x: Features(setup.decoded(x), encoder, cache)))
     note = {
         "deepal": __version__,
@@ -52,6 +54,7 @@ def write_features(config: RunConfig, given: Any = None) -> Path:
         "pretrained_digest": config.pretrained_digest,
         "size": config.data.size,
         "fit": config.data.fit,
+        "range": config.data.range,
         "precision": config.embedding,
         "classes": None if data.classes == NO_CLASSES else list(data.classes),
     }

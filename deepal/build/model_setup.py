@@ -70,6 +70,8 @@ def set_up_model(
     if isinstance(model, Classifier):
         model.prepare.refit(fit := fit or model.prepare.framing.fit, data.train.dtype)
     resolved: dict[str, object] = {"data.fit": fit or "crop", "preprocessing": preprocessing}
+    if span := data.train.decoder.range:
+        resolved["data.range"] = list(span)
     resolved["pretrained_digest"] = pretrained_digest(model, own)
     if overrides(model, "training_step"):
         resolved["training_step"] = config.training_step or "own"

@@ -116,11 +116,12 @@ class StreamScenario(PoolScenario):
             first = before.manifest["images"]  # What came later must not change the model's shape.
             data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])
+        self.classes = data.classes
         known = before.catalog.keys if before and before.catalog else []
         return as_inbox(data, set(known)) if self.watching else data
 
     def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
-        return Arrivals(listing.loaded) if self.watching else None
+        return Arrivals(listing.loaded, self.classes) if self.watching else None
 
     def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
         seed, initial = setup.config.seed, setup.config.loop.initial

@@ -35,11 +35,24 @@ def one_of(choices: Collection[str]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _as_span(value: Any) -> list[Any]:
+    """A single number is white, and black is then 0."""
+    ends = list(value) if isinstance(value, list | tuple) else [0, value]
+    if len(ends) != 2 or not all(type(end) in (int, float) for end in ends) or ends[0] >= ends[1]:
+        raise ValueError
+    return ends
+
+
 Whole = Annotated[int, Field(ge=0), expects("a whole number of 0 or more")]
 Count = Annotated[int, Field(ge=1), expects("a whole number of 1 or more")]
 Several = Annotated[int, Field(ge=2), expects("a whole number of 2 or more")]
 Number = Annotated[float, Field(ge=0, allow_inf_nan=False), expects("a number from 0 up")]
 Share = Annotated[float, Field(ge=0, le=1), expects("a number from 0 to 1")]
+Span = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=False)]],
+    BeforeValidator(_as_span),
+    expects("the values of black and of white, as in [0,4095]"),
+]
 Flag = Annotated[bool, expects("true or false")]
 Text = Annotated[str, BeforeValidator(str)]  # A folder named 2024 comes as a number.
 

@@ -6,6 +6,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 FORMER_ENCODER = "dinov2"  # What `model=auto` took for photos.
+FORMER = "former"
 _BEFORE_NAMES = {"zero_shot": False, "solver": "steps"}
 _NEVER_PUBLISHED = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
 
@@ -15,18 +16,27 @@ def may_be_published(import_path: str | None) -> bool:
     return import_path not in _NEVER_PUBLISHED
 
 
+def reads_files(data: Settings) -> bool:
+    return str(data.get("_target_")).endswith(".load_folder")
+
+
 def config_as_released(config: Settings) -> Settings:
     config = config if "zero_shot" in config else config | _BEFORE_NAMES
     data = config.get("data")
+    if isinstance(data, dict) and "range" not in data and reads_files(data):
+        config = config | {"reading": FORMER}
     if not isinstance(data, dict) or "fit" in data:
         return config
     return config | {"data": data | {"fit": "crop"}} | _unrecorded(config.get("model"))
 
 
-def setup_as_released(setup: Settings) -> Settings:
+def setup_as_released(setup: Settings, on_files: bool) -> Settings:
     """setup: the settings that weights were saved with."""
+    if on_files and "range" not in setup:
+        setup = setup | {"reading": FORMER}
     if "zero_shot" not in setup:
         setup = setup | _BEFORE_NAMES | {"descriptions": None, "encoder": None}
+    setup = {"range": None} | setup
     return setup if "fit" in setup else setup | {"fit": "crop"} | _unrecorded(setup["model"])
 
 

@@ -15,6 +15,7 @@ from deepal.config.fields import (
     Section,
     Several,
     Share,
+    Span,
     Text,
     Whole,
     expects,
@@ -39,6 +40,7 @@ class DataConfig(Component):
     labels: Text | None
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
+    range: Span | None
     augment: Any
 
 
@@ -75,6 +77,7 @@ class StopConfig(Section):
     accuracy: Share | None
     plateau: Count | None
     stable: Share | None
+    kappa: Share | None
 
 
 class TrainConfig(Section):
@@ -171,6 +174,7 @@ class Resolved(Section):
     embedding: a frozen trunk's precision, or "by device".
     training_step: "own" is a LightningModule's. "built in" is deepal's, even if there is one.
     solver: "closed form" is that of `training.probe`. "steps" keeps a run that began without it.
+    reading: "former" keeps a run on a folder to the files and pixels that its release gave it.
     """
 
     pretrained_digest: str | None = None
@@ -178,6 +182,7 @@ class Resolved(Section):
     embedding: str | None = None
     training_step: str | None = None
     solver: str | None = None
+    reading: str | None = None
 
 
 class RunConfig(Resolved):
@@ -242,7 +247,7 @@ class RunConfig(Resolved):
         if (self.stop.accuracy is not None or self.stop.plateau) and not self.loop.audit:
             raise UserError(
                 "stop.accuracy and stop.plateau read the audit, and there is none. "
-                "Add loop.audit=100, or use stop.stable."
+                "Add loop.audit=100, or use stop.kappa."
             )
         if self.model.frozen and self.data.augment:
             raise UserError(
@@ -264,6 +269,7 @@ class ModelRecord(Resolved):
     encoder: str | None
     size: int | None
     fit: str
+    range: list[float] | None
     augment: Any
     shape: list[int]
     dtype: str

@@ -1,12 +1,22 @@
 """The data that the `data.*` settings name."""
 
+from deepal.config.released import FORMER
 from deepal.config.run_config import DataConfig
+from deepal.data.decoder import Decoder
 from deepal.data.source import Data, Source, class_names
 
+# A plug-in may have had an option of such a name before deepal did.
+_LATER_KEYS = ("encoder", "descriptions", "range")
 
-def load_configured(settings: DataConfig) -> Data:
-    offers = {"path": settings.path, "classes": settings.classes}
-    # A plug-in may have had an option of such a name before deepal did.
-    offers |= {k: v for k in ("encoder", "descriptions") if (v := getattr(settings, k)) is not None}
+
+def load_configured(settings: DataConfig, reading: str | None = None) -> Data:
+    offers = {k: v for k in _LATER_KEYS if (v := getattr(settings, k)) is not None}
+    offers |= {"path": settings.path, "classes": settings.classes}
+    if settings.import_path and settings.import_path.startswith("deepal."):
+        offers["decoder"] = decoder_of(settings.range, reading)
     made = settings.create("data", (Data, Source), **offers)
     return made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
+
+
+def decoder_of(span: list[float] | None, reading: str | None) -> Decoder:
+    return Decoder((span[0], span[1]) if span else None, reading == FORMER)

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from deepal.data import images
+from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import Reader, StoredFile
 from deepal.data.source import Source, digest, spread
 from deepal.records import Ids
 from deepal.runtime.launched import cores
+from deepal.data.survey import Survey
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,8 +32,17 @@ _TOO_LARGE = "%s has %s. It is left out until you scale it down."
 class ImageSource(Source):
     """The images of `reader`, decoded to one `size` (W, H)."""
 
-    def __init__(self, reader: Reader, size: Size, framing: Framing = CENTRE) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        size: Size,
+        framing: Framing = CENTRE,
+        decoder: Decoder = images.USUAL,
+        seen: Survey | None = None,
+    ) -> None:
         self.reader, self.keys, self.size, self.framing = reader, reader.keys, size, framing
+        self._decoder, self.seen = decoder, seen
+        self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
         self.damaged: set[int] = set()  # Found so far, and named once each.
 
     def __len__(self) -> int:
@@ -51,13 +62,19 @@ class ImageSource(Source):
     def file(self, id: int) -> StoredFile:
         return self.reader.file(id)
 
+    @property
+    def decoder(self) -> Decoder:
+        return self._decoder
+
     def fetch(self, ids: Ids) -> Tensor:
         pixels = np.zeros((len(ids), *self.shape[1:], 3), np.uint8)
 
         def fill(rows: Ids) -> None:
             for row, id in zip(rows.tolist(), ids[rows].tolist(), strict=True):
                 try:
-                    pixels[row] = images.decode(self.reader.file(id), self.size, self.framing)
+                    pixels[row] = self._decoded(id)
+                except images.Gone:
+                    self._leave_out(id, _GONE)
                 except images.Damaged as error:
                     too_large = isinstance(error, images.TooLarge)
                     self._leave_out(id, _TOO_LARGE if too_large else _DAMAGED, error)
@@ -84,6 +101,19 @@ class ImageSource(Source):
         for id in ids[~there].tolist():
             self._leave_out(id, _GONE)
         return there
+
+    def failed(self, ids: Ids) -> np.ndarray:
+        return np.isin(ids, list(self.damaged))
+
+    def touched(self, ids: Ids) -> np.ndarray:
+        return np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
+
+    def _decoded(self, id: int) -> np.ndarray:
+        image = images.decode(self.reader.file(id), self.size, self.framing, self.decoder)
+        for note in set(image.info.get("notes", ())) - self.told:
+            self.told.add(note)
+            log.warning(remark_on(self.keys[id], note))
+        return np.asarray(image)
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:
@@ -113,7 +143,11 @@ class ImageSource(Source):
 
     @property
     def decoding(self) -> str:
-        return f"{images.DECODER_VERSION} {self.size} {self.framing}"
+        return f"{images.DECODER_VERSION} {self.decoder} {self.size} {self.framing}"
+
+
+def remark_on(key: str, note: str) -> str:
+    return f"{key} {note}. Other such files are not named."
 
 
 def _on_all_cores(work: Callable[[Ids], T], count: int) -> list[T]:
@@ -126,6 +160,8 @@ def _on_all_cores(work: Callable[[Ids], T], count: int) -> list[T]:
 
 def _content(stored: StoredFile) -> str:
     """With the `digest` of its bytes, which are never all in memory."""
+    if not stored.exists():
+        return "0-gone"
     with stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")

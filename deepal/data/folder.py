@@ -1,7 +1,8 @@
-"""Images that are files under one folder."""
+"""Images that are files under one folder, and which files those are."""
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +11,13 @@ import numpy as np
 from deepal.data import images
 from deepal.data.reader import Reader
 from deepal.data.source import digest
+from deepal.errors import UserError
 from deepal.records import Ids
+
+# These start as images do, but are unfinished, or a camera's raw data behind a small preview.
+_UNFINISHED = ".bak .crdownload .download .filepart .part .partial .swp .temp .thm .tmp"
+_RAW = ".3fr .arw .cr2 .cr3 .dng .erf .iiq .kdc .mef .mos .nef .nrw .pef .sr2 .srf .srw"
+NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_RAW}".split())
 
 
 class FolderReader(Reader):
@@ -28,15 +35,23 @@ class FolderReader(Reader):
     def sizes(self) -> Ids:
         return self._stats[:, 0]
 
+    def is_touched(self, id: int) -> bool:
+        listed = self._stats
+        return id < len(listed) and self._stat(self.keys[id]) != tuple(listed[id])
+
     @cached_property
     def _stats(self) -> Ids:
+        return np.fromiter(map(self._stat, self.keys), np.dtype((np.int64, 3)), len(self.keys))
+
+    def _stat(self, key: str) -> tuple[int, int, int]:
         """Size, time and inode. The last shows two files swapping names."""
-        stats = (os.stat(f"{self.root}/{key}") for key in self.keys)  # noqa: PTH116 (twice as fast)
-        rows = ((s.st_size, s.st_mtime_ns, s.st_ino % 2**63) for s in stats)
-        return np.fromiter(rows, np.dtype((np.int64, 3)), len(self.keys))
+        with suppress(FileNotFoundError):
+            found = os.stat(f"{self.root}/{key}")  # noqa: PTH116 (twice as fast)
+            return found.st_size, found.st_mtime_ns, found.st_ino % 2**63
+        return 0, 0, 0
 
 
-def list_images(folder: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+def list_files(folder: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
     """Paths under `folder`, with forward slashes. What is hidden is ignored, and so are runs."""
     real = os.path.realpath(folder)
     is_run = (
@@ -50,6 +65,37 @@ def list_images(folder: Path, prefix: str = "", above: tuple[str, ...] = ()) -> 
             if name.startswith(".") or name in ("__MACOSX", "@eaDir"):
                 continue
             if entry.is_dir():
-                yield from list_images(folder / name, f"{prefix}{name}/", (*above, real))
-            elif name[name.rfind(".") :].lower() in images.SUFFIXES and entry.is_file():
+                yield from list_files(folder / name, f"{prefix}{name}/", (*above, real))
+            elif entry.is_file():
                 yield prefix + name
+
+
+def ending(key: str) -> str:
+    """
+    >>> ending("a.b/c.JPG"), ending("a.b/c")
+    ('.jpg', '')
+    """
+    _, dot, last = key.rpartition(".")
+    return f".{last.lower()}" if dot and "/" not in last else ""
+
+
+def is_image(root: Path, key: str, former: bool = False) -> bool:
+    """A usual ending is believed until the file is decoded. Any other file's header decides."""
+    if (suffix := ending(key)) in images.SUFFIXES:
+        return True
+    if former or suffix in NEVER_IMAGES or key.endswith("~"):
+        return False
+    return images.has_image_header(root / key)
+
+
+def image_keys(root: Path, former: bool = False) -> tuple[list[str], list[str]]:
+    """The images under `root`, sorted, and the other files."""
+    keys: list[str] = []
+    others: list[str] = []
+    for key in sorted(list_files(root)):
+        (keys if is_image(root, key, former) else others).append(key)
+    if not keys:
+        raise UserError(f"{root} holds no images. Give a folder of JPEG, PNG or other image files.")
+    if any(key[-5:].lower() in images.HEIC for key in keys):
+        images.enable_heic()  # Fail now, and not halfway through the pool.
+    return keys, others

@@ -1,17 +1,18 @@
-"""Image files to upright RGB pixels, as a person would see them."""
+"""Opening image files, on many threads and within the memory, and the ways in which that fails."""
 
 import hashlib
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from threading import Condition
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from deepal.data.decoder import HEIC_BRANDS, MOST_PIXELS, TIFF_STARTS, Decoder, OverLimit, formats, opened
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import StoredFile
 from deepal.runtime import extras
@@ -30,9 +31,10 @@ SUFFIXES = HEIC | {
     ".avif",
 }
 # Part of every cache key. Raise it with any change that gives a file other pixels.
-DECODER_VERSION = 1
-MOST_PIXELS = 500_000_000
-LARGE_PIXELS = 16_000_000
+DECODER_VERSION = 2
+USUAL = Decoder()
+# The formats whose first bytes are telling enough to overrule a file's ending.
+SIGNED = frozenset("AVIF BMP DDS FITS GIF JPEG JPEG2000 PNG PPM PSD QOI SUN WEBP".split())  # noqa: SIM905
 
 # Pillow warns from its setting upward, and refuses at twice that. The filter fits no other setting.
 _PILLOW_SETTING = MOST_PIXELS // 2
@@ -40,7 +42,11 @@ warnings.filterwarnings("ignore", f".* limit of {_PILLOW_SETTING} ", Image.Decom
 
 
 class Damaged(Exception):
-    """The file is there, but holds no image that can be decoded."""
+    """The file holds no image that can be decoded."""
+
+
+class Gone(Damaged):
+    """The file was there when it was listed."""
 
 
 class TooLarge(Damaged):
@@ -50,42 +56,86 @@ class TooLarge(Damaged):
         super().__init__(f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
 
 
-def open_image(path: StoredFile, least_side: int | None = None) -> Image.Image:
+def open_image(
+    path: StoredFile, least_side: int | None = None, decoder: Decoder = USUAL
+) -> Image.Image:
     """Decode a file. A large image comes at a fraction of its size, down to `least_side`."""
-    if path.suffix.lower() in HEIC:
-        enable_heic()
-    with path.open("rb") as file:  # A file that cannot be opened is a fault of the system.
-        try:
-            with _gate.our_limit():
-                image = Image.open(file)
-                with _gate.room(image.width * image.height):
-                    try:
-                        return _load(image, least_side)
-                    finally:
-                        image.close()
-        except (MemoryError, TooLarge):
-            raise
-        except Image.DecompressionBombError as error:  # Only its text holds the size.
-            raise TooLarge(int(re.findall(r"\d+", str(error))[0])) from error
-        except UnidentifiedImageError as error:
-            raise Damaged("it is not an image") from error
-        except Exception as error:  # Pillow's decoders raise nearly every kind.
-            raise Damaged(str(error)) from error
+    with _reading(path) as file:
+        return decoder.read(file, least_side, _gate.room)
 
 
-def decode(path: StoredFile, size: Size, framing: Framing = CENTRE) -> NDArray[np.uint8]:
-    """[H, W, 3] for `size` (W, H)."""
-    # JPEG's shortcut to a smaller image is a box filter, which shows if it goes all the way.
-    spare = 2 if framing.window else 1
-    return np.asarray(framing.of_image(open_image(path, spare * max(size)), size))
+def decode(
+    path: StoredFile, size: Size, framing: Framing = CENTRE, decoder: Decoder = USUAL
+) -> Image.Image:
+    """To `size` (W, H). `info` holds the decoder's notes."""
+    whole = open_image(path, least_side(size, framing), decoder)
+    framed = framing.of_image(whole, size)
+    framed.info = whole.info
+    return framed
+
+
+def least_side(size: Sequence[int], framing: Framing) -> int:
+    """JPEG's shortcut to a smaller image is a box filter, which shows if it goes all the way."""
+    return (2 if framing.window else 1) * max(size)
+
+
+def deep_values(path: StoredFile) -> np.ndarray | None:
+    """Up to about a million of the values of a file with more than 8 bits."""
+    with _reading(path) as file, opened(file, 8, _gate.room) as stored:
+        if (values := stored.values) is None:
+            return None
+        step = max(values.shape[:2]) // 1024 + 1
+        return values[::step, ::step].copy()
+
+
+def has_image_header(path: StoredFile) -> bool:
+    """A format without a signature counts only under its own ending."""
+    try:
+        with path.open("rb") as file, _gate.our_limit(), warnings.catch_warnings(action="ignore"):
+            start, known = file.read(16), formats()
+            if start[:4] in TIFF_STARTS or start[4:12] in HEIC_BRANDS:
+                return True
+            own = Image.EXTENSION.get(path.suffix.lower())
+            signed = [name for name in known if name == own or name in SIGNED]
+            return bool(Image.open(file, formats=signed))
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # Pillow's readers raise nearly every kind.
+        return False
 
 
 def look(path: StoredFile | None) -> str:
     """A digest of the picture, which edits to a file's tags leave as it is."""
+    for decoder in (Decoder(former=True), USUAL) if path else ():  # Run folders hold the former's.
+        with suppress(Damaged):
+            assert path
+            return hashlib.sha256(decode(path, (64, 64), CENTRE, decoder).tobytes()).hexdigest()[:24]
+    return "damaged" if path else ""
+
+
+@contextmanager
+def _reading(path: StoredFile) -> Iterator[BinaryIO]:
+    if path.suffix.lower() in HEIC:
+        enable_heic()
     try:
-        return hashlib.sha256(decode(path, (64, 64)).tobytes()).hexdigest()[:24] if path else ""
-    except Damaged:
-        return "damaged"
+        file = path.open("rb")  # Any other failure to open it is a fault of the system.
+    except FileNotFoundError as error:
+        raise Gone("it is gone") from error
+    try:
+        with file, _gate.our_limit():
+            yield file
+    except MemoryError:
+        raise
+    except OverLimit as error:
+        raise TooLarge(error.pixels) from error
+    except Image.DecompressionBombError as error:  # Only its text holds the size.
+        raise TooLarge(int(re.findall(r"\d+", str(error))[0])) from error
+    except UnidentifiedImageError as error:
+        raise Damaged("it is not an image") from error
+    except Exception as error:  # Pillow's decoders raise nearly every kind.
+        if getattr(error, "name", None) == "pillow_heif":
+            enable_heic()
+        raise Damaged(str(error)) from error
 
 
 @cache
@@ -119,8 +169,6 @@ class _Gate:
     @contextmanager
     def room(self, pixels: int) -> Iterator[None]:
         """Wait until the images being decoded, with this one, are within the limit for one."""
-        if pixels > MOST_PIXELS:
-            raise TooLarge(pixels)
         with self.changed:
             self.changed.wait_for(lambda: self.pixels + pixels <= MOST_PIXELS)
             self.pixels += pixels
@@ -135,33 +183,3 @@ class _Gate:
 _gate = _Gate()
 
 
-def _load(image: Image.Image, least_side: int | None) -> Image.Image:
-    factor = 1
-    if least_side:
-        image.draft(None, (least_side, least_side))
-        if image.width * image.height > LARGE_PIXELS:  # Three times leaves room to resample well.
-            factor = max(min(image.size) // (3 * least_side), 1)
-    ImageOps.exif_transpose(image, in_place=True)
-    return _as_rgb(image).reduce(factor)  # A copy, even by a factor of 1.
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bits(image)
-    if image.has_transparency_data:  # What is transparent shows the white of a page.
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep grey at 255, and so turn nearly all of it white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    full = (
-        65535
-        if image.mode.startswith("I;16")
-        else next((top for top in (1, 255, 65535) if values.max() <= top), values.max())
-    )
-    grey = np.clip(values * (255 / full) + 0.5, 0, 255).astype(np.uint8)
-    grey[values == image.info.get("transparency", -1)] = 255
-    return Image.fromarray(grey)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.data.decoder import Decoder
 from deepal.data.reader import StoredFile
 from deepal.data.source import Source
 from deepal.records import Ids
@@ -55,6 +56,16 @@ class Joined(Source):
         first = len(self.pool)
         late = self.late.unreadable(ids[ids >= first] - first)
         return self.pool.unreadable(ids[ids < first]) + [first + id for id in late]
+
+    def touched(self, ids: Ids) -> np.ndarray:
+        """Whoever watches the late ones follows them."""
+        mask = ids < len(self.pool)
+        mask[mask] = self.pool.touched(ids[mask])
+        return mask
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.pool.decoder
 
     def _find(self, id: int) -> tuple[Source, int]:
         return (self.pool, id) if id < len(self.pool) else (self.late, id - len(self.pool))

@@ -1,94 +1,87 @@
 """What the layout of an image folder says: the pool, the test set, and which labels exist."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from statistics import median_low
-from unicodedata import normalize
 
 import numpy as np
 
-from deepal.data import images
+from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader, list_images
-from deepal.data.source import Data, class_names, spread
+from deepal.data.folder import FolderReader, image_keys
+from deepal.data.source import Data, class_names
+from deepal.data.splits import Splits, split_named
+from deepal.data.survey import deep_range, passed_over, survey
 from deepal.errors import UserError, suggest
 from deepal.records import Ids
 
-OTHER_SPLITS = ("val/", "valid/", "validation/")
 
-
-def load_folder(path: str | Path | None, classes: Iterable[object] | None = None) -> Data:
-    """`test/<class>/…` is the test set, and all else the pool.
+def load_folder(
+    path: str | Path | None, classes: Iterable[object] | None = None, decoder: Decoder | None = None
+) -> Data:
+    """`test/<class>/…` is the test set, and all else the pool, but for other splits.
 
     An image there has a label if it lies in `train/<class>/`, or in a top folder that is named
     as one of `classes`. If all do, they are the truth. If some do, the run starts from those.
+    decoder: without a range, it gets that of the pool.
     """
     if path is None:
         raise UserError("data=folder needs data.path: the folder that holds the images.")
-    root = Path(str(path)).expanduser()
+    root, decoder = Path(str(path)).expanduser(), decoder or Decoder()
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Set data.path to the folder with the images.")
-    keys = image_keys(root)
-    named = [] if classes is None else class_names(classes)
-    tests = {key: name for key in keys if (name := _class_in("test", key))}
-    if not (pool := pool_keys(keys)):
+    keys, others = image_keys(root, decoder.former)
+    splits = Splits([] if classes is None else class_names(classes), decoder.former)
+    tests = {key: name for key in keys if (name := splits.test_class(key))}
+    if not (pool := splits.pool(keys)):
         raise UserError(f"{root} holds test images only. Add those to label, outside test/.")
-    known = {key: name for key in pool if (name := class_of(key, named))}
-    names = named or sorted(set(known.values()) or set(tests.values()))
+    known = {key: name for key in pool if (name := splits.class_of(key))}
+    names = splits.classes or sorted(set(known.values()) or set(tests.values()))
     numbers, complete = _numbers(known, names), len(known) == len(pool)
     if complete and len(names) > 1 and len(set(known.values())) == 1:
         raise UserError(f"All images in {root} are of one class. Add some of another.")
 
-    size, coloured = _survey(root, pool)
-    listed = ImageSource(FolderReader(root, list(tests)), size)
-    for id in listed.unreadable(np.arange(len(tests))):
+    if not (decoder.former or decoder.range):
+        decoder = Decoder(deep_range(root, pool))
+    seen, remarks = survey(root, pool, decoder), _taken_as(keys, pool, tests, splits)
+
+    def source(keys: Iterable[str]) -> ImageSource:
+        return ImageSource(FolderReader(root, list(keys)), seen.size, decoder=decoder, seen=seen)
+
+    for id in (listed := source(tests)).unreadable(np.arange(len(tests))):
         del tests[listed.keys[id]]
+    given = {id: known[key] for id, key in enumerate(pool) if key in known}
     return Data(
-        train=ImageSource(FolderReader(root, pool), size),
+        train=source(pool),
         classes=names,
         truth=numbers if complete else None,
-        test=ImageSource(FolderReader(root, list(tests)), size) if tests else None,
+        test=source(tests) if tests else None,
         test_truth=_numbers(tests, names) if tests else None,
-        mirrors=coloured,
-        initial_labels={}
-        if complete
-        else {id: known[key] for id, key in enumerate(pool) if key in known},
+        mirrors=seen.coloured,
+        initial_labels={} if complete else given,
+        remarks=[*remarks, passed_over(others)] if others else remarks,
     )
 
 
-def image_keys(root: Path) -> list[str]:
-    if not (keys := sorted(list_images(root))):
-        raise UserError(
-            f"{root} holds no images. Give a folder with files that end in "
-            f"{', '.join(sorted(images.SUFFIXES))}."
-        )
-    if any(key[-5:].lower() in images.HEIC for key in keys):
-        images.enable_heic()  # Fail now, and not halfway through the pool.
-    return keys
-
-
-def pool_keys(keys: Iterable[str]) -> list[str]:
-    """Those that are neither test images nor, beside `train/`, another split."""
-    keys = [key for key in keys if not _class_in("test", key)]
-    has_train = any(key.startswith("train/") for key in keys)
-    return [key for key in keys if not (has_train and key.startswith(OTHER_SPLITS))]
-
-
-def class_of(key: str, classes: Sequence[str]) -> str:
-    """The class that an image's folder gives it, or nothing."""
-    return _class_in("train", key) or _top(key, classes)
-
-
-def _class_in(split: str, key: str) -> str:
-    """`cat` in `train/cat/a.jpg`, and nothing in `train/a.jpg`."""
-    parts = key.split("/", 2)
-    return normalize("NFC", parts[1]) if len(parts) == 3 and parts[0] == split else ""
-
-
-def _top(key: str, classes: Sequence[str]) -> str:
-    folder, inside, _ = key.partition("/")
-    name = normalize("NFC", folder) if inside else ""
-    return name if name in classes else next((c for c in classes if c.lower() == name.lower()), "")
+def _taken_as(
+    keys: Sequence[str], pool: Sequence[str], tests: Collection[str], splits: Splits
+) -> list[str]:
+    """What became of each folder that is named as a split."""
+    offered = set(pool)
+    counts = Counter(
+        (key.partition("/")[0], "the test set" if key in tests else "in the pool" if key in offered else "not used")
+        for key in keys
+        if splits.of(key)
+    )
+    said = [f"{folder}/ is {role} ({count:,})" for (folder, role), count in counts.items()]
+    remarks = [f"Images: {', '.join(said)}."] if said else []
+    deeper = {key.rpartition("/")[0] for key in pool if splits.of(key) != "train"}
+    for parts in (folder.split("/") for folder in sorted(deeper)):
+        for depth in (n for n in range(1, len(parts)) if split_named(parts[n]) == "test"):
+            folder = "/".join(parts[: depth + 1])
+            cure = f"For a test set, set data.path to the folder that holds {parts[depth]}/."
+            return [*remarks, f"{folder}/ is in the pool, as it is no top folder. {cure}"]
+    return remarks
 
 
 def _numbers(labels: dict[str, str], names: Sequence[str]) -> Ids:
@@ -100,20 +93,3 @@ def _numbers(labels: dict[str, str], names: Sequence[str]) -> Ids:
                 "Rename its folder, or list every class in data.classes."
             )
     return np.array([index[name] for name in labels.values()], np.int64)
-
-
-def _survey(root: Path, keys: Sequence[str]) -> tuple[tuple[int, int], bool]:
-    """From a sample: the size that the images share or a typical square, and if any has colour."""
-    sizes, coloured = [], False
-    for id in spread(len(keys), 32):
-        try:
-            image = images.open_image(root / keys[id], least_side=512)
-        except images.Damaged as error:
-            cause = f"{keys[id]}: {error}"
-            continue
-        sizes.append(image.size)
-        coloured |= bool(np.ptp(np.asarray(image.resize((8, 8))), axis=2).any())
-    if not sizes:
-        raise UserError(f"No image in {root} can be read ({cause}). Check the files.")
-    side = median_low(min(size) for size in sizes)
-    return (sizes[0] if len(set(sizes)) == 1 else (side, side)), coloured

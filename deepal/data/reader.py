@@ -32,3 +32,7 @@ class Reader(ABC):
     @abstractmethod
     def version(self) -> str:
         """Changes whenever any image does."""
+
+    def is_touched(self, id: int) -> bool:
+        """Whether the image may have changed since `version` was taken."""
+        return False

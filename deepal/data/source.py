@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing, Size
 from deepal.data.reader import StoredFile
 from deepal.errors import UserError
@@ -68,6 +69,19 @@ class Source(ABC):
     def unreadable(self, ids: Ids) -> list[int]:
         """Those of `ids` that are damaged. `fetch` gives a blank for each."""
         return []
+
+    def failed(self, ids: Ids) -> np.ndarray:
+        """A mask of those that `fetch` has given a blank for. It reads nothing."""
+        return np.zeros(len(ids), bool)
+
+    def touched(self, ids: Ids) -> np.ndarray:
+        """A mask of those whose files have gone, or have been written, since they were listed."""
+        return np.zeros(len(ids), bool)
+
+    @property
+    def decoder(self) -> Decoder:
+        """What makes pixels of `file`."""
+        return Decoder()
 
     def contents(self, ids: Ids) -> list[str] | None:
         """A digest of each item's bytes, where items are files. Equal ones are the same image."""
@@ -127,6 +141,16 @@ class View(Source):
     def unreadable(self, ids: Ids) -> list[int]:
         return self.base.unreadable(ids)
 
+    def failed(self, ids: Ids) -> np.ndarray:
+        return self.base.failed(ids)
+
+    def touched(self, ids: Ids) -> np.ndarray:
+        return self.base.touched(ids)
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.base.decoder
+
 
 @dataclass(frozen=True)
 class Data:
@@ -137,6 +161,7 @@ class Data:
     mirrors: whether an image flipped left to right keeps its class.
     initial_labels: the class names of items that came labelled, where the others did not.
     encoder: for ready features, the `model` settings that made them, where those are known.
+    remarks: what the user should be told of how it was read.
     """
 
     train: Source
@@ -147,6 +172,7 @@ class Data:
     mirrors: bool = False
     initial_labels: Mapping[int, str] = field(default_factory=dict)
     encoder: Mapping[str, Any] | None = None
+    remarks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not len(self.train):

@@ -1,7 +1,8 @@
 """A run's model as a `torch.export` program, which needs torch and nothing of deepal."""
 
+import inspect
 import json
-import shutil
+from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
+from deepal.data import decoder
+from deepal.data.images import least_side
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
 from deepal.records import Purpose
@@ -55,6 +58,8 @@ def export(root: Path, out: Path) -> None:
             "classes": trained.classes,
             "input": {"shape": list(example.shape[1:]), "dtype": str(example.dtype).split(".")[1]},
             "output": "probabilities",
+            "decoder": asdict(trained.decoder),
+            "least_side": least_side(example.shape[2:] or (0,), trained.framing),
         },
         indent=2,
     )
@@ -69,4 +74,11 @@ def export(root: Path, out: Path) -> None:
     )
     write_csv(out / "labels.csv", ("id", "key", "label", "purpose"), sorted(rows))
     if images and example.dtype == torch.uint8:
-        shutil.copyfile(Path(__file__).with_name("exported_predict.py"), out / "predict.py")
+        atomic.write_text(out / "predict.py", _script())
+
+
+def _script() -> str:
+    """With the decoder's source in place of its import, so that the two cannot differ."""
+    script = Path(__file__).with_name("exported_predict.py").read_text(encoding="utf-8")
+    _, _, body = inspect.getsource(decoder).partition('"""\n\n')
+    return script.replace("from deepal.data.decoder import Decoder\n", body)

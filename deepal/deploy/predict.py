@@ -1,5 +1,6 @@
 """A trained model's answers for new items."""
 
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,9 +13,9 @@ from deepal.data.arrays import read_arrays
 from deepal.data.cache import CacheError
 from deepal.data.embedded import read_embedded
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
-from deepal.data.layout import image_keys
+from deepal.data.folder import FolderReader, image_keys
 from deepal.data.source import View
+from deepal.data.survey import passed_over
 from deepal.deploy.trained import Frozen, Trained
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
@@ -23,6 +24,8 @@ from deepal.inference.predictions import predict
 from deepal.models import Network
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
+
+log = logging.getLogger(__name__)
 
 ARRAY_NAMES = ("x", "x_test", "x_train")
 
@@ -73,10 +76,11 @@ def _files(path: Path, trained: Trained) -> ImageSource:
             f"The model was trained on arrays of {example.dtype} with shape "
             f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
         )
-    root, keys = (path, image_keys(path)) if path.is_dir() else (path.parent, [path.name])
-    return ImageSource(
-        FolderReader(root, keys), (example.shape[3], example.shape[2]), trained.framing
-    )
+    keys, others = image_keys(path) if path.is_dir() else ([path.name], [])
+    if others:
+        log.info(passed_over(others))
+    reader = FolderReader(path if path.is_dir() else path.parent, keys)
+    return ImageSource(reader, (example.shape[3], example.shape[2]), trained.framing, trained.decoder)
 
 
 def _rows(path: Path, trained: Trained) -> Source:

@@ -75,17 +75,17 @@ class _Mapped(View):
 
 @dataclass
 class _Reframed(View):
-    """The files themselves, where the teacher takes more of an image than the pool's crop holds."""
+    """The files themselves, where the teacher frames or scales them otherwise than the pool."""
 
     base: Source
     teacher: Trained
 
     def fetch(self, ids: Ids) -> Tensor:
         paths, framing = [self.base.path(id) for id in ids.tolist()], self.teacher.framing
-        if framing == CENTRE or not all(paths):
+        if not all(paths) or (framing == CENTRE and self.teacher.decoder == self.base.decoder):
             return self.base.fetch(ids)
         _, _, height, width = self.teacher.example.shape
         files = ImageSource(
-            FolderReader(Path(), [str(path) for path in paths]), (width, height), framing
+            FolderReader(Path(), [str(path) for path in paths]), (width, height), framing, self.teacher.decoder
         )
         return files.fetch(np.arange(len(ids)))

@@ -10,6 +10,8 @@ from deepal.config.run_config import ModelConfig, ModelRecord
 from deepal.config.secrets import with_secrets
 from deepal.data import ArraySource, Data, Source
 from deepal.data.cache import cache_folder
+from deepal.data.configured import decoder_of
+from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.inference.embedding import Encoder
@@ -47,6 +49,7 @@ class Trained:
     example: torch.Tensor
     framing: Framing
     frozen: Frozen | None
+    decoder: Decoder
 
 
 def load_trained(root: Path) -> Trained:
@@ -89,4 +92,4 @@ def load_trained(root: Path) -> Trained:
             "Install the versions that trained it, or repeat the run's command to train again."
         )
     trained.load_state_dict(usable)
-    return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen)
+    return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen, decoder_of(record.range, record.reading))

@@ -41,7 +41,7 @@ class Desk:
             return None
         if path := self.source.path(id):
             try:
-                picture = images.open_image(path, side)
+                picture = images.open_image(path, side, self.source.decoder)
             except (images.Damaged, OSError):
                 return None
         elif len(self.source.shape) == 3:

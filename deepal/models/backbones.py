@@ -48,7 +48,7 @@ def from_hub(
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
     transformers = hub.library(name)
-    source = str(_local(pretrained) or Path(name).expanduser())
+    source = str(_local(pretrained) or hub.source_of(name))
     with hub.fetching(name):
         processor = hub.load(transformers.AutoImageProcessor, source)
         whole = hub.load(transformers.AutoConfig, source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from deepal.errors import UserError
@@ -14,6 +15,11 @@ def library(name: str) -> Any:
     transformers.logging.set_verbosity_error()  # It would list the weights that we leave out.
     transformers.logging.disable_progress_bar()
     return transformers
+
+
+def source_of(name: str) -> str:
+    """A name on the hub, or a folder. As a path, a name would get backslashes on Windows."""
+    return str(Path(name).expanduser()) if name.startswith("~") else name
 
 
 def load(kind: Any, source: str, **options: Any) -> Any:

@@ -35,7 +35,7 @@ class TextTower:
         ):
             return None
         copied = isinstance(local, str) and Path(local).expanduser().exists()
-        return cls(str(Path(str(local) if copied else name).expanduser()), name, "second" in model)
+        return cls(hub.source_of(str(local) if copied else name), name, "second" in model)
 
     @property
     def version(self) -> str:

@@ -90,7 +90,7 @@ def _load(run: RunFolder) -> Data:
     # A named data set would be downloaded afresh.
     if settings.path is not None and not Path(settings.path).exists():
         raise UserError(f"{settings.path} is gone.")
-    data = load_configured(settings)
+    data = load_configured(settings, run.config.reading)
     if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
         raise UserError("Its items have changed since the runs.")
     return data

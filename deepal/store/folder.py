@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from deepal.config import presets
-from deepal.config.released import config_as_released, setup_as_released
+from deepal.config.released import config_as_released, reads_files, setup_as_released
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
@@ -150,7 +150,7 @@ class RunFolder:
     def model_record(self, notes: dict[str, str]) -> ModelRecord | None:
         """What weights were saved with. None if their `notes` are missing or damaged."""
         try:
-            saved = setup_as_released(json.loads(notes["setup"]))
+            saved = setup_as_released(json.loads(notes["setup"]), reads_files(self.config.data.plain()))
             choices = self.config.choices
             whole = presets.completed(saved, choices.command, choices.plain())
             return ModelRecord.checked({key: whole[key] for key in saved})

@@ -1,12 +1,11 @@
 """Keeping a run in step with a folder that images keep arriving in."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from deepal.data.inbox import Arrivals
-from deepal.data.layout import class_of
 from deepal.records import Answer
 from deepal.store.catalog import Catalog
 from deepal.store.listing import Listing
@@ -57,7 +56,7 @@ class Inbox:
             self.late.keys.append(key)
             if twin is not None:
                 catalog.left_out[id], catalog.originals[id] = "duplicate", twin
-        name = class_of(key, classes)
+        name = replace(self.late.splits, classes=classes).class_of(key)
         return Answer(id, name, source="folder") if name in classes else None
 
     def _listed(self, id: int) -> bool:

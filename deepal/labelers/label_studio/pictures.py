@@ -31,6 +31,8 @@ class Pictures:
         path = self.desk.source.path(id)
         if not (self.root and path and path.suffix.lower() in BROWSERS_SHOW):
             return None
+        if self.desk.source.decoder.range and path.suffix.lower() == ".png":
+            return None  # A browser would take another value for white.
         relative = _tidy(path).relative_to(self.root).as_posix()
         return f"/data/local-files/?d={quote(os.fsencode(relative))}"
 

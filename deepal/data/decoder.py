@@ -1,0 +1,319 @@
+"""An image file's bytes to upright sRGB pixels, as a person would see them.
+
+An export's predict.py holds a copy of this file, so it imports nothing of deepal.
+"""
+
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+Range = tuple[float, float]
+Room = Callable[[int], AbstractContextManager[Any]]
+
+MOST_PIXELS = 500_000_000
+LARGE_PIXELS = 16_000_000
+# Pillow knows these, but they are films, or need another program.
+NOT_DECODED = ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftypmif1")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+USUAL_TOPS = (1, 255, 1023, 4095, 16383, 65535)
+
+_TURN = Image.Transpose
+_UPRIGHT = {
+    2: _TURN.FLIP_LEFT_RIGHT,
+    3: _TURN.ROTATE_180,
+    4: _TURN.FLIP_TOP_BOTTOM,
+    5: _TURN.TRANSPOSE,
+    6: _TURN.ROTATE_270,
+    7: _TURN.TRANSVERSE,
+    8: _TURN.ROTATE_90,
+}
+
+PAGES = "has several pages or frames, and only the first is read"
+BANDS = "has more bands than a picture shows, and only the first three at most are read"
+PROFILE = "has a colour profile that cannot be applied, and is read as sRGB"
+CLIPPED = "has many values outside data.range, which are cut off"
+DARK = "is nearly black at this data.range"
+
+
+class OverLimit(ValueError):
+    def __init__(self, pixels: int) -> None:
+        super().__init__(f"it has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
+        self.pixels = pixels
+
+
+@dataclass
+class Stored:
+    """A file's first picture: an `image` of 8 bits, or deep `values` [H, W, 1 or 3].
+
+    alpha: of the values. notes: what the user should be told of the file.
+    """
+
+    image: Image.Image | None = None
+    values: np.ndarray | None = None
+    alpha: np.ndarray | None = None
+    orientation: Any = None
+    profile: bytes | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """range: the values of black and white in files of more than 8 bits.
+
+    former: as the first release did it, whose models know no other pixels. It scales each deep
+    file by itself, and applies no colour profile.
+    """
+
+    range: Range | None = None
+    former: bool = False
+
+    def read(
+        self, file: BinaryIO, least_side: int | None = None, room: Room = nullcontext
+    ) -> Image.Image:
+        """RGB, with any `info["notes"]`. A large image comes smaller, down to `least_side`."""
+        if self.former:
+            return _read_as_before(file, least_side, room)
+        with opened(file, least_side, room) as stored:
+            return self.picture(stored, least_side)
+
+    def picture(self, stored: Stored, least_side: int | None = None) -> Image.Image:
+        image = stored.image or self._eight_bits(stored)
+        if image.has_transparency_data:
+            image = _on_white(image)
+        if image.mode not in ("L", "RGB", "CMYK"):
+            image = image.convert("RGB")
+        image = image.reduce(_factor(image, least_side))  # A copy, even by a factor of 1.
+        if stored.profile and stored.image and stored.image.mode == "LAB":
+            stored.profile = None  # The conversion has seen to it.
+        if stored.profile:
+            try:
+                image = _to_srgb(stored.profile, image.mode)(image)
+            except (OSError, ImageCms.PyCMSError):
+                stored.notes.append(PROFILE)
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        if isinstance(stored.orientation, int) and stored.orientation in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[stored.orientation])
+        image.info = {"notes": stored.notes}
+        return image
+
+    def _eight_bits(self, stored: Stored) -> Image.Image:
+        assert (values := stored.values) is not None
+        unset = (0, 65535) if values.dtype == np.uint16 else None
+        black, white = self.range or unset or usual_range([values])
+        levels = np.nan_to_num((values.astype(np.float32) - black) * (255 / (white - black)))
+        some = levels[:: len(levels) // 256 + 1]
+        if np.mean((some < -13) | (some > 268)) > 0.05:
+            stored.notes.append(CLIPPED)
+        elif 0 < levels.max() < 4:
+            stored.notes.append(DARK)
+        planes = [np.clip(levels + 0.5, 0, 255, out=levels).astype(np.uint8)]
+        pixels = np.dstack(planes if stored.alpha is None else [*planes, stored.alpha])
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def usual_range(images: Iterable[np.ndarray]) -> Range:
+    """One range for all these deep images, which a few stray pixels do not move.
+
+    It is 0 to a usual top where they fill a fifth of that, and else just what they span.
+
+    >>> usual_range([np.arange(3000)]), usual_range([np.linspace(0, 1.02)])
+    ((0.0, 4095.0), (0.0, 1.0))
+    """
+    low, high, slack = np.inf, -np.inf, 0.0
+    for values in images:
+        finite = values[np.isfinite(values)]
+        if finite.size:
+            low = min(low, float(np.quantile(finite, 1e-4, method="higher")))
+            high = max(high, float(np.quantile(finite, 1 - 1e-4, method="lower")))
+        slack = max(slack, 0.05 * (values.dtype.kind == "f"))
+    top = next((top for top in USUAL_TOPS if high <= top * (1 + slack)), None)
+    if top and low >= -slack * top and not 0 < high - low < top / 5:
+        return 0.0, float(top)
+    return low, max(high, low + abs(low) * 1e-3)
+
+
+@contextmanager
+def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Stored]:
+    """room: entered with the number of pixels, before they are decoded."""
+    start = file.read(12)
+    if start[4:] in HEIC_BRANDS and not _is_known(file):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    try:
+        image = Image.open(file, formats=formats())
+    except UnidentifiedImageError:
+        if start[:4] not in TIFF_STARTS:
+            raise
+        image = None
+    tags = getattr(image, "tag_v2", {})
+    if image is None or (tags.get(284) == 2 and max(tags.get(258, (1,))) > 8):  # Deep planes
+        with _opened_by_tifffile(file, room) as stored:
+            yield stored
+        return
+    with _within_limit(image.width * image.height, room):
+        notes = [PAGES] * (image.format not in ("MPO", "PSD") and _has_pages(image))
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        samples = _deep_colour(image, file)
+        stored = of_image(image) if samples is None else _of_samples(image, samples)
+        stored.notes += notes
+        yield stored
+
+
+def of_image(image: Image.Image) -> Stored:
+    image.load()  # TIFFs turn upright as they load.
+    stored = Stored(image, orientation=_orientation(image), profile=image.info.get("icc_profile"))
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.atleast_3d(image)
+        stored.image, stored.values = None, values.astype(values.dtype.newbyteorder("="))
+        stored.alpha = _keyed_alpha(image, stored.values)
+    return stored
+
+
+def formats() -> list[str]:
+    Image.init()
+    return [name for name in Image.ID if name not in NOT_DECODED]
+
+
+def _is_known(file: BinaryIO) -> bool:
+    with suppress(Exception):
+        return bool(Image.open(file, formats=formats()))
+    return False
+
+
+def _has_pages(image: Image.Image) -> bool:
+    with suppress(Exception):  # Damage past the first page costs no image.
+        return bool(getattr(image, "is_animated", False))
+    return False
+
+
+def _orientation(image: Image.Image) -> Any:
+    with suppress(Exception):  # Nor do malformed tags.
+        return image.getexif().get(0x112)
+    return None
+
+
+def _deep_colour(image: Any, file: BinaryIO) -> np.ndarray | None:
+    """[H, W, C] of 16 bits. Pillow keeps each sample's high byte, so we also ask for the other."""
+    if image.format not in ("PNG", "TIFF") or not image.tile:
+        return None
+    args = image.tile[0].args
+    bands, deep, order = (args if isinstance(args, str) else args[0]).partition(";16")
+    if not deep or bands not in ("LA", "RGB", "RGBA", "RGBX"):
+        return None
+
+    def decoded(raw_mode: str) -> np.ndarray:
+        again: Any = Image.open(file, formats=[image.format])
+        again.tile = [
+            tile._replace(args=raw_mode if isinstance(args, str) else (raw_mode, *tile.args[1:]))
+            for tile in again.tile
+        ]
+        return np.asarray(again)
+
+    if bands == "LA":
+        return decoded("RGBA").view(">u2").astype(np.uint16)
+    is_big = order == "B" or (order == "N" and sys.byteorder == "big")
+    low = decoded(f"{bands};16{'L' if is_big else 'B'}")
+    return np.asarray(image).astype(np.uint16) << 8 | low
+
+
+def _of_samples(image: Image.Image, samples: np.ndarray) -> Stored:
+    stored, colours = of_image(image), 1 if samples.shape[2] < 3 else 3
+    stored.image, stored.values = None, samples[..., :colours]
+    stored.alpha = _keyed_alpha(image, stored.values)
+    if samples.shape[2] > colours:
+        stored.alpha = (samples[..., -1] >> 8).astype(np.uint8)
+    return stored
+
+
+def _keyed_alpha(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
+    key = image.info.get("transparency")
+    return None if key is None else (values != key).any(2) * np.uint8(255)
+
+
+@contextmanager
+def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
+    import tifffile
+
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        # Many bands take the memory of more pixels.
+        with _within_limit(max(page.imagewidth * page.imagelength, page.size // 4), room):
+            samples = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1)
+            samples = samples.reshape(*samples.shape[:2], -1)
+            count, colours = samples.shape[2], 1 if samples.shape[2] < 3 else 3
+            stored = Stored(orientation=page.tags.valueof(274), profile=page.tags.valueof(34675))
+            stored.values = samples[..., :colours]
+            if count == colours + 1 and any(page.extrasamples):
+                full = np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1
+                stored.alpha = (samples[..., -1] / full * 255).clip(0, 255).astype(np.uint8)
+            stored.notes += [BANDS] * (count > colours and stored.alpha is None)
+            stored.notes += [PAGES] * (tiff.pages.is_multipage or page.imagedepth > 1)
+            if samples.dtype == np.uint8:
+                stored.image, stored.values = Decoder((0, 255))._eight_bits(stored), None
+            yield stored
+
+
+def _within_limit(pixels: int, room: Room) -> AbstractContextManager[Any]:
+    if pixels > MOST_PIXELS:
+        raise OverLimit(pixels)
+    return room(pixels)
+
+
+def _factor(image: Image.Image, least_side: int | None) -> int:
+    """Three times the side leaves room to resample well."""
+    is_large = image.width * image.height > LARGE_PIXELS
+    return max(min(image.size) // (3 * least_side), 1) if least_side and is_large else 1
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """What is transparent shows the white of a page."""
+    page = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return page.convert("L" if image.mode in ("L", "LA") else "RGB")
+
+
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Image]:
+    given = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    if (given.profile.xcolor_space.strip(), mode) == ("RGB", "L"):
+        return lambda image: _to_srgb(profile, "RGB")(image.convert("RGB"))
+    flags = ImageCms.Flags.NOCACHE  # Threads share it.
+    transform = ImageCms.buildTransform(given, _srgb(), mode, "RGB", flags=flags)
+    if mode == "RGB":  # Most profiles are some sRGB, and cost no time then.
+        grid = np.moveaxis(np.mgrid[:256:51, :256:51, :256:51], 0, -1).reshape(1, -1, 3)
+        if np.abs(transform.apply(Image.fromarray(grid.astype(np.uint8))) - grid).max() <= 2:
+            return lambda image: image
+    return transform.apply
+
+
+@cache
+def _srgb() -> Any:
+    return ImageCms.createProfile("sRGB")
+
+
+def _read_as_before(file: BinaryIO, least_side: int | None, room: Room) -> Image.Image:
+    image: Image.Image = Image.open(file, formats=formats())
+    with _within_limit(image.width * image.height, room):
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        factor = _factor(image, least_side)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I") or image.mode == "F":
+            values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+            tops = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+            full = next((top for top in tops if values.max() <= top), values.max())
+            grey = np.clip(values * (255 / full) + 0.5, 0, 255).astype(np.uint8)
+            grey[values == image.info.get("transparency", -1)] = 255
+            image = Image.fromarray(grey)
+        image = _on_white(image) if image.has_transparency_data else image
+        return (image if image.mode == "RGB" else image.convert("RGB")).reduce(factor)

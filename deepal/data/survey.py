@@ -1,0 +1,73 @@
+"""What a sample of image files says of them all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+
+from deepal.data import images
+from deepal.data.decoder import Decoder, Range, usual_range
+from deepal.data.folder import ending
+from deepal.data.framing import Size
+from deepal.data.source import spread
+from deepal.errors import UserError
+
+SURVEYED, SURVEYED_FOR_DEPTH = 32, 64
+_NEVER_DEEP = (".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif", ".heic", ".heif")
+
+
+@dataclass
+class Survey:
+    """sizes: of the sampled images. notes: for each thing to tell of, a file that has it."""
+
+    sizes: list[Size]
+    coloured: bool
+    notes: dict[str, str]
+
+    @property
+    def size(self) -> Size:
+        """The size that the images share, or a typical square."""
+        side = median_low(min(size) for size in self.sizes)
+        return self.sizes[0] if len(set(self.sizes)) == 1 else (side, side)
+
+
+def survey(root: Path, keys: Sequence[str], decoder: Decoder) -> Survey:
+    found = Survey([], False, {})
+    for key in (keys[id] for id in spread(len(keys), SURVEYED)):
+        try:
+            image = images.open_image(root / key, 512, decoder)
+        except images.Damaged as error:
+            cause = f"{key}: {error}"
+            continue
+        found.sizes.append(image.size)
+        found.coloured |= bool(np.ptp(np.asarray(image.resize((8, 8))), axis=2).any())
+        found.notes = dict.fromkeys(image.info.get("notes", ()), key) | found.notes
+    if not found.sizes:
+        raise UserError(f"No image in {root} can be read ({cause}). Check the files.")
+    return found
+
+
+def deep_range(root: Path, keys: Sequence[str]) -> Range | None:
+    """One range for the files of more than 8 bits, if a sample has any."""
+    able, found = [key for key in keys if ending(key) not in _NEVER_DEEP], []
+    for id in spread(len(able), SURVEYED_FOR_DEPTH):
+        with suppress(images.Damaged):
+            if (values := images.deep_values(root / able[id])) is not None:
+                found.append(values)
+    return usual_range(found) if found else None
+
+
+def passed_over(others: Sequence[str]) -> str:
+    """
+    >>> passed_over(["a.txt", "b.TXT", "README"])
+    'Passed over 3 files that are not read as images: 2 .txt, 1 with no ending.'
+    """
+    kinds = Counter(ending(key)[:12] or "with no ending" for key in others)
+    shown = [f"{count:,} {kind}" for kind, count in kinds.most_common(6)]
+    more = ", and others" if len(kinds) > len(shown) else ""
+    files = "1 file that is" if len(others) == 1 else f"{len(others):,} files that are"
+    return f"Passed over {files} not read as images: {', '.join(shown)}{more}."
