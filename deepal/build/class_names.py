@@ -16,7 +16,7 @@ from deepal.data.source import digest
 from deepal.errors import UserError, suggest
 from deepal.models import Classifier
 from deepal.models.names import Names, as_words
-from deepal.models.text import TextTower
+from deepal.models.text import TextTower, copy_in, is_siglip
 from deepal.store.checkpoints import load_weights, save_weights
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ def text_tower(config: RunConfig, data: Data, model: nn.Module) -> TextTower | N
     if not is_on_vectors(config, data) or config.zero_shot is False:
         return None
     if name := config.data.encoder:
-        if (copy := Path(name).expanduser() / "config.json").is_file():
-            return TextTower(str(copy.parent), name)
+        if copy := copy_in(name):
+            return TextTower(str(copy), name) if is_siglip(copy) else None
         checks.choice("data.encoder", name, ENCODERS)
         return TextTower.named_in(presets.preset("model", name))
     return TextTower.named_in(data.encoder) if data.encoder else None

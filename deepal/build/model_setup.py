@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -17,7 +16,7 @@ from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.prepare import LARGEST_SIDE, size_of
-from deepal.models.text import TextTower
+from deepal.models.text import TextTower, copy_in, is_siglip
 from deepal.training.own_module import overrides
 from deepal.training.probe import MOST_FEATURES
 
@@ -53,8 +52,8 @@ class ModelSetup:
 
 def usual_encoder(model: ModelConfig) -> str:
     """For photos. The small one is for fine-tuning, and for whoever has brought a copy of it."""
-    brought = Path(str(model.option("pretrained"))).expanduser() / "config.json"
-    is_other = brought.is_file() and b"siglip" not in brought.read_bytes()
+    brought = copy_in(model.option("pretrained"))
+    is_other = brought and not is_siglip(brought)
     return "dinov2" if model.frozen is False or is_other else "siglip2"
 
 

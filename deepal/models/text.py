@@ -18,6 +18,18 @@ TOKENS = 64
 CURE = "give it as model.pretrained, or for ready features as data.encoder. Or set zero_shot=false"
 
 
+def copy_in(setting: object) -> Path | None:
+    """The folder that a setting names, if it holds a model."""
+    folder = Path(str(setting)).expanduser()
+    return folder if (folder / "config.json").is_file() else None
+
+
+def is_siglip(source: str | Path) -> bool:
+    """A local copy says so itself, whatever its name."""
+    copy = copy_in(source)
+    return "siglip" in ((copy / "config.json").read_text("utf-8") if copy else str(source).lower())
+
+
 @dataclass(frozen=True)
 class TextTower:
     """source: the hub's name, or a folder. joined: whether another encoder's features follow."""
@@ -30,12 +42,9 @@ class TextTower:
     def named_in(cls, model: Mapping[str, Any]) -> Self | None:
         """From the settings of the `model` group, with nothing loaded."""
         name, local = str(model.get("name")), model.get("pretrained")
-        if "siglip" not in name.lower() or not str(model.get("_target_")).endswith(
-            ("hub", "joined")
-        ):
-            return None
-        copied = isinstance(local, str) and Path(local).expanduser().exists()
-        return cls(str(Path(str(local) if copied else name).expanduser()), name, "second" in model)
+        source = str(copy_in(local) or copy_in(name) or name)
+        is_ours = str(model.get("_target_")).endswith(("hub", "joined"))
+        return cls(source, name, "second" in model) if is_ours and is_siglip(source) else None
 
     @property
     def version(self) -> str:

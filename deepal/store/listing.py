@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch import Tensor
 from deepal.data import Data, Source
 from deepal.data.encoded import ImageSource
 from deepal.data.images import look
+from deepal.data.reader import StoredFile
 from deepal.data.source import View
 from deepal.records import Ids
 from deepal.store.catalog import Catalog
@@ -151,8 +151,8 @@ class _Renumbered(View):
     def key(self, id: int) -> str:
         return self.keys[id]
 
-    def path(self, id: int) -> Path | None:
-        return self.base.path(self.positions[id]) if self.positions[id] >= 0 else None
+    def file(self, id: int) -> StoredFile | None:
+        return self.base.file(self.positions[id]) if self.positions[id] >= 0 else None
 
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(self.positions[ids])

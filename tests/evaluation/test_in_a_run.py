@@ -27,9 +27,9 @@ def test_held_out_labels_count_toward_the_budget_and_are_never_trained_on(
 ):
     seen, fit = set(), Fitter.fit
 
-    def spy(fitter, examples, rng, unlabeled, validation):
+    def spy(fitter, examples, rng, unlabeled, *rest):
         seen.update(examples.ids.tolist(), [] if unlabeled is None else unlabeled.tolist())
-        return fit(fitter, examples, rng, unlabeled, validation)
+        return fit(fitter, examples, rng, unlabeled, *rest)
 
     monkeypatch.setattr(Fitter, "fit", spy)
     options = {"loop_audit": 40, "loop_check": 30, "device": str(device)}

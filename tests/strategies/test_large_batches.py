@@ -24,6 +24,7 @@ from deepal.testing import check_strategy
 SHORTLISTING = [
     n for n in presets.names("strategy") if "candidates" in presets.preset("strategy", n)
 ]
+SHORTLISTING.remove("search")  # It ranks the whole pool.
 
 
 def islands(count, size):

@@ -8,9 +8,10 @@ from scipy.spatial.distance import cdist
 import deepal
 from deepal import Answer, Labeler
 from deepal.data import ArraySource
+from deepal.inference.geometry import Evened
 from deepal.models import Network
-from deepal.training import Examples, propagation, round_trainer
-from deepal.training.graph import Evened, Graph
+from deepal.training import Examples, graph, propagation, round_trainer
+from deepal.training.graph import Graph
 
 
 @pytest.fixture
@@ -18,9 +19,9 @@ def built(monkeypatch):
     """The size of each graph that is built."""
     sizes = []
     monkeypatch.setattr(round_trainer, "MOST_UNLABELED", 80)
-    for module in (round_trainer, propagation):
+    for module in (round_trainer, graph):
         monkeypatch.setattr(module, "SMALL_GRAPH", 40)
-    monkeypatch.setattr(propagation, "Graph", lambda x, n: sizes.append(len(x)) or Graph(x, n))
+    monkeypatch.setattr(graph, "Graph", lambda x, n: sizes.append(len(x)) or Graph(x, n))
     return sizes
 
 
@@ -37,13 +38,14 @@ class Skipping(Labeler):
         return [Answer(id, str(self.truth[id]) if id % 4 else None) for id in self.asked]
 
 
-def test_one_graph_serves_every_round_and_a_resume_is_exact(blobs, built, tmp_path, device):
+@pytest.mark.parametrize("steps", [10, None])
+def test_one_graph_serves_every_round_and_a_resume_is_exact(blobs, built, tmp_path, device, steps):
     def run(name, stop=None):
         labeler = Skipping(blobs[1])
         if stop:
             poll = labeler.poll
             labeler.poll = lambda: poll() if labeler.desk.run.round < stop else []
-        settings = {"train.steps": 10, "deterministic": True}
+        settings = {"train.steps": steps, "deterministic": True}
         options = {"initial": 10, "batch": 10, "budget": 40, "device": device, "labeler": labeler}
         return deepal.run("linear", blobs, out=tmp_path / name, settings=settings, **options)
 
@@ -88,7 +90,7 @@ def test_further_items_are_evened_as_the_first_were(device):
     """One feature is constant, so one axis has no spread to divide by."""
     points = np.random.default_rng(0).normal(size=(50, 4)) * [9, 3, 1, 0] + 5
     features = torch.tensor(points).float().to(device)
-    evened = Evened(features)
+    evened = Evened(features, 128, 0.7)
     torch.testing.assert_close(evened(features[:7]), evened.points[:7], atol=1e-3, rtol=0)
 
 
