@@ -29,8 +29,7 @@ from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.config import presets
 from deepal.data import Data
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
-from deepal.data.folder import image_keys
+from deepal.data.folder import FolderReader, image_keys
 from deepal.data.source import spread
 from deepal.inference.embedding import Encoder, Features
 from deepal.models import from_hub

@@ -36,6 +36,7 @@ stop:             # end before the budget is spent
   accuracy: null  # once the audit reaches this
   plateau: null   # once the audit sets no new best for this many rounds
   stable: null    # once this share of the pool's predictions holds for three rounds
+  kappa: null     # once successive models agree this well by Cohen's kappa, as a mean of three rounds
 
 train:            # null leaves it to the model's recipe
   lr: null

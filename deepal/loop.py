@@ -8,13 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
-import numpy as np
-
 from deepal.evaluation.evaluator import Evaluator
+from deepal.evaluation.stopping import agreement
 from deepal.labelers import Labeler
 from deepal.records import Query
 from deepal.selection.planner import Planner
-from deepal.store.folder import Row
+from deepal.store.figures import Row, latest
 from deepal.store.writer import Store
 from deepal.training.round_trainer import RoundTrainer
 
@@ -36,20 +35,24 @@ class Loop:
         proceed = proceed and self.store.open_query() is not None
         while query := self.current():
             if not self.collect(query) and not proceed:
+                self.measure_again()
                 return False
             self.store.finish_round(self.check(query) if query.is_check else self.retrain())
             after_round()
             proceed = False
+        self.measure_again()
         return self.planner.reason_to_stop() is not None
 
     def current(self) -> Query | None:
         self.planner.selector.refresh()
+        self.leave_out_changed()
         self.trainer.start_from_names()
         return self.store.open_query() or self.ask()
 
     def ask(self) -> Query | None:
         """Choose the next items, and put them on disk before anyone sees them."""
         self.trainer.catch_up()
+        self.measure_again()  # A stopping rule may read the audit.
         started = perf_counter()
         if query := self.planner.next_query():
             self.store.save_query(query, select_s=perf_counter() - started)
@@ -65,6 +68,7 @@ class Loop:
         return not self.planner.wanted(query)
 
     def retrain(self) -> Row:
+        self.leave_out_changed()
         watched = self.planner.watched()
         comparable = len(watched) and self.store.history and self.trainer.trained_on
         before = self.evaluator.guess(watched) if comparable else None
@@ -72,12 +76,33 @@ class Loop:
         measures = self.trainer.train_round(self.store.round, save_to=self.store.staged_weights)
         row = {"train_s": perf_counter() - started} | self.planner.selector.measures() | measures
         if before is not None:
-            row["agreement"] = float(np.mean(before == self.evaluator.guess(watched)))
-        audit = self.trainer.examples("audit")
-        return row | self.evaluator.on_test_set() | self.evaluator.on_audit(audit)
+            row |= agreement(before, self.evaluator.guess(watched))
+        return row | self.evaluator.on_test_set() | self._audit()
 
     def check(self, query: Query) -> Row:
         """A round of active testing, in which the model stays as it is."""
         self.trainer.catch_up()
-        found = self.evaluator.on_checks(query, self.trainer.examples("check"))
-        return {"train_s": 0.0} | self.evaluator.on_test_set() | found
+        self.measure_again()
+        return {"train_s": 0.0} | self.evaluator.on_test_set() | self._audit() | self._checks(query)
+
+    def measure_again(self) -> None:
+        """If the model or the held-out labels have changed since the last round measured them."""
+        if not any(self.store.stale()):
+            return
+        if not self.trainer.trained_on:
+            self.trainer.catch_up()
+        of_model, _ = self.store.stale()
+        found = self._audit() | (self.evaluator.on_test_set() if of_model else {})
+        trained, *checked = latest(self.store.history)
+        rows = {round: found | self._checks(self.store.query(round)) for round in checked}
+        self.store.revise(rows | {trained: found | self.trainer.measures}, of_model)
+
+    def leave_out_changed(self) -> None:
+        store = self.store
+        store.leave_out_changed({*store.log.labels, *store.held_out, *store.asked(store.round)})
+
+    def _audit(self) -> Row:
+        return self.evaluator.on_audit(self.trainer.examples("audit"), self.store.open_audit)
+
+    def _checks(self, query: Query | None) -> Row:
+        return self.evaluator.on_checks(query, self.trainer.examples("check")) if query else {}

@@ -75,6 +75,9 @@ class Answer:
     source: str | None = None
 
 
+ASKED_AGAIN = "audit"  # The source of a line that takes back a label, to ask for it with no guess.
+
+
 @dataclass(frozen=True)
 class Trust:
     """What the labels so far have shown, each from 0 to 1.

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deepal.build import reading
 from deepal.build.class_names import embed_names
 from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
-from deepal.config.released import FORMER_ENCODER
+from deepal.config.released import FORMER, FORMER_ENCODER, reads_files
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
 from deepal.data.configured import load_configured
@@ -71,9 +72,16 @@ class RunBuilder:
         self.scenario = scenario_of(config, policy)
         self.labels_file = labels_file(config.data.labels)
         self.scenario.await_data(config)
-        self.data = data or load_configured(config.data)
-        self.asked, self.config = config, self._settled(config, _suited_model(config, self.data))
-        self.scenario.check(self.config)
+        self.given, self.asked = data, config.changed({"reading": None})
+        self.present = data or reading.load(self.asked)
+        if isinstance(self.present, UserError):
+            on_files = reads_files(config.data.plain())
+            former = reading.load(config.changed({"reading": FORMER})) if on_files else None
+            if not isinstance(former, Data):
+                raise self.present
+            self._take(self.asked, former)
+        else:
+            self._take(self.asked, self.present)
 
     def folder_in(self, root: Path, suffixes: Sequence[str] = ("",)) -> Path:
         """The run's usual folder. suffixes: that of a new one, then those of earlier releases."""
@@ -88,6 +96,7 @@ class RunBuilder:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         with ExitStack() as held:
             before = held.enter_context(existing_run(out))
+            self._read_as(before and before.config)
             former = self._with_former_encoder()
             began_with = before and before.config.choices.model
             if former and began_with == former.choices.model != self.config.choices.model:
@@ -96,7 +105,8 @@ class RunBuilder:
             data = replace(self.data, classes=list(dict.fromkeys([*self.data.classes, *added])))
             data = self.scenario.adapt(data, before)
             self.scenario.check_classes(list(data.classes))
-            listing = match(data, before.catalog if before else None)
+            rereads = before is not None and before.config.reading != self.config.reading
+            listing = match(data, before.catalog if before else None, rereads)
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
 
@@ -104,6 +114,7 @@ class RunBuilder:
             config = keep_resolved(self.config, before.config if before else None)
             setup = set_up_model(config, data, self.device, self.model)
             config = setup.config
+            reading.tell_of(data, setup)
             if team := held.enter_context(team_of(config.devices, self.device)):
                 job = config.changed({"strategy": "random"})  # The others neither choose nor label.
                 held.enter_context(
@@ -126,6 +137,23 @@ class RunBuilder:
             trunk = setup.encoder
             self.whole_model = nn.Sequential(trunk.layers, fitter.model) if trunk else fitter.model
             yield self._loop(store, setup, forms, fitter, labeler)
+
+    def _take(self, config: RunConfig, data: Data) -> None:
+        self.asked, self.data = config, data
+        self.config = self._settled(config, _suited_model(config, data))
+        self.scenario.check(self.config)
+
+    def _read_as(self, saved: RunConfig | None) -> None:
+        config = reading.as_it_began(self.asked, saved)
+        if config.reading != FORMER and isinstance(self.present, UserError):
+            raise self.present
+        span = self.data.train.decoder.range
+        same = config.changed({"data.range": self.asked.data.range}) == self.asked
+        if self.given or (same and config.data.range in (None, span and list(span))):
+            return
+        self._take(config, load_configured(config.data, config.reading))
+        if config.reading == FORMER:
+            reading.tell_what_would_change(self.data, self.present)
 
     def _with_former_encoder(self) -> RunConfig | None:
         """What `model=auto` came to for photos in an earlier release."""
@@ -172,7 +200,7 @@ class RunBuilder:
             names = labeler.name(test, np.arange(len(test)))
             evaluator.taught = fitter.task.encode(names, store.classes)
         labeler.attach(Desk(store, store.source, trainer.guesses))
-        planner = Planner(store, trainer, selector, config, chunker)
+        planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
         return Loop(store, planner, labeler, trainer, evaluator)
 
 

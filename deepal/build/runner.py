@@ -31,7 +31,7 @@ def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunF
         def show() -> None:
             nonlocal drawn
             if verbose:
-                table.show(store.history)
+                table.show(store.measured)
             if tracker:
                 tracker.update(store)
             if monotonic() - drawn > REDRAW_S and store.history:  # It can take longer than a round.
@@ -45,6 +45,7 @@ def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunF
             show()
             follow = _until_over if builder.scenario.watching else Loop.run
             over = follow(loop, builder.config.loop.proceed, show)
+            show()  # The last round may have been measured again.
             status = "success"
         finally:
             if tracker:

@@ -21,6 +21,7 @@ from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
 from deepal.cli.sweep import job_suffixes, masked
+from deepal.cli.typed import NAMING, as_typed
 from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
 from deepal.errors import UserError
@@ -75,7 +76,7 @@ class _Task:
         runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                self.alone(_resolved(composed, self.command))
+                self.alone(_resolved(composed, self.command, self.words))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return
@@ -93,7 +94,7 @@ class _Task:
 
         def configured() -> RunConfig:
             try:
-                return _resolved(composed, self.command)
+                return _resolved(composed, self.command, self.words)
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
@@ -115,13 +116,16 @@ def _config_dirs(arguments: Sequence[str]) -> list[str]:
     return [str(Path.cwd()), str(given.absolute())]
 
 
-def _resolved(composed: DictConfig, command: str) -> RunConfig:
+def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunConfig:
     settings = cast(dict, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
     if "strategy" in settings and (group := presets.POLICIES[command]) != "strategy":
         raise UserError(
             f"deepal {command} takes a {group} in place of a strategy. "
             f"Set {group} to one of: {', '.join(presets.names(group))}."
         )
+    for group, _, name in (key.partition(".") for key in NAMING):
+        if name in (section := settings.get(group) or {}):
+            section[name] = as_typed(f"{group}.{name}", section[name], words)
     return RunConfig.parse(settings | {"choices": _choices(command)})
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from deepal.cli.typed import NAMING, as_typed
 from deepal.errors import UserError
 
 
@@ -36,4 +37,6 @@ def _value(key: str, text: str) -> Any:
                 f'{key} cannot be parsed as a list. Quote its entries, as in: \'{key}=["a","é"]\''
             ) from error
         return text
-    return text if override.is_sweep_override() else override.value()
+    if override.is_sweep_override():
+        return text
+    return as_typed(key, override.value(), [f"{key}={text}"]) if key in NAMING else override.value()

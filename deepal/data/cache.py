@@ -77,6 +77,8 @@ class Cached(View):
                 self.rows = self._column("rows", shape, dtype)
                 self.done = self._column("done", (), np.uint8)
                 self._verify()
+        if isinstance(base, ImageSource) and len(blank := self.blank()):
+            self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
 
     @property
     @abstractmethod
@@ -119,6 +121,11 @@ class Cached(View):
                         self._reopen()
                         self._fill(ids)
                         advance(len(ids))
+
+    def blank(self) -> Ids:
+        """The ids whose files were damaged when their rows were made."""
+        suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
+        return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
 
     def forget(self, ids: Ids) -> None:
         with self.lock:

@@ -1,15 +1,24 @@
 """The data that the `data.*` settings name."""
 
+import logging
+
 from deepal.config.released import FORMER
 from deepal.config.run_config import DataConfig
 from deepal.data.decoder import Decoder
 from deepal.data.source import Data, Source, class_names
+
+log = logging.getLogger(__name__)
 
 # A plug-in may have had an option of such a name before deepal did.
 _LATER_KEYS = ("encoder", "descriptions", "range")
 
 
 def load_configured(settings: DataConfig, reading: str | None = None) -> Data:
+    for name in settings.classes if isinstance(settings.classes, list) else ():
+        if isinstance(name, float | bool) and reading is None:  # As YAML reads 1.10, or yes.
+            log.warning(
+                "data.classes holds %s as a value. To keep a name as typed, quote it.", name
+            )
     offers = {k: v for k in _LATER_KEYS if (v := getattr(settings, k)) is not None}
     offers |= {"path": settings.path, "classes": settings.classes}
     if settings.import_path and settings.import_path.startswith("deepal."):

@@ -16,9 +16,9 @@ from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import Reader, StoredFile
 from deepal.data.source import Source, digest, spread
+from deepal.data.survey import Survey
 from deepal.records import Ids
 from deepal.runtime.launched import cores
-from deepal.data.survey import Survey
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -12,7 +12,15 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from deepal.data.decoder import HEIC_BRANDS, MOST_PIXELS, TIFF_STARTS, Decoder, OverLimit, formats, opened
+from deepal.data.decoder import (
+    HEIC_BRANDS,
+    MOST_PIXELS,
+    TIFF_STARTS,
+    Decoder,
+    OverLimit,
+    formats,
+    opened,
+)
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import StoredFile
 from deepal.runtime import extras
@@ -109,7 +117,9 @@ def look(path: StoredFile | None) -> str:
     for decoder in (Decoder(former=True), USUAL) if path else ():  # Run folders hold the former's.
         with suppress(Damaged):
             assert path
-            return hashlib.sha256(decode(path, (64, 64), CENTRE, decoder).tobytes()).hexdigest()[:24]
+            return hashlib.sha256(decode(path, (64, 64), CENTRE, decoder).tobytes()).hexdigest()[
+                :24
+            ]
     return "damaged" if path else ""
 
 
@@ -181,5 +191,3 @@ class _Gate:
 
 
 _gate = _Gate()
-
-

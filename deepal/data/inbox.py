@@ -26,7 +26,9 @@ class Arrivals(ImageSource):
         assert isinstance(first, ImageSource) and isinstance(first.reader, FolderReader)
         self.root = first.reader.root
         self.splits = Splits(classes, first.decoder.former)
-        super().__init__(FolderReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen)
+        super().__init__(
+            FolderReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen
+        )
 
     def listed_now(self) -> set[str]:
         return set(_pool(self.root, self.splits))
@@ -35,12 +37,17 @@ class Arrivals(ImageSource):
         return _settled(self.root / key)
 
     def only(self, keys: list[str]) -> ImageSource:
-        return ImageSource(FolderReader(self.root, keys), self.size, CENTRE, self.decoder, self.seen)
+        return ImageSource(
+            FolderReader(self.root, keys), self.size, CENTRE, self.decoder, self.seen
+        )
 
 
 def as_inbox(data: Data, known: set[str]) -> Data:
     """Class folders hold labels, not a simulation's truth. Unfinished new files arrive later."""
-    folder, listed = Arrivals(data.train, data.classes), list(map(data.train.key, range(len(data.train))))
+    folder, listed = (
+        Arrivals(data.train, data.classes),
+        list(map(data.train.key, range(len(data.train)))),
+    )
     keys = [key for key in listed if key in known or folder.is_settled(key)] or listed
     names = {id: folder.splits.class_of(key) for id, key in enumerate(keys)}
     given = {id: name for id, name in names.items() if name}

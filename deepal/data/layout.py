@@ -69,7 +69,10 @@ def _taken_as(
     """What became of each folder that is named as a split."""
     offered = set(pool)
     counts = Counter(
-        (key.partition("/")[0], "the test set" if key in tests else "in the pool" if key in offered else "not used")
+        (
+            key.partition("/")[0],
+            "the test set" if key in tests else "in the pool" if key in offered else "not used",
+        )
         for key in keys
         if splits.of(key)
     )

@@ -17,7 +17,9 @@ def split_named(folder: str) -> str:
     >>> [split_named(name) for name in ("Train", "testing", "seg_test", "val2017", "testudo")]
     ['train', 'test', 'test', 'val', '']
     """
-    fits = (s for s, word in _WORDS.items() if re.fullmatch(f"{_FILLER}({word}){_FILLER}", folder, re.I))
+    fits = (
+        s for s, word in _WORDS.items() if re.fullmatch(f"{_FILLER}({word}){_FILLER}", folder, re.I)
+    )
     return next(fits, "")
 
 

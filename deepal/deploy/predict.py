@@ -80,7 +80,9 @@ def _files(path: Path, trained: Trained) -> ImageSource:
     if others:
         log.info(passed_over(others))
     reader = FolderReader(path if path.is_dir() else path.parent, keys)
-    return ImageSource(reader, (example.shape[3], example.shape[2]), trained.framing, trained.decoder)
+    return ImageSource(
+        reader, (example.shape[3], example.shape[2]), trained.framing, trained.decoder
+    )
 
 
 def _rows(path: Path, trained: Trained) -> Source:

@@ -86,6 +86,9 @@ class _Reframed(View):
             return self.base.fetch(ids)
         _, _, height, width = self.teacher.example.shape
         files = ImageSource(
-            FolderReader(Path(), [str(path) for path in paths]), (width, height), framing, self.teacher.decoder
+            FolderReader(Path(), [str(path) for path in paths]),
+            (width, height),
+            framing,
+            self.teacher.decoder,
         )
         return files.fetch(np.arange(len(ids)))

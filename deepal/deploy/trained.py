@@ -92,4 +92,11 @@ def load_trained(root: Path) -> Trained:
             "Install the versions that trained it, or repeat the run's command to train again."
         )
     trained.load_state_dict(usable)
-    return Trained(model.eval(), record.classes, data.train.sample(1), framing, frozen, decoder_of(record.range, record.reading))
+    return Trained(
+        model.eval(),
+        record.classes,
+        data.train.sample(1),
+        framing,
+        frozen,
+        decoder_of(record.range, record.reading),
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from deepal.data import Source
-from deepal.evaluation.estimates import interval, lure_weights
+from deepal.evaluation.estimates import interval, lure_weights, weighted_interval
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.inference.task import Task
@@ -42,12 +42,14 @@ class Evaluator:
             return {}
         everything = np.arange(len(self.test))
         guess, confidence = predict(self.network, self.test, everything, self.chunker, self.task)
-        found = self.task.metrics(guess, confidence, self.test_truth)
+        if not (read := ~self.test.failed(everything)).any():
+            return {}
+        found = self.task.metrics(guess[read], confidence[read], self.test_truth[read])
         if self.taught is not None:
-            found["teacher_agreement"] = float(np.mean(guess == self.taught))
+            found["teacher_agreement"] = float(np.mean((guess == self.taught)[read]))
         return found
 
-    def on_audit(self, audit: Examples) -> dict[str, float]:
+    def on_audit(self, audit: Examples, unanswered: int) -> dict[str, float]:
         if not len(audit):
             return {}
         guess, confidence = predict(self.network, self.source, audit.ids, self.chunker, self.task)
@@ -56,22 +58,34 @@ class Evaluator:
             "low": low,
             "high": high,
             "items": len(audit),
+            "open": unanswered,
         }
         return {f"audit_{name}": value for name, value in found.items()}
 
     def on_checks(self, query: Query, answered: Examples) -> dict[str, float]:
-        """The accuracy on the items that `query` was drawn from, with its standard error."""
+        """The accuracy on the items that `query` was drawn from, with its interval."""
         assert query.probabilities is not None
         known = np.isin(query.ids, answered.ids)
         if not known.any():
             return {}
         weights = lure_weights(query.probabilities, query.population)[known]
+        least_likely = query.probabilities * HUMILITY / query.scores.clip(min=HUMILITY)
+        heaviest = lure_weights(least_likely, query.population).max()
+        if not known.all():  # Items like the skipped ones leave the population with them.
+            weights, heaviest = weights / weights.mean(), heaviest / min(weights.mean(), 1)
         truth = answered.labels[np.searchsorted(answered.ids, query.ids[known])]
         losses = weights * (self.guess(query.ids[known]) != truth)
-        if not known.all():  # Items like the skipped ones leave the population with them.
-            losses /= weights.mean()
+        least, most = weighted_interval(losses, heaviest)
         error = losses.std(ddof=1) / np.sqrt(len(losses)) if len(losses) > 1 else 1.0
-        return {"checked_accuracy": float(1 - losses.mean()), "checked_error": float(error)}
+        found = {
+            "accuracy": max(1 - losses.mean(), 0),
+            "error": error,
+            "low": 1 - most,
+            "high": 1 - least,
+        }
+        return {f"checked_{name}": float(x) for name, x in found.items()} | {
+            "checked_items": len(losses)
+        }
 
 
 def draw_checks(pool: Pool, count: int, rng: Generator) -> Query:

@@ -21,6 +21,19 @@ def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
     return ids + draw(size - len(ids), ids)
 
 
+def swayed(run: RunFolder) -> list[int]:
+    """The audit's items that were labelled before they joined it, with a guess in view."""
+    lines = (run.log.latest[id] for id in run.audit if id in run.log.labels)
+    return [
+        line["id"]
+        for line in lines
+        if not line.get("purpose")
+        and line.get("source") not in ("folder", "data.labels")
+        and (line["round"] or run.config.zero_shot)
+        and line["id"] not in run.left_out
+    ]
+
+
 def grown_validation(run: RunFolder, size: int, seed: int) -> list[int]:
     """The run's validation set, with what it lacks of `size` from among the unlabelled items."""
     if (lacking := size - len(run.validation)) <= 0:

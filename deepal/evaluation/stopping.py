@@ -3,27 +3,47 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from deepal.config.run_config import StopConfig
+from deepal.records import Ids
 
 STABLE_ROUNDS = 3
 
 
+def agreement(before: Ids, now: Ids) -> dict[str, float]:
+    """Of two models' predictions. Kappa is left out where both give one and the same class."""
+    classes = max(before.max(), now.max()) + 1
+    shares = [np.bincount(guesses, minlength=classes) / len(guesses) for guesses in (before, now)]
+    same, by_chance = float(np.mean(before == now)), float(shares[0] @ shares[1])
+    found = {"agreement": same, "predicted_classes": int(np.count_nonzero(shares[1]))}
+    return found | ({"kappa": (same - by_chance) / (1 - by_chance)} if by_chance < 1 else {})
+
+
 def fired(stop: StopConfig, history: Sequence[dict[str, Any]]) -> str | None:
-    """Which rule says stop, in words. `stable` is by Bloodgood and Vijay-Shanker (2009)."""
+    """Which rule says stop, in words. `kappa` is by Bloodgood and Vijay-Shanker (2009)."""
     # Where a whole query was skipped, nothing could have changed.
     rounds = [
         row for n, row in enumerate(history) if not n or row["labels"] > history[n - 1]["labels"]
     ]
-    audits, steady = (
-        [row[name] for row in rounds if row.get(name) is not None]
-        for name in ("audit_accuracy", "agreement")
-    )
+    audited = (row for row in rounds if not row.get("audit_open"))
+    audits = [row["audit_accuracy"] for row in audited if row.get("audit_accuracy") is not None]
     if stop.accuracy is not None and audits and audits[-1] >= stop.accuracy:
         return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
     waited = stop.plateau or len(audits)
     if len(audits) > waited and max(audits[-waited:]) <= max(audits[:-waited]):
         return f"stop.plateau fired: no audit above {max(audits):.1%} in {waited} rounds."
-    recent = steady[-STABLE_ROUNDS:]
-    if stop.stable is not None and len(recent) == STABLE_ROUNDS and min(recent) >= stop.stable:
-        return f"stop.stable fired: {min(recent):.1%} of predictions held, round after round."
+    recent = [row for row in rounds if row.get("agreement") is not None][-STABLE_ROUNDS:]
+    if len(recent) < STABLE_ROUNDS or any(row.get("predicted_classes") == 1 for row in recent):
+        return None
+    if (
+        stop.stable is not None
+        and (least := min(row["agreement"] for row in recent)) >= stop.stable
+    ):
+        return f"stop.stable fired: {least:.1%} of predictions held, round after round."
+    kappas = [row["kappa"] for row in recent if row.get("kappa") is not None]
+    if stop.kappa is not None and len(kappas) == STABLE_ROUNDS and np.mean(kappas) >= stop.kappa:
+        return (
+            f"stop.kappa fired: the last models agree with a mean kappa of {np.mean(kappas):.3f}."
+        )
     return None

@@ -24,6 +24,7 @@ from deepal.records import Answer, Ids, Query
 class _AtOnce(Labeler):
     """Each item is shown once, since an answer may cost money."""
 
+    sees_guesses = False
     _asked: Ids = np.empty(0, np.int64)
 
     @abstractmethod

@@ -11,6 +11,7 @@ class Labeler(ABC):
     """Where labels come from. desk: what it may see of the run."""
 
     desk: Desk
+    sees_guesses = True
 
     def attach(self, desk: Desk) -> None:
         """Called once the run is open, before anything else."""

@@ -7,6 +7,8 @@ from deepal.records import Answer, Query
 
 
 class Simulated(Labeler):
+    sees_guesses = False
+
     def __init__(self, data: Data) -> None:
         if data.initial_labels:
             stray = next(id for id in range(len(data.train)) if id not in data.initial_labels)

@@ -53,6 +53,7 @@ def create_app(session: Session, token: str) -> FastAPI:
         desk = session.desk  # Pictures only read the data, so they need not wait for training.
         picture = desk.picture(id, side) if 0 <= id < len(desk.source) else None
         if picture is None:
+            session.submit(session.notice_changes)
             raise HTTPException(404, "The pool has no such image.")
         return _encoded(picture)
 

@@ -116,9 +116,17 @@ class Session:
 
     def answer(self, changes: Sequence[Change]) -> list[Refusal]:
         loop = self._opened()
+        loop.store.leave_out_changed(change.id for change in changes if change.id >= 0)
         refusals = record(loop, changes)
         self._due = self._due or not pending(loop)
+        if not self._due and loop.trainer.trained_on and not self._lacks_output:
+            loop.measure_again()
         return refusals
+
+    def notice_changes(self) -> None:
+        loop = self._opened()
+        loop.leave_out_changed()
+        self._due = self._due or bool(loop.store.open_query() and not pending(loop))
 
     def add_class(self, name: str) -> None:
         self._opened().store.add_class(name)
@@ -167,6 +175,7 @@ class Session:
                 # An undone item keeps its place in the budget, or a new query would take it.
                 if proceed or not taken_back(loop):
                     over = loop.run(proceed)
+                loop.measure_again()
                 self._guess(loop)
         except Exception as error:
             self._error = explain(error)

@@ -16,7 +16,15 @@ Guesses = Mapping[int, tuple[str, float]]
 # The page is sent its state after every answer, so a huge batch goes a part at a time.
 MOST_ITEMS = 200
 RECENT_GUESSES = 40
-CURVE = ("labels", "accuracy", "audit_accuracy", "audit_low", "audit_high")
+CURVE = (
+    "labels",
+    "accuracy",
+    "audit_accuracy",
+    "audit_low",
+    "audit_high",
+    "audit_items",
+    "audit_open",
+)
 
 
 def describe(loop: Loop, guesses: Guesses) -> Json:
@@ -39,7 +47,7 @@ def describe(loop: Loop, guesses: Guesses) -> Json:
         "budget": schedule.budget,
         "stopped": None if ids else planner.reason_to_stop(),
         "needs_budget": len(labels) >= schedule.budget - schedule.check and not exhausted,
-        "curve": [{name: row.get(name) for name in CURVE} for row in store.history],
+        "curve": [{name: row.get(name) for name in CURVE} for row in store.measured],
         "guessed": {"right": sum(hits), "of": len(hits)},
     }
 

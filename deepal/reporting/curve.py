@@ -2,7 +2,7 @@
 
 from deepal.runtime import atomic
 from deepal.store import RunFolder
-from deepal.store.folder import Row
+from deepal.store.figures import Row
 
 
 def draw_curve(run: RunFolder) -> None:
@@ -12,7 +12,7 @@ def draw_curve(run: RunFolder) -> None:
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.add_subplot()
     tested, audited = (
-        [row for row in run.history if row.get(name) is not None]
+        [row for row in run.measured if row.get(name) is not None]
         for name in ("accuracy", "audit_accuracy")
     )
     if tested:
@@ -22,7 +22,10 @@ def draw_curve(run: RunFolder) -> None:
         axes.plot(*columns, marker="^", color="C2", label="agreement with the teacher")
     if audited:
         labels, *audit = _columns(audited, "labels", "audit_accuracy", "audit_low", "audit_high")
-        axes.plot(labels, audit[0], marker="s", color="C1", label="audit, with 95% interval")
+        items, unanswered = audited[-1]["audit_items"], audited[-1].get("audit_open")
+        name = f"{'unfinished ' if unanswered else ''}audit of {items} items, with 95% interval"
+        axes.plot(labels, audit[0], marker="s", color="C1", label=name)
+        axes.vlines(labels, audit[1], audit[2], color="C1", alpha=0.5, linewidth=1)
         axes.fill_between(labels, audit[1], audit[2], color="C1", alpha=0.15, linewidth=0)
     if tested or audited:
         axes.legend(frameon=False, loc="lower right")

@@ -50,6 +50,7 @@ class Group:
     def remarks(self) -> Iterator[Remark]:
         for run in self.unfinished:
             progress = f"{len(run.folder.log.labels)} of {run.settings.get('loop.budget')} labels"
+            progress += f" and {run.lacks}" if run.lacks else ""
             yield Remark(run.name, "unfinished", f"It has {progress}, and counts in no statistic.")
         for run in self.repeats:
             yield Remark(run.name, "repeat", f"Seed {run.seed} of {self.name} counts only once.")

@@ -10,6 +10,7 @@ from deepal.config.presets import flatten
 from deepal.errors import UserError
 from deepal.runtime import atomic, extras
 from deepal.store import RunFolder
+from deepal.store.figures import DIGESTS
 from deepal.store.reading import read_json
 from deepal.store.schemas import Rounds
 
@@ -43,6 +44,7 @@ class Tracker:
             self.logger.log_hyperparams(dict(flatten(run.config.plain())))
         for row in rows:
             known = {name: value for name, value in row.items() if value is not None}
+            known = {name: value for name, value in known.items() if name not in DIGESTS}
             self.logger.log_metrics(known, step=row["labels"])
         self.logger.save()
         self.state.update(id=str(self.logger.version), rounds=len(run.history))

@@ -1,6 +1,9 @@
 """The table of rounds, printed a row at a time as a run goes."""
 
-from deepal.store.folder import Row, RunFolder
+from math import ceil, floor
+
+from deepal.store import RunFolder
+from deepal.store.figures import Row
 
 # Each column's heading and number format.
 _COLUMNS = {
@@ -20,18 +23,26 @@ _COLUMNS = {
 
 class RoundTable:
     def __init__(self) -> None:
-        self.shown = 0
+        self.shown: dict[int, list[str]] = {}
         self.columns: list[str] = []
 
     def show(self, history: list[Row]) -> None:
-        """Print the rows that are new since the last call."""
+        """Print the rows that are new since the last call, or were measured again."""
         if history and not self.shown:
-            self.columns = [name for name in _COLUMNS if history[0].get(name) is not None]
+            self.columns = [n for n in _COLUMNS if any(row.get(n) is not None for row in history)]
             _print([_COLUMNS[name][0] for name in self.columns])
-        for row in history[self.shown :]:
-            cells = ((row.get(name), _COLUMNS[name][1]) for name in self.columns)
-            _print(["" if value is None else format(value, spec) for value, spec in cells])
-        self.shown = len(history)
+        for row in history[max(len(self.shown) - 2, 0) :]:
+            if (cells := [_cell(row, name) for name in self.columns]) != self.shown.get(
+                row["round"]
+            ):
+                _print(cells)
+                self.shown[row["round"]] = cells
+
+
+def _cell(row: Row, name: str) -> str:
+    if name == "audit_accuracy" and row.get("audit_open"):
+        return " unfinished"
+    return "" if row.get(name) is None else format(row[name], _COLUMNS[name][1])
 
 
 def ending(run: RunFolder) -> list[str]:
@@ -43,23 +54,37 @@ def ending(run: RunFolder) -> list[str]:
 
 
 def estimates(run: RunFolder) -> list[str]:
-    """What the audit and the checks say of the latest model."""
-    lines = []
-    if audited := [row for row in run.history if row.get("audit_accuracy") is not None]:
-        row = audited[-1]
-        lines.append(
-            f"Audit of {row['audit_items']} items: {row['audit_accuracy']:.1%} accurate "
-            f"(95% interval {row['audit_low']:.1%} to {row['audit_high']:.1%}), "
-            f"{row['audit_balanced_accuracy']:.1%} balanced, ECE {row['audit_ece']:.3f}."
+    """What the audit and the checks say of the saved model."""
+    lines, found = [], run.figures
+    answered, unanswered = len(run.labels_for("audit")), run.open_audit
+    audit = f"Audit of {answered} items"
+    if unanswered:
+        audit = (
+            f"The audit is unfinished, with {answered} of {answered + unanswered} items answered"
         )
-    if run.history and (row := run.history[-1]).get("checked_accuracy") is not None:
+    if "audit_accuracy" in found:
         lines.append(
-            f"Active testing: {row['checked_accuracy']:.1%} accurate on the unlabelled items "
-            f"(standard error {row['checked_error']:.1%})."
+            f"{audit}: {found['audit_accuracy']:.1%} accurate {_interval(found, 'audit')}, "
+            f"{found['audit_balanced_accuracy']:.1%} balanced, ECE {found['audit_ece']:.3f}."
         )
-    if run.manifest.get("retrained_before_round") == run.round:
-        lines.append("The model has been trained again since it was last measured.")
+    elif unanswered:
+        lines.append(f"{audit}.")
+    if "checked_low" in found:
+        lines.append(
+            f"Active testing of {found['checked_items']} items: {found['checked_accuracy']:.1%} "
+            f"accurate on the unlabelled items {_interval(found, 'checked')}."
+        )
+    if any(run.stale()):
+        lines.append(
+            "Some figures are out of date, and not shown. The run's command measures again."
+        )
     return lines
+
+
+def _interval(found: Row, kind: str) -> str:
+    """Rounded outward."""
+    low, high = floor(1000 * found[f"{kind}_low"]), ceil(1000 * found[f"{kind}_high"])
+    return f"(95% interval {low / 1000:.1%} to {high / 1000:.1%})"
 
 
 def _print(cells: list[str]) -> None:

@@ -46,13 +46,16 @@ class Run:
         self.finished = bool(manifest.get("stopped")) and folder.open_query() is None
         self.changes = [line for change in manifest["changes"] for line in change["changed"]]
 
-        rounds = [row for row in folder.history if row.get("checked_accuracy") is None]
+        pairs = zip(folder.history, folder.measured, strict=True)
+        rounds = [row for was, row in pairs if was.get("checked_accuracy") is None]
         self.seconds = [(float(row["select_s"]), float(row["train_s"])) for row in rounds]
         labels = folder.labels_for("train")
         self.picks = [
             {id: labels[id] for id in folder.asked(row["round"]) if id in labels} for row in rounds
         ]
         self.measure = next((m for m in MEASURES if any(r.get(m) is not None for r in rounds)), "")
+        self.lacks = _lacks(folder, self.measure)
+        self.finished &= not self.lacks
         if self.measure == "teacher_agreement":  # Not to be compared with accuracies.
             self.data, self.data_name = f"{self.data} taught", f"{self.data_name}-teacher"
         # A round whose items were all skipped repeats a count. The later one stands.
@@ -61,6 +64,15 @@ class Run:
         if not np.isfinite(columns).all():
             raise ValueError("metrics.csv holds something that is not a number")
         self.curve = Curve(*columns) if points else None
+
+
+def _lacks(folder: RunFolder, measure: str) -> str:
+    """Why the run's last figure cannot count, if there is a reason."""
+    on_audit = measure == "audit_accuracy" or (not measure and folder.audit)
+    if on_audit and folder.open_audit:
+        return f"{folder.open_audit} unanswered items in its audit"
+    of_model, of_audit = folder.stale()
+    return "a model that is not measured yet" if of_model or (on_audit and of_audit) else ""
 
 
 def read_runs(root: Path) -> tuple[list[Run], list[Remark]]:
@@ -114,6 +126,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """By the names of the command line: `strategy` is the choice, `strategy.members` its own."""
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
+    named.pop("reading", None)  # Where it gives other files, the data differ.
     for key, kept in (("training_step", "built in"), ("solver", "steps")):
         if named.get(key) == kept:  # A new run that trains in the same way records nothing.
             del named[key]

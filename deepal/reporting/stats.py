@@ -18,7 +18,7 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of `n` values, with its Student t interval. One value has no interval."""
+    """The mean of `n` values, with its Student t interval. Equal values give no interval."""
 
     n: int
     mean: float
@@ -55,8 +55,8 @@ def estimate(values: ArrayLike) -> Estimate | None:
     if not len(sample):
         return None
     mean = float(sample.mean())
-    if len(sample) == 1:
-        return Estimate(1, mean, None, None)
+    if np.ptp(sample) <= ROUNDING:
+        return Estimate(len(sample), mean, None, None)
     reach = float(half_width(sample))
     return Estimate(len(sample), mean, mean - reach, mean + reach)
 

@@ -27,7 +27,7 @@ def describe(run: RunFolder) -> str:
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
-    if run.history and (accuracy := run.history[-1].get("accuracy")) is not None:
+    if (accuracy := run.figures.get("accuracy")) is not None:
         lines.append(f"Test accuracy: {accuracy:.1%}.")
     return "\n".join([*lines, *estimates(run), _next_step(run)])
 
@@ -43,12 +43,10 @@ def _lacking(run: RunFolder) -> list[str]:
 def _names(run: RunFolder) -> list[str]:
     if not run.config.zero_shot:
         return []
-    weighed = [row for row in run.history if row.get("trust_names") is not None]
-    if not weighed or run.manifest.get("retrained_before_round") == run.round:
+    if "names_gain" not in (found := run.figures):
         return ["No round has tested the class names yet."]
-    weight = f"the labels give them a weight of {weighed[-1]['trust_names']:.2f}"
-    if weighed[-1]["trust_names"] >= HELPFUL and weighed[-1]["names_gain"] >= TELLING_GAIN:
-        return [f"The class names help: {weight}."]
+    if (weight := found["trust_names"]) >= HELPFUL and found["names_gain"] >= TELLING_GAIN:
+        return [f"The class names help: the labels give them a weight of {weight:.2f}."]
     return ["The class names add little so far. data.descriptions can give better words."]
 
 

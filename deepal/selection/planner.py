@@ -6,11 +6,11 @@ import numpy as np
 
 from deepal.config.run_config import RunConfig
 from deepal.evaluation.evaluator import draw_checks
-from deepal.evaluation.held_out import grown_audit, grown_validation
+from deepal.evaluation.held_out import grown_audit, grown_validation, swayed
 from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
 from deepal.pool import Pool, Remaining
-from deepal.records import Ids, Query
+from deepal.records import ASKED_AGAIN, Answer, Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
 from deepal.store.writer import Store
@@ -21,19 +21,25 @@ WATCHED = 2000
 
 @dataclass
 class Planner:
+    """sees_guesses: whether whoever labels is shown the model's."""
+
     store: Store
     trainer: RoundTrainer
     selector: Selector
     config: RunConfig
     chunker: Chunker
+    sees_guesses: bool
 
     def __post_init__(self) -> None:
         self.schedule, self.seed = self.config.loop, self.config.seed
 
     def next_query(self) -> Query | None:
         """A file is found to be damaged when it is about to be asked for, and another is chosen."""
-        while (query := self._draft()) and (damaged := self.store.source.unreadable(query.ids)):
-            self.store.leave_out(damaged)
+        while query := self._draft():
+            if not self.store.leave_out_changed(query.ids.tolist()):
+                if not (damaged := self.store.source.unreadable(query.ids)):
+                    break
+                self.store.leave_out(damaged)
         if query and self.trainer.ready:  # The audit's files are known to be there now.
             self.trainer.fitter.source.fetch(query.ids)
         return query
@@ -66,16 +72,16 @@ class Planner:
             return "The budget is spent."
         if not self.store.closed.issuperset(self.store.audit):
             return None  # A few early answers of the audit prove nothing.
-        return fired(self.config.stop, self.store.history)
+        return fired(self.config.stop, self.store.measured)
 
     def wanted(self, query: Query) -> Query:
         """The unanswered part of `query`, as far as the budget reaches."""
         return self.store.unanswered(query).take(slice(max(0, self.schedule.budget - self.spent)))
 
     def watched(self) -> Ids:
-        """The items whose predictions `stop.stable` follows."""
-        total = self.store.items
-        count = 0 if self.config.stop.stable is None else min(total, WATCHED)
+        """The items whose predictions `stop.stable` and `stop.kappa` follow."""
+        total, stop = self.store.items, self.config.stop
+        count = 0 if stop.stable is None and stop.kappa is None else min(total, WATCHED)
         if count and (ready := self.trainer.ready):
             return ready.ids(self.store.round + 1)[:count]
         return derive(self.seed, 0, "watched").choice(total, count, replace=False)
@@ -115,11 +121,13 @@ class Planner:
         """Those that are unanswered. A model that has trained on the audit is trained again."""
         store = self.store
         ids = grown_audit(store, self.schedule.audit, self.seed)
+        trained_on = store.labels_for("train")
         if ids != store.audit:
-            trained_on = store.labels_for("train")
             store.save_audit(ids)
-            if trained_on.keys() & ids:
-                self.trainer.start_over()
+        if self.sees_guesses:
+            store.append(Answer(id, None, "undone", ASKED_AGAIN) for id in swayed(store))
+        if trained_on.keys() & ids:
+            self.trainer.start_over()
         if (
             ids := grown_validation(store, self.schedule.validation, self.seed)
         ) != store.validation:

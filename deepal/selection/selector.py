@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.store.folder import Row
+from deepal.store.figures import Row
 from deepal.store.writer import Store
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose

@@ -12,7 +12,7 @@ from deepal.pool import Pool
 from deepal.records import Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
-from deepal.store.folder import Row
+from deepal.store.figures import Row
 from deepal.streaming.order import luck, shuffled
 from deepal.streaming.position import StreamPosition, save_starts, start_of
 from deepal.streaming.rules import Random, Rule, Scorer

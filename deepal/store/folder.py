@@ -13,13 +13,13 @@ from deepal.config.released import config_as_released, reads_files, setup_as_rel
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
-from deepal.store import schemas
+from deepal.store import figures, schemas
 from deepal.store.catalog import CATALOG, Catalog
+from deepal.store.figures import Row
 from deepal.store.labels import LabelLog
 from deepal.store.reading import checked, read, read_json
 
 FORMAT = 1
-Row = dict[str, Any]
 
 
 class RunFolder:
@@ -74,6 +74,55 @@ class RunFolder:
         """How many of those are not closed."""
         items = self.items
         return items - sum(id < items for id in self.closed)
+
+    @property
+    def measured(self) -> list[Row]:
+        """`history`, less any figures of the last model that no longer hold."""
+        of_model, of_audit = self.stale()
+        stale = figures.latest(self.history) if of_audit else ()
+        rows = enumerate(self.history)
+        return [figures.without_figures(row, of_model) if n in stale else row for n, row in rows]
+
+    @property
+    def figures(self) -> Row:
+        """All that is known of the saved model."""
+        rows = self.measured[figures.latest(self.history).start :]
+        return {name: value for row in rows for name, value in row.items() if value is not None}
+
+    @property
+    def open_audit(self) -> int:
+        """How many of the audit's items still want an answer."""
+        return len(set(self.audit) - self.closed)
+
+    def stale(self) -> tuple[bool, bool]:
+        """Whether the last round's figures are of another model, and whether its audit's are out."""
+        if not self.history:
+            return False, False
+        rows = self.history[figures.latest(self.history).start :]
+        if any(row.get("model_digest") is None for row in rows):  # From before there were any.
+            of_model = self.manifest.get("retrained_before_round") == self.round
+            lines = (self.log.latest[id] for id in self._measuring() if id in self.log.latest)
+            lacking = rows[-1].get("checked_low") is None and len(rows) > 1
+            return of_model, of_model or lacking or any(x["round"] == self.round for x in lines)
+        now = self.digests(self.weights_file())
+        of_model, of_audit = (
+            any(now[name] not in (None, row.get(name)) for row in rows) for name in figures.DIGESTS
+        )
+        return of_model, of_model or of_audit
+
+    def digests(self, weights: Path | None) -> Row:
+        """Of what a measurement rests on. With no weights, nothing contradicts one."""
+        tested = [value for part, value in self.manifest["fingerprint"].items() if "test" in part]
+        checksum, labels, left_out = figures.checksum_of(weights), self.log.labels, self.left_out
+        held = [(id, labels.get(id), id in left_out) for id in self._measuring()]
+        return {
+            "model_digest": checksum and figures.digest(checksum, tested, self.classes),
+            "audit_digest": figures.digest(held, self.open_audit),
+        }
+
+    def _measuring(self) -> list[int]:
+        checks = (id for id, line in self.log.latest.items() if line.get("purpose") == "check")
+        return sorted({*self.audit, *checks})
 
     @cached_property
     def importance(self) -> dict[int, float]:
@@ -150,7 +199,9 @@ class RunFolder:
     def model_record(self, notes: dict[str, str]) -> ModelRecord | None:
         """What weights were saved with. None if their `notes` are missing or damaged."""
         try:
-            saved = setup_as_released(json.loads(notes["setup"]), reads_files(self.config.data.plain()))
+            saved = setup_as_released(
+                json.loads(notes["setup"]), reads_files(self.config.data.plain())
+            )
             choices = self.config.choices
             whole = presets.completed(saved, choices.command, choices.plain())
             return ModelRecord.checked({key: whole[key] for key in saved})

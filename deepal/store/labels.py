@@ -78,6 +78,9 @@ class LabelLog:
     def said_by(self, source: str) -> dict[int, Line]:
         return {id: line for (id, by), line in self._by_source.items() if by == source}
 
+    def has_said(self, source: str, id: int) -> bool:
+        return (id, source) in self._by_source
+
     def is_news(self, line: Line) -> bool:
         """Whether it differs from what its source, or if it has none the log, last said."""
         id, source = line["id"], line.get("source")

@@ -60,13 +60,16 @@ class Listing:
         return _Renumbered(source, self.positions, self.catalog.keys)
 
 
-def match(data: Data, before: Catalog | None) -> Listing:
-    """A file keeps its id if its path is the same. One that was asked for goes by its contents."""
+def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
+    """A file keeps its id if its path is the same. One that was asked for goes by its contents.
+
+    afresh: even if no file has changed, as when the damaged ones may decode now.
+    """
     files = data.train
     if not isinstance(files, ImageSource):
         return Listing(files)
     place = {key: position for position, key in enumerate(files.keys)}
-    if before and before.stamp == files.reader.version:
+    if before and not afresh and before.stamp == files.reader.version:
         missing = {id for id, why in before.left_out.items() if why == "missing"}
         kept = [-1 if id in missing else place[key] for id, key in enumerate(before.keys)]
         return Listing(files, before, np.array(kept))

@@ -1,6 +1,7 @@
 """Writing to a run folder, in an order that a crash at any point cannot spoil."""
 
 import json
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,12 @@ from deepal.data.images import look
 from deepal.errors import UserError, listed, suggest
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
-from deepal.store.folder import Row, RunFolder, importance_of
+from deepal.store.figures import Row, without_figures
+from deepal.store.folder import RunFolder, importance_of
 from deepal.store.labels import Line
 from deepal.store.tables import is_filled_in, write_csv, write_query
+
+log = logging.getLogger(__name__)
 
 METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
 
@@ -90,6 +94,25 @@ class Store(RunFolder):
         self.catalog.left_out |= dict.fromkeys(damaged, "damaged")
         self.catalog.save(self.root)
 
+    def leave_out_changed(self, ids: Iterable[int]) -> bool:
+        """Those whose files have gone, or show another picture, since the run was opened."""
+        if self.catalog is None:
+            return False
+        listed = np.array([id for id in ids if id < self.items and id not in self.left_out], int)
+        changed = {}
+        for id in listed[self.source.touched(listed)].tolist():
+            if (file := self.source.file(id)) is None or not file.exists():
+                changed[id] = "missing"
+            elif look(file) != self.catalog.looks.get(id):
+                changed[id] = "replaced"
+        for id, why in changed.items():
+            log.warning("%s is %s, and is left out.", self.source.key(id), why)
+        if changed:
+            self.catalog.left_out |= changed
+            self.catalog.stamp = ""  # So that the next start matches the files afresh.
+            self.catalog.save(self.root)
+        return bool(changed)
+
     def save_catalog(self) -> None:
         """After it was brought into line with a watched folder."""
         assert self.catalog
@@ -131,11 +154,23 @@ class Store(RunFolder):
         query = self.open_query()
         if self.round < len(self.embedded) and not (query and query.is_check):
             row["embedded"] = self.embedded[self.round]
-        rows = [*self.history, row]
+        weights = self.staged_weights if self.staged_weights.exists() else self.weights_file()
+        self._write_history([*self.history, row | self.digests(weights)])
+        self._publish_weights()
+
+    def revise(self, measures: dict[int, Row], of_model: bool) -> None:
+        """Replace the figures of the last model. measures: for each round that describes it."""
+        rows, digests = list(self.history), self.digests(self.weights_file())
+        more = len(self.log.labels) - rows[-1]["labels"] if of_model else 0
+        for round, found in measures.items():
+            row = without_figures(rows[round], of_model) | found | digests
+            rows[round] = row | {"labels": max(row["labels"] + more, 0)}
+        self._write_history(rows)
+
+    def _write_history(self, rows: list[Row]) -> None:
         header = list(dict.fromkeys([*METRICS, *(name for row in rows for name in row)]))
         write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))
         self.history = [{name: row.get(name) for name in header} for row in rows]
-        self._publish_weights()
 
     def _update_manifest(self, **entries: object) -> None:
         if (manifest := self.manifest | entries) != self.manifest:

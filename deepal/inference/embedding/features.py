@@ -39,8 +39,6 @@ class Features(Cached):
             shelf = _shelf(encoder, cache)
         super().__init__(base, shelf, (encoder.width,), np.float16)
         self.encoder = encoder
-        if isinstance(base, ImageSource) and len(blank := self.blank()):
-            self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
 
     @property
     def batch(self) -> int:
@@ -65,11 +63,6 @@ class Features(Cached):
             with self.lock, (self.folder / "contents.txt").open("a", encoding="ascii") as index:
                 index.writelines(f"\n{id} {held}" for id, held in zip(ids, contents, strict=True))
         return rows
-
-    def blank(self) -> Ids:
-        """The ids whose files were damaged when their rows were made."""
-        suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
-        return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
 
     def _take_over(self, contents: list[str], rows: np.ndarray) -> None:
         """Fill in the `rows` that other entries hold. A damaged one only costs time."""

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import PurePosixPath
 from unicodedata import normalize
@@ -9,6 +10,7 @@ from urllib.parse import unquote
 
 from deepal.labelers.desk import Desk
 from deepal.labelers.label_studio.tasks import Task
+from deepal.records import ASKED_AGAIN
 
 
 class Items:
@@ -19,7 +21,19 @@ class Items:
 
     def mark(self, id: int) -> str:
         """As a file name, it comes through an upload unchanged."""
-        return f"deepal-{self.tag}-{id}"
+        return f"deepal-{self.tag}-{id}{'-again' * self.is_asked_again(id)}"
+
+    def is_asked_again(self, id: int) -> bool:
+        return self.desk.run.log.has_said(ASKED_AGAIN, id)
+
+    def in_force(self, tasks: Iterable[Task]) -> list[Task]:
+        """Without the first task of an item that the audit asks for again. It showed a guess."""
+
+        def counts(task: Task) -> bool:
+            again = filter(self.is_asked_again, self.candidates(task))
+            return all(self.mark(id) in str(task.data) for id in again)
+
+        return [*filter(counts, tasks)]
 
     def candidates(self, task: Task) -> set[int]:
         """The ids that the task may show. Only if there is exactly one is it known."""

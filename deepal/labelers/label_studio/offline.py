@@ -18,7 +18,7 @@ class Offline:
         self.pictures, self.desk, self.export = pictures, pictures.desk, export
 
     def tasks(self) -> list[Task]:
-        return read_exports(self.export) if self.export else []
+        return self.pictures.items.in_force(read_exports(self.export)) if self.export else []
 
     def push(self, query: Query) -> None:
         folder, form = self.desk.run.round_folder(query.round), Form(self.desk.run.classes)

@@ -39,7 +39,7 @@ class Online:
         if (strangers := len(tasks) - len(ours)) > self.strangers:
             log.warning("%d tasks match no single image of this run, and are not read.", strangers)
             self.strangers = strangers
-        return ours
+        return self.items.in_force(ours)
 
     def push(self, query: Query) -> None:
         self.project = self.project or self._create_project()
@@ -60,7 +60,7 @@ class Online:
             if id in guesses and not shown:
                 prediction = form.prediction(*guesses[id]) | {"task": int(task.id)}
                 self.client.call("POST", "/api/predictions/", json=prediction)
-            if query.is_check:  # Left from an earlier query, a guess would sway this answer.
+            if query.is_check or id in self.desk.run.held_out:  # An earlier guess would sway it.
                 for stale in shown:
                     self.client.call("DELETE", f"/api/predictions/{stale}/")
         # This preselects our guesses, and is refused until the project holds one.

@@ -18,7 +18,7 @@ class Reading:
     """The `answers` in some tasks, and their `mistakes`. blank: tasks submitted with no class."""
 
     def __init__(self, tasks: Iterable[Task], items: Items, classes: Sequence[str]) -> None:
-        self.key, self.classes = items.desk.source.key, classes
+        self.items, self.key, self.classes = items, items.desk.source.key, classes
         self.names = Names({name: name for name in classes})
         self.answers: list[Answer] = []
         self.mistakes: list[str] = []
@@ -51,7 +51,8 @@ class Reading:
             hint = suggest(labels[0], self.classes)
             self.mistakes.append(f'{where}: "{labels[0]}" is not a class. {hint}')
         elif labels or any(task.skipped for task in tasks):
-            self.answers.append(Answer(id, labels[0] if labels else None, source=SOURCE))
+            source = f"{SOURCE} again" if self.items.is_asked_again(id) else SOURCE
+            self.answers.append(Answer(id, labels[0] if labels else None, source=source))
         elif any(task.choices for task in tasks):
             self.blank[id] = where
 

@@ -11,9 +11,13 @@ export function drawCurve({ curve, guessed, budget }) {
       .map((name) => [name, curve.filter((row) => row[name] !== null)])
       .filter(([, rows]) => rows.length);
     if (!series.length) return unmeasured(curve, guessed);
-    const headlines = series.map(([name, rows]) =>
-      headline(percent(rows.at(-1)[name]), SERIES[name], name),
-    );
+    const last = curve.at(-1);
+    const headlines = series
+      .filter(([name]) => last[name] !== null)
+      .flatMap(([name]) => [
+        headline(percent(last[name]), SERIES[name], name),
+        ...(name === "audit_accuracy" ? [auditNote(last)] : []),
+      ]);
     return [...headlines, chart(series, Math.max(budget, ...curve.map((row) => row.labels)))];
   });
 }
@@ -21,8 +25,17 @@ export function drawCurve({ curve, guessed, budget }) {
 const headline = (figure, text, kind = "accuracy") =>
   el("p", { className: `headline ${kind}` }, el("b", {}, figure), ` ${text}`);
 
+const note = (...parts) => el("p", { className: "note" }, ...parts);
+
+function auditNote({ audit_low, audit_high, audit_items, audit_open }) {
+  const [low, high] = [Math.floor(100 * audit_low), Math.ceil(100 * audit_high)];
+  const count = audit_open
+    ? `The audit is unfinished: ${audit_items} of ${audit_items + audit_open} images`
+    : `From ${audit_items} images`;
+  return note(`${count}. 95% interval: ${low}% to ${high}%.`);
+}
+
 function unmeasured(curve, { right, of }) {
-  const note = (...parts) => el("p", { className: "note" }, ...parts);
   if (!curve.length) return note("The model first trains when this batch is complete.");
   return [
     of > 0 && headline(`${right} of ${of}`, "recent guesses matched yours"),
@@ -56,6 +69,7 @@ function chart(series, mostLabels) {
       "g",
       { class: name },
       svg("polygon", { points: band.join(" ") }),
+      ...(band.length === 2 ? [svg("polyline", { points: band.join(" ") })] : []),
       svg("polyline", { points: points(rows, name).join(" ") }),
       ...rows.map((row) => svg("circle", { cx: x(row.labels), cy: y(row[name]), r: 2.5 })),
     );

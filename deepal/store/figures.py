@@ -1,0 +1,53 @@
+"""A figure belongs to the weights and the labels that it was measured with.
+
+Each row of metrics.csv carries a digest of both. The last round's figures are shown only while
+they match, and the loop measures them again when they do not.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+Row = dict[str, Any]
+
+DIGESTS = ("model_digest", "audit_digest")
+_OF_AUDIT = ("audit_", "checked_")
+_OF_MODEL = (
+    "accuracy",
+    "balanced_accuracy",
+    "ece",
+    "teacher_",
+    "trust_",
+    "names_",
+    "best_",
+    "logged/",
+)
+
+
+def without_figures(row: Row, of_model: bool) -> Row:
+    """Without those that rest on held-out labels, or without all that describe the model."""
+    stale = _OF_AUDIT + (_OF_MODEL if of_model else ())
+    return {name: None if name.startswith(stale) else value for name, value in row.items()}
+
+
+def latest(history: Sequence[Row]) -> range:
+    """The rounds that describe the saved model: the one that trained it, and checks since."""
+    trained = [n for n, row in enumerate(history) if row.get("checked_accuracy") is None]
+    return range(trained[-1] if trained else 0, len(history))
+
+
+def checksum_of(weights: Path | None) -> str | None:
+    try:
+        with safe_open(weights or "", framework="numpy") as file:
+            return (file.metadata() or {}).get("checksum")
+    except (OSError, SafetensorError):
+        return None
+
+
+def digest(*parts: object) -> int:
+    """As a number, like every cell of metrics.csv, and short enough for a spreadsheet to keep."""
+    return int(hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:9], 16)
