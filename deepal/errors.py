@@ -17,6 +17,10 @@ def listed(mistakes: Sequence[str], cure: str, count: int | None = None) -> str:
     return "\n".join([*mistakes[:MOST_SHOWN], *more, cure])
 
 
+class SheetError(UserError):
+    """Answers that a person can correct while a run goes on waiting."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows "`word` is not a ...".
 

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor, nn
 
 from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays
 from deepal.data.arrays import NAMES
-from deepal.data.datasets import DatasetSource
-from deepal.data.labels import with_labels
-from deepal.data.source import digest
+from deepal.data.datasets import DatasetSource, class_lists, named_labels
+from deepal.data.labels import numbered, with_labels
+from deepal.data.source import class_names, digest
 from deepal.errors import UserError
 from deepal.models.weights import digest_of
 from deepal.strategies import Strategy
@@ -33,16 +34,51 @@ def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
         if test is not None and not _arrays(test):
             raise UserError("The pool is given as arrays, so give test= as (x, y) too.")
         return from_arrays(dict(named[0]) | dict(named[1]), classes)
-    pool, held_out = DatasetSource(data), None if test is None else DatasetSource(test)
-    names = getattr(data, "classes", None) if classes is None else classes
-    return with_labels(pool, pool.labels(), held_out, held_out and held_out.labels(), names)
+    return _of_datasets(_paired(data), None if test is None else _paired(test), classes)
+
+
+def _of_datasets(train: Any, test: Any, classes: Iterable[object] | None) -> Data:
+    """Class numbers are matched by name wherever two lists of names differ."""
+    pool, held_out = DatasetSource(train), None if test is None else DatasetSource(test)
+    if held_out and pool.pictures:
+        held_out.pictures = pool.pictures
+    given = getattr(train, "classes", None) if classes is None else classes
+    names = None if given is None else class_names(given)
+    own, tested = class_lists(train), class_lists(test)
+    lists = [each for each in (*own, *tested) if each]
+    known = [*dict.fromkeys(name for each in lists for name in each)]
+    renames = bool(names and own[0] and not set(own[0]) & set(names))
+    differs = any(each != (lists[0] if renames else names or lists[0]) for each in lists)
+    if not differs or not all(own):
+        if differs and names and all(tested) and held_out:  # Only the test set knows its names.
+            truth = numbered(named_labels(held_out), names)
+            return with_labels(pool, pool.labels(), held_out, truth, names)
+        return with_labels(pool, pool.labels(), held_out, held_out and held_out.labels(), names)
+    order = known if renames or not names else names
+    if classes is None:  # The pool's classes keep their numbers. The test set may not add any.
+        order = [*dict.fromkeys(name for each in own for name in each or ())]
+    y, y_test = (source and numbered(named_labels(source), order) for source in (pool, held_out))
+    return with_labels(pool, y, held_out, y_test, names if renames else order)
+
+
+def _paired(data: Any) -> Any:
+    """(images, labels) as a data set of pairs."""
+    if not (isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], list)):
+        return data
+    if not isinstance(data[0][0] if data[0] else None, Image.Image):
+        return data
+    if len(data[0]) != len(data[1]):
+        raise UserError(
+            f"There are {len(data[0])} images and {len(data[1])} labels. Give one each."
+        )
+    return [*zip(*data, strict=True)]
 
 
 def as_source(dataset: Any, workers: int) -> Source:
     if isinstance(dataset, Source):
         return dataset
-    if isinstance(dataset, np.ndarray | Tensor):
-        return ArraySource(dataset)
+    if _is_array(dataset):
+        return ArraySource(np.asarray(dataset) if hasattr(dataset, "iloc") else dataset)
     return DatasetSource(dataset, workers)
 
 
@@ -88,7 +124,12 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
 
 def _arrays(data: Any) -> tuple[Any, ...]:
     """x, (x, y) or (x, y, x_test, y_test), as a tuple. Empty for anything else."""
-    if isinstance(data, np.ndarray | Tensor):
+    if _is_array(data):
         return (data,)
     packed = isinstance(data, tuple) and 0 < len(data) <= 4
-    return data if packed and isinstance(data[0], np.ndarray | Tensor) else ()
+    return data if packed and _is_array(data[0]) else ()
+
+
+def _is_array(data: Any) -> bool:
+    """A data frame counts."""
+    return isinstance(data, np.ndarray | Tensor) or hasattr(data, "iloc")

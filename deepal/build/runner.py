@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 from deepal.build.builder import RunBuilder
 from deepal.data.inbox import POLL_S
-from deepal.labelers.spreadsheet import SheetError
+from deepal.errors import SheetError
 from deepal.loop import Loop
 from deepal.reporting.curve import draw_curve
 from deepal.reporting.loggers import Tracker

@@ -1,6 +1,7 @@
 """Items of a torch `Dataset`, which may be tensors, arrays, images, tuples or dicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from itertools import tee
 from typing import Any
 
@@ -8,15 +9,16 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
-from deepal.data.arrays import channels_first
-from deepal.data.source import Source
+from deepal.data.pictures import Pictures
+from deepal.data.source import Source, class_names, spread
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.seeds import seeded
 
 INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
+SURVEYED = 64
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")
 
 
@@ -38,7 +40,7 @@ class DatasetSource(Source):
         return len(self.dataset)
 
     def fetch(self, ids: Ids) -> Tensor:
-        return _stack([self.dataset[id] for id in ids.tolist()])
+        return _stack([self.dataset[id] for id in ids.tolist()], self.pictures)
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
         if not self.workers:
@@ -48,9 +50,18 @@ class DatasetSource(Source):
             self.dataset,
             batch_sampler=(ids.tolist() for ids in ahead),
             num_workers=self.workers,
-            collate_fn=_stack,
+            collate_fn=partial(_stack, pictures=self.pictures),
         )
         return zip(chunks, loader, strict=True)
+
+    @cached_property
+    def pictures(self) -> Pictures | None:
+        """How its Pillow images are decoded, if it gives such."""
+        with seeded(0, torch.device("cpu")):
+            if not isinstance(_input_of(self.dataset[0]), Image.Image):
+                return None
+            sample = spread(len(self), SURVEYED).tolist()
+            return Pictures.like([_input_of(self.dataset[id]) for id in sample])
 
     def fingerprint(self) -> str:
         with seeded(0, torch.device("cpu")):
@@ -63,8 +74,45 @@ class DatasetSource(Source):
         return [_label_of(self.dataset[id]) for id in range(len(self))]
 
 
-def _stack(items: list[Any]) -> Tensor:
-    inputs = [_input_of(item) for item in items]
+def class_list(dataset: Any) -> list[str] | None:
+    """The names that a data set's class numbers stand for, where it knows them."""
+    if (own := getattr(dataset, "classes", None)) is not None:
+        return class_names(own)
+    features = getattr(dataset, "features", None)  # As Hugging Face's data sets have.
+    columns = (features.get(key) for key in LABEL_KEYS) if isinstance(features, Mapping) else ()
+    if names := next((column.names for column in columns if hasattr(column, "names")), None):
+        return class_names(names)
+    return class_list(dataset.dataset) if isinstance(dataset, Subset) else None
+
+
+def class_lists(dataset: Any) -> list[list[str] | None]:
+    """One for each of the data sets that it joins."""
+    return [*map(class_list, _parts(dataset))]
+
+
+def _parts(dataset: Any) -> list[Any]:
+    if isinstance(dataset, ConcatDataset):
+        return [each for part in dataset.datasets for each in _parts(part)]
+    return _parts(dataset.dataset) if isinstance(dataset, Subset) else [dataset]
+
+
+def named_labels(source: DatasetSource) -> list[Any] | None:
+    """Names where the data set has them, and else its labels as they are."""
+    if isinstance(dataset := source.dataset, Subset) and _parts(dataset)[1:]:
+        whole = named_labels(DatasetSource(dataset.dataset))
+        return whole and [whole[index] for index in dataset.indices]
+    if isinstance(dataset, ConcatDataset):
+        parts = [named_labels(DatasetSource(part)) for part in dataset.datasets]
+        return None if None in parts else [label for part in parts for label in part or ()]
+    labels, names = source.labels(), class_list(dataset)
+    if labels and names and all(label in range(len(names)) for label in labels):
+        return [names[int(label)] for label in labels]
+    return labels
+
+
+def _stack(items: list[Any], pictures: Pictures | None) -> Tensor:
+    found = map(_input_of, items)
+    inputs = [pictures(x) if pictures and isinstance(x, Image.Image) else x for x in found]
     if len(shapes := {tuple(x.shape) for x in inputs}) > 1:
         raise UserError(
             f"The data set's items differ in shape: {sorted(shapes)[:3]}. "
@@ -73,7 +121,7 @@ def _stack(items: list[Any]) -> Tensor:
     return torch.stack(inputs)
 
 
-def _input_of(item: Any) -> Tensor:
+def _input_of(item: Any) -> Any:
     if isinstance(item, Mapping):
         arrays = (k for k, v in item.items() if getattr(v, "ndim", 0) and k not in LABEL_KEYS)
         keys = [key for key in INPUT_KEYS if key in item][:1] or list(arrays)
@@ -86,7 +134,7 @@ def _input_of(item: Any) -> Tensor:
     if _is_record(item):
         return _input_of(item[0])
     if isinstance(item, Image.Image):
-        return channels_first(torch.from_numpy(np.array(item))[None])[0]
+        return item
     if isinstance(item, Tensor):
         return item.detach()
     try:

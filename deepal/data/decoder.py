@@ -105,7 +105,8 @@ class Decoder:
         return image
 
     def _eight_bits(self, stored: Stored) -> Image.Image:
-        assert (values := stored.values) is not None
+        values = stored.values
+        assert values is not None
         unset = (0, 65535) if values.dtype == np.uint16 else None
         black, white = self.range or unset or usual_range([values])
         levels = np.nan_to_num((values.astype(np.float32) - black) * (255 / (white - black)))

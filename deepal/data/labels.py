@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepal.data.source import Data, Source, class_names
-from deepal.errors import UserError
+from deepal.errors import UserError, suggest
 from deepal.records import Ids
 
 MOST_CLASSES = 100_000
+_UNLABELLED = "Label every item, or give no y and put the labels that exist in data.labels."
 
 
 def with_labels(
@@ -25,6 +26,8 @@ def with_labels(
     }
     if len({y.dtype.kind == "U" for y in labels.values()}) > 1:
         raise UserError("One split's labels are names and the other's numbers. Use one kind.")
+    if labels and all(_names_numbers(y, names) for y in labels.values()):
+        labels = {split: y.astype(str) for split, y in labels.items()}
     if any(y.dtype.kind == "U" for y in labels.values()):
         names = names or np.unique(np.concatenate(list(labels.values()))).tolist()
         labels = {split: _by_name(split, y, names) for split, y in labels.items()}
@@ -39,6 +42,12 @@ def with_labels(
     return Data(train, names, truth, test, labels.get("test"))
 
 
+def _names_numbers(y: NDArray[Any], names: Sequence[str]) -> bool:
+    """Whether the classes are named by the very numbers that the labels hold, as 1, 2 and 3."""
+    numeric = bool(names) and all(map(str.isdecimal, names)) and y.dtype.kind != "U"
+    return numeric and set(map(str, np.unique(y).tolist())) <= set(names)
+
+
 def _column(split: str, labels: Any, length: int) -> NDArray[Any]:
     y = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     y = y[:, 0] if y.shape[1:] == (1,) else y
@@ -51,8 +60,10 @@ def _column(split: str, labels: Any, length: int) -> NDArray[Any]:
             f"The lengths differ: x_{split} has {length} items and y_{split} has {len(y)} labels. "
             "Give one label an item."
         )
-    if y.dtype.kind in "USO":
-        return y.astype(str)
+    if np.ma.is_masked(labels):
+        raise UserError(f"y_{split} has masked entries. {_UNLABELLED}")
+    if y.dtype.kind in "USOT":
+        return _as_names(split, y, labels)
     if y.dtype.kind not in "biuf":
         raise UserError(f"y_{split} holds {y.dtype}. Give class numbers or names.")
     if y.dtype.kind not in "iu":
@@ -65,6 +76,26 @@ def _column(split: str, labels: Any, length: int) -> NDArray[Any]:
             f"Number the classes 0, 1, 2, … up to {MOST_CLASSES - 1:,} at most."
         )
     return y
+
+
+def _as_names(split: str, y: NDArray[Any], given: Any) -> NDArray[Any]:
+    cells = given if isinstance(given, list) and y.ndim == np.ndim(given) else y.tolist()
+    for row, cell in enumerate(cells):  # NumPy would make the name "nan" of a gap in a list.
+        is_gap = not isinstance(cell, str | bytes) and str(cell) in ("None", "nan", "<NA>", "NaT")
+        if is_gap or not str(cell).strip():
+            raise UserError(f"y_{split} has no label in row {row}. {_UNLABELLED}")
+    return np.array(class_names(c.decode() if isinstance(c, bytes) else c for c in y.tolist()))
+
+
+def numbered(labels: list[Any] | None, names: Sequence[str]) -> list[Any] | None:
+    """Class names as their places in `names`. Numbers stay."""
+    places = {name: place for place, name in enumerate(names)}
+    for name in (y for y in labels or () if isinstance(y, str) and y not in places):
+        raise UserError(
+            f'A data set has the class "{name}", which the pool lacks. {suggest(name, names)}\n'
+            "List every class in classes=."
+        )
+    return labels and [places[y] if isinstance(y, str) else y for y in labels]
 
 
 def _by_name(split: str, labels: NDArray[Any], names: Sequence[str]) -> Ids:

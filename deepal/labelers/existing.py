@@ -1,16 +1,18 @@
 """Labels that need no asking: from class folders, from `data.labels`, and from doubts.csv."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from deepal.data import Source
-from deepal.errors import UserError
+from deepal.errors import SheetError, UserError
 from deepal.labelers.names import Names, quoted
-from deepal.labelers.sheet import Sheet, read_sheets
-from deepal.labelers.spreadsheet import SheetError, read_rows
+from deepal.labelers.sheet import Sheet, read_sheets, saved_forms, source_of
+from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
 from deepal.store import RunFolder
 from deepal.store.labels import Line
@@ -22,7 +24,7 @@ def labels_file(setting: object) -> Path | None:
     if setting is None:
         return None
     if not (path := Path(str(setting)).expanduser().absolute()).is_file():
-        raise UserError(f"{path} does not exist. Set data.labels to a CSV of key and label.")
+        raise UserError(f"{path} does not exist. Set data.labels to a sheet of key and label.")
     return path
 
 
@@ -35,23 +37,31 @@ def existing_labels(
     if (run.root / DOUBTS).exists():
         items = {id: source.key(id) for id in run.log.latest}
         edition = run.manifest.get("doubts_written", 0)
-        sheets.append(Sheet(run.root / DOUBTS, items, run.classes, source=f"doubts {edition}"))
+        listed = (run.root / DOUBTS).stat().st_mtime  # An older workbook is of an earlier list.
+        for path in (p for p in saved_forms(run.root / DOUBTS) if p.stat().st_mtime >= listed):
+            sheets.append(Sheet(path, items, run.classes, source_of(f"doubts {edition}", path)))
     yield from read_sheets(sheets)
 
 
 class _Imported(Sheet):
-    """A CSV from elsewhere. Its ids are not ours, so they too are read as names of files."""
+    """A sheet from elsewhere. Its ids are not ours, so they too are read as names of files."""
 
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
         items = {id: source.key(id) for id in range(len(source))}
         super().__init__(path, items, run.classes, source="data.labels")
         self.keys = _by_any_name(items)
+        pool = run.config.data.path
+        self.roots = (
+            {posixpath.normpath(Path(pool).as_posix()), Path(pool).resolve().as_posix()}
+            if pool
+            else set()
+        )
         self.earlier = run.log.said_by(self.source)
         self.earlier_keys = _by_any_name({id: line["key"] for id, line in self.earlier.items()})
 
     def _id(self, row: dict[str, str]) -> int:
         """An unchanged row still means the image that it meant, whatever that is called now."""
-        name = _name(row)
+        name = self._name(row)
         id = self.earlier_keys.find(name)
         if id is None or not self._unchanged(name, row["label"], self.earlier[id]):
             id = self.keys.find(name)
@@ -71,17 +81,26 @@ class _Imported(Sheet):
     def _names(self) -> set[str]:
         names: set[str] = set()
         with suppress(SheetError):  # `answers` tells of it.
-            names.update(_name(row) for _, row in read_rows(self.path, (self.keys, self.labels)))
+            names.update(
+                self._name(row) for _, row in read_rows(self.path, (self.keys, self.labels))
+            )
         return names
 
-
-def _name(row: dict[str, str]) -> str:
-    return row.get("key", row.get("id", ""))
+    def _name(self, row: dict[str, str]) -> str:
+        """An absolute path under `data.path` becomes a key."""
+        name = row.get("key", row.get("id", ""))
+        if name in self.keys.exact:
+            return name
+        path = name.strip()
+        path = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
+        path = posixpath.normpath(path.replace("\\", "/"))
+        below = (path.removeprefix(f"{root}/") for root in self.roots)
+        return next((key for key in below if key != path), name)
 
 
 def _by_any_name(items: Mapping[int, str]) -> Names[int]:
     """Paths, and also file names with or without their ending where only one item has them."""
-    paths = ((id, PurePath(key)) for id, key in items.items())
+    paths = ((id, PurePosixPath(key)) for id, key in items.items())
     short = [(name, id) for id, path in paths for name in {path.name, path.stem}]
     counts = Counter(name for name, _ in short)
     unique = {name: id for name, id in short if counts[name] == 1}

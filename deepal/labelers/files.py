@@ -9,7 +9,7 @@ from pathlib import Path
 from deepal.labelers.base import Labeler
 from deepal.labelers.contact_sheet import contact_sheet
 from deepal.labelers.desk import Desk
-from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.labelers.sheet import Sheet, read_sheets, saved_forms, source_of
 from deepal.labelers.spreadsheet import MOST_BYTES
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
@@ -39,8 +39,6 @@ class Files(Labeler):
         if outdated or not (folder / "sheet.html").exists():
             atomic.write_text(folder / "sheet.html", contact_sheet(self.desk, query.round, asked))
             self._marked = marks
-        for other in (*folder.glob("query.xls*"), *folder.glob("query.ods")):
-            log.warning("%s is not read. Save it as CSV, over query.csv.", other)
 
     def poll(self) -> Iterator[Answer]:
         return read_sheets(self._sheets_with_news())
@@ -68,14 +66,17 @@ class Files(Labeler):
             digests = _digests(folder)
             if digests and digests == self._logged.get(round):
                 continue
-            if not (folder / "query.csv").exists() or not (asked := run.asked(round)):
+            if not (asked := run.asked(round)):
                 continue
-            sheet = Sheet(folder / "query.csv", asked, run.classes, source=f"sheet {round}")
-            news = any(self._is_news(answer, originals) for answer in sheet.answers)
-            if news or sheet.faults:
-                yield sheet
+            files = sorted(saved_forms(folder / "query.csv"), key=lambda file: file.stat().st_mtime)
+            sheets = (Sheet(f, asked, run.classes, source_of(f"sheet {round}", f)) for f in files)
+            if telling := [sheet for sheet in sheets if self._has_news(sheet, originals)]:
+                yield from telling
             elif digests == _digests(folder):  # It may have been saved while it was read.
                 self._logged[round] = digests
+
+    def _has_news(self, sheet: Sheet, originals: dict[int, int]) -> bool:
+        return any(self._is_news(one, originals) for one in sheet.answers) or bool(sheet.faults)
 
     def _is_news(self, answer: Answer, originals: dict[int, int]) -> bool:
         line = {"id": originals.get(answer.id, answer.id), "label": answer.label}
@@ -87,7 +88,7 @@ def _digests(folder: Path) -> list[bytes]:
     """Of a round's sheet and its query, or none. An edit may keep a file's size and its time."""
     digests = []
     try:
-        for path in (folder / "query.csv", folder / "query.json"):
+        for path in (*saved_forms(folder / "query.csv"), folder / "query.json"):
             if path.stat().st_size > MOST_BYTES:
                 return []
             with path.open("rb") as file:

@@ -6,16 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
-from deepal.errors import MOST_SHOWN, UserError, listed, suggest
+from deepal.errors import MOST_SHOWN, SheetError, UserError, listed, suggest
 from deepal.labelers.names import Names, plain, quoted
-from deepal.labelers.spreadsheet import SheetError, read_rows
+from deepal.labelers.spreadsheet import read_rows
+from deepal.labelers.workbook import ENDINGS
 from deepal.records import Answer
 
 SKIPS = ("skip", "cannot tell", "can't tell")
 
 
 class Sheet:
-    """The CSV at `path`, about the `items` (id → key).
+    """The CSV or workbook at `path`, about the `items` (id → key).
 
     faults: how many it has. mistakes: the first few of them, in words.
     """
@@ -31,8 +32,8 @@ class Sheet:
 
     @cached_property
     def answers(self) -> list[Answer]:
-        found: dict[int, tuple[int, Answer]] = {}
-        disputed: dict[int, int] = {}
+        found: dict[int, tuple[int | str, Answer]] = {}
+        disputed: dict[int, int | str] = {}
         for number, answer in self._answers():
             if found.setdefault(answer.id, (number, answer))[1].label != answer.label:
                 disputed.setdefault(answer.id, number)
@@ -41,7 +42,7 @@ class Sheet:
             self._fault(f"{self.path}, rows {first} and {second}: {self.items[id]} has two labels.")
         return [answer for _, answer in found.values()]
 
-    def _answers(self) -> Iterator[tuple[int, Answer]]:
+    def _answers(self) -> Iterator[tuple[int | str, Answer]]:
         try:
             for number, row in read_rows(self.path, (self.keys, self.labels)):
                 cell = row.get("label", "")
@@ -80,6 +81,16 @@ class Sheet:
             hint = suggest(cell.strip(), self.classes) if self.faults < MOST_SHOWN else ""
             raise UserError(f"{quoted(cell.strip())} is not a class. {hint}")
         return label
+
+
+def saved_forms(csv: Path) -> list[Path]:
+    """The CSV, and any workbook that it was saved as."""
+    return [path for end in (".csv", *ENDINGS) if (path := csv.with_suffix(end)).is_file()]
+
+
+def source_of(name: str, path: Path) -> str:
+    """Each form is a source of its own, so that a stale one overrules nothing."""
+    return name if path.suffix == ".csv" else f"{name} {path.suffix}"
 
 
 def read_sheets(sheets: Iterable[Sheet]) -> Iterator[Answer]:

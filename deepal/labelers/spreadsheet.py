@@ -1,4 +1,4 @@
-"""The rows of a CSV, in whatever encoding and with whatever separator a spreadsheet saved it."""
+"""The rows of a workbook, or of a CSV in whatever encoding and with whatever separator."""
 
 import csv
 import io
@@ -9,31 +9,42 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from deepal.errors import UserError
+from deepal.errors import SheetError
+from deepal.labelers import workbook
 from deepal.labelers.names import Names, plain
 
-Row = tuple[int, dict[str, str]]
+Row = tuple[int | str, dict[str, str]]
 
 MOST_BYTES = 10**9
 LONGEST_LINE = 10**6
-HEADER_BYTES = 100_000  # The header must lie within these.
+HEADER_BYTES, HEADER_ROWS = 100_000, 1000  # The header must lie within these.
 TELLING_LINES = 2000  # This many lines beyond ASCII settle the encoding.
 
 # What spreadsheets save in. The one under which the most cells are known names is the right one.
 ENCODINGS = (
     *("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "cp950"),
+    *(
+        "cp1253",
+        "cp1254",
+        "cp1255",
+        "cp1256",
+        "cp1257",
+        "cp1258",
+        "cp874",
+        "cp737",
+        "cp852",
+        "cp866",
+    ),
+    *("iso8859-2", "iso8859-7", "iso8859-15", "koi8-r", "euc-jp", "mac_greek", "mac_cyrillic"),
 )
 COLUMNS = {"id": "id", "label": "label", "class": "label"} | dict.fromkeys(
     ("key", "file", "filename", "path", "image"), "key"
 )
 
 
+_NO_HEADER = 'has no header with "label", and "id" or "key".'
 _END = "\ue000"  # Read after the last line. A quote that is still open swallows it.
-
-
-class SheetError(UserError):
-    """Answers that a person can correct while a run goes on waiting."""
 
 
 def read_rows(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
@@ -43,6 +54,24 @@ def read_rows(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
             f"{path} has {size:,} bytes, and the limit is {MOST_BYTES:,}. "
             "Keep only its key and label columns, and the rows that have a label."
         )
+    return _of_workbook(path) if workbook.is_workbook(path) else _of_csv(path, known)
+
+
+def _of_workbook(path: Path) -> Iterator[Row]:
+    """Of each worksheet that has a header."""
+    found = False
+    for title, rows in workbook.worksheets(path):
+        numbered = enumerate(rows, start=1)
+        header = next((row for _, row in islice(numbered, HEADER_ROWS) if _places(row)), None)
+        if header:
+            found, places = True, _places(header)
+            for number, row in (pair for pair in numbered if pair[1] != header):
+                yield f"{number} of {title}", {name: row[at] for name, at in places}
+    if not found:
+        raise SheetError(f"{path} {_NO_HEADER} Restore that row.")
+
+
+def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
     encoding, separator = _format(path, known)
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         number, header, places = 0, None, None
@@ -78,10 +107,7 @@ def _format(path: Path, known: Sequence[Names[Any]]) -> tuple[str, str]:
                 return encoding, separator
             formats.append((encoding, separator))
     if not formats:
-        raise SheetError(
-            f'{path} has no header with "label", and "id" or "key". '
-            "Restore that row, and save it as CSV."
-        )
+        raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
     telling = _telling_lines(path)
     return max(formats, key=lambda format: _recognised(known, telling, *format))
 

@@ -125,7 +125,8 @@ class Planner:
         if ids != store.audit:
             store.save_audit(ids)
         if self.sees_guesses:
-            store.append(Answer(id, None, "undone", ASKED_AGAIN) for id in swayed(store))
+            again = (Answer(id, None, status="undone", source=ASKED_AGAIN) for id in swayed(store))
+            store.append(again)
         if trained_on.keys() & ids:
             self.trainer.start_over()
         if (

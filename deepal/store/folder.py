@@ -95,7 +95,7 @@ class RunFolder:
         return len(set(self.audit) - self.closed)
 
     def stale(self) -> tuple[bool, bool]:
-        """Whether the last round's figures are of another model, and whether its audit's are out."""
+        """Whether the last round's figures are of another model, and whether the audit's are old."""
         if not self.history:
             return False, False
         rows = self.history[figures.latest(self.history).start :]

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from textwrap import shorten
 
-from deepal.errors import MOST_SHOWN, listed, suggest
+from deepal.errors import MOST_SHOWN, SheetError, listed, suggest
 from deepal.labelers.label_studio.items import Items
 from deepal.labelers.label_studio.tasks import Task
 from deepal.labelers.names import Names
-from deepal.labelers.spreadsheet import SheetError
 from deepal.records import Answer
 
 SOURCE = "label_studio"
