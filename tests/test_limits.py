@@ -23,7 +23,7 @@ from PIL import Image
 
 import deepal
 from deepal import UserError
-from deepal.data import images, load_arrays
+from deepal.data import decoder, images, load_arrays
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
@@ -31,6 +31,7 @@ from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
 
 MB = 10**6
+ABOUT = {"input": {"shape": [3, 4, 4]}, "decoder": {}, "least_side": 4}
 EXPORTED = runpy.run_path(Path(deepal.__file__).parent / "deploy/exported_predict.py")
 
 
@@ -111,7 +112,7 @@ def test_an_oversize_image_is_named_and_left_out(tmp_path, caplog, monkeypatch, 
 def test_a_scan_above_pillows_setting_is_read_and_comes_scaled_down(tmp_path, monkeypatch):
     Image.new("L", (600, 300), 77).save(tmp_path / "scan.tif")  # A TIFF is checked twice.
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    monkeypatch.setattr(images, "LARGE_PIXELS", 10)
+    monkeypatch.setattr(decoder, "LARGE_PIXELS", 10)
     picture = images.open_image(tmp_path / "scan.tif", least_side=10)
     assert (picture.size, set(picture.tobytes())) == ((60, 30), {77})
 
@@ -121,7 +122,7 @@ def test_an_image_waits_while_others_fill_the_limit(tmp_path, monkeypatch):
     in_use, asked, wait = [], Event(), images._gate.changed.wait
     monkeypatch.setattr(images._gate.changed, "wait", lambda *_: (asked.set(), wait()))
     monkeypatch.setattr(
-        images, "_load", lambda *_: (in_use.append(images._gate.pixels), asked.set())
+        decoder.Decoder, "picture", lambda *_: (in_use.append(images._gate.pixels), asked.set())
     )
     with images._gate.room(images.MOST_PIXELS - 63):
         (thread := Thread(target=images.open_image, args=[tmp_path / "a.png"])).start()
@@ -141,10 +142,10 @@ def test_the_exported_script_has_the_same_limit_and_sees_the_same_pixels(tmp_pat
     Image.new("RGBA", (4, 4), (200, 0, 0, 100)).save(tmp_path / "clear.png")
     Image.fromarray(np.full((4, 4), np.uint16(32896))).save(tmp_path / "deep.png")
     for path in tmp_path.iterdir():
-        assert np.array_equal(EXPORTED["load"](path, "RGB", 4), images.decode(path, (4, 4)))
+        assert np.array_equal(EXPORTED["load"](path, ABOUT), images.decode(path, (4, 4)))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     with pytest.raises(ValueError, match=f"the limit is {images.MOST_PIXELS:,}"):
-        EXPORTED["load"](png_that_claims(tmp_path / "scan.png", 30_000, 30_000), "RGB", 4)
+        EXPORTED["load"](png_that_claims(tmp_path / "scan.png", 30_000, 30_000), ABOUT)
 
 
 @pytest.mark.parametrize("shape", [(10**9, 10**3), (10**30, 2), (-1, 2)])

@@ -109,11 +109,12 @@ class ImageSource(Source):
         return np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
 
     def _decoded(self, id: int) -> np.ndarray:
-        image = images.decode(self.reader.file(id), self.size, self.framing, self.decoder)
-        for note in set(image.info.get("notes", ())) - self.told:
-            self.told.add(note)
-            log.warning(remark_on(self.keys[id], note))
-        return np.asarray(image)
+        def tell(note: str) -> None:
+            if note not in self.told:
+                self.told.add(note)
+                log.warning(remark_on(self.keys[id], note))
+
+        return images.decode(self.reader.file(id), self.size, self.framing, self.decoder, tell)
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:

@@ -3,13 +3,14 @@
 import hashlib
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from threading import Condition
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from deepal.data.decoder import (
@@ -73,13 +74,17 @@ def open_image(
 
 
 def decode(
-    path: StoredFile, size: Size, framing: Framing = CENTRE, decoder: Decoder = USUAL
-) -> Image.Image:
-    """To `size` (W, H). `info` holds the decoder's notes."""
+    path: StoredFile,
+    size: Size,
+    framing: Framing = CENTRE,
+    decoder: Decoder = USUAL,
+    tell: Callable[[str], object] = lambda note: None,
+) -> NDArray[np.uint8]:
+    """[H, W, 3] for `size` (W, H). tell: gets each of the decoder's notes."""
     whole = open_image(path, least_side(size, framing), decoder)
-    framed = framing.of_image(whole, size)
-    framed.info = whole.info
-    return framed
+    for note in whole.info.get("notes", ()):
+        tell(note)
+    return np.asarray(framing.of_image(whole, size))
 
 
 def least_side(size: Sequence[int], framing: Framing) -> int:

@@ -1,6 +1,6 @@
 """The labels that come with arrays and Datasets: class numbers or class names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def with_labels(
     }
     if len({y.dtype.kind == "U" for y in labels.values()}) > 1:
         raise UserError("One split's labels are names and the other's numbers. Use one kind.")
-    if labels and all(_names_numbers(y, names) for y in labels.values()):
+    if _are_names(labels.values(), names):
         labels = {split: y.astype(str) for split, y in labels.items()}
     if any(y.dtype.kind == "U" for y in labels.values()):
         names = names or np.unique(np.concatenate(list(labels.values()))).tolist()
@@ -42,10 +42,12 @@ def with_labels(
     return Data(train, names, truth, test, labels.get("test"))
 
 
-def _names_numbers(y: NDArray[Any], names: Sequence[str]) -> bool:
-    """Whether the classes are named by the very numbers that the labels hold, as 1, 2 and 3."""
-    numeric = bool(names) and all(map(str.isdecimal, names)) and y.dtype.kind != "U"
-    return numeric and set(map(str, np.unique(y).tolist())) <= set(names)
+def _are_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> bool:
+    """Whether numbers that cannot be places among the classes are their names, as 1, 2 and 3."""
+    if not (names and columns) or any(y.dtype.kind == "U" for y in columns):
+        return False
+    too_high = max(y.max() for y in columns) >= len(names)
+    return too_high and all({*map(str, np.unique(y).tolist())} <= {*names} for y in columns)
 
 
 def _column(split: str, labels: Any, length: int) -> NDArray[Any]:

@@ -95,7 +95,7 @@ class RunFolder:
         return len(set(self.audit) - self.closed)
 
     def stale(self) -> tuple[bool, bool]:
-        """Whether the last round's figures are of another model, and whether the audit's are old."""
+        """Whether the last figures are of another model, and whether the audit's have lapsed."""
         if not self.history:
             return False, False
         rows = self.history[figures.latest(self.history).start :]

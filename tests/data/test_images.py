@@ -41,7 +41,7 @@ def test_formats_and_modes_keep_their_colour(tmp_path, name, mode):
     assert np.abs(decode(tmp_path / name, (8, 8)) - np.array([204, 51, 102])).max() <= 4
 
 
-@pytest.mark.parametrize("half", [np.uint16(32896), np.float32(0.502), np.int32(32896)])
+@pytest.mark.parametrize("half", [np.uint16(32896), np.float32(0.502), np.int32(32896)], ids=str)
 def test_deep_grey_is_scaled_not_clipped(tmp_path, half):
     Image.fromarray(np.full((4, 4), half)).save(tmp_path / "a.tiff")
     assert set(decode(tmp_path / "a.tiff", (4, 4)).ravel()) == {128}

@@ -37,7 +37,7 @@ def test_the_audits_interval_covers_the_truth(fixed_model):
     covered = 0
     for seed in range(DRAWS):
         ids = np.random.default_rng(seed).choice(ITEMS, 100, replace=False)
-        found = evaluator.on_audit(Examples(ids, truth[ids]))
+        found = evaluator.on_audit(Examples(ids, truth[ids]), 0)
         covered += found["audit_low"] <= accuracy <= found["audit_high"]
     print(f"coverage {covered / DRAWS:.1%}")
     assert covered >= 0.93 * DRAWS
@@ -58,6 +58,39 @@ def test_active_testing_is_unbiased_and_tighter_than_a_uniform_sample(fixed_mode
     print(f"{off:.2f} standard errors off; spread {np.std(estimates):.4f}")
     assert abs(off) < 3
     assert np.std(estimates) < np.sqrt(accuracy * (1 - accuracy) / 100)
+
+
+@pytest.mark.parametrize("count", [10, 100])
+@pytest.mark.parametrize(
+    ("accuracy", "mistakes"), [(0.99, "sure"), (0.99, "unsure"), (0.7, "sure"), (0.7, "any")]
+)
+def test_the_checks_interval_covers_wherever_the_mistakes_hide(count, accuracy, mistakes):
+    rng = np.random.default_rng(0)
+    logits = (3 * rng.normal(size=(ITEMS, 4))).astype(np.float32)
+    sureness = torch.tensor(logits).softmax(1).amax(1).numpy()
+    order = {"sure": -sureness, "unsure": sureness, "any": rng.random(ITEMS)}[mistakes].argsort()
+    truth = logits.argmax(1)
+    truth[order[: round(ITEMS * (1 - accuracy))]] += 1
+    source, nothing = ArraySource(logits), np.empty(0, np.int64)
+    network = Network(nn.Identity(), source.sample(1))
+    evaluator = Evaluator(SINGLE_LABEL, network, source, Chunker(network), None, None)
+    pool = Pool(source, network, Remaining(ITEMS), nothing, None, 0, evaluator.chunker)
+    covered = []
+    for _ in range(400):
+        query = draw_checks(pool, count, rng)
+        ids = np.sort(query.ids)
+        found = evaluator.on_checks(query, Examples(ids, truth[ids] % 4))
+        covered.append(found["checked_low"] <= accuracy <= found["checked_high"])
+    print(f"coverage {np.mean(covered):.1%}")
+    assert np.mean(covered) >= 0.95
+
+
+@pytest.mark.parametrize("count", [1, 10, 100])
+def test_the_audits_interval_covers_at_any_accuracy(count):
+    ends = np.array([interval(right, count) for right in range(count + 1)])
+    for accuracy in np.linspace(0, 1, 101):
+        inside = (ends[:, 0] <= accuracy) & (accuracy <= ends[:, 1])
+        assert stats.binom.pmf(np.arange(count + 1), count, accuracy) @ inside >= 0.95
 
 
 @pytest.mark.parametrize("drawn", [1, 3, 5])

@@ -178,3 +178,16 @@ def test_bad_settings_are_refused_at_once(settings, complaint):
     with pytest.raises(UserError, match=complaint) as raised:
         LabelStudio(**settings)
     assert "secret" not in str(raised.value)
+
+
+def test_a_late_audit_gets_new_tasks_with_no_guess(run, server, tmp_path):
+    for _ in range(3):
+        run()
+        server.answer_all()
+    guesses, more = len(server.predictions()), {"loop.audit": 19, "loop.budget": 20}
+    assert run(settings=more).waiting
+    again = [line["id"] for line in log_lines(tmp_path) if line["label"] is None]
+    assert len(again) >= 2 and len(server.predictions()) <= guesses + 1
+    assert run(settings=more).waiting
+    server.answer_all()
+    assert set(again) <= run(settings=more).labels.keys()

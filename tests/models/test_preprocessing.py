@@ -159,4 +159,4 @@ def test_whoever_changes_the_decoders_pixels_raises_its_version(tmp_path):
     framings = (Framing(fit, "nearest") for fit in FITS)
     decoded = np.stack([images.decode(tmp_path / "a.png", (10, 10), each) for each in framings])
     found = hashlib.sha256(decoded.tobytes()).hexdigest()[:12]
-    assert found == {1: "d602f761358c"}[images.DECODER_VERSION]
+    assert found == {2: "d602f761358c"}[images.DECODER_VERSION]

@@ -1,0 +1,46 @@
+from pathlib import PureWindowsPath
+
+import pytest
+
+from deepal.build.reading import _were_numbers
+from deepal.cli.settings import parse_settings
+from deepal.cli.typed import as_typed
+from deepal.models import hub
+from deepal.store import RunFolder
+
+NAMES = ["1_1", "1.10", "true", "null", "1e3", "+5", "1.1"]
+
+
+def test_names_stay_as_typed(cli, blobs_file, tmp_path):
+    words = ["data=arrays", f"data.path={blobs_file}", f"data.classes=[{', '.join(NAMES)}]"]
+    assert (
+        cli("run", *words, "strategy=search", "strategy.target=1.10", "loop.budget=5", "out=run")[0]
+        == 0
+    )
+    run = RunFolder(tmp_path / "run")
+    assert (run.classes, run.config.strategy.option("target")) == (NAMES, "1.10")
+    assert parse_settings(words)["data.classes"] == NAMES
+
+
+@pytest.mark.parametrize(
+    ("word", "value", "typed"),
+    [
+        ("strategy.target=1.10,2.50", 2.5, "2.50"),
+        ("data.descriptions={1.10: a cat}", {1.1: "a cat"}, {"1.10": "a cat"}),
+        ("data.classes=['1.10, or so',2.0]", ["1.10, or so", 2.0], ["1.10, or so", "2.0"]),
+        ("data.classes=null", None, None),
+        ("data.path=2024_01", 202401, "2024_01"),
+    ],
+)
+def test_other_places_for_names(word, value, typed):
+    assert as_typed(word.partition("=")[0], value, [word]) == typed
+
+
+def test_a_released_run_keeps_the_numbers_that_it_made_of_them():
+    assert _were_numbers(["1_1", "1.10", "true", "a"], [11, 1.1, True, "a"])
+    assert not _were_numbers(["1.10", "a"], ["1.1", "a"])
+
+
+def test_a_name_on_the_hub_is_no_windows_path(monkeypatch):
+    monkeypatch.setattr(hub, "Path", PureWindowsPath)
+    assert hub.source_of("facebook/dinov2-small") == "facebook/dinov2-small"
