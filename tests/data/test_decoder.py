@@ -75,7 +75,7 @@ def test_one_scale_serves_the_whole_pool_and_the_run_keeps_it(tmp_path, cli):
     (tmp_path / "pool").mkdir()
     save("bright.png", 4095), save("dim.png", 1000)
     bright, dim = load_folder(tmp_path / "pool", ["a", "b"]).train.sample(2).amax((1, 2, 3))
-    assert (bright, dim) == (254, 62)
+    assert (bright, dim) == (255, 62)
 
     words = "run data=folder data.path=pool data.classes=[a,b] model=linear out=run".split()
     assert "0 is black and 4095 white" in cli(*words)[2]
@@ -91,10 +91,10 @@ def test_further_pages_and_bands_are_told_of(tmp_path):
     for name in ("a.tif", "a.gif", "a.png", "a.webp"):
         pages[0].save(tmp_path / name, save_all=True, append_images=pages[1:])
         assert open_image(tmp_path / name).info["notes"] == [PAGES]
-    bands = np.tile(np.arange(6, dtype=np.uint8), (4, 4, 1))
+    bands = np.tile(np.arange(10, 16, dtype=np.uint8), (4, 4, 1))
     tifffile.imwrite(tmp_path / "b.tif", bands, photometric="minisblack", planarconfig="contig")
     image = open_image(tmp_path / "b.tif")
-    assert (image.info["notes"], image.getpixel((0, 0))) == ([BANDS], (0, 1, 2))
+    assert (image.info["notes"], image.getpixel((0, 0))) == ([BANDS], (10, 11, 12))
 
 
 def swapped_profile():
