@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from benchmarks.cases import Case, Cases
 
 PENALTIES = (3, 30, 300)
+SIGLIP_WIDTH = 768
 
 
 def random_curve(source: Cases, name: str, sizes: Sequence[int], seeds: int) -> np.ndarray:
@@ -22,8 +23,11 @@ def random_curve(source: Cases, name: str, sizes: Sequence[int], seeds: int) -> 
 
 
 def _accuracies(case: Case, sizes: Sequence[int], seed: int) -> list[list[float]]:
-    centre = case.x.astype(np.float32).mean(0)
-    x, x_test = normalize(case.x - centre), normalize(case.x_test - centre)
+    centre, cuts = case.x.astype(np.float32).mean(0), [SIGLIP_WIDTH] * ("_" in case.encoder)
+    x, x_test = (  # Of joined encoders, each weighs the same.
+        normalize(np.hstack([*map(normalize, np.hsplit(rows - centre, cuts))]))
+        for rows in (case.x, case.x_test)
+    )
     order = np.random.default_rng([seed, 1]).permutation(len(x))
 
     def accuracy(rows: np.ndarray, penalty: float) -> float:

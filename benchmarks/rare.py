@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 from benchmarks import cases
 from benchmarks.trials import DEFAULT, Results, Trial
 
+THINNED = {"groceries/siglip2": 8, "cifar10/siglip2": 1, "satellite/siglip2": 1}  # Every nth class
 SOUGHT_IN = "satellite/siglip2"
 
 
@@ -34,8 +35,8 @@ def main() -> None:
     source = cases.Cases.of(options)
     thinned = [
         Trial(case, DEFAULT, rare=name, share=0.005)
-        for case in filter(source.has, ("cifar10/siglip2", "satellite/siglip2"))
-        for name in source.make(case, 0).classes
+        for case in filter(source.has, THINNED)
+        for name in source.make(case, 0).classes[:: THINNED[case]]
     ]
     classes = source.make(SOUGHT_IN, 0).classes
     sought = [Trial(SOUGHT_IN, "search", rare=name, share=0.01) for name in classes]
@@ -44,6 +45,12 @@ def main() -> None:
     for trial in thinned:
         found, recall = (results.of(trial, column)[:, -1] for column in ("found", "recall"))
         print(f"| {trial.case} | {trial.rare} | {np.mean(found > 0):.0%} | {recall.mean():.1%} |")
+    for case in filter(source.has, THINNED):
+        own = [trial for trial in thinned if trial.case == case]
+        found, recall = (
+            np.array([results.of(t, c)[:, -1] for t in own]) for c in ("found", "recall")
+        )
+        print(f"| {case} | all | {np.mean(found > 0):.0%} | {recall.mean():.1%} |")
     ours = np.mean([results.of(trial, "found")[:, -1] for trial in sought])
     each = [trial._replace(seed=seed) for trial in sought for seed in range(options.seeds)]
     greedy = np.mean([greedy_search(source, trial) for trial in each])

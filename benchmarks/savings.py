@@ -25,7 +25,7 @@ def labels_to_reach(accuracy: float, sizes: list[int], curve: np.ndarray) -> flo
 
 
 def plot(panels: dict[str, tuple[np.ndarray, list[int], np.ndarray]], path: Path) -> None:
-    figure = Figure(figsize=(3.3 * len(panels), 3.2), layout="constrained")
+    figure = Figure(figsize=(2.8 * len(panels), 3), layout="constrained")
     for axes, (title, (ours, sizes, curve)) in zip(
         figure.subplots(1, len(panels)), panels.items(), strict=True
     ):
@@ -33,7 +33,8 @@ def plot(panels: dict[str, tuple[np.ndarray, list[int], np.ndarray]], path: Path
         axes.semilogx(20 * np.arange(1, len(ours) + 1), ours, label="deepal", linewidth=2)
         axes.semilogx(sizes, curve, label="random labels", color="0.5")
         axes.plot([100, needed], [ours[4]] * 2, "k:o", markersize=4, linewidth=1)
-        axes.set(title=f"{title}\n100 labels match {needed:,.0f}", xlabel="labels")
+        whole = "all " if needed > sizes[-1] - 1 else ""
+        axes.set(title=f"{title}\n100 labels match {whole}{needed:,.0f}", xlabel="labels")
         axes.set_xticks([20, 100, 400, 2000], ["20", "100", "400", "2,000"])
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("test accuracy, %")
@@ -60,8 +61,9 @@ def main() -> None:
         print(f"| {name} | {cells} | {needed[name]:,.0f} | {wait:.1f} s |", flush=True)
     if options.plot:
         ranked = sorted((name for name in needed if "siglip2" in name.split("/")), key=needed.get)
-        chosen = {"Best": ranked[-1], "Middle": ranked[len(ranked) // 2], "Worst": ranked[0]}
-        titled = {f"{rank}: {n.replace('/siglip2', '')}": curves[n] for rank, n in chosen.items()}
+        ranks = {ranked[-1]: " (best)", "groceries/siglip2": "", "satellite/siglip2": ""}
+        ranks[ranked[0]] = " (worst)"
+        titled = {n.replace("/siglip2", "") + rank: curves[n] for n, rank in ranks.items()}
         plot(titled, options.plot)
 
 
