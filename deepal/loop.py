@@ -87,7 +87,10 @@ class Loop:
 
     def measure_again(self) -> None:
         """If the model or the held-out labels have changed since the last round measured them."""
-        if not any(self.store.stale()):
+        known = self.store.figures  # The first release gave its checks no interval.
+        if not any(self.store.stale()) and ("checked_accuracy" in known) == (
+            "checked_low" in known
+        ):
             return
         if not self.trainer.trained_on:
             self.trainer.catch_up()

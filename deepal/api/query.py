@@ -62,7 +62,7 @@ def query(
         )
     if len(models) > 1 and not isinstance(strategy, Strategy):
         options = {"committee": "ensemble", "members": len(models)} | options
-    policy, source = as_strategy(strategy, **options), as_source(dataset, workers)
+    policy, source = as_strategy(strategy, **options), as_source(dataset, workers, models[0])
     known = _labeled_ids(labeled, len(source))
     unlabeled = Remaining(len(source), gone=known)
     if not len(unlabeled):

@@ -16,10 +16,9 @@ from deepal.build.class_names import embed_names
 from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
-from deepal.config.released import FORMER, FORMER_ENCODER, reads_files
+from deepal.config.released import FORMER_ENCODER
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
-from deepal.data.configured import load_configured
 from deepal.data.encoded import ImageSource
 from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
@@ -72,16 +71,8 @@ class RunBuilder:
         self.scenario = scenario_of(config, policy)
         self.labels_file = labels_file(config.data.labels)
         self.scenario.await_data(config)
-        self.given, self.asked = data, config.changed({"reading": None})
-        self.present = data or reading.load(self.asked)
-        if isinstance(self.present, UserError):
-            on_files = reads_files(config.data.plain())
-            former = reading.load(config.changed({"reading": FORMER})) if on_files else None
-            if not isinstance(former, Data):
-                raise self.present
-            self._take(self.asked, former)
-        else:
-            self._take(self.asked, self.present)
+        self.loader = reading.Loader(config, data, model)
+        self._take(self.loader.config, self.loader.data)
 
     def folder_in(self, root: Path, suffixes: Sequence[str] = ("",)) -> Path:
         """The run's usual folder. suffixes: that of a new one, then those of earlier releases."""
@@ -96,7 +87,8 @@ class RunBuilder:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         with ExitStack() as held:
             before = held.enter_context(existing_run(out))
-            self._read_as(before and before.config)
+            if self.loader.read_as(before and before.config):
+                self._take(self.loader.config, self.loader.data)
             former = self._with_former_encoder()
             began_with = before and before.config.choices.model
             if former and began_with == former.choices.model != self.config.choices.model:
@@ -142,18 +134,6 @@ class RunBuilder:
         self.asked, self.data = config, data
         self.config = self._settled(config, _suited_model(config, data))
         self.scenario.check(self.config)
-
-    def _read_as(self, saved: RunConfig | None) -> None:
-        config = reading.as_it_began(self.asked, saved)
-        if config.reading != FORMER and isinstance(self.present, UserError):
-            raise self.present
-        span = self.data.train.decoder.range
-        same = config.changed({"data.range": self.asked.data.range}) == self.asked
-        if self.given or (same and config.data.range in (None, span and list(span))):
-            return
-        self._take(config, load_configured(config.data, config.reading))
-        if config.reading == FORMER:
-            reading.tell_what_would_change(self.data, self.present)
 
     def _with_former_encoder(self) -> RunConfig | None:
         """What `model=auto` came to for photos in an earlier release."""

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
+from deepal.data.decoder import Decoder
 from deepal.data.labels import numbered, with_labels
 from deepal.data.source import class_names, digest
 from deepal.errors import UserError
@@ -40,14 +43,14 @@ def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
 def _of_datasets(train: Any, test: Any, classes: Iterable[object] | None) -> Data:
     """Class numbers are matched by name wherever two lists of names differ."""
     pool, held_out = DatasetSource(train), None if test is None else DatasetSource(test)
-    if held_out and pool.pictures:
+    if held_out and pool.pictures and held_out.pictures:
         held_out.pictures = pool.pictures
     given = getattr(train, "classes", None) if classes is None else classes
     names = None if given is None else class_names(given)
     own, tested = class_lists(train), class_lists(test)
     lists = [each for each in (*own, *tested) if each]
     known = [*dict.fromkeys(name for each in lists for name in each)]
-    renames = bool(names and own[0] and not set(own[0]) & set(names))
+    renames = bool(names and not {name for each in own for name in each or ()} <= set(names))
     differs = any(each != (lists[0] if renames else names or lists[0]) for each in lists)
     if not differs or not all(own):
         if differs and names and all(tested) and held_out:  # Only the test set knows its names.
@@ -74,12 +77,28 @@ def _paired(data: Any) -> Any:
     return [*zip(*data, strict=True)]
 
 
-def as_source(dataset: Any, workers: int) -> Source:
+def fitting_module(source: DatasetSource, module: nn.Module) -> DatasetSource:
+    """A module that was made for four channels gets them, and no picture that is made of them."""
+    first = next((x for x in module.modules() if isinstance(x, nn.Conv2d | nn.Linear)), None)
+    if source.pictures is None or first is None:
+        return source
+    stored = source.decoded_by(Decoder(former=True))
+    with suppress(UserError):
+        takes = first.in_channels if isinstance(first, nn.Conv2d) else first.in_features
+        sizes = [
+            x.shape[0] if isinstance(first, nn.Conv2d) else prod(x.shape) for x in (stored, source)
+        ]
+        if sizes[0] == takes != sizes[1]:
+            return stored
+    return source
+
+
+def as_source(dataset: Any, workers: int, module: nn.Module) -> Source:
     if isinstance(dataset, Source):
         return dataset
     if _is_array(dataset):
         return ArraySource(np.asarray(dataset) if hasattr(dataset, "iloc") else dataset)
-    return DatasetSource(dataset, workers)
+    return fitting_module(DatasetSource(dataset, workers), module)
 
 
 def as_strategy(strategy: str | Strategy | None, **options: Any) -> Strategy:

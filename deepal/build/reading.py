@@ -4,10 +4,15 @@ import json
 import logging
 from contextlib import suppress
 
+from torch import nn
+
+from deepal.build.from_python import fitting_module
 from deepal.build.model_setup import ModelSetup
+from deepal.config.released import FORMER, may_decode
 from deepal.config.run_config import RunConfig
 from deepal.data import Data, images
-from deepal.data.configured import load_configured
+from deepal.data.configured import decoder_of, load_configured
+from deepal.data.datasets import DatasetSource
 from deepal.data.encoded import ImageSource, remark_on
 from deepal.data.source import spread
 from deepal.errors import UserError
@@ -18,7 +23,57 @@ LEAST_KEPT = 0.6  # of an image, by a crop that passes without a word
 COMPARED = 16
 
 
-def as_it_began(config: RunConfig, saved: RunConfig | None) -> RunConfig:
+class Loader:
+    """Reads the data by today's rules, and again if the run turns out to have begun with others.
+
+    given: data from Python. module: the user's own model, if there is one.
+    """
+
+    def __init__(self, config: RunConfig, given: Data | None, module: nn.Module | None) -> None:
+        self.config, self.given, self.module = config.changed({"reading": None}), given, module
+        self.refusal: UserError | None = None  # Held back, as it may not apply to an old run.
+        try:
+            self.data = self.present = self._load(self.config)
+        except UserError as refusal:
+            if not may_decode(config.data.plain()):
+                raise
+            with suppress(UserError):
+                self.data = self.present = self._load(config.changed({"reading": FORMER}))
+                self.refusal = refusal
+            if not self.refusal:
+                raise
+
+    def read_as(self, saved: RunConfig | None) -> bool:
+        """Take up what an existing run keeps. True if `config` and `data` are new."""
+        config = _as_it_began(self.config, saved)
+        if self.refusal and config.reading != FORMER:
+            raise self.refusal
+        asked = config.reading, config.data.classes
+        has_range = decoder_of(config.data.range, None).range in (
+            None,
+            self.data.train.decoder.range,
+        )
+        if has_range and asked == (self.config.reading, self.config.data.classes):
+            return False
+        self.config, self.data = config, self._load(config)
+        if config.reading == FORMER:
+            _tell_what_would_change(self.data, self.refusal or self.present)
+        return True
+
+    def _load(self, config: RunConfig) -> Data:
+        if self.given is None:
+            return load_configured(config.data, config.reading)
+        if not isinstance(pool := self.given.train, DatasetSource):
+            return self.given
+        decoder = decoder_of(config.data.range, config.reading)
+        if not (decoder.former or decoder.range):
+            decoder = (fitting_module(pool, self.module) if self.module else pool).decoder
+        return self.given.through(
+            lambda x: x.decoded_by(decoder) if isinstance(x, DatasetSource) else x
+        )
+
+
+def _as_it_began(config: RunConfig, saved: RunConfig | None) -> RunConfig:
     """`config`, with what decides the files, the pixels and the class names of an existing run."""
     kept: dict[str, object] = {"reading": None}
     if saved and saved.data.import_path == config.data.import_path:
@@ -29,14 +84,6 @@ def as_it_began(config: RunConfig, saved: RunConfig | None) -> RunConfig:
         if _were_numbers(config.data.classes, saved.data.classes):
             kept["data.classes"] = saved.data.classes
     return config.changed(kept)
-
-
-def load(config: RunConfig) -> Data | UserError:
-    """A refusal is held back, since a run that began under the former rules may still go on."""
-    try:
-        return load_configured(config.data, config.reading)
-    except UserError as refusal:
-        return refusal
 
 
 def tell_of(data: Data, setup: ModelSetup) -> None:
@@ -59,8 +106,8 @@ def tell_of(data: Data, setup: ModelSetup) -> None:
         )
 
 
-def tell_what_would_change(former: Data, present: Data | UserError) -> None:
-    said = "This run reads its folder as it did when it began. accept_changes=true would"
+def _tell_what_would_change(former: Data, present: Data | UserError) -> None:
+    said = "This run reads its data as it did when it began. accept_changes=true would"
     if isinstance(present, UserError):
         log.warning("%s read it anew, and meet this: %s", said, present)
     elif changes := _differences(former, present):
@@ -68,7 +115,9 @@ def tell_what_would_change(former: Data, present: Data | UserError) -> None:
 
 
 def _differences(former: Data, present: Data) -> list[str]:
-    found = []
+    found: list[str] = []
+    if former.train is present.train:
+        return found
     for name, *splits in (
         ("pool", former.train, present.train),
         ("test set", former.test, present.test),
@@ -89,7 +138,9 @@ def _differences(former: Data, present: Data) -> list[str]:
 
 
 def _decoded_otherwise(former: Data, present: Data) -> str | None:
-    files = former.train
+    if not isinstance(files := former.train, ImageSource):
+        is_same = files.fingerprint() == present.train.fingerprint()
+        return None if is_same else "the first"
     for id in spread(len(files), COMPARED).tolist():
         pixels = []
         for decoder in (files.decoder, present.train.decoder):

@@ -126,6 +126,10 @@ def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunCo
     for group, _, name in (key.partition(".") for key in NAMING):
         if name in (section := settings.get(group) or {}):
             section[name] = as_typed(f"{group}.{name}", section[name], words)
+    if not Path(
+        str(settings.get("out"))
+    ).exists():  # An earlier release may have begun a run there.
+        settings["out"] = as_typed("out", settings.get("out"), words)
     return RunConfig.parse(settings | {"choices": _choices(command)})
 
 

@@ -16,14 +16,15 @@ def may_be_published(import_path: str | None) -> bool:
     return import_path not in _NEVER_PUBLISHED
 
 
-def reads_files(data: Settings) -> bool:
-    return str(data.get("_target_")).endswith(".load_folder")
+def may_decode(data: Settings) -> bool:
+    """Whether it is a folder, or came from Python and so may hold Pillow's images."""
+    return "_target_" not in data or str(data["_target_"]).endswith(".load_folder")
 
 
 def config_as_released(config: Settings) -> Settings:
     config = config if "zero_shot" in config else config | _BEFORE_NAMES
     data = config.get("data")
-    if isinstance(data, dict) and "range" not in data and reads_files(data):
+    if isinstance(data, dict) and "range" not in data and may_decode(data):
         config = config | {"reading": FORMER}
     if not isinstance(data, dict) or "fit" in data:
         return config

@@ -26,6 +26,7 @@ from deepal.runtime import atomic, progress
 log = logging.getLogger(__name__)
 
 CLAIMS = 256
+ROUNDING = 0.02  # The most that two rows of one picture differ by, as a share of their length.
 VERIFIED_BYTES = 64 << 20
 MOST_DECODED_BYTES = 4 << 30
 
@@ -126,6 +127,20 @@ class Cached(View):
         """The ids whose files were damaged when their rows were made."""
         suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
         return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        mask = self.touched(ids) & (self.done[ids] > 0)
+        if mask.any():
+            kept, now = (
+                x.reshape(len(x), -1).astype(np.float32)
+                for x in (self.rows[ids[mask]], self.afresh(ids[mask]))
+            )
+            mask[mask] = np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)
+        return mask
+
+    def afresh(self, ids: Ids) -> np.ndarray:
+        """As `make`, but leaving no trace."""
+        return self.make(ids)
 
     def forget(self, ids: Ids) -> None:
         with self.lock:

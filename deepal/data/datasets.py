@@ -1,9 +1,11 @@
 """Items of a torch `Dataset`, which may be tensors, arrays, images, tuples or dicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import tee
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
+from deepal.data.decoder import Decoder
 from deepal.data.pictures import Pictures
 from deepal.data.source import Source, class_names, spread
 from deepal.errors import UserError
@@ -62,6 +65,17 @@ class DatasetSource(Source):
                 return None
             sample = spread(len(self), SURVEYED).tolist()
             return Pictures.like([_input_of(self.dataset[id]) for id in sample])
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.pictures.decoder if self.pictures else Decoder()
+
+    def decoded_by(self, decoder: Decoder) -> Self:
+        other = copy(self)
+        if self.pictures:
+            other.pictures = replace(self.pictures, decoder=decoder)
+            vars(other).pop("_first", None)
+        return other
 
     def fingerprint(self) -> str:
         with seeded(0, torch.device("cpu")):

@@ -40,7 +40,7 @@ PAGES = "has several pages or frames, and only the first is read"
 BANDS = "has more bands than a picture shows, and only the first three at most are read"
 PROFILE = "has a colour profile that cannot be applied, and is read as sRGB"
 CLIPPED = "has many values outside data.range, which are cut off"
-DARK = "is nearly black at this data.range"
+FLAT = "keeps few of its shades at this data.range"
 
 
 class OverLimit(ValueError):
@@ -59,6 +59,7 @@ class Stored:
     image: Image.Image | None = None
     values: np.ndarray | None = None
     alpha: np.ndarray | None = None
+    inverted: bool = False
     orientation: Any = None
     profile: bytes | None = None
     notes: list[str] = field(default_factory=list)
@@ -113,8 +114,9 @@ class Decoder:
         some = levels[:: len(levels) // 256 + 1]
         if np.mean((some < -13) | (some > 268)) > 0.05:
             stored.notes.append(CLIPPED)
-        elif 0 < levels.max() < 4:
-            stored.notes.append(DARK)
+        elif np.ptp(levels) < 24 and len(np.unique(some)) > 96:
+            stored.notes.append(FLAT)
+        levels = 255 - levels if stored.inverted else levels
         planes = [np.clip(levels + 0.5, 0, 255, out=levels).astype(np.uint8)]
         pixels = np.dstack(planes if stored.alpha is None else [*planes, stored.alpha])
         return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -130,7 +132,7 @@ def usual_range(images: Iterable[np.ndarray]) -> Range:
     """
     low, high, slack = np.inf, -np.inf, 0.0
     for values in images:
-        finite = values[np.isfinite(values)]
+        finite = _without_markers(values[np.isfinite(values)])
         if finite.size:
             low = min(low, float(np.quantile(finite, 1e-4, method="higher")))
             high = max(high, float(np.quantile(finite, 1 - 1e-4, method="lower")))
@@ -139,6 +141,16 @@ def usual_range(images: Iterable[np.ndarray]) -> Range:
     if top and low >= -slack * top and not 0 < high - low < top / 5:
         return 0.0, float(top)
     return low, max(high, low + abs(low) * 1e-3)
+
+
+def _without_markers(values: np.ndarray) -> np.ndarray:
+    """A value far from all others marks a hot pixel, or a place with no data."""
+    if len(levels := np.unique(values).astype(float)) < 8:
+        return values
+    far = 4 * (levels[-2] - levels[1])
+    least = levels[int(levels[1] - levels[0] > far)]
+    most = levels[-1 - int(levels[-1] - levels[-2] > far)]
+    return values[(least <= values) & (values <= most)]
 
 
 @contextmanager
@@ -156,7 +168,7 @@ def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Store
             raise
         image = None
     tags = getattr(image, "tag_v2", {})
-    if image is None or (tags.get(284) == 2 and max(tags.get(258, (1,))) > 8):  # Deep planes
+    if image is None or (tags and _is_misread(tags, start)):
         with _opened_by_tifffile(file, room) as stored:
             yield stored
         return
@@ -167,6 +179,7 @@ def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Store
         samples = _deep_colour(image, file)
         stored = of_image(image) if samples is None else _of_samples(image, samples)
         stored.notes += notes
+        stored.inverted = tags.get(262) == 0
         yield stored
 
 
@@ -183,6 +196,13 @@ def of_image(image: Image.Image) -> Stored:
 def formats() -> list[str]:
     Image.init()
     return [name for name in Image.ID if name not in NOT_DECODED]
+
+
+def _is_misread(tags: Any, start: bytes) -> bool:
+    """Whether Pillow opens this kind of TIFF, and then gives wrong values."""
+    bits, kind = max(tags.get(258, (1,))), "uif"[min(max(tags.get(339, (1,))), 3) - 1]
+    swapped = start[:2] == b"MM" and kind != "u"
+    return swapped or (kind, bits) in (("u", 32), ("i", 8)) or (tags.get(284) == 2 and bits > 8)
 
 
 def _is_known(file: BinaryIO) -> bool:
@@ -205,6 +225,12 @@ def _orientation(image: Image.Image) -> Any:
 
 def _deep_colour(image: Any, file: BinaryIO) -> np.ndarray | None:
     """[H, W, C] of 16 bits. Pillow keeps each sample's high byte, so we also ask for the other."""
+    if (image.format, image.mode) == ("PPM", "RGB") and image.tile[0].codec_name == "ppm":
+        if (top := image.tile[0].args[-1]) < 256:
+            return None
+        file.seek(image.tile[0].offset)
+        samples = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+        return (samples * (65535 / top)).round().astype(np.uint16).reshape(image.height, -1, 3)
     if image.format not in ("PNG", "TIFF") or not image.tile:
         return None
     args = image.tile[0].args
@@ -232,8 +258,17 @@ def _of_samples(image: Image.Image, samples: np.ndarray) -> Stored:
     stored.image, stored.values = None, samples[..., :colours]
     stored.alpha = _keyed_alpha(image, stored.values)
     if samples.shape[2] > colours:
-        stored.alpha = (samples[..., -1] >> 8).astype(np.uint8)
+        _take_alpha(stored, samples[..., -1])
     return stored
+
+
+def _take_alpha(stored: Stored, band: np.ndarray) -> None:
+    """One that would hide nearly all of the picture is some other band, such as infrared."""
+    full = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 1
+    if 0 < band.max() <= full / 4 or band.max() > full:
+        stored.notes.append(BANDS)
+    else:
+        stored.alpha = (band * (255 / full)).round().clip(0, 255).astype(np.uint8)
 
 
 def _keyed_alpha(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
@@ -256,9 +291,10 @@ def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
             stored = Stored(orientation=page.tags.valueof(274), profile=page.tags.valueof(34675))
             stored.values = samples[..., :colours]
             if count == colours + 1 and any(page.extrasamples):
-                full = np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1
-                stored.alpha = (samples[..., -1] / full * 255).clip(0, 255).astype(np.uint8)
-            stored.notes += [BANDS] * (count > colours and stored.alpha is None)
+                _take_alpha(stored, samples[..., -1])
+            elif count > colours:
+                stored.notes.append(BANDS)
+            stored.inverted = page.photometric == 0
             stored.notes += [PAGES] * (tiff.pages.is_multipage or page.imagedepth > 1)
             if samples.dtype == np.uint8:
                 stored.image, stored.values = Decoder((0, 255))._eight_bits(stored), None

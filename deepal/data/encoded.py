@@ -43,6 +43,7 @@ class ImageSource(Source):
         self.reader, self.keys, self.size, self.framing = reader, reader.keys, size, framing
         self._decoder, self.seen = decoder, seen
         self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
+        self._sampled: list[str] = []
         self.damaged: set[int] = set()  # Found so far, and named once each.
 
     def __len__(self) -> int:
@@ -137,7 +138,10 @@ class ImageSource(Source):
         return [content for part in parts for content in part]
 
     def fingerprint(self) -> str:
-        return digest("\n".join(self.keys), *self.contents(spread(len(self), SAMPLED_FILES)))
+        """As the files were when it was first asked for, like the reader's version."""
+        if not self._sampled:
+            self._sampled += self.contents(spread(len(self), SAMPLED_FILES))
+        return digest("\n".join(self.keys), *self._sampled)
 
     def stamp(self) -> str:
         return digest(self.decoding, self.reader.version)

@@ -14,10 +14,11 @@ from deepal.data.source import digest
 from deepal.errors import UserError
 from deepal.records import Ids
 
-# These start as images do, but are unfinished, or a camera's raw data behind a small preview.
-_UNFINISHED = ".bak .crdownload .download .filepart .part .partial .swp .temp .thm .tmp"
+# These start as images do, but are unfinished, belong to another file, or are raw data.
+_UNFINISHED = ".bak .crdownload .download .filepart .part .partial .swp .temp .tmp"
+_BESIDE = ".msk .old .orig .ovr .thm"
 _RAW = ".3fr .arw .cr2 .cr3 .dng .erf .iiq .kdc .mef .mos .nef .nrw .pef .sr2 .srf .srw"
-NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_RAW}".split())
+NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_BESIDE} {_RAW}".split())
 
 
 class FolderReader(Reader):
@@ -83,7 +84,7 @@ def is_image(root: Path, key: str, former: bool = False) -> bool:
     """A usual ending is believed until the file is decoded. Any other file's header decides."""
     if (suffix := ending(key)) in images.SUFFIXES:
         return True
-    if former or suffix in NEVER_IMAGES or key.endswith("~"):
+    if former or suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
         return False
     return images.has_image_header(root / key)
 

@@ -25,7 +25,7 @@ class Arrivals(ImageSource):
     def __init__(self, first: Source, classes: Sequence[str]) -> None:
         assert isinstance(first, ImageSource) and isinstance(first.reader, FolderReader)
         self.root = first.reader.root
-        self.splits = Splits(classes, first.decoder.former)
+        self.splits = Splits(classes, first.decoder.former).among(list_files(self.root))
         super().__init__(
             FolderReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen
         )

@@ -63,6 +63,11 @@ class Joined(Source):
         mask[mask] = self.pool.touched(ids[mask])
         return mask
 
+    def outdated(self, ids: Ids) -> np.ndarray:
+        mask = ids < len(self.pool)
+        mask[mask] = self.pool.outdated(ids[mask])
+        return mask
+
     @property
     def decoder(self) -> Decoder:
         return self.pool.decoder

@@ -1,5 +1,6 @@
 """The labels that come with arrays and Datasets: class numbers or class names."""
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch import Tensor
 from deepal.data.source import Data, Source, class_names
 from deepal.errors import UserError, suggest
 from deepal.records import Ids
+
+log = logging.getLogger(__name__)
 
 MOST_CLASSES = 100_000
 _UNLABELLED = "Label every item, or give no y and put the labels that exist in data.labels."
@@ -32,6 +35,12 @@ def with_labels(
         names = names or np.unique(np.concatenate(list(labels.values()))).tolist()
         labels = {split: _by_name(split, y, names) for split, y in labels.items()}
     elif labels:
+        if names and "0" not in names and _could_be_names(labels.values(), names):
+            log.warning(
+                'Labels are taken as class numbers from 0, so 1 is "%s". If they are the names '
+                "themselves, give them as text.",
+                names[1],
+            )
         names = _by_number(max(int(y.max()) for y in labels.values()) + 1, names)
     truth = labels.get("train")
     if truth is not None and truth.min() == truth.max():
@@ -46,8 +55,12 @@ def _are_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> bool:
     """Whether numbers that cannot be places among the classes are their names, as 1, 2 and 3."""
     if not (names and columns) or any(y.dtype.kind == "U" for y in columns):
         return False
-    too_high = max(y.max() for y in columns) >= len(names)
-    return too_high and all({*map(str, np.unique(y).tolist())} <= {*names} for y in columns)
+    return max(y.max() for y in columns) >= len(names) and _could_be_names(columns, names)
+
+
+def _could_be_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> bool:
+    numeric = len(names) > 1 and any(map(str.isdecimal, names))
+    return numeric and all({*map(str, np.unique(y).tolist())} <= {*names} for y in columns)
 
 
 def _column(split: str, labels: Any, length: int) -> NDArray[Any]:

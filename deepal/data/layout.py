@@ -12,7 +12,7 @@ from deepal.data.folder import FolderReader, image_keys
 from deepal.data.source import Data, class_names
 from deepal.data.splits import Splits, split_named
 from deepal.data.survey import deep_range, passed_over, survey
-from deepal.errors import UserError, suggest
+from deepal.errors import MOST_SHOWN, UserError, suggest
 from deepal.records import Ids
 
 
@@ -31,7 +31,7 @@ def load_folder(
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Set data.path to the folder with the images.")
     keys, others = image_keys(root, decoder.former)
-    splits = Splits([] if classes is None else class_names(classes), decoder.former)
+    splits = Splits([] if classes is None else class_names(classes), decoder.former).among(keys)
     tests = {key: name for key in keys if (name := splits.test_class(key))}
     if not (pool := splits.pool(keys)):
         raise UserError(f"{root} holds test images only. Add those to label, outside test/.")
@@ -66,7 +66,7 @@ def load_folder(
 def _taken_as(
     keys: Sequence[str], pool: Sequence[str], tests: Collection[str], splits: Splits
 ) -> list[str]:
-    """What became of each folder that is named as a split."""
+    """What became of each top folder, where any is named as a split."""
     offered = set(pool)
     counts = Counter(
         (
@@ -74,9 +74,10 @@ def _taken_as(
             "the test set" if key in tests else "in the pool" if key in offered else "not used",
         )
         for key in keys
-        if splits.of(key)
+        if splits.of(key) or (splits.loose and "/" in key)
     )
     said = [f"{folder}/ is {role} ({count:,})" for (folder, role), count in counts.items()]
+    said[MOST_SHOWN:] = ["and others"] * (len(said) > MOST_SHOWN)
     remarks = [f"Images: {', '.join(said)}."] if said else []
     deeper = {key.rpartition("/")[0] for key in pool if splits.of(key) != "train"}
     for parts in (folder.split("/") for folder in sorted(deeper)):

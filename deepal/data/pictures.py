@@ -9,7 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from deepal.data.arrays import channels_first
 from deepal.data.decoder import Decoder, of_image, usual_range
+from deepal.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,22 @@ class Pictures:
     @classmethod
     def like(cls, sample: Sequence[Image.Image]) -> Self:
         deep = [values for image in sample if (values := of_image(image).values) is not None]
-        grey = all(Image.getmodebase(image.mode) == "L" and image.mode != "P" for image in sample)
+        grey = all(map(_is_grey, sample))
         return cls(Decoder(usual_range(deep) if deep else None), grey)
 
     def __call__(self, image: Image.Image) -> Tensor:
-        """[C, H, W], of 8 bits."""
+        """[C, H, W], of 8 bits. The former decoder gives the stored values, whatever they mean."""
+        if self.decoder.former:
+            return channels_first(torch.from_numpy(np.array(image))[None])[0]
+        if self.grey and not _is_grey(image):
+            raise UserError(
+                f"The data set's images are grey, but one has the mode {image.mode}. "
+                'Give it a transform that converts them all to "RGB", or to "L".'
+            )
         shown = self.decoder.picture(of_image(image))
         pixels = np.atleast_3d(np.array(shown.convert("L") if self.grey else shown))
         return torch.from_numpy(pixels).permute(2, 0, 1)
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return Image.getmodebase(image.mode) == "L" and image.mode != "P"

@@ -78,6 +78,10 @@ class Source(ABC):
         """A mask of those whose files have gone, or have been written, since they were listed."""
         return np.zeros(len(ids), bool)
 
+    def outdated(self, ids: Ids) -> np.ndarray:
+        """A mask of those for which `fetch` gives what an earlier file of that name showed."""
+        return np.zeros(len(ids), bool)
+
     @property
     def decoder(self) -> Decoder:
         """What makes pixels of `file`."""
@@ -146,6 +150,9 @@ class View(Source):
 
     def touched(self, ids: Ids) -> np.ndarray:
         return self.base.touched(ids)
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        return self.base.outdated(ids)
 
     @property
     def decoder(self) -> Decoder:

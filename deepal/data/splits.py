@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 from unicodedata import normalize
 
-_WORDS = {"train": "train(ing)?", "test": "test(ing|s)?", "val": "val|valid|validation|dev|eval"}
+_WORDS = {
+    "train": "train(ing)?",
+    "test": "test(ing|s)?|hold.?out|held.?out",
+    "val": "val|valid(at(e|ion))?|dev|eval(uation)?",
+}
 _FILLER = r"(?:(?:data|set|split|images?|imgs?|seg)|[\W\d_])*"
 _FORMER = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
 
@@ -23,22 +28,44 @@ def split_named(folder: str) -> str:
     return next(fits, "")
 
 
+@lru_cache(4096)
+def split_mentioned(folder: str) -> str:
+    """
+    >>> [split_mentioned(name) for name in ("cars_test", "PublicTest", "testA", "contest")]
+    ['test', 'test', 'test', '']
+    """
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)
+    return split_named(folder) or next(filter(None, map(split_named, words)), "")
+
+
 @dataclass(frozen=True)
 class Splits:
     """classes: those that the user named. A folder with such a name is that class, and no split.
 
     former: only the first release's spellings count.
+    loose: a folder need only mention its split, since the data set clearly has such.
     """
 
     classes: Sequence[str] = ()
     former: bool = False
+    loose: bool = False
+
+    def among(self, keys: Iterable[str]) -> Self:
+        tops = {key.partition("/")[0] for key in keys if "/" in key}
+        has_both = {"train", "test"} <= {*map(split_mentioned, tops)}
+        return replace(self, loose=has_both or "train" in map(split_named, tops))
 
     def of(self, key: str) -> str:
         """`train`, `test`, `val` or nothing."""
         folder, inside, _ = key.partition("/")
         if not inside or folder in _FORMER or self.former:
             return _FORMER.get(folder, "") if inside else ""
-        return "" if not (split := split_named(folder)) or self._top(key) else split
+        return (
+            ""
+            if not (split := (split_mentioned if self.loose else split_named)(folder))
+            or self._top(key)
+            else split
+        )
 
     def test_class(self, key: str) -> str:
         return self._class_in("test", key)

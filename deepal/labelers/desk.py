@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from PIL import Image
 
 from deepal.data import Source, images
+from deepal.data.decoder import Range, usual_range
 from deepal.records import Ids
 from deepal.store import RunFolder
 
@@ -45,16 +47,24 @@ class Desk:
             except (images.Damaged, OSError):
                 return None
         elif len(self.source.shape) == 3:
-            picture = _from_tensor(self.source.fetch(np.array([id]))[0].cpu())
+            picture = self._drawn(self.source.fetch(np.array([id]))[0].cpu())
         else:
             return None
         picture.thumbnail((side, side))
         return picture
 
+    def _drawn(self, item: torch.Tensor) -> Image.Image:
+        if item.dtype != torch.uint8:
+            black, white = self._range
+            item = (
+                (255 * (item.float().nan_to_num() - black) / (white - black)).clamp(0, 255).byte()
+            )
+        colours = item[:3] if len(item) >= 3 else item[:1].expand(3, -1, -1)
+        return Image.fromarray(colours.permute(1, 2, 0).contiguous().numpy())
 
-def _from_tensor(item: torch.Tensor) -> Image.Image:
-    if item.dtype != torch.uint8:  # Floats have no known range, so they are stretched.
-        item = item.float().nan_to_num()
-        item = (255 * (item - item.min()) / (item.max() - item.min()).clamp(min=1e-12)).byte()
-    colours = item[:3] if len(item) >= 3 else item[:1].expand(3, -1, -1)
-    return Image.fromarray(colours.permute(1, 2, 0).contiguous().numpy())
+    @cached_property
+    def _range(self) -> Range:
+        """One for all the items of an array, so that a dim one looks dim."""
+        if given := self.run.config.data.range:
+            return given[0], given[1]
+        return usual_range(self.source.sample(64).float().cpu().numpy())

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from deepal.data import Source
 from deepal.errors import SheetError, UserError
 from deepal.labelers.names import Names, quoted
-from deepal.labelers.sheet import Sheet, read_sheets, saved_forms, source_of
+from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
 from deepal.store import RunFolder
@@ -38,8 +38,8 @@ def existing_labels(
         items = {id: source.key(id) for id in run.log.latest}
         edition = run.manifest.get("doubts_written", 0)
         listed = (run.root / DOUBTS).stat().st_mtime  # An older workbook is of an earlier list.
-        for path in (p for p in saved_forms(run.root / DOUBTS) if p.stat().st_mtime >= listed):
-            sheets.append(Sheet(path, items, run.classes, source_of(f"doubts {edition}", path)))
+        files = (f for f in saved_forms(run.root / DOUBTS) if f.stat().st_mtime >= listed)
+        sheets.append(as_one(Sheet(f, items, run.classes, f"doubts {edition}") for f in files))
     yield from read_sheets(sheets)
 
 

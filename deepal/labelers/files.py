@@ -9,13 +9,15 @@ from pathlib import Path
 from deepal.labelers.base import Labeler
 from deepal.labelers.contact_sheet import contact_sheet
 from deepal.labelers.desk import Desk
-from deepal.labelers.sheet import Sheet, read_sheets, saved_forms, source_of
+from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import MOST_BYTES
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
 from deepal.store.tables import write_query
 
 log = logging.getLogger(__name__)
+
+UNREAD = (".xls", ".xlsb", ".fods", ".numbers", ".tsv", ".txt")
 
 
 class Files(Labeler):
@@ -39,6 +41,8 @@ class Files(Labeler):
         if outdated or not (folder / "sheet.html").exists():
             atomic.write_text(folder / "sheet.html", contact_sheet(self.desk, query.round, asked))
             self._marked = marks
+        for other in (f for end in UNREAD if (f := folder / f"query{end}").exists()):
+            log.warning("%s is not read. Save it as .xlsx, .ods or CSV.", other)
 
     def poll(self) -> Iterator[Answer]:
         return read_sheets(self._sheets_with_news())
@@ -66,17 +70,14 @@ class Files(Labeler):
             digests = _digests(folder)
             if digests and digests == self._logged.get(round):
                 continue
-            if not (asked := run.asked(round)):
+            files, asked = saved_forms(folder / "query.csv"), run.asked(round)
+            if not (files and asked):
                 continue
-            files = sorted(saved_forms(folder / "query.csv"), key=lambda file: file.stat().st_mtime)
-            sheets = (Sheet(f, asked, run.classes, source_of(f"sheet {round}", f)) for f in files)
-            if telling := [sheet for sheet in sheets if self._has_news(sheet, originals)]:
-                yield from telling
+            sheet = as_one(Sheet(file, asked, run.classes, f"sheet {round}") for file in files)
+            if sheet.faults or any(self._is_news(answer, originals) for answer in sheet.answers):
+                yield sheet
             elif digests == _digests(folder):  # It may have been saved while it was read.
                 self._logged[round] = digests
-
-    def _has_news(self, sheet: Sheet, originals: dict[int, int]) -> bool:
-        return any(self._is_news(one, originals) for one in sheet.answers) or bool(sheet.faults)
 
     def _is_news(self, answer: Answer, originals: dict[int, int]) -> bool:
         line = {"id": originals.get(answer.id, answer.id), "label": answer.label}

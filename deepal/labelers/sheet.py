@@ -88,9 +88,13 @@ def saved_forms(csv: Path) -> list[Path]:
     return [path for end in (".csv", *ENDINGS) if (path := csv.with_suffix(end)).is_file()]
 
 
-def source_of(name: str, path: Path) -> str:
-    """Each form is a source of its own, so that a stale one overrules nothing."""
-    return name if path.suffix == ".csv" else f"{name} {path.suffix}"
+def as_one(sheets: Iterable[Sheet]) -> Sheet:
+    """The forms of one sheet. For each item, the one that was saved last has the say."""
+    *others, last = ordered = sorted(sheets, key=lambda sheet: sheet.path.stat().st_mtime)
+    last.answers = [*{one.id: one for sheet in ordered for one in sheet.answers}.values()]
+    for other in others:
+        last.mistakes, last.faults = last.mistakes + other.mistakes, last.faults + other.faults
+    return last
 
 
 def read_sheets(sheets: Iterable[Sheet]) -> Iterator[Answer]:

@@ -74,6 +74,16 @@ def estimates(run: RunFolder) -> list[str]:
             f"Active testing of {found['checked_items']} items: {found['checked_accuracy']:.1%} "
             f"accurate on the unlabelled items {_interval(found, 'checked')}."
         )
+    elif "checked_accuracy" in found:
+        lines.append(
+            f"Active testing: {found['checked_accuracy']:.1%} accurate on the unlabelled items. "
+            "The run's command adds the interval."
+        )
+    if (
+        run.manifest.get("stopped")
+        and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0
+    ):
+        lines.append(f"The audit lacks {more} items. Raise loop.budget by that many.")
     if any(run.stale()):
         lines.append(
             "Some figures are out of date, and not shown. The run's command measures again."

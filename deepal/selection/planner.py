@@ -36,10 +36,12 @@ class Planner:
     def next_query(self) -> Query | None:
         """A file is found to be damaged when it is about to be asked for, and another is chosen."""
         while query := self._draft():
-            if not self.store.leave_out_changed(query.ids.tolist()):
-                if not (damaged := self.store.source.unreadable(query.ids)):
-                    break
+            if damaged := self.store.source.unreadable(query.ids):
                 self.store.leave_out(damaged)
+            elif (outdated := self.trainer.fitter.source.outdated(query.ids)).any():
+                self.store.leave_out(query.ids[outdated].tolist(), "replaced")
+            else:
+                break
         if query and self.trainer.ready:  # The audit's files are known to be there now.
             self.trainer.fitter.source.fetch(query.ids)
         return query

@@ -10,6 +10,7 @@ from deepal.store.reading import checked
 from deepal.store.schemas import Items
 
 CATALOG = "items.json"
+MEDDLED = ("gone", "replaced")  # While the run was open. The next start matches these again.
 _BY_ID = ("contents", "looks", "left_out", "originals")
 
 
@@ -19,7 +20,7 @@ class Catalog:
 
     contents: a digest of each file that was asked for, by which it is known after a rename.
     looks: a digest of its pixels, by which it is known after its metadata is edited.
-    left_out: why an id is not in use: `missing`, `damaged` or `duplicate`.
+    left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, or one of `MEDDLED`.
     originals: for each duplicate, the id that stands for it.
     """
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from deepal.config import presets
-from deepal.config.released import config_as_released, reads_files, setup_as_released
+from deepal.config.released import config_as_released, may_decode, setup_as_released
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
 from deepal.records import Purpose, Query
@@ -102,8 +102,7 @@ class RunFolder:
         if any(row.get("model_digest") is None for row in rows):  # From before there were any.
             of_model = self.manifest.get("retrained_before_round") == self.round
             lines = (self.log.latest[id] for id in self._measuring() if id in self.log.latest)
-            lacking = rows[-1].get("checked_low") is None and len(rows) > 1
-            return of_model, of_model or lacking or any(x["round"] == self.round for x in lines)
+            return of_model, of_model or any(x["round"] == self.round for x in lines)
         now = self.digests(self.weights_file())
         of_model, of_audit = (
             any(now[name] not in (None, row.get(name)) for row in rows) for name in figures.DIGESTS
@@ -200,7 +199,7 @@ class RunFolder:
         """What weights were saved with. None if their `notes` are missing or damaged."""
         try:
             saved = setup_as_released(
-                json.loads(notes["setup"]), reads_files(self.config.data.plain())
+                json.loads(notes["setup"]), may_decode(self.config.data.plain())
             )
             choices = self.config.choices
             whole = presets.completed(saved, choices.command, choices.plain())

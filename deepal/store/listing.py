@@ -15,7 +15,7 @@ from deepal.data.images import look
 from deepal.data.reader import StoredFile
 from deepal.data.source import View
 from deepal.records import Ids
-from deepal.store.catalog import Catalog
+from deepal.store.catalog import MEDDLED, Catalog
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,9 @@ def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
     if before and not afresh and before.stamp == files.reader.version:
         missing = {id for id, why in before.left_out.items() if why == "missing"}
         kept = [-1 if id in missing else place[key] for id, key in enumerate(before.keys)]
+        for id in [id for id, why in before.left_out.items() if why in MEDDLED]:
+            if not files.reader.is_touched(kept[id]):  # It is back.
+                del before.left_out[id]
         return Listing(files, before, np.array(kept))
 
     old = before or Catalog([], "", {}, {}, {}, {})
@@ -165,6 +168,9 @@ class _Renumbered(View):
 
     def touched(self, ids: Ids) -> np.ndarray:
         return self.base.touched(self.positions[ids] % len(self.base)) & (self.positions[ids] >= 0)
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        return self.base.outdated(self.positions[ids])
 
     def unreadable(self, ids: Ids) -> list[int]:
         return ids[np.isin(self.positions[ids], self.base.unreadable(self.positions[ids]))].tolist()

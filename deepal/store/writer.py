@@ -13,6 +13,7 @@ from deepal.data.images import look
 from deepal.errors import UserError, listed, suggest
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
+from deepal.store.catalog import MEDDLED
 from deepal.store.figures import Row, without_figures
 from deepal.store.folder import RunFolder, importance_of
 from deepal.store.labels import Line
@@ -88,30 +89,27 @@ class Store(RunFolder):
         added = [*self.manifest.get("added_classes", []), name]
         self._update_manifest(classes=[*self.classes, name], added_classes=added)
 
-    def leave_out(self, damaged: list[int]) -> None:
+    def leave_out(self, ids: list[int], why: str = "damaged") -> None:
         if self.catalog is None:
-            raise UserError(f"Item {self.source.key(damaged[0])} is damaged. Mend or remove it.")
-        self.catalog.left_out |= dict.fromkeys(damaged, "damaged")
+            raise UserError(f"Item {self.source.key(ids[0])} is damaged. Mend or remove it.")
+        for id in ids if why in MEDDLED else ():
+            log.warning("%s is %s, and is left out.", self.source.key(id), why)
+        self.catalog.left_out |= dict.fromkeys(ids, why)
         self.catalog.save(self.root)
 
-    def leave_out_changed(self, ids: Iterable[int]) -> bool:
-        """Those whose files have gone, or show another picture, since the run was opened."""
+    def leave_out_changed(self, ids: Iterable[int]) -> None:
+        """Those whose files have gone, or show another picture than when they were asked for."""
         if self.catalog is None:
-            return False
+            return
         listed = np.array([id for id in ids if id < self.items and id not in self.left_out], int)
-        changed = {}
+        changed: dict[str, list[int]] = {}
         for id in listed[self.source.touched(listed)].tolist():
             if (file := self.source.file(id)) is None or not file.exists():
-                changed[id] = "missing"
-            elif look(file) != self.catalog.looks.get(id):
-                changed[id] = "replaced"
-        for id, why in changed.items():
-            log.warning("%s is %s, and is left out.", self.source.key(id), why)
-        if changed:
-            self.catalog.left_out |= changed
-            self.catalog.stamp = ""  # So that the next start matches the files afresh.
-            self.catalog.save(self.root)
-        return bool(changed)
+                changed.setdefault("gone", []).append(id)
+            elif id in self.catalog.looks and look(file) != self.catalog.looks[id]:
+                changed.setdefault("replaced", []).append(id)
+        for why, some in changed.items():
+            self.leave_out(some, why)
 
     def save_catalog(self) -> None:
         """After it was brought into line with a watched folder."""
@@ -161,7 +159,9 @@ class Store(RunFolder):
     def revise(self, measures: dict[int, Row], of_model: bool) -> None:
         """Replace the figures of the last model. measures: for each round that describes it."""
         rows, digests = list(self.history), self.digests(self.weights_file())
-        more = len(self.log.labels) - rows[-1]["labels"] if of_model else 0
+        query, bought = self.open_query(), self.log.labels.keys()
+        checks = bought & query.ids.tolist() if query and query.is_check else ()
+        more = len(bought) - len(checks) - rows[-1]["labels"] if of_model else 0
         for round, found in measures.items():
             row = without_figures(rows[round], of_model) | found | digests
             rows[round] = row | {"labels": max(row["labels"] + more, 0)}

@@ -28,7 +28,7 @@ class Inbox:
         present = self.late.listed_now()
         fresh = sorted(filter(self.late.is_settled, present.difference(catalog.keys)))
         away = {id for id, key in enumerate(catalog.keys) if key not in present}
-        missing = {id for id, why in catalog.left_out.items() if why == "missing"}
+        missing = {id for id, why in catalog.left_out.items() if why in ("missing", "gone")}
         if not fresh and not any(map(self._listed, away ^ missing)):
             return
         answers = [self._admit(catalog, key, away, store.classes) for key in fresh]

@@ -53,6 +53,9 @@ class Features(Cached):
         rows[np.isin(ids, list(self.base.damaged))] = 0
         return rows
 
+    def afresh(self, ids: Ids) -> np.ndarray:
+        return self.encoder.embed_images(self.base, ids).numpy()
+
     def _made(self, ids: Ids) -> np.ndarray:
         contents = self.base.contents(ids)
         rows = np.zeros((len(ids), self.encoder.width), np.float16)
