@@ -38,7 +38,7 @@ def test_twelve_bits_in_a_png_keep_their_levels(tmp_path, bands):
     assert np.abs(read(tmp_path / "a.png", 0, 4095) - 255 * colours).max() <= 0.6
 
 
-@pytest.mark.parametrize("dtype", ["<u2", ">u2", "i2", "i4", "f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", "i2", ">i2", ">f4", "u4", "i4", "f2", "f4", "f8"])
 @pytest.mark.parametrize(
     "options",
     [{}, {"compression": "zlib"}, {"planarconfig": "separate"}, {"tile": (16, 16)}],
@@ -58,6 +58,8 @@ def test_deep_tiffs_keep_their_levels(tmp_path, dtype, options, colour):
     ("values", "expected"),
     [
         (np.r_[np.arange(4000), 65535], (0, 4095)),  # A hot pixel
+        (np.r_[np.arange(4000), [65535] * 99], (0, 4095)),
+        (np.r_[np.linspace(0, 1), [-9999] * 9], (0, 1)),  # No data
         (np.arange(0, 60000), (0, 65535)),
         (np.r_[np.linspace(0, 1, 50), np.nan, np.inf], (0, 1)),
         (np.repeat([29000, 31000], 9), (29000, 31000)),  # A thermal camera
@@ -77,13 +79,30 @@ def test_one_scale_serves_the_whole_pool_and_the_run_keeps_it(tmp_path, cli):
     bright, dim = load_folder(tmp_path / "pool", ["a", "b"]).train.sample(2).amax((1, 2, 3))
     assert (bright, dim) == (255, 62)
 
-    words = "run data=folder data.path=pool data.classes=[a,b] model=linear out=run".split()
+    words = [
+        "run",
+        "data=folder",
+        "data.path=pool",
+        "data.classes=[a,b]",
+        "model=linear",
+        "out=run",
+    ]
     assert "0 is black and 4095 white" in cli(*words)[2]
     save("brighter.png", 60000)
     assert CLIPPED in cli(*words, "accept_changes=true")[2]
     assert RunFolder(tmp_path / "run").config.data.range == [0, 4095]
     assert "data.range was" in cli(*words, "data.range=[0,65535]")[2]
     assert "black and of white" in cli(*words, "data.range=[9,1]")[2]
+
+
+def test_white_as_zero_an_infrared_band_and_a_deep_ppm(tmp_path):
+    values = (4095 * RAMP).round().astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", 4095 - values[..., 0], photometric="miniswhite")
+    assert np.abs(read(tmp_path / "a.tif", 0, 4095) - 255 * RAMP[..., :1]).max() <= 0.6
+    tifffile.imwrite(tmp_path / "b.tif", np.dstack([values, values[..., 0]]))
+    (tmp_path / "c.ppm").write_bytes(b"P6 24 16 65535\n" + values.astype(">u2").tobytes())
+    for name in ("b.tif", "c.ppm"):
+        assert np.abs(read(tmp_path / name, 0, 4095) - 255 * RAMP).max() <= 0.6
 
 
 def test_further_pages_and_bands_are_told_of(tmp_path):
@@ -125,7 +144,7 @@ def test_a_malformed_tag_costs_neither_the_image_nor_its_rotation(tmp_path, odd)
 
 def test_bytes_count_for_more_than_endings(tmp_path):
     image = Image.new("RGB", (16, 16), (204, 51, 102))
-    named = {f"a.{end}": None for end in "ppm tga jp2 pcx qoi sgi ico dds".split()}
+    named = {f"a.{end}": None for end in ("ppm", "tga", "jp2", "pcx", "qoi", "sgi", "ico", "dds")}
     named |= {"no_ending": "JPEG", "b.dat": "PNG", "really_png.jpg": "PNG"}
     for name, kind in (named | {"c.jpg.part": "JPEG", "raw.NEF": "TIFF"}).items():
         image.save(tmp_path / name, kind)
@@ -141,7 +160,7 @@ def test_the_exported_script_gives_the_runs_answers_with_no_deepal(tmp_path, cli
     rng = np.random.default_rng(0)
     for number in range(12):
         (folder := tmp_path / "pool/train" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-        values = (rng.random((8, 8, 3)) + [number % 2, 0, 0]) * 2000
+        values = (rng.random((8, 8, 3)) + np.array([number % 2, 0, 0])) * 2000
         tifffile.imwrite(
             folder / f"{number}.tif", values.astype("u2"), iccprofile=swapped_profile()
         )
@@ -155,9 +174,8 @@ def test_the_exported_script_gives_the_runs_answers_with_no_deepal(tmp_path, cli
         == 0
     )
     keys, *expected = np.loadtxt(tmp_path / "said.csv", str, delimiter=",", skiprows=1).T
-    assert "deepal." not in (script := tmp_path / "model/predict.py").read_text().replace(
-        "of deepal.", ""
-    )
+    script = tmp_path / "model/predict.py"
+    assert "from deepal" not in script.read_text()
     command = [sys.executable, "-I", script, *keys]
     said = subprocess.run(
         command, cwd=tmp_path / "pool", capture_output=True, text=True, check=True

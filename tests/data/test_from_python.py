@@ -5,9 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import ImageFolder
 
+import deepal
 from deepal import UserError
 from deepal.build.from_python import as_data
 
@@ -31,7 +33,7 @@ def test_classes_match_by_name(folders, classes):
 
 
 def test_other_names_rename_the_pools_classes(folders):
-    assert names(as_data(*folders, ["B", "G", "R"]))[1] == ["B"] * 5 + ["R"] * 5
+    assert names(as_data(*folders, ["B", "green", "R"]))[1] == ["B"] * 5 + ["R"] * 5
 
 
 def test_joined_data_sets_match_by_name(folders):
@@ -52,6 +54,14 @@ def test_pillow_images_are_decoded_as_files_are():
     images = [red.convert("P"), Image.new("RGBA", (2, 2)), turned]
     found = as_data((images, ["a", "b", "a"]), None, None).train.sample(3)
     assert found[:, :, 0, 0].tolist() == [[204, 0, 0], [255, 255, 255], [9, 9, 9]]
+
+
+def test_a_module_for_four_channels_gets_four(tmp_path):
+    images = [Image.new("RGBA", (2, 2), (n, 0, 0, 9)) for n in range(8)]
+    model = nn.Sequential(nn.Conv2d(4, 2, 2), nn.Flatten())
+    options = {"budget": 4, "settings": {"train.steps": 1}, "out": tmp_path}
+    assert len(deepal.run(model, (images, [0, 1] * 4), **options).labels) == 4
+    assert len(deepal.query(model, images, 2)) == 2
 
 
 def test_deep_pillow_images_share_one_scale():

@@ -18,6 +18,8 @@ FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
     ("train", "test", "other"),
     [
         ("Train", "Test", "Val"),
+        ("cars_train", "cars_test", "cars_val"),
+        ("train", "PublicTest", "eval"),
         ("training", "testing", "dev"),
         ("seg_train", "TEST SET", "val2017"),
     ],

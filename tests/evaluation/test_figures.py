@@ -15,8 +15,8 @@ from deepal.evaluation.stopping import agreement, fired
 from deepal.store import RunFolder
 
 pytest.importorskip("fastapi", reason="needs the page extra")
-from deepal.page.answers import Change, Verdict, verdict  # noqa: E402
-from deepal.page.session import Session  # noqa: E402
+from deepal.page.answers import Change, Verdict, verdict
+from deepal.page.session import Session
 
 
 class Project:
@@ -168,7 +168,23 @@ def test_an_image_that_goes_or_changes_while_the_page_is_open(tmp_path, cli, cap
 
     state = project.visit(meddle)
     assert (state["round"], state["spent"]) == (1, 4)
-    assert sorted(RunFolder(project.run).left_out.values()) == ["missing", "replaced"]
+    assert sorted(RunFolder(project.run).left_out.values()) == ["gone", "replaced"]
+
+
+def test_touched_files_stay_and_a_deleted_one_does_not_stop_the_page(tmp_path, cli):
+    project = Project(tmp_path, cli)
+    project.settings["accept_changes"] = False
+
+    def meddle(session):
+        for file in (tmp_path / "photos").iterdir():
+            file.touch()
+        (tmp_path / "photos" / session.state["items"][0]["key"]).unlink()
+        session.notice_changes(), session._publish(), project.answer(session), session._advance()
+        session.raise_budget(40)
+
+    state = project.visit(meddle)
+    assert (state["budget"], state["left"]) == (40, 6)
+    assert [*RunFolder(project.run).left_out.values()] == ["gone"]
 
 
 def test_kappa_is_scikit_learns():

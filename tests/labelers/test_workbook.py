@@ -89,3 +89,18 @@ def test_a_run_reads_workbooks_and_absolute_keys(photos, tmp_path, cli):
     save(tmp_path / "run/rounds/001/query.xlsx", [header, *([*row[:3], "b"] for row in rows)])
     assert cli(*words)[0] == 0
     assert RunFolder(tmp_path / "run").history[-1]["labels"] == 5
+
+
+def test_saving_a_sheet_as_a_workbook_undoes_no_correction(photos, tmp_path, cli):
+    words = ["run", "data=folder", f"data.path={photos / 'train/red'}", "data.classes=[a,b]"]
+    words += ["model=linear", "train.steps=2", "loop.initial=2", "out=run"]
+    assert cli(*words)[0] == 0
+    sheet = tmp_path / "run/rounds/000/query.csv"
+    header, *rows = csv.reader(sheet.open())
+    rows = [header, *([*row[:3], "a"] for row in rows)]
+    sheet.write_text("\n".join(map(",".join, rows)))
+    (tmp_path / "better.csv").write_text(f"key,label\n{rows[1][1]},b\n")
+    assert cli(*words)[0] == cli(*words, "data.labels=better.csv")[0] == 0
+    save(sheet.with_suffix(".xlsx"), rows)
+    assert cli(*words)[0] == 0
+    assert RunFolder(tmp_path / "run").log.labels[int(rows[1][0])] == "b"
