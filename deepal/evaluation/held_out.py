@@ -28,7 +28,7 @@ def swayed(run: RunFolder) -> list[int]:
         line["id"]
         for line in lines
         if not line.get("purpose")
-        and line.get("source") not in ("folder", "data.labels")
+        and not str(line.get("source")).startswith(("folder", "data.labels", "sheet"))
         and (line["round"] or run.config.zero_shot)
         and line["id"] not in run.left_out
     ]
