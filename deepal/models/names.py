@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 SCALE = 100  # From cosines to logits, about as CLIP and SigLIP were trained.
-VARIANCE = (
-    10  # Of a logit round the names', for standardised features. Chosen on validation splits.
-)
+VARIANCE = 10  # Of a logit round the names', for standardised features.
 
 
 def as_words(name: str) -> str:

@@ -26,11 +26,12 @@ def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
     few = SCARCE * counts.mean()
     # By chance, a class gives way to one with more labels, or an absent one would always be first.
     turn = counts + rng.integers(int(2 * few) + 1, size=len(counts))
-    order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), turn))
     scarce = (counts <= few) & ((counts > 0) | (names is not None))
     room = min(int((SHARE if pool.trained else FIRST_SHARE) * k + rng.random()), k - 1)
-    if not len(sought := order[scarce[order]][:room]):
-        return sought
+    if not (room and scarce.any()):
+        return np.empty(0, np.int64)
+    order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), turn))
+    sought = order[scarce[order]][:room]
     columns = torch.as_tensor(sought, device=pool.network.device)
     unseen = torch.as_tensor(counts[sought] == 0, device=columns.device)
 

@@ -48,14 +48,14 @@ def weigh(
         covariance = (variances @ kernels).view(count, count)
         precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
         shares = _shares(targets, guesses, precision, hope)
-        dual = precision @ (targets - torch.einsum("g,glc->lc", shares, guesses))
+        rest = targets - torch.einsum("g,glc->lc", shares, guesses)
+        dual = precision @ rest
         if step < ITERATIONS:  # The gradient's two terms are equal at the optimum.
             fit = kernels @ (dual @ dual.T).flatten() + pull * expected / variances**2
             cost = (classes - 1) * kernels @ precision.flatten() + pull / expected
             variances = variances * (fit / cost) ** 0.7
             variances[-1].clamp_(min=1e-3 * float(variances.sum()))  # Or copies make it singular.
     left_out = targets - dual / precision.diagonal()[:, None]
-    rest = targets - torch.einsum("g,glc->lc", shares, guesses)
     gain = float((targets * (precision @ targets) - rest * dual).sum()) / 2
     variances, sharpness = variances * classes, _sharpness(left_out, targets)
     return Evidence(shares, variances[:-1], float(variances[-1]), sharpness, gain)
