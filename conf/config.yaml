@@ -13,6 +13,7 @@ defaults:
 data:
   path: null      # where the data lies
   classes: null   # the class names, where the data does not give them
+  multilabel: false  # true: an image has any number of the classes
   descriptions: null  # words for classes whose names say too little, as {SeaLake: open water}
   encoder: null   # for ready features: the model that made them, such as siglip2
   labels: null    # a CSV of labels that exist already, with the columns key and label

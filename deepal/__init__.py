@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from deepal.api.classes import classes
     from deepal.api.embed import embed
     from deepal.api.query import query
     from deepal.api.run import run, stream, synthesize
+    from deepal.api.search import search
     from deepal.data import Data, Source
     from deepal.errors import UserError
     from deepal.kernels import score
@@ -25,10 +27,12 @@ __all__ = [
     "Source",
     "Strategy",
     "UserError",
+    "classes",
     "embed",
     "query",
     "run",
     "score",
+    "search",
     "stream",
     "synthesize",
 ]
@@ -43,10 +47,12 @@ _HOMES = {
     "Source": "data",
     "Strategy": "strategies",
     "UserError": "errors",
+    "classes": "api.classes",
     "embed": "api.embed",
     "query": "api.query",
     "run": "api.run",
     "score": "kernels",
+    "search": "api.search",
     "stream": "api.run",
     "synthesize": "api.run",
 }

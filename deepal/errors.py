@@ -21,6 +21,10 @@ class SheetError(UserError):
     """Answers that a person can correct while a run goes on waiting."""
 
 
+class ClassAdded(Exception):
+    """An answer has brought a new class, so the run must be opened again with a wider model."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows "`word` is not a ...".
 

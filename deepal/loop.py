@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
+from deepal.errors import ClassAdded
 from deepal.evaluation.evaluator import Evaluator
 from deepal.evaluation.stopping import agreement
 from deepal.labelers import Labeler
@@ -31,7 +32,7 @@ class Loop:
 
         proceed: make do with the answers so far to the query that is already open.
         """
-        self.store.append(self.labeler.poll())  # Corrections count even when no query is open.
+        self.poll()  # Corrections count even when no query is open.
         proceed = proceed and self.store.open_query() is not None
         while query := self.current():
             if not self.collect(query) and not proceed:
@@ -64,8 +65,13 @@ class Loop:
         """Log what the labeler has answered. True once nothing more is wanted."""
         if wanted := self.planner.wanted(query):
             self.labeler.submit(wanted)
-            self.store.append(self.labeler.poll())
+            self.poll()
         return not self.planner.wanted(query)
+
+    def poll(self) -> None:
+        self.store.append(self.labeler.poll())
+        if self.trainer.has_other_classes:
+            raise ClassAdded
 
     def retrain(self) -> Row:
         self.leave_out_changed()

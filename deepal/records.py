@@ -1,5 +1,6 @@
 """What passes between strategies, labelers and the run folder."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -10,6 +11,22 @@ Ids = NDArray[np.int64]
 
 # What a label is bought for. Only the first kind is ever trained on.
 Purpose = Literal["train", "audit", "validation", "check"]
+
+NONE_OF_THESE = "none of these"  # The class of junk. A run gains it with its first such label.
+NO_CLASS = "none"  # The label of an image with no class, where it may have any number.
+
+
+def as_label(names: Iterable[str]) -> str:
+    """The label of an image that may have any number of classes.
+
+    >>> as_label(["rust", "miner"]), as_label([])
+    ('miner|rust', 'none')
+    """
+    return "|".join(sorted(set(names))) or NO_CLASS
+
+
+def classes_in(label: str) -> list[str]:
+    return [] if label in (NO_CLASS, NONE_OF_THESE) else label.split("|")
 
 
 @dataclass(eq=False, init=False)
@@ -65,7 +82,9 @@ class Answer:
     source: names a place that is read again and again, such as a sheet. Its answer is logged
     only when it changes there, so a stale one cannot overrule a later correction.
 
-    id: the item's permanent number. label: one of the run's classes, or None.
+    id: the item's permanent number. label: one of the run's classes, or None. With
+    `data.multilabel`, it is several joined by "|", or "none".
+    by: the person who gave it. searched: they came upon the item in a search.
     """
 
     id: int
@@ -73,9 +92,20 @@ class Answer:
     _: KW_ONLY
     status: Literal["skipped", "undone"] = "skipped"
     source: str | None = None
+    by: str | None = None
+    searched: bool = False
 
 
 ASKED_AGAIN = "audit"  # The source of a line that takes back a label, to ask for it with no guess.
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """The model's label for an item. likely: the likeliest few classes, each with its chance."""
+
+    label: str
+    confidence: float
+    likely: list[tuple[str, float]]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from deepal.build import reading
 from deepal.build.class_names import embed_names
+from deepal.build.finder import Finder
 from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
@@ -20,6 +21,7 @@ from deepal.config.released import FORMER_ENCODER
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
 from deepal.data.encoded import ImageSource
+from deepal.data.relabel import for_task, renamed
 from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
@@ -32,6 +34,7 @@ from deepal.pool.ready import Ready
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import team_of
 from deepal.selection.planner import Planner
+from deepal.store.classes import Classes
 from deepal.store.folder import RunFolder, is_run
 from deepal.store.listing import match
 from deepal.store.opening import existing_run, open_store
@@ -50,6 +53,7 @@ class RunBuilder:
 
     whole_model: nn.Module
     """Once a run is open: from items to logits, through the frozen trunk if there is one."""
+    finder: Finder
 
     def __init__(
         self,
@@ -93,10 +97,11 @@ class RunBuilder:
             began_with = before and before.config.choices.model
             if former and began_with == former.choices.model != self.config.choices.model:
                 self.config = former
-            added = before.manifest.get("added_classes", []) if before else []
-            data = replace(self.data, classes=list(dict.fromkeys([*self.data.classes, *added])))
-            data = self.scenario.adapt(data, before)
-            self.scenario.check_classes(list(data.classes))
+            as_read = self.scenario.adapt(self.data, before)
+            known = before.class_list if before else Classes(as_read.classes, False)
+            classes = known.with_data(as_read.classes, self.config.data.multilabel)
+            data = renamed(as_read, classes.of_data(as_read.classes), classes.names)
+            self.scenario.check_classes(data)
             rereads = before is not None and before.config.reading != self.config.reading
             listing = match(data, before.catalog if before else None, rereads)
             numbered = listing.renumber(data)
@@ -124,14 +129,17 @@ class RunBuilder:
                 team.fitter, fitter.team = fitter, team
 
             source = forms.shown.train
-            store = held.enter_context(open_store(out, before, config, data, listing, source))
+            store = held.enter_context(
+                open_store(out, before, config, as_read, listing, source, classes)
+            )
             store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
             trunk = setup.encoder
             self.whole_model = nn.Sequential(trunk.layers, fitter.model) if trunk else fitter.model
+            self.finder = Finder(store, setup, forms, fitter.network)
             yield self._loop(store, setup, forms, fitter, labeler)
 
     def _take(self, config: RunConfig, data: Data) -> None:
-        self.asked, self.data = config, data
+        self.asked, self.data = config, for_task(data, config.data.multilabel)
         self.config = self._settled(config, _suited_model(config, data))
         self.scenario.check(self.config)
 
@@ -150,6 +158,7 @@ class RunBuilder:
             return config
         on_features = config.choices.model == "linear" and len(self.data.train.shape) == 1
         gains = bool(on_features or config.model.frozen) and not config.stream
+        gains &= not (config.data.multilabel and config.asks_for_steps)
         return config.changed({"semi_supervised": gains})
 
     def _labeler(self, data: Data) -> Labeler:
@@ -158,7 +167,8 @@ class RunBuilder:
             return self.config.labeler.create("labeler", Labeler, data=data, device=self.device)
         if isinstance(given, Labeler):
             return given
-        return as_teacher(given, data) if isinstance(given, nn.Module) else Function(given)
+        several = self.config.data.multilabel
+        return as_teacher(given, data, several) if isinstance(given, nn.Module) else Function(given)
 
     def _loop(
         self, store: Store, setup: ModelSetup, data: RunData, fitter: Fitter, labeler: Labeler
@@ -170,16 +180,15 @@ class RunBuilder:
         chunker = Chunker(network, config.loop.chunk)
         batches = config.loop.initial, config.loop.batch
         ready = None if data.backlog is None else Ready(store, data.backlog, batches)
-        record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes)
+        changes = len(store.class_list.changes)
+        record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
         trainer = RoundTrainer(fitter, store, record, ready)
         selector = self.scenario.selector(store, setup, data)
-        evaluator = Evaluator(
-            fitter.task, network, inputs.train, chunker, inputs.test, inputs.test_truth
-        )
-        if isinstance(labeler, Teacher) and (test := data.shown.test):
-            names = labeler.name(test, np.arange(len(test)))
-            evaluator.taught = fitter.task.encode(names, store.classes)
+        tested = inputs.test, inputs.test_truth
+        evaluator = Evaluator(fitter.task, inputs.classes, network, inputs.train, chunker, *tested)
         labeler.attach(Desk(store, store.source, trainer.guesses))
+        if isinstance(labeler, Teacher) and (test := data.shown.test):
+            evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
         planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
         return Loop(store, planner, labeler, trainer, evaluator)
 

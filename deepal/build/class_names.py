@@ -60,8 +60,11 @@ def reads_names(config: RunConfig, data: Data, tower: TextTower | None) -> bool:
 
 
 def texts_of(config: RunConfig, data: Data) -> list[str]:
-    described = config.data.descriptions or {}
-    for name in (name for name in described if name not in data.classes):
+    given = config.data.descriptions or {}
+    # Those of a renamed class follow it, unless the class that it joined has its own.
+    described = {data.renamed[name]: text for name, text in given.items() if data.renamed.get(name)}
+    described |= {name: text for name, text in given.items() if name not in data.renamed}
+    for name in (name for name in given if name not in (*data.classes, *data.renamed)):
         raise UserError(f'data.descriptions has "{name}", no class. {suggest(name, data.classes)}')
     return [described.get(name) or as_words(name) for name in data.classes]
 

@@ -114,8 +114,8 @@ def _suits_closed_form(config: RunConfig, data: Data, model: nn.Module) -> bool:
     """A linear head on feature vectors and a pool, with no setting that is about gradient steps."""
     if not (isinstance(model, Classifier) and (config.model.frozen or is_on_vectors(config, data))):
         return False
-    stepped = config.train.asks_for_steps or config.loop.validation or config.data.augment
-    return bool(config.semi_supervised and not stepped) and model.head.in_features <= MOST_FEATURES
+    wanted = config.semi_supervised and not config.asks_for_steps
+    return bool(wanted) and model.head.in_features <= MOST_FEATURES
 
 
 def _read_with(config: RunConfig) -> list[object]:

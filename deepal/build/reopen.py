@@ -1,12 +1,58 @@
-"""A run's config from its folder and a few settings, with no Hydra."""
+"""A run from its folder and a few settings, with no Hydra."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from deepal.build.builder import RunBuilder
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import MARK
 from deepal.errors import UserError
+from deepal.labelers import Labeler
+from deepal.labelers.base import Silent
+from deepal.loop import Loop
+from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights
+
+log = logging.getLogger(__name__)
+
+
+def builder_of(root: Path, labeler: Labeler | None = None) -> RunBuilder:
+    """For work between rounds, on any machine. labeler: in place of the run's own."""
+    config = saved_config(RunFolder(root), {})
+    try:
+        device = choose_device(config.device)
+    except UserError:  # This is another machine, without the run's GPU.
+        device = choose_device("auto")
+    return RunBuilder(config, labeler=labeler, device=device)
+
+
+@contextmanager
+def reopened(root: Path) -> Iterator[Loop]:
+    """With nobody to ask for labels."""
+    with builder_of(root, Silent()).open(root) as loop:
+        yield loop
+
+
+def follow_classes(root: Path) -> None:
+    """Train the saved model again, if the classes have changed since."""
+    run = RunFolder(root)
+    record = run.model_record(load_weights(run.weights_file())[1])
+    if record is None or record.has_classes(run.classes, len(run.class_list.changes)):
+        return
+    log.info("The classes have changed since the model was trained. Retraining it first.")
+    try:
+        with reopened(root) as loop:
+            loop.trainer.start_from_names()
+            loop.trainer.catch_up()
+            loop.measure_again()
+    except UserError as error:
+        if record.class_changes != len(run.class_list.changes):
+            raise
+        log.warning("It could not be retrained, so it lacks the added classes. %s", error)
 
 
 def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:

@@ -3,12 +3,13 @@
 import gc
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep
 
 from deepal.build.builder import RunBuilder
 from deepal.data.inbox import POLL_S
-from deepal.errors import SheetError
+from deepal.errors import ClassAdded, SheetError
 from deepal.loop import Loop
 from deepal.reporting.curve import draw_curve
 from deepal.reporting.loggers import Tracker
@@ -23,6 +24,12 @@ STILL_WAITING = "While this command is running, it reads answers as they are sav
 
 def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunFolder, bool]:
     """The run as it ends, and whether it is over rather than waiting for answers."""
+    while True:
+        with suppress(ClassAdded):
+            return _run_once(builder, out, verbose)
+
+
+def _run_once(builder: RunBuilder, out: Path, verbose: bool) -> tuple[RunFolder, bool]:
     tracker = Tracker(builder.config.logger, out) if builder.config.logger else None
     table, drawn = RoundTable(), monotonic()
     with builder.open(out) as loop:

@@ -6,10 +6,12 @@ from typing import Any
 
 from deepal.build.model_setup import ModelSetup
 from deepal.build.run_data import RunData
+from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data import Data, Source
 from deepal.data.inbox import Arrivals, as_inbox, await_first
 from deepal.errors import UserError
+from deepal.inference.task import task_for
 from deepal.selection.selector import PoolSelector, Selector
 from deepal.selection.stream import StreamSelector
 from deepal.selection.synthesis import SynthesisSelector
@@ -34,6 +36,13 @@ class PoolScenario:
 
     def __init__(self, config: RunConfig, policy: Any) -> None:
         self.policy = policy or config.policy.create(config.choices.policy_group, self.kinds)
+        task = task_for(config.data.multilabel).name
+        if task not in self.policy.supported_tasks:
+            group, able = config.choices.policy_group, _able_at(task, config.choices.policy_group)
+            raise UserError(
+                f"{group}={config.choices.policy} does not support the task: {task}. "
+                f"Choose from: {', '.join(able)}."
+            )
         if config.devices > 1 and not config.strategy:
             raise UserError(
                 f"deepal {config.choices.command} runs in one process. Leave devices out."
@@ -45,18 +54,12 @@ class PoolScenario:
     def check(self, config: RunConfig) -> None:
         """Refuse what this setting cannot do, once the config's `auto` choices are made."""
 
-    def check_classes(self, classes: list[str]) -> None:
-        if isinstance(self.policy, Search):
-            self.policy.place_among(classes)
+    def check_classes(self, data: Data) -> None:
+        if isinstance(search := self.policy, Search):
+            search.target = data.renamed.get(str(search.target)) or search.target
+            search.place_among(list(data.classes))
 
     def check_model(self, fitter: Fitter) -> None:
-        if (
-            isinstance(self.policy, Strategy)
-            and fitter.task.name not in self.policy.supported_tasks
-        ):
-            raise UserError(
-                f"This strategy does not support the task: {fitter.task.name}. Choose another."
-            )
         self.policy.check(fitter.network)
 
     def await_data(self, config: RunConfig) -> None:
@@ -155,6 +158,11 @@ class SynthesisScenario(PoolScenario):
         base = store, setup.config.seed, Random(), setup.config.loop.subset
         see = setup.encoder.see if setup.encoder else lambda items: items
         return SynthesisSelector(*base, self.policy, data.late, data.real, see, setup.device)
+
+
+def _able_at(task: str, group: str) -> list[str]:
+    targets = {name: presets.preset(group, name)["_target_"] for name in presets.names(group)}
+    return [n for n, path in targets.items() if task in presets.resolve(group, path).supported_tasks]
 
 
 def scenario_of(config: RunConfig, policy: Any) -> PoolScenario:

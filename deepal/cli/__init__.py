@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from deepal import __version__
-from deepal.cli import embed, export, label, messages, predict, report, run, status
+from deepal.cli import classes, embed, export, label, messages, predict, report, run, search, status
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"deepal {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (run, label, status, predict, export, embed, report):
+    for command in (run, label, status, classes, search, predict, export, embed, report):
         command.register(commands)
     return parser
 

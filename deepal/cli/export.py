@@ -14,9 +14,11 @@ def register(commands: Any) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
+    from deepal.build.reopen import follow_classes
     from deepal.deploy.export import export
 
     out = arguments.out
+    follow_classes(arguments.run)
     export(arguments.run, out)
     print(f"{out} holds model.pt2, its class names in model.json, and labels.csv.")
     print(f"Load it with torch.export.load({str(out / 'model.pt2')!r}).module().")

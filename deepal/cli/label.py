@@ -22,6 +22,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--port", type=int, help="default: 8765, or any free one if that is taken")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--proxy", metavar="URL", help="a TLS proxy by which colleagues reach it")
     # Parsed again from the words, so that settings may follow flags.
     parser.set_defaults(
         handler=lambda given: _label(parser.parse_intermixed_args(given.words)), words=None
@@ -34,4 +35,4 @@ def _label(arguments: argparse.Namespace) -> None:
         extras.require(module, "page", "The labelling page")
     from deepal.page.server import serve
 
-    serve(arguments.run, settings, arguments.port, browser=not arguments.no_browser)
+    serve(arguments.run, settings, arguments.port, not arguments.no_browser, arguments.proxy)

@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from deepal.errors import UserError
-
 HEADER = ("key", "label", "confidence")
 
 
@@ -20,23 +18,16 @@ def register(commands: Any) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
+    from deepal.build.reopen import follow_classes
     from deepal.deploy.predict import predict_path
     from deepal.deploy.trained import load_trained
     from deepal.runtime.devices import choose_device
-    from deepal.store.tables import write_csv
+    from deepal.store.tables import require_replaceable, write_csv
 
     out, device = arguments.out, choose_device(arguments.device)
-    if out.exists() and not _may_replace(out):
-        raise UserError(f"{out} exists, and holds no predictions. Set --out to another file.")
+    require_replaceable(out, HEADER)
+    follow_classes(arguments.run)
     rows = predict_path(load_trained(arguments.run), arguments.path, device)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(out, HEADER, rows)
     print(f"{len(rows):,} predictions are in {out}.")
-
-
-def _may_replace(path: Path) -> bool:
-    """A slip of the hand must not cost someone a sheet of labels."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.readline(100).strip() in (b"", ",".join(HEADER).encode())

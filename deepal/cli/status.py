@@ -28,23 +28,12 @@ def _status(arguments: argparse.Namespace) -> None:
 
 
 def _list_doubts(root: Path) -> None:
-    from deepal.build.builder import RunBuilder
-    from deepal.build.reopen import saved_config
-    from deepal.errors import UserError
+    from deepal.build.reopen import reopened
     from deepal.evaluation.label_errors import label_errors
-    from deepal.labelers import Files
     from deepal.labelers.existing import DOUBTS
-    from deepal.runtime.devices import choose_device
-    from deepal.store import RunFolder
     from deepal.store.tables import write_csv
 
-    config = saved_config(RunFolder(root), {})
-    try:
-        device = choose_device(config.device)
-    except UserError:  # This is another machine, without the run's GPU.
-        device = choose_device("auto")
-    builder = RunBuilder(config, labeler=Files(), device=device)
-    with builder.open(root) as loop:  # Opening reads the last doubts.csv.
+    with reopened(root) as loop:  # Opening reads the last doubts.csv.
         doubts = label_errors(loop.trainer, MOST_DOUBTS)
         header = ("id", "key", "current", "probability", "guess", "label")
         write_csv(root / DOUBTS, header, ((*astuple(doubt), "") for doubt in doubts))

@@ -37,7 +37,7 @@ def setup_as_released(setup: Settings, on_files: bool) -> Settings:
         setup = setup | {"reading": FORMER}
     if "zero_shot" not in setup:
         setup = setup | _BEFORE_NAMES | {"descriptions": None, "encoder": None}
-    setup = {"range": None} | setup
+    setup = {"range": None, "multilabel": False, "class_changes": 0} | setup
     return setup if "fit" in setup else setup | {"fit": "crop"} | _unrecorded(setup["model"])
 
 

@@ -35,6 +35,7 @@ Descriptions = Annotated[
 class DataConfig(Component):
     path: Text | None
     classes: Any
+    multilabel: Flag
     descriptions: Descriptions | None
     encoder: Text | None
     labels: Text | None
@@ -239,6 +240,11 @@ class RunConfig(Resolved):
         return getattr(self, self.choices.policy_group)
 
     @property
+    def asks_for_steps(self) -> bool:
+        """Whether any setting is about gradient steps."""
+        return bool(self.train.asks_for_steps or self.loop.validation or self.data.augment)
+
+    @property
     def name(self) -> str:
         return self.choices.run_name(self.seed)
 
@@ -274,13 +280,23 @@ class ModelRecord(Resolved):
     shape: list[int]
     dtype: str
     classes: list[str]
+    multilabel: bool
+    class_changes: int
 
     @classmethod
     def of(
-        cls, run: RunConfig, shape: Iterable[int], dtype: object, classes: Iterable[str]
+        cls,
+        run: RunConfig,
+        shape: Iterable[int],
+        dtype: object,
+        classes: Iterable[str],
+        changes: int = 0,
     ) -> Self:
-        """shape, dtype: of an item, as the whole model takes it."""
+        """shape, dtype: of an item, as the whole model takes it. changes: of classes, so far."""
         own = {"shape": list(shape), "dtype": str(dtype).split(".")[1], "classes": list(classes)}
         found = (run.data.plain() | run.plain()).items()
         record = {key: value for key, value in found if key in cls.model_fields}
-        return cls.checked(without_secrets(record) | own)
+        return cls.checked(without_secrets(record) | own | {"class_changes": changes})
+
+    def has_classes(self, classes: list[str], changes: int) -> bool:
+        return (self.classes, self.class_changes) == (classes, changes)

@@ -21,6 +21,7 @@ def load_configured(settings: DataConfig, reading: str | None = None) -> Data:
             )
     offers = {k: v for k in _LATER_KEYS if (v := getattr(settings, k)) is not None}
     offers |= {"path": settings.path, "classes": settings.classes}
+    offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
         offers["decoder"] = decoder_of(settings.range, reading)
     made = settings.create("data", (Data, Source), **offers)

@@ -1,7 +1,7 @@
 """The labels that come with arrays and Datasets: class numbers or class names."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ def with_labels(
     labels = {
         split: _column(split, y, len(x)) for split, (x, y) in given.items() if x and y is not None
     }
+    if any(y.ndim > 1 for y in labels.values()):
+        return Data(train, _of_rows(labels, names), labels.get("train"), test, labels.get("test"))
     if len({y.dtype.kind == "U" for y in labels.values()}) > 1:
         raise UserError("One split's labels are names and the other's numbers. Use one kind.")
     if _are_names(labels.values(), names):
@@ -51,6 +53,16 @@ def with_labels(
     return Data(train, names, truth, test, labels.get("test"))
 
 
+def _of_rows(labels: Mapping[str, NDArray[Any]], names: list[str]) -> list[str]:
+    """The classes of labels that are rows of 0 and 1."""
+    shapes = {y.shape[1:] for y in labels.values()} | ({(len(names),)} if names else set())
+    if len(shapes) > 1:
+        found = " and ".join(f"y_{split} has shape {y.shape}" for split, y in labels.items())
+        named = f", and data.classes has {len(names)} names" if names else ""
+        raise UserError(f"{found}{named}. Give each one column for each class.")
+    return names or [str(number) for number in range(*shapes.pop())]
+
+
 def _are_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> bool:
     """Whether numbers that cannot be places among the classes are their names, as 1, 2 and 3."""
     if not (names and columns) or any(y.dtype.kind == "U" for y in columns):
@@ -66,9 +78,10 @@ def _could_be_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> 
 def _column(split: str, labels: Any, length: int) -> NDArray[Any]:
     y = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    if y.ndim != 1:
+    if y.ndim != 1 and not (y.ndim == 2 and np.isin(y, (0, 1)).all()):
         raise UserError(
-            f"y_{split} has shape {y.shape}. Give one label an item (for one-hot rows, the argmax)."
+            f"y_{split} has shape {y.shape}. Give one label an item, or with data.multilabel=true "
+            "a row of 0 and 1."
         )
     if len(y) != length:
         raise UserError(

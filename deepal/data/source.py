@@ -169,6 +169,8 @@ class Data:
     initial_labels: the class names of items that came labelled, where the others did not.
     encoder: for ready features, the `model` settings that made them, where those are known.
     remarks: what the user should be told of how it was read.
+    renamed: what a run has made of the names that its classes had, with None for a removal.
+    With `data.multilabel`, a truth is [N, C], of 0 and 1.
     """
 
     train: Source
@@ -180,6 +182,7 @@ class Data:
     initial_labels: Mapping[int, str] = field(default_factory=dict)
     encoder: Mapping[str, Any] | None = None
     remarks: Sequence[str] = ()
+    renamed: Mapping[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.train):

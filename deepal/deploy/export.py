@@ -14,6 +14,7 @@ from deepal.data import decoder
 from deepal.data.images import least_side
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
+from deepal.inference.task import task_for
 from deepal.records import Purpose
 from deepal.runtime import atomic
 from deepal.store import RunFolder
@@ -28,12 +29,12 @@ class _Served(nn.Module):
     def __init__(self, trained: Trained) -> None:
         super().__init__()
         self.model, self.framing = trained.model, trained.framing
-        self.shape = trained.example.shape
+        self.shape, self.task = trained.example.shape, task_for(trained.multilabel)
 
     def forward(self, items: Tensor) -> Tensor:
         if len(self.shape) == 4:
             items = self.framing.of_tensor(items, (self.shape[3], self.shape[2]))
-        return self.model(items).softmax(1)
+        return self.task.probabilities(self.model(items))
 
 
 def export(root: Path, out: Path) -> None:
@@ -58,6 +59,7 @@ def export(root: Path, out: Path) -> None:
             "classes": trained.classes,
             "input": {"shape": list(example.shape[1:]), "dtype": str(example.dtype).split(".")[1]},
             "output": "probabilities",
+            "multilabel": trained.multilabel,
             "decoder": asdict(trained.decoder),
             "least_side": least_side(example.shape[2:] or (0,), trained.framing),
         },

@@ -27,6 +27,13 @@ def load(name: str, about: dict) -> np.ndarray:
     return np.atleast_3d(np.array(image.convert("L" if channels == 1 else "RGB").reduce(factor)))
 
 
+def decide(chances: np.ndarray, about: dict) -> tuple[str, float]:
+    if not about["multilabel"]:
+        return about["classes"][chances.argmax()], chances.max()
+    names = sorted(about["classes"][at] for at in np.flatnonzero(chances > 0.5))
+    return "|".join(names) or "none", np.maximum(chances, 1 - chances).prod()
+
+
 if __name__ == "__main__":
     Image.MAX_IMAGE_PIXELS = None  # Its own limit is below what some phones take.
     here, status = Path(__file__).parent, 0
@@ -40,6 +47,7 @@ if __name__ == "__main__":
             status = 2
             continue
         with torch.no_grad():
-            confidence, guess = model(torch.from_numpy(pixels).permute(2, 0, 1)[None])[0].max(0)
-        print(name, about["classes"][guess], f"{confidence:.3f}", sep="\t")
+            chances = model(torch.from_numpy(pixels).permute(2, 0, 1)[None])[0].numpy()
+        label, confidence = decide(chances, about)
+        print(name, label, f"{confidence:.3f}", sep="\t")
     sys.exit(status)

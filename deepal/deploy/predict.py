@@ -21,6 +21,7 @@ from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
 from deepal.inference.embedding import Features
 from deepal.inference.predictions import predict
+from deepal.inference.task import overall, task_for
 from deepal.models import Network
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
@@ -49,11 +50,12 @@ def predict_path(
             model, example = frozen.head, features.sample(1)
             if files:  # An earlier pass may have found the damage.
                 files.unreadable(features.blank())
-        network = Network(model.to(device), example)
+        network = Network(model.to(device), example, multilabel=trained.multilabel)
         guesses, confidences = predict(network, source, ids, Chunker(network))
+    labels = task_for(trained.multilabel).decode(guesses, trained.classes)
     return [
-        (source.key(id), trained.classes[guess], confidence)
-        for id, (guess, confidence) in enumerate(zip(guesses, confidences, strict=True))
+        (source.key(id), label, confidence)
+        for id, (label, confidence) in enumerate(zip(labels, overall(confidences), strict=True))
         if files is None or id not in files.damaged
     ]
 

@@ -25,7 +25,7 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     if path is None:
         raise UserError("labeler=teacher needs labeler.path: the run folder of a trained model.")
     trained = load_trained(Path(str(path)).expanduser())
-    if unknown := sorted(set(trained.classes) - set(data.classes)):
+    if unknown := sorted(set(trained.classes) - {*data.classes, *data.renamed}):
         raise UserError(
             f'The teacher has the class "{unknown[0]}", which this data lacks. '
             "Name all of its classes in data.classes."
@@ -49,10 +49,10 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     def view(source: Source) -> Source:
         return _Reframed(_Mapped(source, resized), trained)
 
-    return Teacher(trained.model.to(device), view, trained.classes)
+    return Teacher(trained.model.to(device), view, trained.classes, trained.multilabel)
 
 
-def as_teacher(model: nn.Module, data: Data) -> Teacher:
+def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teacher:
     """The module gets items in the form that a module under training would."""
     wanted = laid_out_for(model, data.train)
 
@@ -61,7 +61,7 @@ def as_teacher(model: nn.Module, data: Data) -> Teacher:
             return items.squeeze(1) if len(wanted.shape) == 2 else items.permute(0, 2, 3, 1)
         return items
 
-    return Teacher(model, lambda source: _Mapped(source, laid_out), list(data.classes))
+    return Teacher(model, lambda source: _Mapped(source, laid_out), list(data.classes), multilabel)
 
 
 @dataclass

@@ -50,6 +50,7 @@ class Trained:
     framing: Framing
     frozen: Frozen | None
     decoder: Decoder
+    multilabel: bool
 
 
 def load_trained(root: Path) -> Trained:
@@ -99,4 +100,5 @@ def load_trained(root: Path) -> Trained:
         framing,
         frozen,
         decoder_of(record.range, record.reading),
+        record.multilabel,
     )

@@ -1,15 +1,17 @@
 """Measuring the model: on a test set, on the audit, and by active testing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from deepal.data import Source
+from deepal.data.relabel import REMOVED
 from deepal.evaluation.estimates import interval, lure_weights, weighted_interval
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
-from deepal.inference.task import Task
+from deepal.inference.task import Task, is_right
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
@@ -23,37 +25,40 @@ HUMILITY = 0.1
 class Evaluator:
     """The only reader of the test set's labels, which are recorded and steer nothing.
 
-    taught: a teacher's class for each test item, where a teacher gives the labels.
+    taught: a teacher's label for each test item, where a teacher gives the labels.
     """
 
     task: Task
+    classes: Sequence[str]
     network: Network
     source: Source
     chunker: Chunker
     test: Source | None
     test_truth: Ids | None
-    taught: Ids | None = None
+    taught: np.ndarray | None = None
 
     def guess(self, ids: Ids) -> Ids:
-        return predict(self.network, self.source, ids, self.chunker, self.task)[0]
+        return predict(self.network, self.source, ids, self.chunker)[0]
 
     def on_test_set(self) -> dict[str, float]:
         if self.test is None or self.test_truth is None:
             return {}
         everything = np.arange(len(self.test))
-        guess, confidence = predict(self.network, self.test, everything, self.chunker, self.task)
-        if not (read := ~self.test.failed(everything)).any():
+        guess, confidence = predict(self.network, self.test, everything, self.chunker)
+        read = ~self.test.failed(everything) & ~is_right(self.test_truth, np.array(REMOVED))
+        if not read.any():
             return {}
         found = self.task.metrics(guess[read], confidence[read], self.test_truth[read])
         if self.taught is not None:
-            found["teacher_agreement"] = float(np.mean((guess == self.taught)[read]))
+            said = np.array(self.task.decode(guess, self.classes), object)
+            found["teacher_agreement"] = float(np.mean((said == self.taught)[read]))
         return found
 
     def on_audit(self, audit: Examples, unanswered: int) -> dict[str, float]:
         if not len(audit):
             return {}
-        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker, self.task)
-        low, high = interval(int((guess == audit.labels).sum()), len(audit))
+        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
+        low, high = interval(int(is_right(guess, audit.labels).sum()), len(audit))
         found = self.task.metrics(guess, confidence, audit.labels) | {
             "low": low,
             "high": high,
@@ -74,7 +79,7 @@ class Evaluator:
         if not known.all():  # Items like the skipped ones leave the population with them.
             weights, heaviest = weights / weights.mean(), heaviest / min(weights.mean(), 1)
         truth = answered.labels[np.searchsorted(answered.ids, query.ids[known])]
-        losses = weights * (self.guess(query.ids[known]) != truth)
+        losses = weights * ~is_right(self.guess(query.ids[known]), truth)
         least, most = weighted_interval(losses, heaviest)
         error = losses.std(ddof=1) / np.sqrt(len(losses)) if len(losses) > 1 else 1.0
         found = {

@@ -6,6 +6,7 @@ from deepal.errors import UserError
 from deepal.pool import Remaining
 from deepal.runtime.seeds import derive
 from deepal.store import RunFolder
+from deepal.store.labels import Line
 
 
 def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
@@ -21,17 +22,16 @@ def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
     return ids + draw(size - len(ids), ids)
 
 
-def swayed(run: RunFolder) -> list[int]:
-    """The audit's items that were labelled before they joined it, with a guess in view."""
+def swayed(run: RunFolder, sees_guesses: bool) -> list[int]:
+    """The audit's items that were labelled before they joined it, in a search or beside a guess."""
+
+    def had_guess(line: Line) -> bool:
+        on_paper = str(line.get("source")).startswith(("folder", "data.labels", "sheet"))
+        return sees_guesses and not on_paper and bool(line["round"] or run.config.zero_shot)
+
     lines = (run.log.latest[id] for id in run.audit if id in run.log.labels)
-    return [
-        line["id"]
-        for line in lines
-        if not line.get("purpose")
-        and not str(line.get("source")).startswith(("folder", "data.labels", "sheet"))
-        and (line["round"] or run.config.zero_shot)
-        and line["id"] not in run.left_out
-    ]
+    early = (line for line in lines if not line.get("purpose") and line["id"] not in run.left_out)
+    return [line["id"] for line in early if line.get("searched") or had_guess(line)]
 
 
 def grown_validation(run: RunFolder, size: int, seed: int) -> list[int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from deepal.inference.chunks import Chunker
 from deepal.runtime.seeds import derive
@@ -27,24 +28,19 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
     examples, store, source = trainer.examples(), trainer.store, trainer.fitter.source
     if len(examples) < 2:
         return []
-    rng = derive(trainer.seed, store.round, "doubts")
-    fold, found = np.empty(len(examples), np.int64), []
+    task, rng = trainer.fitter.task, derive(trainer.seed, store.round, "doubts")
+    fold = np.empty(len(examples), np.int64)
+    found: list[Doubt] = []
     # Each class is dealt round the folds, so that a rare one is never all held out.
-    fold[np.lexsort((rng.random(len(examples)), examples.labels))] = (
-        np.arange(len(examples)) % FOLDS
-    )
+    kinds = np.unique(examples.labels, axis=0, return_inverse=True)[1].ravel()
+    fold[np.lexsort((rng.random(len(examples)), kinds))] = np.arange(len(examples)) % FOLDS
     for held in (fold == number for number in np.unique(fold)):
-        network = trainer.train_without(held, rng)
-        chunks = Chunker(network).map(
-            network.logits, source, examples.ids[held], network.anatomy.item_bytes
-        )
-        beliefs = np.concatenate(
-            [trainer.fitter.task.probabilities(logits).cpu().numpy() for _, logits in chunks]
-        )
-        for id, label, p in zip(
-            examples.ids[held].tolist(), examples.labels[held], beliefs, strict=True
-        ):
-            current, guess = store.classes[label], store.classes[p.argmax()]
-            found.append(Doubt(id, source.key(id), current, float(p[label]), guess))
+        network, ids = trainer.train_without(held, rng), examples.ids[held]
+        size, labels = network.anatomy.item_bytes, examples.labels[held]
+        logits = torch.cat([z.cpu() for _, z in Chunker(network).map(network.logits, source, ids, size)])
+        chances = task.loss(logits, torch.from_numpy(labels)).neg().exp().tolist()
+        guesses = task.decide(task.probabilities(logits))[0].numpy()
+        now, other = (task.decode(targets, store.classes) for targets in (labels, guesses))
+        found += map(Doubt, ids.tolist(), map(source.key, ids.tolist()), now, chances, other)
     disputed = [doubt for doubt in found if doubt.guess != doubt.current]
     return sorted(disputed, key=lambda doubt: doubt.probability)[:count]

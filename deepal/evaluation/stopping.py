@@ -13,6 +13,9 @@ STABLE_ROUNDS = 3
 
 def agreement(before: Ids, now: Ids) -> dict[str, float]:
     """Of two models' predictions. Kappa is left out where both give one and the same class."""
+    if now.ndim > 1:  # Each set of classes counts as a class.
+        sets = np.unique(np.concatenate([before, now]), axis=0, return_inverse=True)[1]
+        before, now = np.split(sets.ravel(), 2)
     classes = max(before.max(), now.max()) + 1
     shares = [np.bincount(guesses, minlength=classes) / len(guesses) for guesses in (before, now)]
     same, by_chance = float(np.mean(before == now)), float(shares[0] @ shares[1])

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 class Committee(ABC):
     item_bytes: int
     """The largest activation for one item, from which the chunk size follows."""
+    multilabel = False
 
     @abstractmethod
     def logits(self, items: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ class Committee(ABC):
 
     def score(self, items: Tensor, name: str) -> Tensor:
         """[B]."""
-        return kernels.score(self.logits(items), [name])[name]
+        return kernels.score(self.logits(items), [name], multilabel=self.multilabel)[name]
 
 
 Portable = Callable[[Network], Committee]
@@ -46,7 +47,7 @@ class Ensemble(Committee):
     """Each network is a member."""
 
     def __init__(self, networks: Sequence[Network]) -> None:
-        self.networks = networks
+        self.networks, self.multilabel = networks, networks[0].multilabel
         self.item_bytes = max(network.anatomy.item_bytes for network in networks)
 
     def logits(self, items: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ class FoldedDropout(Committee):
 
     def __init__(self, network: Network, masks: Tensor | None) -> None:
         masks = None if masks is None else masks.to(network.device)
-        self.network, self.masks = network, masks
+        self.network, self.masks, self.multilabel = network, masks, network.multilabel
         self.item_bytes = network.anatomy.item_bytes
         self.folded = kernels.FoldedHead(network.head.weight, network.head.bias, masks)
 
@@ -80,7 +81,7 @@ class FoldedDropout(Committee):
         return self.folded.logits(self.network.hidden(items))
 
     def score(self, items: Tensor, name: str) -> Tensor:
-        return self.folded.score(self.network.hidden(items), [name])[name]
+        return self.folded.score(self.network.hidden(items), [name], self.multilabel)[name]
 
     def portable(self) -> Portable:
         return partial(FoldedDropout, masks=None if self.masks is None else self.masks.cpu())
@@ -95,7 +96,7 @@ class DeepDropout(Committee):
     def __init__(self, network: Network, masks: Sequence[Tensor]) -> None:
         self.network, self.masks = network, [mask.to(network.device) for mask in masks]
         self.item_bytes = len(masks[0]) * network.anatomy.item_bytes
-        self.mappable = True
+        self.mappable, self.multilabel = True, network.multilabel
 
     def logits(self, items: Tensor) -> Tensor:
         def member(*masks: Tensor) -> Tensor:

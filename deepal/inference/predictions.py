@@ -1,29 +1,36 @@
 """A model's answers for many items."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
-from torch import Tensor
 
 from deepal.data import Source
 from deepal.errors import UserError
-from deepal.inference.chunks import Chunker
-from deepal.inference.task import SINGLE_LABEL, Task
+from deepal.inference.chunks import Chunker, IdList
+from deepal.inference.task import task_for
 from deepal.models import Network
 from deepal.records import Ids
 
 
-def predict(
-    network: Network, source: Source, ids: Ids, chunker: Chunker, task: Task = SINGLE_LABEL
-) -> tuple[Ids, np.ndarray]:
-    """Each item's most probable class, and that probability."""
+def probabilities(
+    network: Network, source: Source, ids: IdList, chunker: Chunker
+) -> Iterator[tuple[Ids, torch.Tensor]]:
+    """A chunk at a time: its ids, and [B, C] on the network's device."""
+    task, size = task_for(network.multilabel), network.anatomy.item_bytes
+    for chunk, logits in chunker.map(network.logits, source, ids, size, "Predicting"):
+        found = task.probabilities(logits)
+        if (broken := found.isnan().any(1).cpu().numpy()).any():
+            key = source.key(int(chunk[broken.argmax()]))
+            raise UserError(
+                f"The model's prediction for item {key} is NaN. Mend or remove that item."
+            )
+        yield chunk, found
 
-    def top(items: Tensor) -> Tensor:
-        guess, confidence = task.decide(task.probabilities(network.logits(items)))
-        return torch.stack([guess.float(), confidence], dim=1)
 
-    chunks = chunker.map(top, source, ids, network.anatomy.item_bytes, "Predicting")
-    guess, confidence = torch.cat([chunk for _, chunk in chunks]).cpu().numpy().T
-    if np.isnan(confidence).any():
-        key = source.key(int(ids[np.isnan(confidence).argmax()]))
-        raise UserError(f"The model's prediction for item {key} is NaN. Mend or remove that item.")
-    return guess.astype(np.int64), confidence
+def predict(network: Network, source: Source, ids: Ids, chunker: Chunker) -> tuple[Ids, np.ndarray]:
+    """Each item's guess and the confidence in it, as `Task.decide` gives them."""
+    decide = task_for(network.multilabel).decide
+    chunks = (decide(found) for _, found in probabilities(network, source, ids, chunker))
+    guess, confidence = (torch.cat(parts).cpu().numpy() for parts in zip(*chunks, strict=True))
+    return guess, confidence

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepal.records import Ids
+from deepal.records import Ids, as_label, classes_in
 
 
 class Task(Protocol):
@@ -16,6 +17,9 @@ class Task(Protocol):
     def encode(self, labels: Iterable[str], classes: Sequence[str]) -> Ids:
         """Targets, from labels as the log holds them."""
 
+    def decode(self, targets: Ids, classes: Sequence[str]) -> list[str]:
+        """The reverse."""
+
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """[B], from logits [B, C]."""
 
@@ -23,18 +27,23 @@ class Task(Protocol):
         """[B, C]."""
 
     def decide(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """Guesses, in the form of targets, and the confidence in each."""
+        """Guesses, in the form of targets, and the confidence in each entry."""
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """Each becomes a column of metrics.csv, for the test set and for the audit."""
 
 
 class SingleLabel:
+    """Targets are [N], class numbers."""
+
     name = "single label"
 
     def encode(self, labels: Iterable[str], classes: Sequence[str]) -> Ids:
         number = {name: index for index, name in enumerate(classes)}
         return np.array([number[label] for label in labels], np.int64)
+
+    def decode(self, targets: Ids, classes: Sequence[str]) -> list[str]:
+        return [classes[number] for number in targets.tolist()]
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
@@ -49,18 +58,90 @@ class SingleLabel:
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """Accuracy, its mean over the classes that occur, and the expected calibration error."""
         right = guess == truth
-        recalls = [right[truth == label].mean() for label in np.unique(truth)]
         return {
             "accuracy": float(right.mean()),
-            "balanced_accuracy": float(np.mean(recalls)),
+            "balanced_accuracy": _mean_recall(right, truth),
             "ece": calibration_error(confidence, right),
         }
 
 
+class MultiLabel:
+    """Targets are [N, C], of 0 and 1."""
+
+    name = "multilabel"
+
+    def encode(self, labels: Iterable[str], classes: Sequence[str]) -> Ids:
+        sets = [set(classes_in(label)) for label in labels]
+        rows = [[name in given for name in classes] for given in sets]
+        return np.array(rows, np.int64).reshape(len(sets), len(classes))
+
+    def decode(self, targets: Ids, classes: Sequence[str]) -> list[str]:
+        return [as_label(classes[at] for at in np.flatnonzero(row)) for row in targets]
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        each = functional.binary_cross_entropy_with_logits(
+            logits, targets.to(logits.dtype), reduction="none"
+        )
+        return each.sum(1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def decide(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        return (probabilities > 0.5).long(), torch.maximum(probabilities, 1 - probabilities)
+
+    def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
+        """An image is right if all of its classes are. The means are over the classes that occur."""
+        right, chances = is_right(guess, truth), np.where(guess, confidence, 1 - confidence)
+        balanced = map(_mean_recall, (guess == truth).T, truth.T)
+        found = {
+            "accuracy": float(right.mean()),
+            "balanced_accuracy": float(np.mean([*balanced])),
+            "ece": calibration_error(overall(confidence), right),
+        }
+        if not (occurs := truth.any(0)).any():
+            return found
+        guess, truth, chances = guess[:, occurs], truth[:, occurs], chances[:, occurs]
+        return found | {
+            "mean_ap": float(np.mean([*map(average_precision, chances.T, truth.T)])),
+            "f1": float(np.mean(2 * (guess * truth).sum(0) / (guess.sum(0) + truth.sum(0)))),
+        }
+
+
 SINGLE_LABEL: Task = SingleLabel()
+MULTILABEL: Task = MultiLabel()
+
+
+def task_for(multilabel: bool) -> Task:
+    return MULTILABEL if multilabel else SINGLE_LABEL
+
+
+def is_right(guess: Ids, truth: Ids) -> np.ndarray:
+    """[N], from targets of any task."""
+    return (guess == truth).all(axis=tuple(range(1, guess.ndim)))
+
+
+def overall(confidence: np.ndarray) -> np.ndarray:
+    """[N]: the confidence that all of an item's guess is right."""
+    return confidence.prod(axis=tuple(range(1, confidence.ndim)))
+
+
+def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
+    """The mean, over the true items, of the precision among all that score as high.
+
+    >>> round(average_precision(np.array([0.9, 0.8, 0.7]), np.array([1, 0, 1])), 3)
+    0.833
+    """
+    everyone, true = np.sort(scores), np.sort(scores[truth > 0])
+    as_high = len(everyone) - np.searchsorted(everyone, true)
+    return float(np.mean((len(true) - np.searchsorted(true, true)) / as_high))
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
     """The mean gap between confidence and accuracy, in equal bins (Guo et al., 2017)."""
     slots = np.minimum(confidence * bins, bins - 1).astype(int)
     return float(np.abs(np.bincount(slots, weights=right - confidence)).sum() / len(right))
+
+
+def _mean_recall(right: np.ndarray, truth: Ids) -> float:
+    return float(np.mean([right[truth == label].mean() for label in np.unique(truth)]))

@@ -25,13 +25,16 @@ BLOCK = 1 << 22  # logits at a time, wherever a copy of them is made
 _fallen_back: set[str] = set()
 
 
-def score(logits: Tensor | np.ndarray, names: str | Sequence[str] = SCORES) -> Scores:
+def score(
+    logits: Tensor | np.ndarray, names: str | Sequence[str] = SCORES, *, multilabel: bool = False
+) -> Scores:
     """Score each item in one pass over its logits. Higher means more worth labelling.
 
     logits: [T, N, C] from a committee of T members, or [N, C] from one model.
     names: any of least_confidence, margin, entropy, vote_entropy and kl_consensus.
     Returns {name: float32 [N]}, on the logits' device. A logit of −inf is a probability of 0.
     An item scores NaN if one of its rows has NaN, +inf or only −inf.
+    multilabel: each logit says yes or no to its own class, by a sigmoid. Only NaN then gives NaN.
 
     >>> score(torch.tensor([[0.0, 0.0], [0.0, -torch.inf]]), "entropy")
     {'entropy': tensor([0.6931, 0.0000])}
@@ -41,26 +44,28 @@ def score(logits: Tensor | np.ndarray, names: str | Sequence[str] = SCORES) -> S
     if logits.ndim == 2:
         logits = logits[None]
     if isinstance(logits, Tensor):
-        return score_tensor(logits.detach().resolve_neg(), names)
+        return score_tensor(logits.detach().resolve_neg(), names, multilabel)
     if (view := view_as_tensor(logits)) is not None:
-        return score_tensor(view, names)
+        return score_tensor(view, names, multilabel)
 
     def score_copy(items: slice) -> Scores:
         copy = np.array(logits[:, items], dtype=logits.dtype.name, order="C")
-        return score_tensor(torch.from_numpy(copy), names)
+        return score_tensor(torch.from_numpy(copy), names, multilabel)
 
     return in_blocks(score_copy, logits.shape[1], _items_a_block(logits))
 
 
-def score_tensor(logits: Tensor, names: Sequence[str]) -> Scores:
+def score_tensor(logits: Tensor, names: Sequence[str], multilabel: bool = False) -> Scores:
     """`score` without its checks. logits: [T, N, C]."""
     device = logits.device
 
     def fused() -> Scores:
-        return import_module(f"deepal.kernels.{device.type}").score(logits, names)
+        module = f"deepal.kernels.{device.type}{'.per_class' * multilabel}"
+        return import_module(module).score(logits, names)
 
     def plain(items: slice) -> Scores:
-        return reference.score(logits[:, items], names)
+        formulas = reference.score_per_class if multilabel else reference.score
+        return formulas(logits[:, items], names)
 
     if logits.numel() and (scores := try_fast(fused, device)):
         return scores

@@ -45,17 +45,20 @@ class FoldedHead:
         small = len(self.masks) * classes * max(width, MIN_ROWS) <= MAX_FOLDED
         self.folded = self.weight * self.masks[:, None] if small else None  # [T, C, D]
 
-    def score(self, features: Tensor, names: str | Sequence[str] = SCORES) -> Scores:
+    def score(
+        self, features: Tensor, names: str | Sequence[str] = SCORES, multilabel: bool = False
+    ) -> Scores:
         """features: [B, D]. Returns {name: float32 [B]}, without a host sync."""
         names = check_names(names)
         check_features(features, self.weight)
         features = features.detach().resolve_neg()
         fusable = self.folded is not None and features.is_cpu and features.itemsize <= 4
+        fusable &= not multilabel
         if fusable and (scores := try_fast(lambda: self._fused(features, names), features.device)):
             return scores
 
         def score_tile(items: slice) -> Scores:
-            return score_tensor(self._logits(features[items].float()), names)
+            return score_tensor(self._logits(features[items].float()), names, multilabel)
 
         with true_float32(features.device):
             return in_blocks(score_tile, len(features), self._items_a_tile())

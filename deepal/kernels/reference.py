@@ -46,3 +46,19 @@ def score(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
     p = e / e.sum(-1, keepdim=True)  # torch's softmax drifts past 1e-4 on 20,000 like terms
     broken = p[..., 0].isnan().any(0)  # NaN, +inf or only −inf turns a whole softmax to NaN
     return {name: FORMULAS[name](z, p).masked_fill(broken, torch.nan).float() for name in names}
+
+
+def score_per_class(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+    """As `score`, where each class is a question of its own, with the logits 0 for no and z for yes.
+
+    An item's least confidence is the chance that any answer is wrong, and its margin that of its
+    closest class. Its entropies are sums over the classes.
+    """
+    z = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    pairs = torch.stack([(-z).clamp(max=0), z.clamp(max=0)], dim=-1)  # Also for a z of ±inf.
+    each = score(pairs.flatten(1, 2), names)
+    joint = {"least_confidence": lambda x: 1 - (1 - x).prod(1), "margin": lambda x: x.amax(1)}
+    return {
+        name: joint.get(name, lambda x: x.sum(1))(values.view(z.shape[1:]))
+        for name, values in each.items()
+    }

@@ -13,12 +13,13 @@ from deepal.data import Source
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
+from deepal.inference.task import task_for
 from deepal.labelers.base import Labeler
+from deepal.labelers.cells import SKIPS
 from deepal.labelers.names import plain
-from deepal.labelers.sheet import SKIPS
 from deepal.models import Network
 from deepal.models.network import evaluating
-from deepal.records import Answer, Ids, Query
+from deepal.records import Answer, Ids, Query, as_label
 
 
 class _AtOnce(Labeler):
@@ -45,6 +46,7 @@ class Function(_AtOnce):
     """function: from items, as `Source.fetch` gives them, to a class name or number for each.
 
     None stands for "cannot tell", which skips the item. A string names the function to import.
+    With `data.multilabel`, it gives each item a list of names, or a row of 0 and 1.
     """
 
     def __init__(self, function: Callable[[Tensor], Any] | str | None) -> None:
@@ -66,31 +68,56 @@ class Function(_AtOnce):
                 f"The labelling function was given {len(ids)} items, and must return a list or an "
                 "array with a class name, a class number or None for each."
             )
-        return map(self._class_of, said)
+        return map(self._label_of, said)
+
+    def _label_of(self, answer: Any) -> str | None:
+        answer = answer.tolist() if hasattr(answer, "tolist") else answer
+        classes = self.desk.run.class_list
+        if not (classes.multilabel and isinstance(answer, list | tuple | set)):
+            return self._class_of(answer)
+        width = len(classes.original or classes.names)
+        if all(isinstance(entry, str) for entry in answer):
+            return as_label(answer)
+        if len(answer) != width or not {*answer} <= {0, 1}:
+            raise UserError(
+                f"The labelling function said {answer}. For each item, return a list of class "
+                f"names, or a 0 or a 1 for each of the {width} classes."
+            )
+        return as_label(filter(None, (self._numbered(n) for n, has in enumerate(answer) if has)))
 
     def _class_of(self, answer: Any) -> str | None:
         """Where classes are named by numbers, a number is the name."""
-        classes = self.desk.run.classes
-        answer = answer.tolist() if hasattr(answer, "tolist") else answer
+        classes = self.desk.run.class_list
         if isinstance(answer, Integral):
-            answer = int(answer)
-            if not any(map(str.isdecimal, classes)) and 0 <= answer < len(classes):
-                return classes[answer]
-        cannot_tell = answer is None or (answer not in classes and plain(str(answer)) in SKIPS)
-        return None if cannot_tell else str(answer)
+            answer, names = int(answer), classes.original or classes.names
+            if not any(map(str.isdecimal, names)) and 0 <= answer < len(names):
+                return self._numbered(answer)
+        if answer is None or (answer not in classes.names and plain(str(answer)) in SKIPS):
+            return None
+        return classes.present(str(answer))
+
+    def _numbered(self, number: int) -> str | None:
+        """The function knows the classes as they were before any change."""
+        classes = self.desk.run.class_list
+        names = classes.original or classes.names
+        return classes.of_data(names)[names[number]]
 
 
 class Teacher(_AtOnce):
     """A trained model answers. view: the items as it takes them. classes: its outputs' names."""
 
     def __init__(
-        self, model: nn.Module, view: Callable[[Source], Source], classes: list[str]
+        self,
+        model: nn.Module,
+        view: Callable[[Source], Source],
+        classes: list[str],
+        multilabel: bool = False,
     ) -> None:
-        self.model, self.view, self.classes = model, view, classes
+        self.model, self.view, self.classes, self.multilabel = model, view, classes, multilabel
 
-    def name(self, source: Source, ids: Ids) -> list[str]:
+    def name(self, source: Source, ids: Ids) -> list[str | None]:
         source = self.view(source)
-        network = Network(self.model, source.fetch(ids[:1]))
+        network = Network(self.model, source.fetch(ids[:1]), multilabel=self.multilabel)
         if network.anatomy.classes != len(self.classes):
             raise UserError(
                 f"The teacher has {network.anatomy.classes} outputs, but the data has "
@@ -98,4 +125,5 @@ class Teacher(_AtOnce):
             )
         with evaluating(self.model):
             guesses, _ = predict(network, source, ids, Chunker(network))
-        return [self.classes[guess] for guess in guesses]
+        labels = task_for(self.multilabel).decode(guesses, self.classes)
+        return [*map(self.desk.run.class_list.present, labels)]

@@ -28,3 +28,13 @@ class Labeler(ABC):
     def instructions(self) -> str:
         """What a person should do while the run waits."""
         return "Run the same command again when more answers are in."
+
+
+class Silent(Labeler):
+    """Stands in for the run's own labeler, where that must neither answer nor ask anyone."""
+
+    def submit(self, query: Query) -> None:
+        """The query is in the run folder."""
+
+    def poll(self) -> list[Answer]:
+        return []

@@ -32,9 +32,7 @@ class Desk:
 
         None is given for items that measure the model, since a guess would sway the answer.
         """
-        query = self.run.open_query()
-        blind = {*self.run.held_out, *self.run.labels_for("check")}
-        blind.update(query.ids.tolist() if query and query.is_check else ())
+        blind = self.run.measuring
         return self.predict(np.array([id for id in ids if id not in blind], np.int64))
 
     def picture(self, id: int, side: int) -> Image.Image | None:

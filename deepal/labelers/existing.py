@@ -39,7 +39,7 @@ def existing_labels(
         edition = run.manifest.get("doubts_written", 0)
         listed = (run.root / DOUBTS).stat().st_mtime  # An older workbook is of an earlier list.
         files = (f for f in saved_forms(run.root / DOUBTS) if f.stat().st_mtime >= listed)
-        sheets.append(as_one(Sheet(f, items, run.classes, f"doubts {edition}") for f in files))
+        sheets.append(as_one(Sheet(f, items, run.class_list, f"doubts {edition}") for f in files))
     yield from read_sheets(sheets)
 
 
@@ -48,7 +48,7 @@ class _Imported(Sheet):
 
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
         items = {id: source.key(id) for id in range(len(source))}
-        super().__init__(path, items, run.classes, source="data.labels")
+        super().__init__(path, items, run.class_list, source="data.labels")
         self.keys = _by_any_name(items)
         pool = run.config.data.path
         self.roots = (
@@ -73,7 +73,7 @@ class _Imported(Sheet):
 
     def _unchanged(self, name: str, label: str, line: Line) -> bool:
         """A row that is only like the line's key is a new one, if another row has that very key."""
-        if line["label"] != self._label(label):
+        if line.get("said", line["label"]) != self._label(label):
             return False
         return name == line["key"] or name not in self.keys.exact or line["key"] not in self._names
 

@@ -63,7 +63,7 @@ class Files(Labeler):
         """A sheet is passed over only while its bytes are those whose answers the log holds."""
         run = self.desk.run
         originals = dict(run.catalog.originals) if run.catalog else {}
-        if (terms := (list(run.classes), originals)) != self._terms:
+        if (terms := (run.class_list, originals)) != self._terms:
             self._logged, self._terms = {}, terms
         for round in range(run.round + 1):
             folder = run.round_folder(round)
@@ -73,7 +73,7 @@ class Files(Labeler):
             files, asked = saved_forms(folder / "query.csv"), run.asked(round)
             if not (files and asked):
                 continue
-            sheet = as_one(Sheet(file, asked, run.classes, f"sheet {round}") for file in files)
+            sheet = as_one(Sheet(file, asked, run.class_list, f"sheet {round}") for file in files)
             if sheet.faults or any(self._is_news(answer, originals) for answer in sheet.answers):
                 yield sheet
             elif digests == _digests(folder):  # It may have been saved while it was read.

@@ -1,18 +1,18 @@
 """The answers in a sheet of labels, and its mistakes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
-from deepal.errors import MOST_SHOWN, SheetError, UserError, listed, suggest
+from deepal.errors import MOST_SHOWN, SheetError, UserError, listed
+from deepal.labelers.cells import LabelReader
 from deepal.labelers.names import Names, plain, quoted
 from deepal.labelers.spreadsheet import read_rows
 from deepal.labelers.workbook import ENDINGS
 from deepal.records import Answer
-
-SKIPS = ("skip", "cannot tell", "can't tell")
+from deepal.store.classes import Classes
 
 
 class Sheet:
@@ -22,11 +22,11 @@ class Sheet:
     """
 
     def __init__(
-        self, path: Path, items: Mapping[int, str], classes: Sequence[str], source: str
+        self, path: Path, items: Mapping[int, str], classes: Classes, source: str
     ) -> None:
         self.path, self.items, self.classes, self.source = path, items, classes, source
         self.keys = Names({key: id for id, key in items.items()})
-        self.labels = Names({name: name for name in classes})
+        self.labels = LabelReader(classes)
         self.mistakes: list[str] = []
         self.faults = 0
 
@@ -76,11 +76,7 @@ class Sheet:
         return id
 
     def _label(self, cell: str) -> str | None:
-        label = self.labels.find(cell)
-        if label is None and plain(cell) not in SKIPS:
-            hint = suggest(cell.strip(), self.classes) if self.faults < MOST_SHOWN else ""
-            raise UserError(f"{quoted(cell.strip())} is not a class. {hint}")
-        return label
+        return self.labels.read(cell, hint=self.faults < MOST_SHOWN)
 
 
 def saved_forms(csv: Path) -> list[Path]:

@@ -1,7 +1,9 @@
 """Answers from the data's own labels, for experiments."""
 
 from deepal.data import Data
+from deepal.data.relabel import REMOVED
 from deepal.errors import UserError
+from deepal.inference.task import is_right, task_for
 from deepal.labelers.base import Labeler
 from deepal.records import Answer, Query
 
@@ -33,4 +35,7 @@ class Simulated(Labeler):
         self.asked = query.ids.tolist()
 
     def poll(self) -> list[Answer]:
-        return [Answer(id, self.classes[self.truth[id]]) for id in self.asked]
+        truth = self.truth[self.asked]
+        labels = task_for(truth.ndim > 1).decode(truth, self.classes)
+        removed = is_right(truth, np.array(REMOVED))
+        return [*map(Answer, self.asked, np.where(removed, None, np.array(labels, object)))]

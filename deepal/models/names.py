@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,6 +69,22 @@ class Names:
         length = ((features * std + mean) * vectors.any(0)).norm(dim=1).mean()
         vectors = vectors * SCALE / length.clamp(min=1e-6)
         return (vectors * std).T, vectors @ mean
+
+    @torch.no_grad()
+    def prior_per_class(
+        self, model: Any, features: Tensor, labels: Tensor
+    ) -> tuple[Prior, dict[str, float]]:
+        """As `prior`, for labels [L, C] of 0 and 1. A name speaks against the pool's mean item."""
+        weights, _ = self.on_features(model, features)
+        logits, share = features[: len(labels)] @ weights, (labels.sum(0) + 1) / (len(labels) + 4)
+        loss = partial(functional.binary_cross_entropy_with_logits, reduction="sum")
+        losses = {
+            trust: float(loss(trust * logits + share.logit(), labels.float()))
+            for trust in torch.linspace(1, 0, 21).tolist()
+        }
+        trust = min(losses, key=losses.__getitem__)
+        measures = {"trust_names": trust, "names_gain": losses[0] - losses[trust]}
+        return Prior(trust * weights.T.cpu(), share.logit().cpu()), measures
 
     @torch.no_grad()
     def prior(self, model: Any, features: Tensor, labels: Tensor) -> tuple[Prior, dict[str, float]]:

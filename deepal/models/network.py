@@ -21,6 +21,7 @@ class Network:
 
     The trunk runs under `autocast`, if given, and the head always in float32.
     `features` names a layer whose output replaces the head's input as the features.
+    multilabel: each logit says yes or no to its own class.
     """
 
     def __init__(
@@ -30,8 +31,9 @@ class Network:
         *,
         autocast: torch.dtype | None = None,
         features: str | None = None,
+        multilabel: bool = False,
     ) -> None:
-        self.model, self.autocast = model, autocast
+        self.model, self.autocast, self.multilabel = model, autocast, multilabel
         self.layer = None if features is None else _layer(model, features)
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
@@ -84,6 +86,8 @@ class Network:
             return self.classify(self.hidden(items))
         with self._mixed():
             output = logits_of(self.model(self.inputs(items))).float()
+        if self.multilabel and isinstance([*self.model.modules()][-1], nn.Sigmoid):
+            return output.logit(1e-7)
         return output.log() if self.anatomy.gives_probabilities else output
 
     def classify(self, hidden: Tensor) -> Tensor:

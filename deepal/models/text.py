@@ -1,8 +1,9 @@
 """The text tower of a SigLIP model. It is most of the weights, so it is loaded for each call."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -52,17 +53,26 @@ class TextTower:
         files = sorted(Path(self.source).glob("*.safetensors"))
         return digest(self.source, *(str(file.stat().st_mtime_ns) for file in files))
 
-    @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:
-        """[n, D]. It was trained on lower case, padded to a fixed length."""
+        """[n, D]."""
+        return self.loaded()(texts)
+
+    def loaded(self) -> Callable[[Sequence[str]], Tensor]:
+        """The same call, for whoever keeps the tower in memory."""
         transformers = hub.library(self.name)
         with hub.fetching(self.name, CURE):
             tokenizer = hub.load(transformers.AutoTokenizer, self.source)
             tower = hub.load(transformers.SiglipTextModel, self.source, dtype=torch.float32)
-        lower = [text.lower() for text in texts]
-        for text, whole in zip(texts, tokenizer(lower)["input_ids"], strict=True):
-            if len(whole) > TOKENS:
-                log.warning('Only the first %d tokens of "%.40s…" are read.', TOKENS, text)
-        options = {"padding": "max_length", "max_length": TOKENS, "truncation": True}
-        tokens = tokenizer(lower, return_tensors="pt", **options)["input_ids"]
-        return torch.cat([tower(part).pooler_output for part in tokens.split(16)])
+        return partial(_read, tokenizer, tower)
+
+
+@torch.no_grad()
+def _read(tokenizer: Any, tower: Any, texts: Sequence[str]) -> Tensor:
+    """It was trained on lower case, padded to a fixed length."""
+    lower = [text.lower() for text in texts]
+    for text, whole in zip(texts, tokenizer(lower)["input_ids"], strict=True):
+        if len(whole) > TOKENS:
+            log.warning('Only the first %d tokens of "%.40s…" are read.', TOKENS, text)
+    options = {"padding": "max_length", "max_length": TOKENS, "truncation": True}
+    tokens = tokenizer(lower, return_tensors="pt", **options)["input_ids"]
+    return torch.cat([tower(part).pooler_output for part in tokens.split(16)])

@@ -1,11 +1,11 @@
 """Which answers the page waits for, and which of those that arrive may be logged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from deepal.loop import Loop
-from deepal.records import Answer
+from deepal.records import NONE_OF_THESE, Answer
 from deepal.store import RunFolder
 
 
@@ -19,20 +19,35 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Change:
-    """An answer, a correction or an undo. was: what the tab that sends it believes to be logged."""
+    """An answer, a correction or an undo. was: what the tab that sends it believes to be logged.
+
+    searched: the person came upon the item in a search.
+    """
 
     id: int
     to: Verdict
     was: Verdict = Verdict()
+    searched: bool = False
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """A change that goes back to the person, with what the log says `now`."""
+    """A change that goes back to the person, with what the log says `now`, and `by` whom."""
 
     id: int
     reason: Literal["conflict", "budget", "unknown"]
     now: Verdict
+    by: str | None = None
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """`owner` had said `yours` of an item, and `other` then said `theirs`."""
+
+    owner: str | None
+    yours: Verdict
+    other: str | None
+    theirs: Verdict
 
 
 def verdict(run: RunFolder, id: int) -> Verdict:
@@ -42,45 +57,56 @@ def verdict(run: RunFolder, id: int) -> Verdict:
     return Verdict(line["label"], skipped=line["label"] is None)
 
 
-def record(loop: Loop, changes: Sequence[Change]) -> list[Refusal]:
-    """Log the changes that overrule nothing unseen and fit the budget. Repeats do no harm."""
-    store, room = loop.store, _room(loop)
-    accepted: dict[int, Verdict] = {}
-    refusals = []
+def record(
+    loop: Loop, changes: Sequence[Change], by: str | None
+) -> tuple[list[Refusal], dict[int, Dispute]]:
+    """Log the changes that overrule nothing unseen and fit the budget. Repeats do no harm.
+
+    Nobody can undo another's answer. Whoever is contradicted gets a dispute.
+    """
+    store, room, measuring = loop.store, _room(loop), loop.store.measuring
+    # The held-out items and the checks keep their part of the budget from a search.
+    reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
+    accepted: dict[int, Change] = {}
+    refusals, disputes = [], {}
     for change in changes:
-        id, to = change.id, change.to
-        now = accepted.get(id) or verdict(store, id)
-        cost = (to.label is not None) - (now.label is not None)
+        id, to, was = change.id, _present(store, change.to), _present(store, change.was)
+        now = accepted[id].to if id in accepted else verdict(store, id)
+        line = store.log.latest.get(id, {})
+        owner = by if id in accepted or now == Verdict() else line.get("by")
         in_pool = 0 <= id < len(store.source) and id not in store.left_out
-        if not in_pool or to.label not in (None, *store.classes):
+        if to is None or not in_pool or (change.searched and id in measuring):
             refusals.append(Refusal(id, "unknown", now))
-        elif now == to:
             continue
-        elif now != change.was:
-            refusals.append(Refusal(id, "conflict", now))
-        elif cost > max(room, 0):
+        cost = (to.label is not None) - (now.label is not None)
+        if now == to:
+            continue
+        if owner != by and to != Verdict() and "source" not in line:
+            disputes[id] = Dispute(owner, now, by, to)
+        if now != (was or Verdict()) or (to == Verdict() and owner not in (None, by)):
+            refusals.append(Refusal(id, "conflict", now, owner))
+        elif cost > max(room - change.searched * reserved, 0):
             refusals.append(Refusal(id, "budget", now))
         else:
-            accepted[id] = to
+            searched = change.searched or bool(now.label and line.get("searched"))
+            accepted[id] = replace(change, to=to, searched=searched)
             room -= cost
-    store.append(
-        Answer(id, to.label, status="skipped" if to.skipped else "undone")
-        for id, to in accepted.items()
-    )
-    return refusals
+    store.append(_as_answer(change, by) for change in accepted.values())
+    return refusals, disputes
 
 
 def taken_back(loop: Loop) -> list[int]:
-    """Items whose answer was undone in this round, even if an earlier round asked for them."""
+    """Items that an undo in this round has opened, or the removal of their class."""
     store = loop.store
     undone = [
         id
         for id, line in store.log.latest.items()
         if line.get("status") == "undone"
         and line["round"] == store.round
+        and not line.get("searched")
         and id not in store.left_out
     ]
-    return undone[: max(_room(loop), 0)]
+    return [*dict.fromkeys([*undone, *store.awaited])][: max(_room(loop), 0)]
 
 
 def pending(loop: Loop) -> list[int]:
@@ -88,6 +114,19 @@ def pending(loop: Loop) -> list[int]:
     query = loop.store.open_query()
     wanted = loop.planner.wanted(query).ids.tolist() if query else []
     return list(dict.fromkeys([*taken_back(loop), *wanted]))[: max(_room(loop), 0)]
+
+
+def _present(run: RunFolder, said: Verdict) -> Verdict | None:
+    """In today's names, since a tab may not have heard of a rename. None if there is no such."""
+    if said.label is None or (said.label == NONE_OF_THESE and run.takes_none_of_these):
+        return said
+    label = run.class_list.present(said.label)
+    return Verdict(label) if label and run.class_list.fits(label) else None
+
+
+def _as_answer(change: Change, by: str | None) -> Answer:
+    status: Literal["skipped", "undone"] = "skipped" if change.to.skipped else "undone"
+    return Answer(change.id, change.to.label, status=status, by=by, searched=change.searched)
 
 
 def _room(loop: Loop) -> int:

@@ -8,14 +8,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from PIL import Image
+from pydantic import Base64Bytes, BaseModel
 
 from deepal.errors import UserError
 from deepal.page.answers import Change
+from deepal.page.browsing import Filter
+from deepal.page.dealer import Visitor
 from deepal.page.guard import Guard
 from deepal.page.session import Session, explain
 
@@ -26,9 +29,29 @@ STATIC = Path(__file__).parent / "static"
 LOSSLESS_SIDE = 256
 
 
-def create_app(session: Session, token: str) -> FastAPI:
+class Sought(BaseModel):
+    """like: the id of an example. image: an example's file."""
+
+    text: str | None = None
+    like: int | None = None
+    image: Base64Bytes | None = None
+
+
+def _visitor(
+    name: Annotated[str, Query(max_length=60, pattern=r"^\P{Cc}*$")] = "",
+    seat: Annotated[str | None, Query(max_length=60)] = None,
+    want: Annotated[int, Query(ge=0, le=200)] = 0,
+    idle: bool = False,
+) -> Visitor:
+    return Visitor(" ".join(name.split()) or None, seat, want, idle)
+
+
+Who = Annotated[Visitor, Depends(_visitor)]
+
+
+def create_app(session: Session, token: str, origin: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
-    app.middleware("http")(Guard(token))
+    app.middleware("http")(Guard(token, origin))
     app.exception_handler(HTTPException)(_say_why)
     app.exception_handler(RequestValidationError)(_say_malformed)
     app.mount("/static", StaticFiles(directory=STATIC))
@@ -45,8 +68,8 @@ def create_app(session: Session, token: str) -> FastAPI:
         return FileResponse(STATIC / "index.html")
 
     @app.get("/api/state")
-    async def state() -> Response:
-        return _json(session.shown)
+    def state(visitor: Who) -> Response:
+        return _json(session.shown(visitor))
 
     @app.get("/api/images/{id}")
     def image(id: int, side: Annotated[int, Query(ge=16, le=4096)] = 1280) -> Response:
@@ -61,27 +84,54 @@ def create_app(session: Session, token: str) -> FastAPI:
     async def doubts() -> Response:
         return _json([asdict(doubt) for doubt in await do(session.doubts)])
 
+    @app.get("/api/labels")
+    async def labels(wanted: Annotated[Filter, Depends()]) -> Response:
+        return _json(await do(lambda: session.browse(wanted)))
+
+    @app.post("/api/search")
+    async def search(sought: Sought, visitor: Who) -> Response:
+        like = sought.image or sought.like
+        return _json(await do(lambda: session.search(sought.text, like, visitor)))
+
     @app.post("/api/answers")
-    async def answers(changes: Annotated[list[Change], Body(embed=True)]) -> Response:
+    async def answers(changes: Annotated[list[Change], Body(embed=True)], visitor: Who) -> Response:
         if any(change.to.skipped and change.to.label is not None for change in changes):
             raise HTTPException(422, "An item cannot be both labelled and skipped.")
-        refusals = await do(lambda: session.answer(changes))
-        return _json(session.shown | {"refused": [asdict(refusal) for refusal in refusals]})
+        refusals = await do(lambda: session.answer(changes, visitor))
+        return _json(session.shown(visitor) | {"refused": [*map(asdict, refusals)]})
+
+    async def then_state(visitor: Visitor, job: Callable[[], str | None]) -> Response:
+        said = await do(job)
+        return _json(session.shown(visitor) | {"said": said})
 
     @app.post("/api/classes")
-    async def classes(name: Annotated[str, Body(embed=True, max_length=100)]) -> Response:
-        await do(lambda: session.add_class(name))
-        return _json(session.shown)
+    async def classes(name: Annotated[str, Body(embed=True, max_length=100)], who: Who) -> Response:
+        return await then_state(who, lambda: session.add_class(name))
+
+    @app.post("/api/classes/rename")
+    async def rename(old: Annotated[str, Body()], new: Annotated[str, Body()], who: Who) -> Response:
+        return await then_state(who, lambda: session.change_class(old, new))
+
+    @app.post("/api/classes/remove")
+    async def remove(name: Annotated[str, Body(embed=True)], who: Who) -> Response:
+        return await then_state(who, lambda: session.change_class(name, None))
 
     @app.post("/api/budget")
-    async def budget(budget: Annotated[int, Body(embed=True, le=10**9)]) -> Response:
-        await do(lambda: session.raise_budget(budget))
-        return _json(session.shown)
+    async def budget(budget: Annotated[int, Body(embed=True, le=10**9)], who: Who) -> Response:
+        return await then_state(who, lambda: session.raise_budget(budget))
 
     @app.post("/api/train")
-    async def train(proceed: Annotated[bool, Body(embed=True)]) -> Response:
-        await do(lambda: session.train(proceed))
-        return _json(session.shown)
+    async def train(proceed: Annotated[bool, Body(embed=True)], who: Who) -> Response:
+        return await then_state(who, lambda: session.train(proceed))
+
+    @app.post("/api/disputes")
+    async def dismiss(ids: Annotated[list[int], Body(embed=True)], who: Who) -> Response:
+        return await then_state(who, lambda: session.dismiss_disputes(ids))
+
+    @app.post("/api/leave")
+    async def leave(visitor: Who) -> Response:
+        session.dealer.leave(visitor)
+        return Response()
 
     return app
 

@@ -23,10 +23,13 @@ _HEADERS = {
 
 
 class Guard:
-    """HTTP middleware. Only the scripts and styles, which hold nothing of a run, need no token."""
+    """HTTP middleware. Only the scripts and styles, which hold nothing of a run, need no token.
 
-    def __init__(self, token: str) -> None:
-        self.token = token.encode()
+    origin: the address of a proxy that forwards to us, as https://HOST[:PORT].
+    """
+
+    def __init__(self, token: str, origin: str | None = None) -> None:
+        self.token, self.origin = token.encode(), origin
 
     async def __call__(
         self, request: Request, onward: Callable[[Request], Awaitable[Response]]
@@ -38,9 +41,10 @@ class Guard:
 
     def _refusal(self, request: Request) -> Response | None:
         headers, host = request.headers, request.headers.get("host", "")
-        if not _LOOPBACK.fullmatch(host):
+        is_local = _LOOPBACK.fullmatch(host)
+        if not (is_local or f"https://{host}" == self.origin):
             return PlainTextResponse("This page answers only at 127.0.0.1 or localhost.", 403)
-        if headers.get("origin") not in (None, f"http://{host}"):
+        if headers.get("origin") not in (None, self.origin, is_local and f"http://{host}"):
             return PlainTextResponse("This page does not answer other sites.", 403)
         given = request.query_params.get("token", "").encode()
         if not (compare_digest(given, self.token) or request.scope["path"].startswith("/static/")):

@@ -1,6 +1,7 @@
 """Serving the page on loopback. The main thread trains, so that Ctrl-C can interrupt it."""
 
 import mimetypes
+import re
 import secrets
 import socket
 import webbrowser
@@ -22,19 +23,29 @@ HOST = "127.0.0.1"
 USUAL_PORT = 8765
 
 
-def serve(root: Path, settings: dict[str, Any], port: int | None, browser: bool) -> None:
-    """Runs until it is interrupted."""
+def serve(
+    root: Path, settings: dict[str, Any], port: int | None, browser: bool, proxy: str | None = None
+) -> None:
+    """Runs until it is interrupted. proxy: the address of one that forwards to this port."""
+    proxy = proxy and proxy.lower().removesuffix("/").removesuffix(":443")
+    if proxy is not None and not re.fullmatch(r"https://[a-z0-9.-]+(:\d+)?", proxy):
+        raise UserError(
+            "Give --proxy as https://HOST or https://HOST:PORT. "
+            "Without TLS, the token and the images would cross the network in the clear."
+        )
     token = secrets.token_urlsafe(24)
     # Windows' registry can give scripts a type under which browsers refuse to run them.
     mimetypes.add_type("text/javascript", ".js")
     with (
         listen(port) as listener,
         Session(root, settings) as session,
-        serving(create_app(session, token), listener),
+        serving(create_app(session, token, proxy), listener),
     ):
         address = f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"
+        shared = f"Colleagues open\n  {proxy}/?token={token}\n" if proxy else ""
         print(
-            f"Label {root} at\n  {address}\nAnswers are saved as you go. Ctrl-C stops.", flush=True
+            f"Label {root} at\n  {address}\n{shared}Answers are saved as you go. Ctrl-C stops.",
+            flush=True,
         )
         if browser:  # Some browsers do not return until they are closed.
             Thread(target=webbrowser.open, args=(address,), daemon=True).start()

@@ -6,41 +6,39 @@ Other threads hand it jobs, and read `state`, which is replaced whole and never 
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
+from unicodedata import normalize
+
+import numpy as np
 
 from deepal.build.builder import RunBuilder
 from deepal.build.reopen import saved_config
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data.inbox import POLL_S
-from deepal.errors import UserError
+from deepal.errors import ClassAdded, UserError
 from deepal.evaluation.label_errors import Doubt, label_errors
 from deepal.inference.embedding.background import Background
-from deepal.labelers import Desk, Labeler
+from deepal.labelers import Desk
+from deepal.labelers.base import Silent
 from deepal.loop import Loop
-from deepal.page.answers import Change, Refusal, pending, record, taken_back
-from deepal.page.view import Json, describe
-from deepal.records import Answer, Query
+from deepal.page.answers import Change, Dispute, Refusal, Verdict, pending, record, taken_back
+from deepal.page.browsing import Filter, answers_so_far, matches
+from deepal.page.dealer import Dealer, Visitor
+from deepal.page.view import Json, describe, seen_by
+from deepal.records import Opinion
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
+from deepal.store.reclassing import add_class, change_class
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MOST_DOUBTS = 24
-
-
-class Silent(Labeler):
-    """Stands in for a labeler that would answer, or ask elsewhere, while a person labels here."""
-
-    def submit(self, query: Query) -> None:
-        """The page reads the query from the run folder."""
-
-    def poll(self) -> list[Answer]:
-        return []
+MOST_DOUBTS, MOST_DISPUTES = 24, 200
+NOBODY = Visitor()
 
 
 class Session:
@@ -70,11 +68,12 @@ class Session:
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._background: Background | None = None
-        self._guesses: dict[int, tuple[str, float]] = {}
+        self._guesses: dict[int, Opinion] = {}
+        self._disputes: dict[int, Dispute] = {}
+        self.dealer = Dealer(root / "page.json")
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
         self._proceed = config.loop.proceed
-        self._lacks_output = False  # Whether a class was added since the model was built.
 
     def __enter__(self) -> Self:
         self._opened()
@@ -85,11 +84,10 @@ class Session:
         with self._held:
             self._draw_curve()
 
-    @property
-    def shown(self) -> Json:
-        """From any thread: `state`, and how far the embedding has come since."""
-        background = self._background
-        return self.state | {"embedding": background and background.progress()}
+    def shown(self, visitor: Visitor) -> Json:
+        """From any thread: their part of `state`, and how far the embedding has come since."""
+        background, state = self._background, seen_by(visitor, self.state, self.dealer)
+        return state | {"embedding": background and background.progress()}
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """From any thread. By the time the future is done, `state` shows what the job did."""
@@ -114,23 +112,43 @@ class Session:
                 return
             self._run(*entry)
 
-    def answer(self, changes: Sequence[Change]) -> list[Refusal]:
+    def answer(self, changes: Sequence[Change], visitor: Visitor = NOBODY) -> list[Refusal]:
         loop = self._opened()
         loop.store.leave_out_changed(change.id for change in changes if change.id >= 0)
-        refusals = record(loop, changes)
+        refusals, disputes = record(loop, changes, visitor.name)
+        self._disputes = dict([*(self._disputes | disputes).items()][-MOST_DISPUTES:])
+        undone = {change.id for change in changes if change.to == Verdict()}
+        self.dealer.give(visitor, undone - {refusal.id for refusal in refusals})
         self._due = self._due or not pending(loop)
-        if not self._due and loop.trainer.trained_on and not self._lacks_output:
+        if not self._due and loop.trainer.trained_on and not loop.trainer.has_other_classes:
             loop.measure_again()
         return refusals
+
+    def dismiss_disputes(self, ids: Sequence[int]) -> None:
+        self._disputes = {id: one for id, one in self._disputes.items() if id not in ids}
+
+    def browse(self, wanted: Filter) -> Json:
+        return answers_so_far(self._opened().store, wanted)
+
+    def search(self, text: str | None, like: int | bytes | None, visitor: Visitor) -> Json:
+        loop = self._opened()
+        held = self.dealer.held_by_others(visitor, pending(loop))
+        with self._undisturbed():
+            return matches(loop, self._builder.finder, text, like, held)
 
     def notice_changes(self) -> None:
         loop = self._opened()
         loop.leave_out_changed()
         self._due = self._due or bool(loop.store.open_query() and not pending(loop))
 
-    def add_class(self, name: str) -> None:
-        self._opened().store.add_class(name)
-        self._lacks_output = True
+    def add_class(self, name: str) -> str:
+        """The model gains its output at the next training."""
+        return add_class(self._opened().store, normalize("NFC", name))
+
+    def change_class(self, old: str, new: str | None) -> str:
+        said = change_class(self._opened().store, old, new and normalize("NFC", new))
+        self._guesses, self._disputes, self._due = {}, {}, True
+        return said
 
     def raise_budget(self, budget: int) -> None:
         config = self._builder.config
@@ -170,13 +188,16 @@ class Session:
         over = False
         try:
             loop = self._fit_to_train()
-            with self._background.paused() if self._background else nullcontext():
-                loop.store.append(loop.labeler.poll())
+            with self._undisturbed():
+                loop.poll()
+                loop.trainer.start_from_names()
                 # An undone item keeps its place in the budget, or a new query would take it.
                 if proceed or not taken_back(loop):
                     over = loop.run(proceed)
                 loop.measure_again()
                 self._guess(loop)
+        except ClassAdded:
+            self._due, self._proceed = True, proceed
         except Exception as error:
             self._error = explain(error)
         self._publish()
@@ -185,14 +206,17 @@ class Session:
 
     def _guess(self, loop: Loop) -> None:
         """Earlier guesses are kept, so that an undone item comes back as it was first shown."""
-        ids, latest = pending(loop), loop.store.log.latest
+        ids, blind = pending(loop), loop.store.measuring
         for id in ids:
             self._guesses.pop(id, None)
-        sighted = (id for id in ids if latest.get(id, {}).get("purpose") != "check")
-        self._guesses |= loop.labeler.desk.guesses(sighted)
+        sighted = np.array([id for id in ids if id not in blind], np.int64)
+        self._guesses |= loop.trainer.opinions(sighted)
+
+    def _undisturbed(self) -> AbstractContextManager[None]:
+        return self._background.paused() if self._background else nullcontext()
 
     def _publish(self) -> None:
-        shown = describe(self._loop, self._guesses) if self._loop else self.state
+        shown = describe(self._loop, self._guesses, self._disputes) if self._loop else self.state
         self.state = shown | {"working": self._due, "error": None if self._due else self._error}
 
     def _draw_curve(self) -> None:
@@ -203,7 +227,7 @@ class Session:
                 log.warning("curve.png was not saved: %s", error)
 
     def _fit_to_train(self) -> Loop:
-        if self._lacks_output:
+        if self._loop and self._loop.trainer.has_other_classes:
             self._close()
         return self._opened()
 
@@ -212,8 +236,7 @@ class Session:
             if not self._is_new:
                 RunFolder(self.root)  # If it has moved away, no new run may start in its place.
             self._loop = self._held.enter_context(self._builder.open(self.root))
-            self.desk, self._lacks_output = self._loop.labeler.desk, False
-            self._is_new = False
+            self.desk, self._is_new = self._loop.labeler.desk, False
             if ready := self._loop.trainer.ready:
                 ready.in_background = True
                 self._background = self._held.enter_context(Background(ready.backlog))

@@ -21,6 +21,7 @@ class Comparison:
         self.name, self.target = name, target
         self.classes = runs[0].folder.classes
         self.measure = next((run.measure for run in runs if run.measure), "")
+        self.quantity = "mean AP" if self.measure.endswith("mean_ap") else "accuracy"
         self.groups = groups = group_runs(runs)
         grid = stats.shared_grid([curve for group in groups for curve in group.curves.values()])
         self.span: Span | None = (float(grid[0]), float(grid[-1])) if len(grid) else None
@@ -111,5 +112,6 @@ def compare(runs: Sequence[Run], target: float | None = None) -> list[Comparison
 
 def _class_counts(run: Run, classes: list[str]) -> Floats:
     """The first round is left out where there are others: it is picked before any training."""
-    counts = Counter(label for picks in run.picks[1:] or run.picks for label in picks.values())
+    labels = (label for picks in run.picks[1:] or run.picks for label in picks.values())
+    counts = Counter(name for label in labels for name in run.folder.class_list.of(label))
     return np.array([counts[name] for name in classes], float)

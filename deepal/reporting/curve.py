@@ -17,6 +17,9 @@ def draw_curve(run: RunFolder) -> None:
     )
     if tested:
         axes.plot(*_columns(tested, "labels", "accuracy"), marker="o", label="test set")
+    if ranked := [row for row in tested if row.get("mean_ap") is not None]:
+        columns = _columns(ranked, "labels", "mean_ap")
+        axes.plot(*columns, marker="D", color="C4", label="mean AP on the test set")
     if taught := [row for row in tested if row.get("teacher_agreement") is not None]:
         columns = _columns(taught, "labels", "teacher_agreement")
         axes.plot(*columns, marker="^", color="C2", label="agreement with the teacher")
@@ -36,7 +39,7 @@ def draw_curve(run: RunFolder) -> None:
     choices = run.config.choices
     title = f"{run.config.choices.picks_by} on {choices.data}, with {choices.model}"
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="labels", ylabel="accuracy")
+    axes.set(xlabel="labels", ylabel="wholly right, and mean AP" if ranked else "accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)

@@ -47,7 +47,7 @@ def save_plots(comparison: Comparison, folder: Path) -> dict[str, bytes]:
 def _curves(comparison: Comparison) -> Figure | None:
     if not comparison.measure:
         return None
-    figure, axes = _against_labels(comparison.measure.replace("_", " "))
+    figure, axes = _against_labels(comparison.measure.replace("_", " ").replace(" ap", " AP"))
     legend, stray = {}, False
     for result, style in _styled(comparison):
         name = result.group.name
@@ -70,7 +70,7 @@ def _curves(comparison: Comparison) -> Figure | None:
 
 
 def _gains(comparison: Comparison) -> Figure | None:
-    figure, axes = _against_labels("accuracy minus random's, in points")
+    figure, axes = _against_labels(f"{comparison.quantity} minus random's, in points")
     legend = {}
     for result, style in _styled(comparison):
         theirs = result.baseline.group.curves if result.baseline else {}

@@ -14,6 +14,8 @@ _COLUMNS = {
     "teacher_agreement": ("teacher", ".1%"),
     "accuracy": ("accuracy", ".1%"),
     "balanced_accuracy": ("balanced", ".1%"),
+    "mean_ap": ("mean AP", ".3f"),
+    "f1": ("F1", ".3f"),
     "ece": ("ECE", ".3f"),
     "audit_accuracy": ("audit", ".1%"),
     "select_s": ("select s", ".2f"),
@@ -67,6 +69,11 @@ def estimates(run: RunFolder) -> list[str]:
             f"{audit}: {found['audit_accuracy']:.1%} accurate {_interval(found, 'audit')}, "
             f"{found['audit_balanced_accuracy']:.1%} balanced, ECE {found['audit_ece']:.3f}."
         )
+        if "audit_mean_ap" in found:
+            lines.append(
+                "That counts an image only if all of its classes are right. "
+                f"Mean AP {found['audit_mean_ap']:.3f}, F1 {found['audit_f1']:.3f}."
+            )
     elif unanswered:
         lines.append(f"{audit}.")
     if "checked_low" in found:

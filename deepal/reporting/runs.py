@@ -17,7 +17,7 @@ from deepal.store.changes import is_free
 
 JOB_LOG = "job.log"
 LOG_LINES = 6
-MEASURES = ("teacher_agreement", "accuracy", "audit_accuracy")
+MEASURES = ("teacher_agreement", "mean_ap", "accuracy", "audit_mean_ap", "audit_accuracy")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Run:
 
 def _lacks(folder: RunFolder, measure: str) -> str:
     """Why the run's last figure cannot count, if there is a reason."""
-    on_audit = measure == "audit_accuracy" or (not measure and folder.audit)
+    on_audit = measure.startswith("audit") or (not measure and folder.audit)
     if on_audit and folder.open_audit:
         return f"{folder.open_audit} unanswered items in its audit"
     of_model, of_audit = folder.stale()

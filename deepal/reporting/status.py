@@ -13,8 +13,7 @@ HELPFUL, TELLING_GAIN = 0.1, 3  # The names must make the labels 20 times as pro
 def describe(run: RunFolder) -> str:
     choices, labels, budget = run.config.choices, run.log.labels, run.config.loop.budget
     picks_by = run.config.choices.picks_by
-    counts = Counter(dict.fromkeys(run.classes, 0))
-    counts.update(labels.values())
+    counts = run.class_counts()
     shown = [f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES)]
     if len(counts) > MOST_CLASSES:
         shown.append(f"and {len(counts) - MOST_CLASSES} more classes")
@@ -23,18 +22,30 @@ def describe(run: RunFolder) -> str:
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
-    lines += [*_lacking(run), *_names(run)]
+    lines += [*_people(run), *_lacking(run), *_names(run)]
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
-    if (accuracy := run.figures.get("accuracy")) is not None:
+    if "mean_ap" in (found := run.figures):
+        lines.append(
+            f"Test set: mean AP {found['mean_ap']:.3f}, F1 {found['f1']:.3f}, "
+            f"{found['accuracy']:.1%} of the images wholly right."
+        )
+    elif (accuracy := found.get("accuracy")) is not None:
         lines.append(f"Test accuracy: {accuracy:.1%}.")
     return "\n".join([*lines, *estimates(run), _next_step(run)])
 
 
+def _people(run: RunFolder) -> list[str]:
+    counts = Counter(filter(None, (run.log.latest[id].get("by") for id in run.log.labels)))
+    shown = (f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES))
+    return [f"Labelled by: {', '.join(shown)}."] if counts else []
+
+
 def _lacking(run: RunFolder) -> list[str]:
-    known = set(run.labels_for("train").values())
-    if not known or not (lacking := [name for name in run.classes if name not in known]):
+    labels = set(run.labels_for("train").values())
+    known = {name for label in labels for name in run.class_list.of(label)}
+    if not labels or not (lacking := [name for name in run.classes if name not in known]):
         return []
     more = f", and {len(lacking) - MOST_CLASSES} more" if len(lacking) > MOST_CLASSES else ""
     return [f"No training label yet: {', '.join(lacking[:MOST_CLASSES])}{more}."]

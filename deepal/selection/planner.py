@@ -50,24 +50,27 @@ class Planner:
         round = self.store.round
         if round and self.reason_to_stop():
             return self._checks()
-        held_out = self._open_held_out()
+        # Whatever the selector picks, these are due.
+        owed = np.array([*dict.fromkeys([*self._open_held_out(), *self.store.awaited])], int)
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
             return Query(
-                np.concatenate([given.ids, held_out]), np.zeros(len(given) + len(held_out))
+                np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed))
             )
         # The last query shrinks to fit the budget, less what the final checks need.
-        left = self.schedule.budget - self.schedule.check - self.spent - len(held_out)
+        left = self.schedule.budget - self.schedule.check - self.spent - len(owed)
         k = min(self.schedule.batch if round else self.schedule.initial, left)
         picks = self.selector.pick(self._embedded(self.pool()), k) if k > 0 else None
-        if not len(held_out):
+        if not len(owed):
             return picks
         if picks is None:
-            return Query(held_out, np.zeros(len(held_out)), round=round)
-        scores = np.concatenate([picks.scores, np.zeros(len(held_out))])
-        return Query(np.concatenate([picks.ids, held_out]), scores, round=round)
+            return Query(owed, np.zeros(len(owed)), round=round)
+        scores = np.concatenate([picks.scores, np.zeros(len(owed))])
+        return Query(np.concatenate([picks.ids, owed]), scores, round=round)
 
     def reason_to_stop(self) -> str | None:
         """Why training is over, in words."""
+        if self.store.awaited and self.spent < self.schedule.budget - self.schedule.check:
+            return None
         if reason := self.selector.exhausted():
             return reason
         if self.spent >= self.schedule.budget - self.schedule.check:
@@ -119,16 +122,15 @@ class Planner:
         ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
         return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
-    def _open_held_out(self) -> Ids:
+    def _open_held_out(self) -> list[int]:
         """Those that are unanswered. A model that has trained on the audit is trained again."""
         store = self.store
         ids = grown_audit(store, self.schedule.audit, self.seed)
         trained_on = store.labels_for("train")
         if ids != store.audit:
             store.save_audit(ids)
-        if self.sees_guesses:
-            again = (Answer(id, None, status="undone", source=ASKED_AGAIN) for id in swayed(store))
-            store.append(again)
+        again = swayed(store, self.sees_guesses)
+        store.append(Answer(id, None, status="undone", source=ASKED_AGAIN) for id in again)
         if trained_on.keys() & ids:
             self.trainer.start_over()
         if (
@@ -136,7 +138,7 @@ class Planner:
         ) != store.validation:
             store.save_validation(ids)
         closed, asked = store.closed, dict.fromkeys([*store.audit, *store.validation])
-        return np.array([id for id in asked if id not in closed], np.int64)
+        return [id for id in asked if id not in closed]
 
     def _checks(self) -> Query | None:
         pool, round = self.pool(), self.store.round

@@ -20,6 +20,8 @@ _OF_MODEL = (
     "accuracy",
     "balanced_accuracy",
     "ece",
+    "mean_ap",
+    "f1",
     "teacher_",
     "trust_",
     "names_",

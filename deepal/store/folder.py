@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,15 @@ from deepal.config import presets
 from deepal.config.released import config_as_released, may_decode, setup_as_released
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
-from deepal.records import Purpose, Query
+from deepal.records import NONE_OF_THESE, Purpose, Query
 from deepal.store import figures, schemas
 from deepal.store.catalog import CATALOG, Catalog
+from deepal.store.classes import Classes
 from deepal.store.figures import Row
 from deepal.store.labels import LabelLog
 from deepal.store.reading import checked, read, read_json
 
-FORMAT = 1
+FORMATS = (1, 2)
 
 
 class RunFolder:
@@ -58,6 +60,16 @@ class RunFolder:
     @property
     def classes(self) -> list[str]:
         return self.manifest["classes"]
+
+    @property
+    def class_list(self) -> Classes:
+        return Classes.in_manifest(self.manifest)
+
+    @property
+    def takes_none_of_these(self) -> bool:
+        """Whether that answer can become a class. A module from elsewhere has a fixed width."""
+        is_ours = (self.config.model.import_path or "").startswith("deepal.")
+        return NONE_OF_THESE in self.classes or (is_ours and not self.class_list.multilabel)
 
     @property
     def round(self) -> int:
@@ -101,7 +113,7 @@ class RunFolder:
         rows = self.history[figures.latest(self.history).start :]
         if any(row.get("model_digest") is None for row in rows):  # From before there were any.
             of_model = self.manifest.get("retrained_before_round") == self.round
-            lines = (self.log.latest[id] for id in self._measuring() if id in self.log.latest)
+            lines = (self.log.latest[id] for id in self._measured() if id in self.log.latest)
             return of_model, of_model or any(x["round"] == self.round for x in lines)
         now = self.digests(self.weights_file())
         of_model, of_audit = (
@@ -113,13 +125,14 @@ class RunFolder:
         """Of what a measurement rests on. With no weights, nothing contradicts one."""
         tested = [value for part, value in self.manifest["fingerprint"].items() if "test" in part]
         checksum, labels, left_out = figures.checksum_of(weights), self.log.labels, self.left_out
-        held = [(id, labels.get(id), id in left_out) for id in self._measuring()]
+        held = [(id, labels.get(id), id in left_out) for id in self._measured()]
+        classes = [*self.classes, *self.class_list.changes]
         return {
-            "model_digest": checksum and figures.digest(checksum, tested, self.classes),
+            "model_digest": checksum and figures.digest(checksum, tested, classes),
             "audit_digest": figures.digest(held, self.open_audit),
         }
 
-    def _measuring(self) -> list[int]:
+    def _measured(self) -> list[int]:
         checks = (id for id, line in self.log.latest.items() if line.get("purpose") == "check")
         return sorted({*self.audit, *checks})
 
@@ -128,6 +141,11 @@ class RunFolder:
         """The importance weight of each id that was asked for with one."""
         queries = (self.query(round) for round in range(self.round + 1))
         return {id: weight for query in queries if query for id, weight in importance_of(query)}
+
+    @property
+    def awaited(self) -> list[int]:
+        """Ids whose class was removed, and which are to be asked for again."""
+        return [id for id in self.log.asked_again if self.log.is_awaited(id) and id not in self.left_out]
 
     @property
     def left_out(self) -> dict[int, str]:
@@ -141,8 +159,15 @@ class RunFolder:
 
     @property
     def taken(self) -> set[int]:
-        """Ids that a strategy may not pick: closed, or held out."""
-        return self.closed | self.held_out.keys()
+        """Ids that a strategy may not pick: closed, held out, or asked for again anyway."""
+        return self.closed.union(self.held_out, self.awaited)
+
+    @property
+    def measuring(self) -> set[int]:
+        """Ids that are held out, or drawn for a check. No guess for them may be shown."""
+        query = self.open_query()
+        drawn = query.ids.tolist() if query and query.is_check else ()
+        return {*self.validation, *self._measured(), *drawn}
 
     @property
     def held_out(self) -> dict[int, str]:
@@ -156,6 +181,13 @@ class RunFolder:
             if self.catalog and id < self.items
             else self.log.latest[id]["key"]
         )
+
+    def class_counts(self) -> Counter[str]:
+        """How many labels name each class, in the order of the classes."""
+        counts, classes = Counter(dict.fromkeys(self.classes, 0)), self.class_list
+        for label, count in Counter(self.log.labels.values()).items():
+            counts.update(dict.fromkeys(classes.of(label), count))
+        return counts
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
         held_out = self.held_out
@@ -228,9 +260,9 @@ def importance_of(query: Query) -> list[tuple[int, float]]:
 
 def _manifest(text: str) -> dict[str, Any]:
     manifest = checked(json.loads(text), schemas.Format)
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in FORMATS:
         raise UserError(
-            f"the run has format {manifest['format']}, and this deepal reads format {FORMAT}. "
+            f"the run has format {manifest['format']}, and this deepal reads formats 1 and 2. "
             "Upgrade deepal."
         )
     return checked(manifest, schemas.Manifest)

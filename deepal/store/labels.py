@@ -2,12 +2,14 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from deepal.errors import UserError
+from deepal.records import ASKED_AGAIN
 from deepal.runtime import atomic
 from deepal.store.reading import checked
 from deepal.store.schemas import LogLine
@@ -19,12 +21,16 @@ class LabelLog:
     """`latest` holds the last line for each id, which is the one that counts, in the log's order.
 
     `settled` holds the ids that are never asked for again: labelled, or skipped.
+    `asked_again` counts how often the run itself has taken an id's label back.
+    A line with a `change` is what a change of classes made of the one before it. One with `said`
+    has the label in the words of its source there.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.latest: dict[int, Line] = {}
         self.settled: set[int] = set()
+        self.asked_again: Counter[int] = Counter()
         self._by_source: dict[tuple[int, str | None], Line] = {}
         self._sound_bytes = 0
         self._ends_cleanly = True
@@ -78,20 +84,25 @@ class LabelLog:
     def said_by(self, source: str) -> dict[int, Line]:
         return {id: line for (id, by), line in self._by_source.items() if by == source}
 
-    def has_said(self, source: str, id: int) -> bool:
-        return (id, source) in self._by_source
+    def is_awaited(self, id: int) -> bool:
+        """Whether it lost its label with a removed class, and has had no answer since."""
+        return id not in self.settled and "change" in self.latest.get(id, {})
 
     def is_news(self, line: Line) -> bool:
         """Whether it differs from what its source, or if it has none the log, last said."""
         id, source = line["id"], line.get("source")
         known = self._by_source.get((id, source), {}) if source else self.latest.get(id, {})
+        if source and "said" in known:
+            return known["said"] != line.get("said", line["label"])
         return any(known.get(field) != line.get(field) for field in ("label", "status"))
 
     def _take(self, line: Line) -> None:
-        self.latest.pop(line["id"], None)
+        if "change" not in line:
+            self.latest.pop(line["id"], None)
         self.latest[line["id"]] = self._by_source[line["id"], line.get("source")] = line
         if line["label"] is None and line.get("status") == "undone":
             self.settled.discard(line["id"])
+            self.asked_again[line["id"]] += "change" in line or line.get("source") == ASKED_AGAIN
         else:
             self.settled.add(line["id"])
         vars(self).pop("labels", None)

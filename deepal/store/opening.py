@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from deepal import __version__
 from deepal.config.run_config import RunConfig
@@ -18,8 +17,11 @@ from deepal.data import Data, Source
 from deepal.data.encoded import ImageSource
 from deepal.errors import UserError
 from deepal.runtime import atomic
-from deepal.store.folder import FORMAT, RunFolder
+from deepal.store.classes import Classes
+from deepal.store.folder import RunFolder
 from deepal.store.listing import Listing
+from deepal.store.lock import locked
+from deepal.store.reclassing import follow_last_change
 from deepal.store.resuming import require_labels_fit, resumed
 from deepal.store.writer import Store
 
@@ -31,7 +33,8 @@ def existing_run(root: Path) -> Iterator[RunFolder | None]:
     """The run in `root`, under its lock. None if there is none yet, and nothing is touched."""
     if (root / "manifest.json").exists():
         with locked(root):
-            yield RunFolder(root)
+            follow_last_change(run := RunFolder(root))
+            yield run
     else:
         yield None
 
@@ -44,18 +47,19 @@ def open_store(
     data: Data,
     listing: Listing,
     source: Source,
+    classes: Classes,
 ) -> Iterator[Store]:
     """Record the config and the data, or check them against the `existing_run`.
 
     data: as it was loaded. listing: its pool, under this run's permanent ids.
     source: the same, and after it any items that the run has made.
     """
-    manifest = _describe(data)
+    manifest = classes.for_manifest() | _describe(data)
     saved = config.changed({"accept_changes": False, "loop.proceed": False, "out": root})
     with nullcontext() if before else locked(root):
         if before:
             manifest = resumed(before, manifest, config, listing)
-            require_labels_fit(before, listing, len(source), manifest["classes"])
+            require_labels_fit(before, listing, len(source), classes)
         else:
             _require_vacant(root)
         if listing.catalog:
@@ -64,7 +68,7 @@ def open_store(
         atomic.write_text(root / "config.yaml", _HEADING + text)
         atomic.write_text(root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
         try:
-            yield Store(root, source)
+            yield Store(root, source, data.classes)
         except Exception as error:
             if (root / "manifest.json").exists():
                 raise
@@ -74,34 +78,11 @@ def open_store(
             ) from error
 
 
-@contextmanager
-def locked(root: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, so a crash leaves none behind."""
-    lock = FileLock(root / ".lock", timeout=0, thread_local=False)
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise UserError(
-            f"Another process is writing to {root}. Wait for it, stop it, or set another out."
-        ) from None
-    except OSError as error:
-        raise UserError(
-            f"{root} cannot be a run folder ({error.strerror}). Set out to a writable folder."
-        ) from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def _describe(data: Data) -> dict[str, Any]:
     versions = {"deepal": __version__, "python": platform.python_version()}
     files = data.train if isinstance(data.train, ImageSource) else None
     return {
-        "format": FORMAT,
         "versions": versions | {name: version(name) for name in ("torch", "lightning", "numpy")},
-        "classes": list(data.classes),
         "items": len(data.train),
         "fingerprint": data.fingerprint(),
         "images": files and {"size": list(files.size), "mirrors": data.mirrors},

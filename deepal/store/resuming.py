@@ -7,6 +7,7 @@ from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.store.catalog import CATALOG
 from deepal.store.changes import changed_data, changed_settings
+from deepal.store.classes import Classes
 from deepal.store.folder import RunFolder
 from deepal.store.listing import Listing
 
@@ -49,7 +50,7 @@ def resumed(
     return manifest
 
 
-def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: list[str]) -> None:
+def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: Classes) -> None:
     """No `accept_changes` lets a run lose sight of a label. ids: how many there are now."""
     lost = {
         "labels.jsonl": run.history and run.history[-1]["labels"] and not run.log.latest,
@@ -61,6 +62,11 @@ def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: list
             f"{run.root / name} is missing, or has lost its contents.\n"
             "Restore it from a copy, or set another out. Nothing was bought again."
         )
+    if run.class_list.multilabel and not classes.multilabel:
+        raise UserError(
+            f"{run.root} may have several labels an image. Keep data.multilabel=true, or set "
+            "another out."
+        )
     pending = [*run.held_out, *run.asked(run.round)]
     beyond = max([*run.log.latest, *pending], default=0) >= ids
     if beyond or (run.catalog is None) != (listing.catalog is None):
@@ -70,8 +76,8 @@ def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: list
         )
     for id, label in run.log.labels.items():
         key = run.log.latest[id]["key"]
-        if label not in classes:
+        if not classes.fits(label):
             raise UserError(
                 f'{run.root} has item {key} labelled "{label}", which is no longer a class.\n'
-                "Keep that name in data.classes, or set another out."
+                "Keep that name in data.classes. `deepal classes` renames or removes a class."
             )

@@ -1,7 +1,8 @@
 """What deepal relies on in a run's JSON files."""
 
-from typing import NotRequired
+from typing import Annotated, NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11.
 
 
@@ -10,6 +11,10 @@ class Manifest(TypedDict):
     items: int
     fingerprint: dict
     changes: list
+    multilabel: NotRequired[bool]
+    added_classes: NotRequired[list[str]]
+    original_classes: NotRequired[list[str]]
+    changed_classes: NotRequired[list[Annotated[list[str | None], Field(min_length=2, max_length=2)]]]
 
 
 class HeldOut(TypedDict):
@@ -43,6 +48,7 @@ class LogLine(TypedDict):
     round: int
     label: str | None
     source: NotRequired[str | None]
+    by: NotRequired[str]
 
 
 Format = TypedDict("Format", {"format": int})  # noqa: UP013

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from deepal.errors import UserError
 from deepal.records import Query
 from deepal.runtime import atomic
 
@@ -17,6 +18,18 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
     writer.writerow(header)
     writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
     atomic.write_text(path, text.getvalue())
+
+
+def require_replaceable(path: Path, header: Sequence[str]) -> None:
+    """A slip of the hand must not cost someone a sheet of labels."""
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            first, ours = file.readline(100).strip(), ",".join(header).encode()
+        if first in (b"", ours):
+            return
+    raise UserError(f"{path} exists, and holds something else. Set --out to another file.")
 
 
 def write_query(path: Path, query: Query, keys: Mapping[int, str]) -> None:

@@ -2,21 +2,23 @@
 
 import json
 import logging
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from deepal.data import Source
 from deepal.data.images import look
-from deepal.errors import UserError, listed, suggest
-from deepal.records import Answer, Query
+from deepal.errors import SheetError, UserError, listed, suggest
+from deepal.records import NONE_OF_THESE, Answer, Query
 from deepal.runtime import atomic
 from deepal.store.catalog import MEDDLED
+from deepal.store.classes import Classes
 from deepal.store.figures import Row, without_figures
 from deepal.store.folder import RunFolder, importance_of
 from deepal.store.labels import Line
+from deepal.store.reclassing import add_class, update_manifest
 from deepal.store.tables import is_filled_in, write_csv, write_query
 
 log = logging.getLogger(__name__)
@@ -25,11 +27,11 @@ METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
 
 
 class Store(RunFolder):
-    """Made by `open_store`, which holds the lock."""
+    """Made by `open_store`, which holds the lock. data_classes: as the data names them."""
 
-    def __init__(self, root: Path, source: Source) -> None:
+    def __init__(self, root: Path, source: Source, data_classes: Sequence[str] = ()) -> None:
         super().__init__(root)
-        self.source = source
+        self.source, self.data_classes = source, data_classes
         for folder in (root, self.round_folder(self.round)):
             atomic.clear_scraps(folder)
         self._publish_weights()
@@ -69,25 +71,14 @@ class Store(RunFolder):
 
     def record_retraining(self) -> None:
         """The last row of metrics.csv no longer describes the model."""
-        self._update_manifest(retrained_before_round=self.round)
+        update_manifest(self, retrained_before_round=self.round)
 
     def record_doubts(self) -> None:
         """doubts.csv is new, so whatever is typed there is news, even if an earlier one said it."""
-        self._update_manifest(doubts_written=self.manifest.get("doubts_written", 0) + 1)
+        update_manifest(self, doubts_written=self.manifest.get("doubts_written", 0) + 1)
 
     def record_stop(self, reason: str | None) -> None:
-        self._update_manifest(stopped=reason)
-
-    def add_class(self, name: str) -> None:
-        """It can be answered at once. The model gains its output when the run is next opened."""
-        if not name.strip() or name != name.strip() or not name.isprintable():
-            raise UserError(
-                f"{name!r} cannot name a class. Use visible text, with no outer spaces."
-            )
-        if name.casefold() in {"skip", *(known.casefold() for known in self.classes)}:
-            raise UserError(f'The name "{name}" is taken. Choose another.')
-        added = [*self.manifest.get("added_classes", []), name]
-        self._update_manifest(classes=[*self.classes, name], added_classes=added)
+        update_manifest(self, stopped=reason)
 
     def leave_out(self, ids: list[int], why: str = "damaged") -> None:
         if self.catalog is None:
@@ -117,28 +108,28 @@ class Store(RunFolder):
         self.catalog.stamp = ""  # So that the next start matches the files afresh.
         self.catalog.save(self.root)
         gone = sum(why == "missing" for why in self.left_out.values())
-        self._update_manifest(items=self.items - gone)
+        update_manifest(self, items=self.items - gone)
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
-        lines: dict[tuple[int, str | None], Line] = {}
-        mistakes, query = [], self.open_query()
+        said: dict[tuple[int, str | None], Line] = {}
+        mistakes, query, classes, news = [], self.open_query(), self.class_list, []
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
-        originals = self.catalog.originals if self.catalog else {}
         purposes |= self.held_out
         try:
             for answer in answers:
-                if mistake := self._mistake(answer):
-                    mistakes.append(mistake)
-                else:
-                    answer = replace(answer, id=originals.get(answer.id, answer.id))
-                    lines[int(answer.id), answer.source] = self._line(answer, purposes)
+                with _noted_in(mistakes):
+                    line = self._line(answer, purposes)
+                    said[line["id"], answer.source] = line
         finally:
-            news = [line for line in lines.values() if self.log.is_news(line)]
+            for line in filter(self.log.is_news, said.values()):
+                with _noted_in(mistakes):
+                    news.append(self._in_present_names(line, classes))
+            news = [*filter(self.log.is_news, news)]
             self._remember([line["id"] for line in news])
             self.log.append(news)
         if mistakes:
-            raise UserError(listed(mistakes, "The other answers are saved."))
+            raise SheetError(listed(mistakes, "The other answers are saved."))
 
     @property
     def staged_weights(self) -> Path:
@@ -172,11 +163,6 @@ class Store(RunFolder):
         write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))
         self.history = [{name: row.get(name) for name in header} for row in rows]
 
-    def _update_manifest(self, **entries: object) -> None:
-        if (manifest := self.manifest | entries) != self.manifest:
-            atomic.write_text(self.root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
-            self.manifest = manifest
-
     def _remember(self, ids: list[int]) -> None:
         """Note what these files hold, so that their labels can follow them through a rename."""
         if self.catalog is None:
@@ -193,21 +179,39 @@ class Store(RunFolder):
         if weights := self.weights_file():
             weights.replace(self.root / "model.safetensors")
 
-    def _mistake(self, answer: Answer) -> str | None:
-        if not 0 <= answer.id < len(self.source):
-            return f"The labeler answered for id {answer.id}, which is not in the pool."
-        if answer.label is not None and answer.label not in self.classes:
-            hint = suggest(str(answer.label), self.classes)
-            return (
-                f"Item {self.source.key(answer.id)}: {answer.label!r} is not a class name. {hint}"
-            )
-        return None
-
     def _line(self, answer: Answer, purposes: dict[int, str]) -> Line:
-        id = int(answer.id)
+        """With the label as it was said."""
+        if not 0 <= answer.id < len(self.source):
+            raise UserError(f"The labeler answered for id {answer.id}, which is not in the pool.")
+        id = int(self.catalog.originals.get(answer.id, answer.id) if self.catalog else answer.id)
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
-        if purpose := purposes.get(id) or self.log.latest.get(id, {}).get("purpose"):
-            line["purpose"] = purpose
-        if answer.source:
-            line["source"] = answer.source
-        return line | ({"status": answer.status} if answer.label is None else {})
+        further = {
+            "purpose": purposes.get(id) or self.log.latest.get(id, {}).get("purpose"),
+            "source": answer.source,
+            "by": answer.by,
+            "searched": answer.searched,
+            "status": answer.label is None and answer.status,
+        }
+        return line | {name: value for name, value in further.items() if value}
+
+    def _in_present_names(self, line: Line, classes: Classes) -> Line:
+        if (said := line["label"]) is None:
+            return line
+        if said == NONE_OF_THESE and said not in self.classes and self.takes_none_of_these:
+            add_class(self, said)
+        names = classes.of(said) if isinstance(said, str) else [said]
+        is_data = line.get("source") == "folder"
+        become = classes.of_data(self.data_classes).get if is_data else classes.now
+        for name in (name for name in names if become(name) not in self.classes):
+            why = "was removed" if name in classes.former else "is not a class name"
+            raise UserError(f"Item {line['key']}: {name!r} {why}. {suggest(str(name), self.classes)}")
+        label = classes.label([str(become(name)) for name in names])
+        return line if label == said else line | {"label": label, "said": said}
+
+
+@contextmanager
+def _noted_in(mistakes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as mistake:
+        mistakes.append(str(mistake))

@@ -9,12 +9,16 @@ from deepal.pool import Pool
 from deepal.records import Query
 
 
+ANY_TASK = ("single label", "multilabel")
+
+
 class Strategy(ABC):
     """Chooses what to label. A subclass needs `select`."""
 
     picks_start = False
     """Whether it can choose before there are labels. If not, the first query is random."""
     supported_tasks: tuple[str, ...] = ("single label",)
+    """Add "multilabel" if it copes with `pool.labels` as [L, C], and with a sigmoid a class."""
 
     @abstractmethod
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:

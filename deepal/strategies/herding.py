@@ -24,8 +24,10 @@ from deepal.inference.geometry import (
     on_sphere,
     squared_distances,
 )
+from deepal.inference.task import task_for
 from deepal.models import Network
 from deepal.pool import Pool
+from deepal.strategies.base import ANY_TASK
 from deepal.records import Ids, Query
 from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
@@ -87,6 +89,7 @@ class Herding(OnFeatures):
     """uncertain: weight items by their margin, and narrow the kernel. False gives MaxHerding."""
 
     picks_start = True
+    supported_tasks = ANY_TASK
     choice = 10
     uncertain: bool
 
@@ -174,7 +177,9 @@ def _has_features(network: Network) -> bool:
 
 
 def _places(pool: Pool, ids: Ids) -> Tensor:
-    return pool.features(ids) if _has_features(pool.network) else pool.logits(ids).softmax(1)
+    if _has_features(pool.network):
+        return pool.features(ids)
+    return task_for(pool.network.multilabel).probabilities(pool.logits(ids))
 
 
 def _second_opinion(pool: Pool, rng: Generator) -> Committee | None:

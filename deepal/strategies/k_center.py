@@ -8,6 +8,7 @@ from torch import Tensor
 
 from deepal.inference.geometry import nearest
 from deepal.pool import Pool
+from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
 from deepal.strategies.parts import by_score
 from deepal.strategies.shortlist import OnFeatures, picked
@@ -32,6 +33,7 @@ def k_center(features: Tensor, distance: Tensor, k: int) -> tuple[Tensor, Tensor
 @dataclass(kw_only=True)
 class KCenter(OnFeatures):
     picks_start = True
+    supported_tasks = ANY_TASK
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         ids = self.sample(pool, k, rng)

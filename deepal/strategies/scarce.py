@@ -6,7 +6,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from deepal.pool import Pool
-from deepal.records import Ids
+from deepal.records import NONE_OF_THESE, Ids
 
 # Chosen on the validation splits of benchmarks/cases.py.
 SHARE, FIRST_SHARE = 0.15, 0.05  # of a batch; less while no label has tested the names
@@ -27,6 +27,7 @@ def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
     # By chance, a class gives way to one with more labels, or an absent one would always be first.
     turn = counts + rng.integers(int(2 * few) + 1, size=len(counts))
     scarce = (counts <= few) & ((counts > 0) | (names is not None))
+    scarce &= [name != NONE_OF_THESE for name in pool.classes] if pool.classes else True
     room = min(int((SHARE if pool.trained else FIRST_SHARE) * k + rng.random()), k - 1)
     if not (room and scarce.any()):
         return np.empty(0, np.int64)

@@ -11,6 +11,7 @@ from torch import Tensor
 from deepal.errors import UserError, suggest
 from deepal.inference.geometry import Evened, spans
 from deepal.pool import Pool
+from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
 from deepal.strategies.shortlist import OnFeatures
 from deepal.strategies.typiclust import TypiClust
@@ -32,6 +33,7 @@ class Search(OnFeatures):
     """
 
     picks_start = True
+    supported_tasks = ANY_TASK
     target: str | int | None
 
     def __post_init__(self) -> None:
@@ -50,7 +52,7 @@ class Search(OnFeatures):
                 "strategy=search needs the labels and classes of a run. Use deepal.run."
             )
         target = self.place_among(pool.classes)
-        hits = pool.labels == target
+        hits = pool.labels[:, target] > 0 if pool.network.multilabel else pool.labels == target
         if not hits.any() and pool.names is None:
             log.info('No label says "%s" yet, so this batch covers the pool.', self.target)
             return TypiClust(candidates=self.candidates).select(pool, k, rng)

@@ -13,6 +13,7 @@ from deepal.inference.geometry import (
     on_sphere,
 )
 from deepal.pool import Pool
+from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
 from deepal.strategies.parts import by_share
 from deepal.strategies.shortlist import OnFeatures, picked
@@ -61,6 +62,7 @@ def typiclust(features: Tensor, labeled: Tensor, k: int, rng: Generator) -> tupl
 @dataclass(kw_only=True)
 class TypiClust(OnFeatures):
     picks_start = True
+    supported_tasks = ANY_TASK
     choice = 10
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:

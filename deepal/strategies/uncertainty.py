@@ -13,7 +13,7 @@ from deepal.config import checks
 from deepal.kernels import SCORES
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.base import Strategy
+from deepal.strategies.base import ANY_TASK, Strategy
 from deepal.strategies.committee import CommitteeSettings
 
 DISAGREEMENTS = ("vote_entropy", "kl_consensus")
@@ -25,6 +25,7 @@ class Uncertainty(CommitteeSettings, Strategy):
     which spreads a batch out at no extra cost (Kirsch et al., 2023).
     """
 
+    supported_tasks = ANY_TASK
     score: str
     power: float | None
 

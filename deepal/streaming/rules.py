@@ -16,6 +16,7 @@ from deepal.kernels import SCORES
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids
+from deepal.strategies.base import ANY_TASK
 from deepal.strategies.committee import CommitteeSettings
 from deepal.strategies.uncertainty import DISAGREEMENTS
 from deepal.streaming.position import MOST_CREDIT, StreamPosition
@@ -25,6 +26,7 @@ LONGEST_WINDOW = 5000
 
 
 class Rule(ABC):
+    supported_tasks: tuple[str, ...] = ANY_TASK
     weighted = False
     """Whether a label counts in the loss by the inverse of the chance that it was bought with."""
 
@@ -107,6 +109,7 @@ class Iwal(CommitteeSettings, Rule):
     """
 
     group: ClassVar[str] = "rule"
+    supported_tasks = ("single label",)
     weighted = True
     floor: float
 

@@ -19,6 +19,7 @@ POWER = 8  # Chosen among 0, 2 and 8, on validation splits of the digits and Fas
 class Bisect:
     """The `method.*` settings. Without `latent` dimensions, it works in the input space."""
 
+    supported_tasks = ("single label",)
     nearest: bool
     latent: int | None = None
 

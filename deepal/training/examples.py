@@ -22,7 +22,7 @@ Batch = tuple[Tensor, Tensor, Tensor | None]
 
 @dataclass(frozen=True)
 class Examples:
-    """ids: [n]. labels: [n], class numbers. importance: [n], if the labels count unequally."""
+    """ids: [n]. labels: the task's targets. importance: [n], if the labels count unequally."""
 
     ids: Ids
     labels: Ids
@@ -30,6 +30,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """As torch's losses take them."""
+        return self.labels.astype(np.float32) if self.labels.ndim > 1 else self.labels
 
     def digest(self) -> str:
         return digest(self.ids.tobytes(), self.labels.tobytes())
@@ -43,7 +48,7 @@ class Examples:
         kept = load(source, self.ids, device) if keep else None
         if kept is not None:
             require_finite(kept, self.ids, source)
-        labels = send(self.labels, device)
+        labels = send(self.targets, device)
         importance = None
         if self.importance is not None:
             importance = send((self.importance / self.importance.mean()).astype(np.float32), device)
@@ -57,7 +62,7 @@ class Examples:
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Each item and its label once."""
         for rows in (slice(start, start + size) for start in range(0, len(self), size)):
-            yield source.fetch(self.ids[rows]).to(device), send(self.labels[rows], device)
+            yield source.fetch(self.ids[rows]).to(device), send(self.targets[rows], device)
 
 
 def shuffled(count: int, size: int, rng: Generator) -> Iterator[Ids]:

@@ -17,7 +17,7 @@ from deepal.data.augment import Augment
 from deepal.data.source import spread
 from deepal.data.transfer import load, send
 from deepal.errors import UserError
-from deepal.inference.task import SINGLE_LABEL
+from deepal.inference.task import task_for
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
 from deepal.models.names import Names, Prior
@@ -30,6 +30,7 @@ from deepal.training.early_stopping import EarlyStopping
 from deepal.training.examples import Batch, Examples
 from deepal.training.fixmatch import FixMatch
 from deepal.training.lightning_fit import Plan, run_trainer
+from deepal.training.multilabel_probe import MultiLabelProbe
 from deepal.training.optimisation import loss_function, optimisers, try_loss
 from deepal.training.own_module import Epochs, Modes, overrides, require_honoured
 from deepal.training.probe import LEAST_NODES, Probe
@@ -59,7 +60,8 @@ class Fitter:
         self.precision = choose_precision("32" if cautious else asked, device)
         self.start, self.modes = _starting_weights(model), Modes(model)
         model.to(device).eval()
-        self.network = Network(model, source.sample(1), autocast=PRECISIONS[self.precision])
+        several, autocast = config.data.multilabel, PRECISIONS[self.precision]
+        self.network = Network(model, source.sample(1), autocast=autocast, multilabel=several)
         convolves = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
         self.guesser: FixMatch | Propagation = (
             FixMatch(source, self.network, augment)
@@ -67,8 +69,14 @@ class Fitter:
             else Propagation(source, self.network)
         )
         self.names = names
-        self.probe = Probe(source, self.network, names) if config.solver == "closed form" else None
-        self.task = SINGLE_LABEL
+        kind = MultiLabelProbe if several else Probe
+        self.probe = kind(source, self.network, names) if config.solver == "closed form" else None
+        self.task = task_for(several)
+        if several and config.semi_supervised and not self.probe:
+            raise UserError(
+                "With data.multilabel, only the closed-form head learns from the pool. "
+                "Leave semi_supervised out, or set it to false."
+            )
         self.team: Team | None = None
         self.further_losses: list[Callable[[], Tensor]] = []
         self.has_own_step = config.training_step == "own"
@@ -78,7 +86,7 @@ class Fitter:
             optimisers(list(model.parameters()), config.train, self.recipe, steps=1, epoch=1)
         self.loss = self._loss_function(each=False)
         if config.train.loss:
-            try_loss(self.loss, self.network.anatomy.classes, device)
+            try_loss(self.loss, self.network.anatomy.classes, several, device)
 
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
@@ -138,6 +146,8 @@ class Fitter:
                 unlabeled = None  # Spread labels would fill the classes that only the names know.
         if not examples:
             return measures
+        if self.network.multilabel:  # Its pool was too small for the closed form.
+            unlabeled = None
         order = examples, rng, unlabeled, validation, prior
         found = self.team.everyone(Fitter._fit, *order)[0] if self.team else self._fit(*order)
         return measures | found
@@ -145,7 +155,9 @@ class Fitter:
     def training_step(self, batch: Batch) -> Tensor:
         items, labels, importance = batch
         losses = self.loss(self.network.logits(self.augment(items)), labels)
-        loss = (losses if importance is None else losses * importance).mean()
+        if importance is not None:
+            losses = losses.view(len(items), -1).sum(1) * importance
+        loss = losses.mean()
         return sum((further() for further in self.further_losses), loss)
 
     def _fit(
@@ -197,7 +209,8 @@ class Fitter:
         device, rows = self.network.device, spread(len(examples), 2000)
         items = load(self.source, examples.ids[rows] if examples else np.arange(1), device)
         features, labels = self.network.features(items), send(examples.labels[rows], device)
-        return names.prior(self.model, features, labels)
+        prior = names.prior_per_class if self.network.multilabel else names.prior
+        return prior(self.model, features, labels)
 
     def _usual_plan(self, batches: Iterator[Batch], steps: int, epoch: int) -> Plan:
         # Lightning takes seconds to load, and a command that trains nothing should not wait.

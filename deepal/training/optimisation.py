@@ -49,13 +49,15 @@ def loss_function(loss: Component, each: bool, device: torch.device) -> Callable
     return made.to(device) if isinstance(made, nn.Module) else made
 
 
-def try_loss(loss: Callable[..., Tensor], classes: int, device: torch.device) -> None:
+def try_loss(loss: Callable[..., Tensor], classes: int, several: bool, device: torch.device) -> None:
     labels = torch.arange(classes + 1, device=device) % classes
+    labels = torch.eye(classes, device=device)[labels] if several else labels
     try:
         loss(torch.zeros(classes + 1, classes, device=device), labels)
     except (RuntimeError, TypeError, ValueError) as error:
+        targets = "rows of 0 and 1" if several else "class numbers [B]"
         raise UserError(
-            f"train.loss fails on logits [B, {classes}] and class numbers [B] ({error}). Mend it."
+            f"train.loss fails on logits [B, {classes}] and {targets} ({error}). Mend it."
         ) from error
 
 

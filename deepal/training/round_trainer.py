@@ -13,11 +13,12 @@ from torch import Tensor
 from deepal.config.run_config import ModelRecord
 from deepal.config.secrets import without_secrets
 from deepal.inference.chunks import Chunker
-from deepal.inference.predictions import predict
+from deepal.inference.predictions import probabilities
+from deepal.inference.task import overall
 from deepal.models import Classifier, Network
 from deepal.models.weights import under_present_names
 from deepal.pool.ready import Ready
-from deepal.records import Ids, Purpose, Trust
+from deepal.records import Ids, Opinion, Purpose, Trust
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.store.changes import changed_settings
 from deepal.store.checkpoints import load_weights, save_weights
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # The most unlabelled items that semi-supervised training looks at.
 MOST_UNLABELED = 20_000
+LIKELY = 5
 
 
 class RoundTrainer:
@@ -68,6 +70,11 @@ class RoundTrainer:
         if "trust_coverage" not in self.measures:
             return None
         return Trust(*(self.measures.get(f"trust_{field.name}", 0) for field in fields(Trust)))
+
+    @property
+    def has_other_classes(self) -> bool:
+        """Whether they have changed since the model was built, which must then be built again."""
+        return not self.record.has_classes(self.store.classes, len(self.store.class_list.changes))
 
     def examples(self, purpose: Purpose = "train") -> Examples:
         labels = self.store.labels_for(purpose)
@@ -128,14 +135,21 @@ class RoundTrainer:
         return twin.network
 
     def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
-        """The likeliest class of each item and its probability, or nothing before training."""
+        """The likeliest label of each item and its probability, or nothing before training."""
+        return {id: (guess.label, guess.confidence) for id, guess in self.opinions(ids).items()}
+
+    def opinions(self, ids: Ids) -> dict[int, Opinion]:
         if self.trained_on is None or not len(ids) or not (self.examples() or self.fitter.names):
             return {}
-        network = self.fitter.network
-        found = zip(
-            ids.tolist(), *predict(network, self.fitter.source, ids, Chunker(network)), strict=True
-        )
-        return {id: (self.store.classes[guess], float(sure)) for id, guess, sure in found}
+        network, task, classes = self.fitter.network, self.fitter.task, self.record.classes
+        found: dict[int, Opinion] = {}
+        for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
+            guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
+            best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
+            likely = ([(classes[c], p) for c, p in zip(*row, strict=True)] for row in zip(places, best, strict=True))
+            opinions = map(Opinion, task.decode(guess, classes), overall(confidence).tolist(), likely)
+            found |= zip(chunk.tolist(), opinions, strict=True)
+        return found
 
     def _validation(self) -> Examples | None:
         return self.examples("validation") if self.fitter.config.loop.validation else None

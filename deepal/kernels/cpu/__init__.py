@@ -1,6 +1,6 @@
 """The CPU back end: Numba kernels on explicit vectors.
 
-`logits` and `head` hold the two kernels. Each fills `tiles` and hands them to a `tally`.
+`logits` and `head` each fill `tiles` and hand them to a `tally`. `per_class` is for several labels.
 """
 
 from deepal.kernels.cpu.logits import score

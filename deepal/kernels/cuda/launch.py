@@ -1,7 +1,7 @@
 """Chooses a tile shape for the logits, and launches the kernels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,6 +34,12 @@ class Launch(NamedTuple):
 
 def score(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
     """logits: [T, N, C], with any strides. Returns {name: float32 [N]}, without a host sync."""
+    return fill(plan, logits, names)
+
+
+def fill(
+    plan: Callable[[Tensor, dict[str, Tensor]], list[Launch]], logits: Tensor, names: Sequence[str]
+) -> dict[str, Tensor]:
     scores = {name: logits.new_empty(logits.shape[1], dtype=torch.float32) for name in names}
     with torch.cuda.device_of(logits):
         for kernel, programs, warps, arguments in plan(logits, scores):

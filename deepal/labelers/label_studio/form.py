@@ -1,11 +1,12 @@
-"""The labelling config: one image, and one choice among the classes."""
+"""The labelling config: one image, and a choice among the classes."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree as xml
 
 from deepal.errors import UserError
+from deepal.records import NO_CLASS
+from deepal.store.classes import Classes
 
 # Label Studio preselects the predictions of one version only, so every round's have the same.
 MODEL_VERSION = "deepal"
@@ -22,7 +23,7 @@ class Form:
     field: the key of a task's data that holds its image. changed: whether it differs from `config`.
     """
 
-    def __init__(self, classes: Sequence[str], config: str = "") -> None:
+    def __init__(self, classes: Classes, config: str = "") -> None:
         view = _parse(config or _BLANK)
         self.view = view if len(view) else _parse(_BLANK)
         images, choices = self.view.findall(".//Image"), self.view.findall(".//Choices")
@@ -33,9 +34,13 @@ class Form:
             )
         self.field, self.choices = images[0].get("value", "").removeprefix("$"), choices[0]
         known = {tag.get("alias") or tag.get("value") for tag in self.choices.iter("Choice")}
-        missing = [name for name in classes if name not in known]
+        offered = [*classes.names, NO_CLASS] if classes.multilabel else classes.names
+        missing = [name for name in offered if name not in known]
         self.choices.extend([_choice(name) for name in missing])
-        self.changed = bool(missing)
+        self.classes, self.changed = classes, bool(missing)
+        if classes.multilabel and self.choices.get("choice") != "multiple":
+            self.choices.set("choice", "multiple")
+            self.changed = True
 
     @property
     def config(self) -> str:
@@ -47,7 +52,7 @@ class Form:
             "from_name": self.choices.get("name"),
             "to_name": self.choices.get("toName"),
             "type": "choices",
-            "value": {"choices": [label]},
+            "value": {"choices": self.classes.of(label) or [NO_CLASS]},
         }
         return {"model_version": MODEL_VERSION, "score": probability, "result": [result]}
 

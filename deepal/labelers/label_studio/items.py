@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from deepal.labelers.desk import Desk
 from deepal.labelers.label_studio.tasks import Task
-from deepal.records import ASKED_AGAIN
 
 
 class Items:
@@ -21,16 +20,17 @@ class Items:
 
     def mark(self, id: int) -> str:
         """As a file name, it comes through an upload unchanged."""
-        return f"deepal-{self.tag}-{id}{'-again' * self.is_asked_again(id)}"
+        return f"deepal-{self.tag}-{id}{'-again' * self.asked_again(id)}"
 
-    def is_asked_again(self, id: int) -> bool:
-        return self.desk.run.log.has_said(ASKED_AGAIN, id)
+    def asked_again(self, id: int) -> int:
+        """How often. Each time takes a new task."""
+        return self.desk.run.log.asked_again[id]
 
     def in_force(self, tasks: Iterable[Task]) -> list[Task]:
-        """Without the first task of an item that the audit asks for again. It showed a guess."""
+        """Without the earlier tasks of an item that is asked for again."""
 
         def counts(task: Task) -> bool:
-            again = filter(self.is_asked_again, self.candidates(task))
+            again = filter(self.asked_again, self.candidates(task))
             return all(self.mark(id) in str(task.data) for id in again)
 
         return [*filter(counts, tasks)]

@@ -77,7 +77,7 @@ class LabelStudio(Labeler):
 
     def poll(self) -> Iterator[Answer]:
         while True:
-            reading = Reading(self.channel.tasks(), self.items, self.desk.run.classes)
+            reading = Reading(self.channel.tasks(), self.items, self.desk.run.class_list)
             yield from reading.answers
             if reading.mistakes:
                 raise reading.error()

@@ -21,7 +21,7 @@ class Offline:
         return self.pictures.items.in_force(read_exports(self.export)) if self.export else []
 
     def push(self, query: Query) -> None:
-        folder, form = self.desk.run.round_folder(query.round), Form(self.desk.run.classes)
+        folder, form = self.desk.run.round_folder(query.round), Form(self.desk.run.class_list)
         atomic.write_text(folder / CONFIG, form.config)
         if (folder / TASKS).exists():
             return

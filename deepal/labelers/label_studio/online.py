@@ -45,7 +45,7 @@ class Online:
         self.project = self.project or self._create_project()
         path, ids = f"/api/projects/{self.project}/", query.ids.tolist()
         settings = self.client.call("GET", path)
-        form = Form(self.desk.run.classes, settings["label_config"])
+        form = Form(self.desk.run.class_list, settings["label_config"])
         if form.changed:
             self.client.call("PATCH", path, json={"label_config": form.config})
         if link := next(filter(None, map(self.pictures.link, ids)), None):
@@ -82,7 +82,7 @@ class Online:
         settings = {
             "title": f"{run.root.absolute().name[:30]} (deepal {tag})",  # The limit is 50.
             "description": f"deepal finds this project by its tag, {tag}.",
-            "label_config": Form(run.classes).config,
+            "label_config": Form(run.class_list).config,
         }
         return self.client.call("POST", "/api/projects/", json=settings)["id"]
 

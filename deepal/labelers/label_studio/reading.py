@@ -1,14 +1,15 @@
 """From tasks to answers. What is in doubt is named, never guessed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from textwrap import shorten
 
 from deepal.errors import MOST_SHOWN, SheetError, listed, suggest
+from deepal.labelers.cells import LabelReader
 from deepal.labelers.label_studio.items import Items
 from deepal.labelers.label_studio.tasks import Task
-from deepal.labelers.names import Names
 from deepal.records import Answer
+from deepal.store.classes import Classes
 
 SOURCE = "label_studio"
 
@@ -16,9 +17,9 @@ SOURCE = "label_studio"
 class Reading:
     """The `answers` in some tasks, and their `mistakes`. blank: tasks submitted with no class."""
 
-    def __init__(self, tasks: Iterable[Task], items: Items, classes: Sequence[str]) -> None:
-        self.items, self.key, self.classes = items, items.desk.source.key, classes
-        self.names = Names({name: name for name in classes})
+    def __init__(self, tasks: Iterable[Task], items: Items, classes: Classes) -> None:
+        self.items, self.key = items, items.desk.source.key
+        self.names = LabelReader(classes)
         self.answers: list[Answer] = []
         self.mistakes: list[str] = []
         self.blank: dict[int, str] = {}
@@ -42,15 +43,17 @@ class Reading:
     def _conclude(self, id: int, tasks: list[Task]) -> None:
         """One person's class outweighs another's skip."""
         where = f"{' and '.join(map(str, tasks))} ({self.key(id)})"
-        chosen = {choice for task in tasks for choices in task.choices for choice in choices}
-        labels = sorted({self.names.find(choice) or choice for choice in chosen})
-        if len(labels) > 1:
+        said = [choices for task in tasks for choices in task.choices if choices]
+        several = self.names.classes.multilabel
+        cells = {"|".join(c) for c in said} if several else {one for c in said for one in c}
+        labels = sorted({self.names.find(cell) or cell for cell in cells})
+        if len({self.names.classes.present(label) for label in labels}) > 1:
             self.mistakes.append(f"{where}: the answers conflict: {', '.join(labels)}.")
-        elif labels and labels[0] not in self.classes:
-            hint = suggest(labels[0], self.classes)
+        elif labels and not self.names.find(labels[0]):
+            hint = suggest(labels[0], self.names.classes.names)
             self.mistakes.append(f'{where}: "{labels[0]}" is not a class. {hint}')
         elif labels or any(task.skipped for task in tasks):
-            source = f"{SOURCE} again" if self.items.is_asked_again(id) else SOURCE
+            source = SOURCE + " again" * self.items.asked_again(id)
             self.answers.append(Answer(id, labels[0] if labels else None, source=source))
         elif any(task.choices for task in tasks):
             self.blank[id] = where

@@ -1,5 +1,7 @@
 // Requests to the server. They go one at a time, so that replies cannot overtake each other.
 
+import { person } from "./person.js";
+
 let token = new URLSearchParams(location.search).get("token");
 let run = null;
 let queue = Promise.resolve();
@@ -18,9 +20,17 @@ export class Failure extends Error {
 
 export const imageUrl = (id, side) => `/api/images/${id}?side=${side}&token=${token}`;
 
+function address(route, query) {
+  const { seat, name, want, idle } = person;
+  return `/api/${route}?${new URLSearchParams({ token, seat, name, want, idle, ...query })}`;
+}
+
+/** Hand this browser's images to the others. */
+export const leave = () => navigator.sendBeacon(address("leave"));
+
 /** A GET, or with a body a POST. */
-export function request(route, body) {
-  const reply = queue.then(() => send(route, body));
+export function request(route, body, query) {
+  const reply = queue.then(() => send(route, body, query));
   queue = reply.catch(() => {});
   return reply;
 }
@@ -39,16 +49,16 @@ function adoptSharedToken() {
   return true;
 }
 
-async function send(route, body) {
+async function send(route, body, query) {
   const options = body && {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   };
-  const response = await fetch(`/api/${route}?token=${token}`, options).catch(() => {
+  const response = await fetch(address(route, query), options).catch(() => {
     throw new Failure(0);
   });
   if (response.ok) return response.json();
-  if (response.status === 401 && adoptSharedToken()) return send(route, body);
+  if (response.status === 401 && adoptSharedToken()) return send(route, body, query);
   throw new Failure(response.status, await response.text());
 }

@@ -1,14 +1,19 @@
-// The class buttons: their keys, their counts, and the search among them.
+// The class buttons: their keys, pictures and counts, the likeliest few, and the search.
 
-import { $, button, el, redraw } from "./dom.js";
+import { imageUrl } from "./api.js";
+import { $, el, percent, redraw } from "./dom.js";
+import { matching, resembling } from "./match.js";
 
 // Digits, then the letters that are not commands.
-const KEYS = [..."1234567890qwertyiopadfjklxcvbnm"];
+const KEYS = [..."1234567890qwertyiopadfjklxcvb"];
 const MOST_SHOWN = 100;
+/** Up to this many classes are all in view, and need no list of the likeliest. */
+const FEW = 6;
+const EXAMPLE_SIDE = 96;
 
 /** Key → class. A class named like a key has that one, so the digit 3 is never on key 4. */
-export function classKeys(classes) {
-  const names = classes.map(({ name }) => name);
+export function classKeys({ classes, none }) {
+  const names = classes.map(({ name }) => name).filter((name) => name !== none);
   const keys = new Map();
   for (const name of names) {
     if (KEYS.includes(name.toLowerCase())) keys.set(name.toLowerCase(), name);
@@ -20,52 +25,85 @@ export function classKeys(classes) {
   return keys;
 }
 
-const plain = (text) =>
-  text
-    .normalize("NFKD")
-    .replace(/\p{Diacritic}/gu, "")
-    .toLowerCase();
+/** What is typed in the search, and the row that Enter takes. Only a true match starts marked. */
+export class ClassSearch {
+  #moved = null;
 
-/** The classes that hold `text`: an exact match first, then those that start with it. */
-export function matching(classes, text) {
-  const sought = plain(text);
-  const rank = ({ name }) =>
-    name === text ? 0 : plain(name) === sought ? 1 : plain(name).startsWith(sought) ? 2 : 3;
-  return classes
-    .filter(({ name }) => plain(name).includes(sought))
-    .sort((a, b) => rank(a) - rank(b));
+  get text() {
+    return $("search").value.trim();
+  }
+
+  /** Classes, and last {name, isNew} if the text could become one. */
+  rows(classes) {
+    const { text } = this;
+    const found = matching(classes, text);
+    const isNew = !classes.some(({ name }) => name.toLowerCase() === text.toLowerCase());
+    const offered = (found.length ? found : resembling(classes, text)).slice(0, MOST_SHOWN);
+    return [...offered, ...(isNew ? [{ name: text, isNew }] : [])];
+  }
+
+  marked(classes) {
+    return this.#moved ?? (matching(classes, this.text).length ? 0 : -1);
+  }
+
+  move(classes, stride) {
+    const last = this.rows(classes).length - 1;
+    this.#moved = Math.max(0, Math.min(this.marked(classes) + stride, last));
+  }
+
+  restart() {
+    this.#moved = null;
+  }
 }
 
-export function drawClasses({ classes, text, guess }, { choose, add }) {
-  const adding = document.activeElement.matches(".add");
-  redraw($("classes"), [classes, text, guess], () => {
-    const keyOf = new Map([...classKeys(classes)].map(([key, name]) => [name, key]));
-    const found = matching(classes, text);
-    const marked = text ? found[0]?.name : guess;
-    const most = Math.max(1, ...classes.map(({ count }) => count));
-    const buttons = found.slice(0, MOST_SHOWN).map(({ name, count }) => {
-      const node = el(
-        "button",
-        {
-          className: name === marked ? "class marked" : "class",
-          title: name,
-          onclick: () => choose(name),
-        },
-        keyOf.has(name) && el("kbd", {}, keyOf.get(name)),
-        el("span", {}, name),
-        el("small", {}, String(count)),
-      );
-      node.style.setProperty("--share", count / most);
-      return node;
-    });
-    const isNew = text && !found.some(({ name }) => name.toLowerCase() === text.toLowerCase());
-    const more = found.length - buttons.length;
+/** likely: [name, chance] pairs. marked: the classes that Enter would give. */
+export function drawClasses(state, search, { likely, marked }, actions) {
+  const { classes } = state;
+  const keyOf = new Map([...classKeys(state)].map(([key, name]) => [name, key]));
+  const row = (each, note = String(each.count)) => classButton(each, keyOf, note, actions);
+  const source = imageUrl(0, 0);
+  const best = search.text || classes.length <= FEW ? [] : likely;
+
+  redraw($("likely"), [best, classes, source], () =>
+    best.flatMap(([name, chance]) =>
+      classes.filter((each) => each.name === name).map((each) => row(each, percent(chance))),
+    ),
+  );
+  redraw($("classes"), [classes, search.text, source], () => {
+    if (search.text) {
+      return search.rows(classes).map((each) => (each.isNew ? addButton(each, actions) : row(each)));
+    }
+    const more = classes.length - MOST_SHOWN;
     return [
-      ...buttons,
-      more > 0 && el("p", { className: "wide note" }, `Search to find the other ${more}.`),
-      isNew && button(`Add the class “${text}”`, () => add(text), "wide add"),
+      ...classes.slice(0, MOST_SHOWN).map((each) => row(each)),
+      more > 0 && el("p", { className: "note" }, `Search to find the other ${more}.`),
     ];
   });
-  // Without the focus, the rest of a name would be taken as commands.
-  if (adding && text) (document.querySelector(".add") ?? $("search")).focus();
+
+  const cursor = search.text ? search.marked(classes) : null;
+  for (const list of [$("likely"), $("classes")]) {
+    [...list.querySelectorAll("button")].forEach((node, at) => {
+      node.setAttribute("aria-pressed", search.text ? at === cursor : marked.includes(node.title));
+    });
+  }
+  if (cursor !== null) $("classes").children[cursor]?.scrollIntoView({ block: "nearest" });
 }
+
+function classButton({ name, example }, keyOf, note, { choose }) {
+  const picture =
+    example === null
+      ? el("i")
+      : el("img", { src: imageUrl(example, EXAMPLE_SIDE), alt: "", loading: "lazy" });
+  picture.onerror = () => picture.replaceWith(el("i"));
+  return el(
+    "button",
+    { className: "class", title: name, onclick: (event) => choose(name, event) },
+    picture,
+    el("span", {}, name),
+    el("small", {}, note),
+    keyOf.has(name) && el("kbd", {}, keyOf.get(name)),
+  );
+}
+
+const addButton = ({ name }, { add }) =>
+  el("button", { className: "add", onclick: () => add(name) }, `Add the class “${name}”`);

@@ -3,9 +3,13 @@
 import { $, el, percent, redraw } from "./dom.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [300, 124, 36, 290, 8, 104];
-const SERIES = { accuracy: "on the test set", audit_accuracy: "on the audit" };
+const SERIES = {
+  mean_ap: "mean average precision on the test set",
+  accuracy: "on the test set",
+  audit_accuracy: "on the audit",
+};
 
-export function drawCurve({ curve, guessed, budget }) {
+export function drawCurve({ curve, guessed, budget, multilabel }) {
   redraw($("curve"), [curve, guessed, budget], () => {
     const series = Object.keys(SERIES)
       .map((name) => [name, curve.filter((row) => row[name] !== null)])
@@ -15,12 +19,15 @@ export function drawCurve({ curve, guessed, budget }) {
     const headlines = series
       .filter(([name]) => last[name] !== null)
       .flatMap(([name]) => [
-        headline(percent(last[name]), SERIES[name], name),
+        headline(percent(last[name]), qualified(name, multilabel), name),
         ...(name === "audit_accuracy" ? [auditNote(last)] : []),
       ]);
     return [...headlines, chart(series, Math.max(budget, ...curve.map((row) => row.labels)))];
   });
 }
+
+const qualified = (name, multilabel) =>
+  multilabel && name !== "mean_ap" ? `wholly right ${SERIES[name]}` : SERIES[name];
 
 const headline = (figure, text, kind = "accuracy") =>
   el("p", { className: `headline ${kind}` }, el("b", {}, figure), ` ${text}`);

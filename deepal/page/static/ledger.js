@@ -1,17 +1,17 @@
 // This tab's answers: those not yet acknowledged, those to undo, and those that were refused.
-// All three outlive a reload. A change is {item, was, to}, and a step is the changes of one key.
+// All outlive a reload. A change is {item, was, to}, and a step is the changes of one key.
 
-export const OPEN = { label: null, skipped: false };
-export const SKIPPED = { label: null, skipped: true };
-export const labelled = (label) => ({ label, skipped: false });
-export const isOpen = (verdict) => verdict.label === null && !verdict.skipped;
+import { isOpen, OPEN } from "./labels.js";
 
 const MOST_UNDOS = 200;
+const MOST_RECENT = 40;
 
 export class Ledger {
   unsent = [];
   undoable = [];
   refused = [];
+  /** The last changes, newest first. */
+  recent = [];
   #name;
 
   constructor(run) {
@@ -22,7 +22,7 @@ export class Ledger {
   give(step) {
     this.unsent.push(step);
     this.undoable = [...this.undoable, step].slice(-MOST_UNDOS);
-    this.#keep();
+    this.#note(step);
   }
 
   /** Reverse the last step, or if there is none the log's `last` answer. Returns the reversal. */
@@ -30,16 +30,18 @@ export class Ledger {
     const step = this.undoable.pop() ?? [{ item: last, was: OPEN, to: last.now }];
     const reversal = step.map(({ item, was, to }) => ({ item, was: to, to: was }));
     this.unsent.push(reversal);
-    this.#keep();
+    this.#note(reversal.map((change) => ({ ...change, undone: true })));
     return reversal;
   }
 
   /** The server has logged the oldest unsent step, but for its `refusals`. */
   acknowledge(refusals) {
     const step = this.unsent.shift();
-    for (const { id, reason, now } of refusals) {
+    for (const { id, reason, now, by } of refusals) {
       const change = step.find(({ item }) => item.id === id);
-      this.refused.push({ ...change, was: now, reason });
+      this.refused.push({ ...change, was: now, reason, by });
+      const noted = this.recent.find(({ item }) => item.id === id);
+      if (noted) Object.assign(noted, { refused: true, undone: false });
       this.undoable = this.undoable
         .map((changes) => changes.filter(({ item }) => item.id !== id))
         .filter((changes) => changes.length);
@@ -57,11 +59,19 @@ export class Ledger {
     for (const step of this.unsent) {
       const changed = new Set(step.map(({ item }) => item.id));
       const reopened = step
-        .filter(({ to }) => isOpen(to))
+        .filter(({ item, to }) => isOpen(to) && !item.searched)
         .map(({ item }) => ({ ...item, now: OPEN }));
       items = [...reopened, ...items.filter(({ id }) => !changed.has(id))];
     }
     return items;
+  }
+
+  /** An image is listed once, with the last that was said of it. */
+  #note(step) {
+    const changed = new Set(step.map(({ item }) => item.id));
+    const earlier = this.recent.filter(({ item }) => !changed.has(item.id));
+    this.recent = [...step.map((change) => ({ ...change })), ...earlier].slice(0, MOST_RECENT);
+    this.#keep();
   }
 
   #keep() {

@@ -4,6 +4,7 @@ import { request, shareToken } from "./api.js";
 import { Ledger } from "./ledger.js";
 
 const BUSY_MS = 100;
+const WAITING_MS = 400; // for the others to finish a batch
 const IDLE_MS = 1500;
 
 export class Link {
@@ -22,9 +23,11 @@ export class Link {
     this.#wake();
   }
 
+  /** Returns what the server says of it, if anything. */
   async command(route, body) {
     this.state = await request(route, body);
     this.flush();
+    return this.state.said;
   }
 
   async run() {
@@ -43,7 +46,12 @@ export class Link {
   async #exchange() {
     const step = this.ledger?.unsent[0];
     if (step) {
-      const changes = step.map(({ item, was, to }) => ({ id: item.id, was, to }));
+      const changes = step.map(({ item, was, to }) => ({
+        id: item.id,
+        was,
+        to,
+        searched: item.searched,
+      }));
       this.state = await request("answers", { changes });
       this.ledger.acknowledge(this.state.refused);
     } else {
@@ -58,7 +66,9 @@ export class Link {
   #rest() {
     return new Promise((resolve) => {
       this.#wake = resolve;
-      setTimeout(resolve, this.state?.working && !this.trouble ? BUSY_MS : IDLE_MS);
+      const { working, left, items } = this.state ?? {};
+      const pause = working ? BUSY_MS : left && !items.length ? WAITING_MS : IDLE_MS;
+      setTimeout(resolve, this.trouble ? IDLE_MS : pause);
     });
   }
 }

@@ -1,29 +1,51 @@
 // Wires keys and buttons to the tab.
 
-import { classKeys, matching } from "./classes.js";
+import { leave } from "./api.js";
+import { classKeys, ClassSearch } from "./classes.js";
+import { askName, formIsOpen, openEditor } from "./dialogs.js";
 import { $ } from "./dom.js";
 import { draw, VIEWS } from "./draw.js";
 import { closeLens, lensIsOpen, openLens } from "./lens.js";
+import { person } from "./person.js";
 import { columns, tiles } from "./stage.js";
 import { Tab } from "./tab.js";
 
-const tab = new Tab(() => draw(tab, actions));
+const search = new ClassSearch();
+let greeted = false;
+const tab = new Tab(() => {
+  draw(tab, search, actions);
+  if (greeted || !tab.link.state) return;
+  greeted = true;
+  if (tab.link.state.others.length && !person.name) actions.name();
+});
+
+/** A button that a key activates gets a click without a count. */
+const press = ({ type, key, detail, timeStamp }) => ({
+  gesture: type === "keydown" ? key.toLowerCase() : detail ? "click" : "enter",
+  time: timeStamp,
+});
 
 const actions = {
-  accept: () => tab.accept(),
+  accept: (event) => tab.accept(press(event)),
+  skip: (event) => tab.skip(press(event)),
+  none: (event) => tab.none(press(event)),
   undo: () => tab.undo(),
-  skip: () => tab.skip(),
   hide: () => tab.toggleGuess(),
   zoom: () => (lensIsOpen() ? closeLens() : tab.targets.length && openLens(tab.targets[0])),
+  like: () => tab.targets.length && tab.show("search", { like: tab.targets[0].id }),
+  show: (view, asked) => tab.show(view, asked),
   proceed: () => tab.command("train", { proceed: true }),
   retry: () => tab.command("train", { proceed: false }),
   raise: (budget) => tab.command("budget", { budget }),
+  dismiss: (ids) => tab.command("disputes", { ids }),
   insist: (refusal) => tab.insist(refusal),
   giveUp: (refusal) => tab.giveUp(refusal),
-  dismissComplaint: () => tab.complain(null),
-  choose(name) {
+  tell: (text) => tab.tell(text),
+  name: () => askName(() => tab.command("state")),
+  edit: () => openEditor(tab.link.state.classes, (route, body) => tab.command(route, body)),
+  choose(name, event) {
     leaveSearch();
-    tab.label(name);
+    tab.choose(name, press(event));
   },
   add(name) {
     leaveSearch();
@@ -36,6 +58,8 @@ const COMMANDS = {
   u: actions.undo,
   backspace: actions.undo,
   s: actions.skip,
+  n: actions.none,
+  m: actions.like,
   z: actions.zoom,
   h: actions.hide,
   g: () => tab.show(tab.view === "grid" ? "one" : "grid"),
@@ -46,18 +70,22 @@ const COMMANDS = {
   escape: () => (lensIsOpen() ? closeLens() : tab.select([])),
 };
 
-const BUTTON_KEYS = ["Enter", " ", "Tab", "Shift"];
-
 const STRIDES = {
   arrowleft: () => -1,
   arrowright: () => 1,
-  arrowup: () => -columns(),
-  arrowdown: () => columns(),
+  arrowup: () => -columns() || -1,
+  arrowdown: () => columns() || 1,
 };
 
+/** When the search last closed. An Enter just after that is the same Enter, bouncing. */
+let searchLeft = -Infinity;
+const SEARCH_BOUNCE_MS = 300;
+
 function leaveSearch() {
+  if (search.text) searchLeft = performance.now();
   $("search").value = "";
   $("search").blur();
+  search.restart();
   tab.onChange();
 }
 
@@ -72,37 +100,46 @@ function moveSelection(stride, extend) {
   tab.select([...kept, id]);
 }
 
+/** A new class takes an arrow key or a click first, so that no typo becomes one. */
 function inSearch(key) {
-  const text = $("search").value.trim();
-  const [best] = text ? matching(tab.link.state.classes, text) : [];
+  const { classes } = tab.link.state;
   if (key === "escape") return leaveSearch;
-  if (key !== "enter" || !text) return null;
-  // A new class takes a second Enter, so that a typing slip does not become one.
-  return best ? () => actions.choose(best.name) : () => document.querySelector(".add").focus();
+  if (!search.text) return null;
+  if (key === "arrowdown" || key === "arrowup") {
+    return () => (search.move(classes, key === "arrowup" ? -1 : 1), tab.onChange());
+  }
+  const row = key === "enter" && search.rows(classes)[search.marked(classes)];
+  return row && ((event) => (row.isNew ? actions.add : actions.choose)(row.name, event));
 }
 
 /** What a key press does, if anything. */
-function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing }, target) {
+function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeStamp }, target) {
   key = key.toLowerCase();
-  if (!tab.link.state || isComposing) return null;
+  if (!tab.link.state || isComposing || formIsOpen()) return null;
   if (target === $("search")) return inSearch(key);
-  if (target.matches("input, .add")) return null;
-  if (ctrlKey || metaKey || altKey)
-    return key === "z" && !altKey && !shiftKey ? actions.undo : null;
+  if (target.matches("input, select")) return null;
+  if (ctrlKey || metaKey || altKey) {
+    const selectAll = tiles().length && (() => tab.select(tab.shown.map(({ id }) => id)));
+    return altKey || shiftKey ? null : { z: actions.undo, a: selectAll }[key];
+  }
+  if (key === "enter" && timeStamp - searchLeft < SEARCH_BOUNCE_MS) return () => {};
   if (key === "enter" && target.matches("button:not(.tile, #lens-close)")) return null;
-  if (key in STRIDES && tiles().length) return () => moveSelection(STRIDES[key](), shiftKey);
-  const name = classKeys(tab.link.state.classes).get(key);
-  return name === undefined ? COMMANDS[key] : () => tab.label(name);
+  if (key in STRIDES) {
+    const stride = STRIDES[key]();
+    return tiles().length ? () => moveSelection(stride, shiftKey) : () => tab.proposeNext(stride);
+  }
+  const name = classKeys(tab.link.state).get(key);
+  return name === undefined ? COMMANDS[key] : (event) => tab.choose(name, press(event));
 }
 
 document.addEventListener("keydown", (event) => {
-  // Whoever types on at "Add the class" is correcting the name.
-  if (event.target.matches(".add") && !BUTTON_KEYS.includes(event.key)) $("search").focus();
+  // A key that is held down would label image after image, also through a focused button.
+  const held = event.repeat && !event.key.startsWith("Arrow");
   const action = meaning(event, document.activeElement);
-  if (!action) return;
-  event.preventDefault();
-  // A key that is held down would label images unseen.
-  if (!event.repeat || event.key.startsWith("Arrow")) action();
+  if (action || (held && ["Enter", " "].includes(event.key) && event.target.matches("button"))) {
+    event.preventDefault();
+  }
+  if (action && !held) action(event);
 });
 
 // A clicked button would keep the focus, and take the Enter that is meant for the guess.
@@ -111,12 +148,15 @@ document.addEventListener(
   ({ target, detail }) => detail && target.closest("button")?.blur(),
 );
 
-window.addEventListener("beforeunload", (event) => {
+addEventListener("beforeunload", (event) => {
   if (tab.link.ledger?.unsent.length) event.preventDefault();
 });
+addEventListener("pagehide", leave);
 
-for (const id of ["accept", "undo", "skip", "zoom", "hide", "proceed"]) $(id).onclick = actions[id];
+const BUTTONS = ["accept", "undo", "none", "skip", "zoom", "like", "hide", "proceed", "edit"];
+for (const id of BUTTONS) $(id).onclick = actions[id];
 for (const view of VIEWS) $(`view-${view}`).onclick = () => tab.show(view);
-$("search").oninput = tab.onChange;
+$("person").onclick = actions.name;
+$("search").oninput = () => (search.restart(), tab.onChange());
 
 tab.link.run();

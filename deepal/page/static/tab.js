@@ -1,68 +1,57 @@
 // What one tab shows, and all that a person can do in it. Nothing here touches the document.
 
-import { request } from "./api.js";
-import { isOpen, labelled, SKIPPED } from "./ledger.js";
+import { plural } from "./dom.js";
+import { Hand, MOST_TILES } from "./hand.js";
+import { classesIn, isOpen, labelled, SKIPPED, withClass } from "./labels.js";
 import { Link } from "./link.js";
+import { Listing } from "./listing.js";
+import { person } from "./person.js";
+import { DWELL, isBounce, noteAnswer, wasSeen } from "./sight.js";
 
-const MOST_TILES = 40;
+/** How many images each view of the batch takes. One by one, the next few load ahead. */
+const WANTED = { one: 4, grid: MOST_TILES };
 
 export class Tab {
-  /** "one", "grid" or "doubts". */
+  /** "one" or "grid" for the batch, or that of the `listing`. */
   view = sessionStorage.getItem("view") ?? "one";
+  listing = null;
   showGuess = localStorage.getItem("guess") !== "hidden";
+  /** The items that were last drawn. A key or a click applies to no others. */
+  shown = [];
   selected = new Set();
-  /** The items for a second look, or null while they are sought. */
-  doubts = null;
-  /** Why the last command failed, if it did. */
-  complaint = null;
-  #currentId = null;
-  /** The single item that was last drawn, until this tab answers it. */
-  #onShow = null;
-  /** The ids of the grid's tiles. */
-  #page = new Set();
+  /** For an id, the label that is being put together, and that Enter would give. */
+  drafts = new Map();
+  /** What the last command said, or why it failed. */
+  notice = null;
+  /** Why the last press labelled nothing. */
+  slip = null;
+  #hand = new Hand();
+  #classChanges = null;
 
-  constructor(onChange) {
-    this.onChange = onChange;
-    this.link = new Link(onChange);
+  constructor(draw) {
+    this.onChange = () => {
+      if (this.link.state) this.#settle();
+      draw();
+    };
+    this.link = new Link(this.onChange);
+    person.want = WANTED[this.view];
   }
 
-  /** What is still to be answered, not counting answers that are on their way. */
+  /** What this person is still to answer, not counting answers that are on their way. */
   get open() {
     const { state, ledger } = this.link;
     return state.working ? [] : ledger.ahead(state.items);
   }
 
-  /** The items on the stage. None slips in unasked, or a key would label what nobody has seen. */
-  get shown() {
-    if (this.view === "doubts") return this.doubts ?? [];
-    const open = this.open;
-    if (this.view === "grid") {
-      if (!open.some(({ id }) => this.#page.has(id)))
-        this.#page = new Set(open.slice(0, MOST_TILES).map(({ id }) => id));
-      const tiles = open.filter(({ id }) => this.#page.has(id));
-      // Among its like, a wrong guess stands out.
-      return this.showGuess
-        ? tiles.sort((a, b) => (a.guess ?? "").localeCompare(b.guess ?? ""))
-        : tiles;
-    }
-    if (!open.length) {
-      this.#onShow = null;
-      return [];
-    }
-    this.#onShow = open.find(({ id }) => id === this.#currentId) ?? this.#onShow ?? open[0];
-    this.#currentId = this.#onShow.id;
-    return [this.#onShow];
-  }
-
-  /** The items that a class key would label. */
+  /** The items that a class key is for. */
   get targets() {
     return this.view === "one" ? this.shown : this.shown.filter(({ id }) => this.selected.has(id));
   }
 
-  /** The items whose guess Enter would accept: the selected ones, or else all in the batch's grid. */
+  /** The items that Enter is for: the selected ones, or else all in the batch's grid. */
   get acceptable() {
     const items = this.view === "grid" && !this.targets.length ? this.shown : this.targets;
-    return this.showGuess ? items.filter(({ guess, now }) => guess && guess !== now.label) : [];
+    return items.filter((item) => this.proposal(item) && this.proposal(item) !== item.now.label);
   }
 
   get canUndo() {
@@ -70,26 +59,55 @@ export class Tab {
     return ledger.undoable.length > 0 || (state.last !== null && !ledger.unsent.length);
   }
 
-  label(name) {
-    this.#answer(this.targets, () => labelled(name));
+  /** The label that Enter would give. */
+  proposal({ id, guess }) {
+    return this.drafts.get(id) ?? (this.showGuess ? guess : null) ?? null;
   }
 
-  skip() {
-    this.#answer(this.targets, () => SKIPPED);
+  /** The label that a class key starts from, where an image may have several. */
+  ticked(item) {
+    return this.drafts.get(item.id) ?? item.now.label ?? this.proposal(item);
   }
 
-  accept() {
-    this.#answer(this.acceptable, ({ guess }) => labelled(guess));
+  /** Give the class. Where an image may have several, tick it or untick it. */
+  choose(name, press) {
+    if (!this.link.state.multilabel) return this.#answer(this.targets, () => labelled(name), press);
+    const items = this.targets.filter((item) => wasSeen(item, press.time, DWELL.selected));
+    const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
+    for (const item of items) this.drafts.set(item.id, withClass(this.ticked(item), name, lacking));
+    this.onChange();
+  }
+
+  none(press) {
+    const { none } = this.link.state;
+    if (none) this.#answer(this.targets, () => labelled(none), press);
+  }
+
+  skip(press) {
+    this.#answer(this.targets, () => SKIPPED, press);
+  }
+
+  accept(press) {
+    this.#answer(this.acceptable, (item) => labelled(this.proposal(item)), press);
+  }
+
+  /** Propose the next likeliest class of the single image, or the one before. */
+  proposeNext(stride) {
+    const [item] = this.shown;
+    if (!item?.likely || !this.showGuess || this.link.state.multilabel) return;
+    const names = item.likely.map(([name]) => name);
+    const name = names[names.indexOf(this.proposal(item)) + stride];
+    if (name) this.drafts.set(item.id, name);
+    this.onChange();
   }
 
   undo() {
     if (!this.canUndo || this.link.trouble) return;
     const reversal = this.link.ledger.undo(this.link.state.last);
-    if (isOpen(reversal[0].to)) {
-      this.#currentId = reversal[0].item.id;
-      const ids = reversal.map(({ item }) => item.id);
-      if (!ids.some((id) => this.#page.has(id))) this.#page = new Set(ids);
-      if (this.view === "doubts") this.view = "one";
+    const reopened = reversal.filter(({ item, to }) => isOpen(to) && !item.searched);
+    if (reopened.length) {
+      if (this.listing) this.show(sessionStorage.getItem("view") ?? "one");
+      this.#hand.reopened(reopened.map(({ item, to }) => ({ ...item, now: to })));
     }
     this.#sent(reversal);
   }
@@ -103,7 +121,7 @@ export class Tab {
 
   giveUp(refusal) {
     this.link.ledger.dismiss(refusal);
-    this.#reflect([{ item: refusal.item, to: refusal.was }]);
+    this.listing?.reflect([{ item: refusal.item, to: refusal.was }]);
     this.onChange();
   }
 
@@ -123,69 +141,104 @@ export class Tab {
     this.onChange();
   }
 
-  show(view) {
+  /** `asked` is the filter of the labels, or what a search is for. */
+  async show(view, asked) {
     this.view = view;
-    this.#onShow = null;
-    this.#page.clear();
-    if (view === "doubts") this.#findDoubts();
-    else sessionStorage.setItem("view", view);
+    this.#hand.clear();
+    this.listing = view in WANTED ? null : new Listing(view, asked);
+    person.want = WANTED[view] ?? 0;
+    this.drafts.clear();
     this.select([]);
+    if (this.listing) return this.#attempt(() => this.listing.load());
+    sessionStorage.setItem("view", view);
+    await this.#attempt(() => this.link.command("state"));
   }
 
   command(route, body) {
     return this.#attempt(() => this.link.command(route, body));
   }
 
-  complain(text) {
-    this.complaint = text;
+  tell(text) {
+    this.notice = text;
     this.onChange();
-  }
-
-  async #findDoubts() {
-    this.doubts = null;
-    await this.#attempt(async () => {
-      const found = await request("doubts");
-      this.doubts = found.map(({ id, key, current, guess }) => ({
-        id,
-        key,
-        guess,
-        now: labelled(current),
-      }));
-    });
-    if (!this.doubts && this.view === "doubts") this.show("one");
   }
 
   async #attempt(action) {
     try {
-      await action();
-      this.complain(null);
+      this.tell((await action()) ?? null);
     } catch (failure) {
-      this.complain(failure.message);
+      this.tell(failure.message);
     }
   }
 
-  #answer(items, verdictOn) {
+  /** Decide what is on the stage. Only this changes `shown`, and a drawing always follows. */
+  #settle() {
+    const { lost, changes, working } = this.link.state;
+    const touched = (id) => this.selected.has(id) || this.drafts.has(id);
+    const before = this.shown;
+    if (changes !== (this.#classChanges ?? changes)) this.#followClasses();
+    this.#classChanges = changes;
+    if (this.listing) this.shown = this.listing.items;
+    else if (this.view === "one") this.shown = this.#hand.single(this.open, lost);
+    else this.shown = this.#sorted(this.#hand.grid(this.open, lost, touched));
+
+    const gone = before.filter(({ id }) => !this.shown.some((item) => item.id === id));
+    const taken = gone.filter(({ id }) => lost.includes(id));
+    if (taken.length && !working) {
+      const count = plural(taken.length, "image");
+      const chosen = taken.some(({ id }) => touched(id)) ? ", with your selection," : "";
+      this.notice = `While you were away, ${count} on your screen${chosen} went to someone else.`;
+    }
+    for (const { id } of taken) this.#release(id);
+  }
+
+  /** Among its like, a wrong guess stands out. */
+  #sorted(tiles) {
+    const byGuess = (a, b) => (a.guess ?? "").localeCompare(b.guess ?? "");
+    return this.showGuess ? tiles.sort(byGuess) : tiles;
+  }
+
+  /** What is drafted or listed may name a class that is no more. */
+  #followClasses() {
+    const names = this.link.state.classes.map(({ name }) => name);
+    const stale = [...this.drafts].filter(([, x]) => classesIn(x).some((n) => !names.includes(n)));
+    for (const [id] of stale) this.drafts.delete(id);
+    if (stale.length) this.notice = "The classes have changed. Choose those of this image again.";
+    this.listing?.load().catch(() => {}).then(this.onChange);
+  }
+
+  #release(id) {
+    this.selected.delete(id);
+    this.drafts.delete(id);
+  }
+
+  #answer(items, verdictOn, press) {
     if (!items.length || this.link.trouble) return;
-    this.#give(items.map((item) => ({ item, was: item.now, to: verdictOn(item) })));
+    const unselected = this.view === "one" ? this.#hand.dwell : DWELL.grid;
+    const dwell = this.selected.size ? DWELL.selected : unselected;
+    const seen = isBounce(press) ? [] : items.filter((item) => wasSeen(item, press.time, dwell));
+    this.slip = null;
+    if (!seen.length) {
+      this.slip = "Not taken: that came before you could have seen it.";
+      return this.onChange();
+    }
+    if (seen.length < items.length) {
+      this.slip = `Still to look at: ${plural(items.length - seen.length, "image")}.`;
+    }
+    noteAnswer(press);
+    this.#give(seen.map((item) => ({ item, was: item.now, to: verdictOn(item) })));
   }
 
   #give(step) {
     this.link.ledger.give(step);
+    this.#hand.answered(step.map(({ item }) => item));
     this.#sent(step);
   }
 
   #sent(step) {
-    this.#reflect(step);
+    for (const { item } of step) this.#release(item.id);
+    this.listing?.reflect(step);
     this.link.flush();
-    this.select([]);
-  }
-
-  #reflect(step) {
-    const verdicts = new Map(step.map(({ item, to }) => [item.id, to]));
-    if (verdicts.has(this.#onShow?.id)) this.#onShow = null;
-    this.doubts &&= this.doubts.map((item) => ({
-      ...item,
-      now: verdicts.get(item.id) ?? item.now,
-    }));
+    this.onChange();
   }
 }

@@ -1,0 +1,30 @@
+"""Searching a run's pool, from Python."""
+
+from os import PathLike
+from pathlib import Path
+
+from deepal.build.reopen import builder_of
+from deepal.config import checks
+from deepal.labelers.base import Silent
+
+
+def search(
+    run: str | PathLike[str],
+    text: str | None = None,
+    *,
+    like: str | PathLike[str] | None = None,
+    top: int = 100,
+) -> list[tuple[int, str, float]]:
+    """(id, key, score) of the items most like `text`, `like` or both, best first.
+
+    run: the run folder. Its held-out items are never among them.
+    text: words, for an encoder that reads them. like: an image file, or the key of an item.
+    top: how many. A score is the cosine of the two embeddings.
+    """
+    checks.whole("top", top)
+    root = Path(run).expanduser()
+    with (builder := builder_of(root, Silent())).open(root) as loop:
+        finder, key = builder.finder, loop.store.source.key
+        example = None if like is None else finder.example_named(str(like))
+        found = finder.find(text, example, top, wait=True)
+        return [(id, key(id), score) for id, score in found]

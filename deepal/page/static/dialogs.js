@@ -1,0 +1,55 @@
+// The two forms that open over the page: one changes a class, and one asks for a name.
+
+import { $, el, plural } from "./dom.js";
+import { person } from "./person.js";
+
+export const formIsOpen = () => $("editor").open || $("welcome").open;
+
+/** Enter only renames. What merges or removes takes a click on a button that says so. */
+export function openEditor(classes, command) {
+  const options = classes.map(({ name }) => el("option", { value: name }, name));
+  $("old").replaceChildren(...options);
+  $("names").replaceChildren(...options.map((option) => option.cloneNode(true)));
+  const send = (route, body) => {
+    $("editor").close();
+    command(`classes/${route}`, body);
+  };
+  const rename = () => send("rename", { old: $("old").value, new: $("new").value.trim() });
+
+  const update = () => {
+    const [old, name] = [$("old").value, $("new").value.trim()];
+    const labels = plural(classes.find((each) => each.name === old).count, "label");
+    const merges = name !== old && classes.some((each) => each.name === name);
+    $("rename").hidden = merges;
+    $("rename").disabled = merges || !name || name === old;
+    $("merge").hidden = !merges;
+    $("merge").textContent = `Merge its ${labels} into “${name}”`;
+    $("remove").textContent = `Remove “${old}”, and ask again for its ${labels}`;
+  };
+  $("old").onchange = () => {
+    $("new").value = $("old").value;
+    update();
+  };
+  $("new").oninput = update;
+  $("editor-form").onsubmit = (event) => {
+    event.preventDefault();
+    rename();
+  };
+  $("merge").onclick = rename;
+  $("remove").onclick = () => send("remove", { name: $("old").value });
+  $("editor-close").onclick = () => $("editor").close();
+  $("old").onchange();
+  $("editor").showModal();
+}
+
+export function askName(onNamed) {
+  if (formIsOpen()) return;
+  $("your-name").value = person.name;
+  $("welcome-form").onsubmit = (event) => {
+    event.preventDefault();
+    person.name = $("your-name").value;
+    $("welcome").close();
+    onNamed();
+  };
+  $("welcome").showModal();
+}

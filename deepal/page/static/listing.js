@@ -1,0 +1,48 @@
+// The views that list images of their own: a search, the labels so far, and the doubted ones.
+
+import { request } from "./api.js";
+import { labelled } from "./labels.js";
+
+const asDoubt = ({ id, key, current, guess }) => ({ id, key, guess, now: labelled(current) });
+
+const FETCH = {
+  doubts: async () => ({ items: (await request("doubts")).map(asDoubt) }),
+  labels: (filter) => request("labels", undefined, filter),
+  async search(sought) {
+    if (!Object.keys(sought).length) return { items: [] };
+    const { items } = await request("search", sought);
+    return { items: items.map((item) => ({ ...item, searched: true })) };
+  },
+};
+
+export class Listing {
+  /** The server's reply, or null until it comes. */
+  found = null;
+
+  /** `asked` is the filter, or what is sought. */
+  constructor(view, asked = {}) {
+    Object.assign(this, { view, asked });
+  }
+
+  get items() {
+    return this.found?.items ?? [];
+  }
+
+  async load() {
+    try {
+      this.found = await FETCH[this.view](this.asked);
+    } finally {
+      this.found ??= { items: [], failed: true };
+    }
+  }
+
+  /** Show what has since been said of its items. A change is {item, to}. */
+  reflect(changes) {
+    const verdicts = new Map(changes.map(({ item, to }) => [item.id, to]));
+    if (!this.found) return;
+    this.found.items = this.items.map((item) => ({
+      ...item,
+      now: verdicts.get(item.id) ?? item.now,
+    }));
+  }
+}

@@ -1,0 +1,103 @@
+// The controls above a listing: the search box, and the filters of the labels.
+
+import { imageUrl } from "./api.js";
+import { $, button, el, redraw } from "./dom.js";
+
+/** An example is scaled down to this, which keeps it within what a request may hold. */
+const EXAMPLE_SIDE = 448;
+
+export function drawToolbar({ listing, link: { state } }, actions) {
+  const { view, asked, found } = listing ?? {};
+  const names = state.classes.map(({ name }) => name);
+  const inputs = view === "labels" ? [found && { ...found, items: 0 }, names] : [];
+  redraw($("toolbar"), [view, asked, ...inputs], () => {
+    if (view === "search") return searchForm(asked, actions);
+    return view === "labels" && found?.page && filters(asked, found, names, state, actions);
+  });
+  if (view === "search" && !Object.keys(asked).length) $("words").focus();
+}
+
+function searchForm({ text, like, image }, { show, tell }) {
+  const words = el("input", {
+    id: "words",
+    type: "search",
+    placeholder: "What to look for, in words",
+    ariaLabel: "What to look for",
+    maxLength: 1000,
+    value: text ?? "",
+  });
+  const file = el("input", { type: "file", accept: "image/*", hidden: true });
+  file.onchange = () =>
+    scaledDown(file.files[0]).then(
+      (image) => show("search", { image }),
+      () => tell("This browser cannot read that file. Choose a JPEG or a PNG."),
+    );
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (words.value.trim()) show("search", { text: words.value });
+  };
+  const byFile = button(image ? "Another file…" : "Like a file…", () => file.click());
+  byFile.type = "button";
+  return el(
+    "form",
+    { onsubmit },
+    like !== undefined && el("img", { src: imageUrl(like, 96), alt: "The example" }),
+    words,
+    el("button", {}, "Find"),
+    byFile,
+    file,
+  );
+}
+
+/** As a JPEG in base 64. */
+async function scaledDown(file) {
+  const bitmap = await createImageBitmap(file);
+  const scale = Math.min(1, EXAMPLE_SIDE / Math.max(bitmap.width, bitmap.height));
+  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.ceil(scale * side));
+  const canvas = el("canvas", { width, height });
+  const pen = Object.assign(canvas.getContext("2d"), { fillStyle: "white" });
+  pen.imageSmoothingQuality = "high";
+  pen.fillRect(0, 0, width, height);
+  pen.drawImage(bitmap, 0, 0, width, height);
+  return canvas.toDataURL("image/jpeg", 0.85).split(",")[1];
+}
+
+function filters(asked, { total, page, rounds, people }, names, { multilabel }, { show }) {
+  const menu = (key, everything, choices) => {
+    const options = [["*", everything], ...choices.map(([value, text]) => [`=${value}`, text])];
+    const node = el(
+      "select",
+      { ariaLabel: everything },
+      ...options.map(([value, text]) => el("option", { value }, text)),
+    );
+    node.value = key in asked ? `=${asked[key]}` : "*";
+    node.onchange = () => {
+      const { [key]: _, start, ...others } = asked;
+      show("labels", node.value === "*" ? others : { ...others, [key]: node.value.slice(1) });
+    };
+    return node;
+  };
+  const start = asked.start ?? 0;
+  const turn = (text, to) =>
+    Object.assign(
+      button(text, () => show("labels", { ...asked, start: to })),
+      { disabled: to < 0 || to >= total },
+    );
+  const labels = [...names, ...(multilabel ? ["none"] : [])].map((name) => [name, name]);
+  return [
+    menu("label", "All classes", [...labels, ["skip", "skipped"]]),
+    menu(
+      "round",
+      "All batches",
+      rounds.map((round) => [round, `Batch ${round + 1}`]),
+    ),
+    menu(
+      "by",
+      "Everyone",
+      people.map((name) => [name, name || "No name"]),
+    ),
+    el("small", {}, total ? `${start + 1}–${Math.min(start + page, total)} of ${total}` : ""),
+    total > page && turn("Newer", start - page),
+    total > page && turn("Older", start + page),
+  ];
+}

@@ -1,0 +1,123 @@
+"""A run's classes: what a label may be, and what the names of earlier times have become."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from deepal.errors import UserError, suggest
+from deepal.records import NO_CLASS, NONE_OF_THESE, as_label, classes_in
+
+LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Classes:
+    """names: as they are now. added: those of them that the data does not name.
+
+    changes: each rename as [old, new], and each removal as [old, None], in order.
+    original: the names before the first of those.
+    """
+
+    names: Sequence[str]
+    multilabel: bool
+    added: Sequence[str] = ()
+    changes: Sequence[Sequence[Any]] = ()
+    original: Sequence[str] = ()
+
+    @classmethod
+    def in_manifest(cls, manifest: dict[str, Any]) -> Self:
+        lists = (manifest.get(f"{kind}_classes", []) for kind in ("added", "changed", "original"))
+        return cls(manifest["classes"], manifest.get("multilabel", False), *lists)
+
+    def for_manifest(self) -> dict[str, Any]:
+        """What an earlier release would misread makes it format 2."""
+        further = {
+            "multilabel": self.multilabel,
+            "added_classes": list(self.added),
+            "changed_classes": list(self.changes),
+            "original_classes": list(self.original),
+        }
+        format = 2 if self.multilabel or self.changes else 1
+        used = {key: value for key, value in further.items() if value}
+        return {"format": format, "classes": list(self.names), "added_classes": []} | used
+
+    def of(self, label: str) -> list[str]:
+        """The classes that a label names."""
+        return classes_in(label) if self.multilabel else [label]
+
+    def label(self, names: Sequence[str]) -> str:
+        return as_label(names) if self.multilabel else names[0]
+
+    def fits(self, label: str) -> bool:
+        return set(self.of(label)) <= set(self.names)
+
+    @property
+    def former(self) -> list[str]:
+        """Names that an old sheet may hold."""
+        return [*dict.fromkeys(old for old, _ in self.changes if old not in self.names)]
+
+    def now(self, name: str) -> str | None:
+        """The class that someone means by `name` today. None if it was removed."""
+        since = [at for at, (old, _) in enumerate(self.changes) if old == name]
+        return name if name in self.names or not since else self._after(name, since[-1])
+
+    def present(self, label: str) -> str | None:
+        """The same for a whole label."""
+        names = [self.now(name) for name in self.of(label)]
+        return None if None in names else self.label([*map(str, names)])
+
+    def of_data(self, names: Sequence[str]) -> dict[str, str | None]:
+        """What each of the data's class `names` has become, though another may have taken it."""
+        is_as_it_began = set(names) <= set(self.original)
+        return {name: self._after(name, 0) if is_as_it_began else self.now(name) for name in names}
+
+    def with_data(self, names: Sequence[str], multilabel: bool) -> Self:
+        """The classes of a run whose data has these."""
+        added = [name for name in self.added if not (multilabel and name == NONE_OF_THESE)]
+        found = [*dict.fromkeys([*filter(None, self.of_data(names).values()), *added])]
+        is_same = self.changes and set(found) == set(self.names)
+        kept = added, self.changes, self.original
+        return type(self)(self.names if is_same else found, multilabel, *kept)
+
+    def adding(self, name: str) -> Self:
+        self._require_free(name, self.names)
+        kept = self.changes, self.original
+        return type(self)([*self.names, name], self.multilabel, [*self.added, name], *kept)
+
+    def changing(self, old: str, new: str | None) -> Self:
+        """With `old` renamed, merged into a class that exists, or with no `new` removed."""
+        if old not in self.names:
+            raise UserError(f'"{old}" is not a class. {suggest(old, self.names)}')
+        if old == new:
+            raise UserError(f'The class is called "{old}" already. Give another name.')
+        if new is not None and new not in self.names:
+            self._require_free(new, [name for name in self.names if name != old])
+
+        def changed(names: Sequence[str]) -> list[str]:
+            kept = (name if name != old else None if new in names else new for name in names)
+            return [*filter(None, kept)]
+
+        if len(changed(self.names)) < 2:
+            raise UserError("A classifier needs two classes or more. Add another first.")
+        history = [*self.changes, [old, new]], self.original or self.names
+        return type(self)(changed(self.names), self.multilabel, changed(self.added), *history)
+
+    def _after(self, name: str, start: int) -> str | None:
+        for old, new in self.changes[start:]:
+            if name == old and new is None:
+                return name if name in self.names else None  # It may have been added again.
+            name = new if name == old else name
+        return name
+
+    def _require_free(self, name: str, others: Sequence[str]) -> None:
+        if not name.strip() or name != name.strip() or not name.isprintable():
+            raise UserError(
+                f"{name!r} cannot name a class. Use visible text, with no outer spaces."
+            )
+        if len(name) > LONGEST_NAME:
+            raise UserError(f"A class name may have {LONGEST_NAME} characters. Shorten it.")
+        reserved = ["skip", NO_CLASS, NONE_OF_THESE] if self.multilabel else ["skip"]
+        if name.casefold() in {known.casefold() for known in (*reserved, *others)}:
+            raise UserError(f'The name "{name}" is taken. Choose another.')
+        if self.multilabel and "|" in name:
+            raise UserError(f'"{name}" has a |, which parts the classes of a label. Leave it out.')

@@ -1,0 +1,74 @@
+"""Changing a run's classes. The manifest takes the change, and then the labels follow it."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from unicodedata import normalize
+
+from deepal.runtime import atomic
+from deepal.store.folder import RunFolder
+from deepal.store.labels import Line
+from deepal.store.lock import locked
+
+
+def change_classes(
+    root: Path, added: Sequence[str], renamed: Sequence[Sequence[str]], removed: Sequence[str]
+) -> list[str]:
+    """All of them, or if one is refused none. Returns what was done, in words."""
+    RunFolder(root)  # The lock would make a folder where there is no run.
+    added = [normalize("NFC", name) for name in added]
+    pairs = [(normalize("NFC", old), normalize("NFC", new)) for old, new in renamed]
+    changes = [*pairs, *((normalize("NFC", name), None) for name in removed)]
+    with locked(root):
+        follow_last_change(run := RunFolder(root))
+        trial = run.class_list
+        for name in added:
+            trial = trial.adding(name)
+        for old, new in changes:
+            trial = trial.changing(old, new)
+        return [add_class(run, name) for name in added] + [change_class(run, *c) for c in changes]
+
+
+def add_class(run: RunFolder, name: str) -> str:
+    """It can be answered at once. The caller holds the run's lock, as for all that follows."""
+    update_manifest(run, **run.class_list.adding(name).for_manifest())
+    if run.class_list.multilabel and (count := len(run.log.labels)):
+        return f'Added "{name}". The {count:,} images so far count as lacking it until corrected.'
+    return f'Added "{name}".'
+
+
+def change_class(run: RunFolder, old: str, new: str | None) -> str:
+    """Rename or merge `old`, or with no `new` remove it."""
+    merges, entries = new in run.classes, run.class_list.changing(old, new).for_manifest()
+    stopped = run.manifest.get("stopped") if new or not run.class_counts()[old] else None
+    update_manifest(run, **entries, stopped=stopped, retrained_before_round=run.round)
+    count = follow_last_change(run)
+    if new is None:
+        return f'Removed "{old}". Its {count:,} images are asked for again.'
+    done = f'Merged "{old}" into' if merges else f'Renamed "{old}" to'
+    return f'{done} "{new}", with its {count:,} labels.'
+
+
+def follow_last_change(run: RunFolder) -> int:
+    """Log what it makes of each label. After a crash halfway, the next start does the rest."""
+    classes = run.class_list
+    if not classes.changes or classes.changes[-1][0] in classes.names:
+        return 0
+    old, new = classes.changes[-1]
+
+    def followed(line: Line) -> Line:
+        noted = {"change": len(classes.changes), "said": line.get("said", line["label"])}
+        if new is None:
+            return line | noted | {"label": None, "status": "undone", "round": run.round}
+        names = [new if name == old else name for name in classes.of(line["label"])]
+        return line | noted | {"label": classes.label(names)}
+
+    touched = [id for id, label in run.log.labels.items() if old in classes.of(label)]
+    run.log.append([followed(run.log.latest[id]) for id in touched])
+    return len(touched)
+
+
+def update_manifest(run: RunFolder, **entries: object) -> None:
+    if (manifest := run.manifest | entries) != run.manifest:
+        atomic.write_text(run.root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
+        run.manifest = manifest
