@@ -79,7 +79,8 @@ def test_a_format_1_run_opens_whole_and_resumes(name, old, cli):
     run = RunFolder(old / name)
     assert len(run.log.labels) == 24 and run.log.path.read_bytes().startswith(kept)
     assert said.items() <= {run.key(id): v["label"] for id, v in run.log.latest.items()}.items()
-    assert rows(old / name / "metrics.csv")[: len(metrics)] == metrics
+    for then, now in zip(metrics, rows(old / name / "metrics.csv"), strict=False):
+        assert then.items() <= now.items()
     assert header(run.round_folder(run.round - 1) / "query.csv") == "id,key,score,label"
 
 

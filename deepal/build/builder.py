@@ -48,6 +48,7 @@ class RunBuilder:
     policy: the strategy, rule or method. device: in place of the config's, which stays as it is.
     """
 
+    config: RunConfig
     whole_model: nn.Module
     """Once a run is open: from items to logits, through the frozen trunk if there is one."""
 
@@ -87,7 +88,7 @@ class RunBuilder:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         with ExitStack() as held:
             before = held.enter_context(existing_run(out))
-            if self.loader.read_as(before and before.config):
+            if self.loader.read_as(before.config if before else None):
                 self._take(self.loader.config, self.loader.data)
             former = self._with_former_encoder()
             began_with = before and before.config.choices.model

@@ -145,7 +145,7 @@ def _decoded_otherwise(former: Data, present: Data) -> str | None:
         pixels = []
         for decoder in (files.decoder, present.train.decoder):
             with suppress(images.Damaged):
-                pixels.append(images.decode(files.file(id), (32, 32), decoder=decoder).tobytes())  # type: ignore[arg-type]
+                pixels.append(images.decode(files.file(id), (32, 32), decoder=decoder).tobytes())
         if pixels and (len(pixels) == 1 or pixels[0] != pixels[1]):
             return files.key(id)
     return None

@@ -94,7 +94,7 @@ def class_list(dataset: Any) -> list[str] | None:
         return class_names(own)
     features = getattr(dataset, "features", None)  # As Hugging Face's data sets have.
     columns = (features.get(key) for key in LABEL_KEYS) if isinstance(features, Mapping) else ()
-    if names := next((column.names for column in columns if hasattr(column, "names")), None):
+    if names := next(filter(None, (getattr(column, "names", None) for column in columns)), None):
         return class_names(names)
     return class_list(dataset.dataset) if isinstance(dataset, Subset) else None
 

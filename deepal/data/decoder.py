@@ -187,7 +187,7 @@ def of_image(image: Image.Image) -> Stored:
     image.load()  # TIFFs turn upright as they load.
     stored = Stored(image, orientation=_orientation(image), profile=image.info.get("icc_profile"))
     if image.mode.startswith("I") or image.mode == "F":
-        values = np.atleast_3d(image)
+        values = np.atleast_3d(np.asarray(image))
         stored.image, stored.values = None, values.astype(values.dtype.newbyteorder("="))
         stored.alpha = _keyed_alpha(image, stored.values)
     return stored

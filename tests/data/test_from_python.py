@@ -57,8 +57,8 @@ def test_pillow_images_are_decoded_as_files_are():
 
 
 def test_a_module_for_four_channels_gets_four(tmp_path):
-    images = [Image.new("RGBA", (2, 2), (n, 0, 0, 9)) for n in range(8)]
-    model = nn.Sequential(nn.Conv2d(4, 2, 2), nn.Flatten())
+    images = [Image.new("RGBA", (8, 8), (n, 0, 0, 9)) for n in range(8)]
+    model = nn.Sequential(nn.Conv2d(4, 2, 8), nn.Flatten())
     options = {"budget": 4, "settings": {"train.steps": 1}, "out": tmp_path}
     assert len(deepal.run(model, (images, [0, 1] * 4), **options).labels) == 4
     assert len(deepal.query(model, images, 2)) == 2

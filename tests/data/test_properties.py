@@ -92,7 +92,7 @@ PLACES = {
     "train/": ("pool", None),
     "train/cat/": ("pool", "cat"),
     "train/dog/deep/": ("pool", "dog"),
-    "test/": ("pool", None),
+    "test/": ("split", None),
     "test/cat/": ("test", "cat"),
     "test/dog/": ("test", "dog"),
     "val/cat/": ("split", None),

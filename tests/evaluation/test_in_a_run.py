@@ -78,7 +78,7 @@ def test_a_rule_stops_the_run_and_says_so_whatever_the_test_labels(
 
 def test_rounds_without_new_labels_fire_no_rule():
     assert not fired(
-        StopConfig(accuracy=None, plateau=1, stable=0.9),
+        StopConfig(accuracy=None, plateau=1, stable=0.9, kappa=None),
         [{"labels": 4, "agreement": 1, "audit_accuracy": 0.5}] * 9,
     )
 
@@ -90,7 +90,7 @@ def test_the_rules_fire_at_the_right_round():
 
     assert (
         first(
-            StopConfig(accuracy=0.8, plateau=None, stable=None),
+            StopConfig(accuracy=0.8, plateau=None, stable=None, kappa=None),
             "audit_accuracy",
             [0.5, 0.79, 0.8, 0.9],
         )
@@ -98,7 +98,7 @@ def test_the_rules_fire_at_the_right_round():
     )
     assert (
         first(
-            StopConfig(accuracy=None, plateau=2, stable=None),
+            StopConfig(accuracy=None, plateau=2, stable=None, kappa=None),
             "audit_accuracy",
             [0.5, 0.4, 0.6, 0.6, 0.55, 0.9],
         )
@@ -106,7 +106,7 @@ def test_the_rules_fire_at_the_right_round():
     )
     assert (
         first(
-            StopConfig(accuracy=None, plateau=None, stable=0.9),
+            StopConfig(accuracy=None, plateau=None, stable=0.9, kappa=None),
             "agreement",
             [None, 0.9, 0.9, 0.8, 0.9, 1, 1],
         )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -17,12 +18,14 @@ from deepal.labelers.label_studio.form import Form
 from deepal.labelers.label_studio.items import Items
 from deepal.labelers.label_studio.online import Online
 from deepal.labelers.label_studio.reading import Reading
+from deepal.store.labels import LabelLog
 from tests.damage import altered, spliced
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 names = st.text("aé猫 ,;\t\n\"'<&${", min_size=1, max_size=5).map(str.strip).filter(bool)
-DESK = SimpleNamespace(source=ArraySource(np.zeros((3, 2))), run=SimpleNamespace(catalog=None))
+RUN = SimpleNamespace(catalog=None, log=LabelLog(Path("no log")))
+DESK = SimpleNamespace(source=ArraySource(np.zeros((3, 2))), run=RUN)
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,8 @@ def gather(answers):
 def imported(path, keys, classes, earlier=()):
     log = LabelLog(path.with_name("none.jsonl"))
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
-    run = SimpleNamespace(root=path.parent, classes=classes, log=log)
+    config = SimpleNamespace(data=SimpleNamespace(path=None))
+    run = SimpleNamespace(root=path.parent, classes=classes, log=log, config=config)
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
     return gather(existing_labels(run, source, {}, path))
 

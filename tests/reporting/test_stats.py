@@ -32,7 +32,8 @@ def test_a_paired_difference_is_the_paired_t_test(shift):
 def test_few_seeds_and_rounding_tell_nothing():
     assert stats.estimate([]) is None
     assert stats.estimate([0.3]) == stats.Estimate(1, 0.3, None, None)
-    assert [stats.estimate([0.1] * n).sign for n in (1, 2, 3)] == [0, 0, 1]
+    assert [stats.estimate([0.1, 0.101, 0.102][:n]).sign for n in (1, 2, 3)] == [0, 0, 1]
+    assert stats.estimate([0.1] * 3).low is None  # An interval of no width would cover nothing.
     assert stats.estimate([1e-16] * 5).sign == 0
 
 
