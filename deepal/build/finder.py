@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,10 +95,10 @@ class Finder:
         setup = self._for_images(image) if len(real.shape) == 1 else self.setup
         if len(real.shape) != 1 and (real.dtype, real.shape[0]) != (torch.uint8, 3):
             raise UserError("The pool's items are no photos. Give an item's key as the example.")
-        image = setup.decoded(image)
+        framed = setup.decoded(image)
         if setup.encoder:
-            return setup.encoder.embed_images(image, only)[0].float()
-        return self._features(image.fetch(only).to(self.network.device))[0]
+            return setup.encoder.embed_images(framed, only)[0].float()
+        return self._features(framed.fetch(only).to(self.network.device))[0]
 
     @property
     def reads_text(self) -> bool:
@@ -135,7 +136,8 @@ class Finder:
                 "The run does not know which encoder made its features. Set data.encoder, or give "
                 "an item's key as the example."
             )
-        plain = config.plain() | {"model": dict(made_by), "zero_shot": False, "preprocessing": None}
+        plain: dict[str, Any] = config.plain() | {"model": dict(made_by), "zero_shot": False}
+        plain["preprocessing"] = None
         plain["data"] |= {"encoder": None, "fit": None, "descriptions": None}
         return set_up_model(config.parse(plain), Data(image, self.run.classes), self.setup.device)
 
@@ -159,7 +161,7 @@ class Finder:
         with torch.no_grad():
             features = self._features(sample.to(vectors.device))
         if features.shape[1] < len(sought[-1]):
-            raise UserError("The features are not those of data.encoder. Name the one that made them.")
+            raise UserError("data.encoder did not make these features. Name the one that did.")
         if sought[1:]:  # Images are far more like each other than like words. Each gets one voice.
             spreads = (functional.normalize(features[:, :width]) @ vectors.T).std(0, correction=0)
             vectors = vectors / spreads.clamp(min=1e-6)[:, None]

@@ -162,7 +162,9 @@ class SynthesisScenario(PoolScenario):
 
 def _able_at(task: str, group: str) -> list[str]:
     targets = {name: presets.preset(group, name)["_target_"] for name in presets.names(group)}
-    return [n for n, path in targets.items() if task in presets.resolve(group, path).supported_tasks]
+    return [
+        n for n, path in targets.items() if task in presets.resolve(group, path).supported_tasks
+    ]
 
 
 def scenario_of(config: RunConfig, policy: Any) -> PoolScenario:

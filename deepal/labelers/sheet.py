@@ -21,9 +21,7 @@ class Sheet:
     faults: how many it has. mistakes: the first few of them, in words.
     """
 
-    def __init__(
-        self, path: Path, items: Mapping[int, str], classes: Classes, source: str
-    ) -> None:
+    def __init__(self, path: Path, items: Mapping[int, str], classes: Classes, source: str) -> None:
         self.path, self.items, self.classes, self.source = path, items, classes, source
         self.keys = Names({key: id for id, key in items.items()})
         self.labels = LabelReader(classes)

@@ -1,5 +1,7 @@
 """Answers from the data's own labels, for experiments."""
 
+import numpy as np
+
 from deepal.data import Data
 from deepal.data.relabel import REMOVED
 from deepal.errors import UserError

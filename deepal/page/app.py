@@ -109,7 +109,9 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         return await then_state(who, lambda: session.add_class(name))
 
     @app.post("/api/classes/rename")
-    async def rename(old: Annotated[str, Body()], new: Annotated[str, Body()], who: Who) -> Response:
+    async def rename(
+        old: Annotated[str, Body()], new: Annotated[str, Body()], who: Who
+    ) -> Response:
         return await then_state(who, lambda: session.change_class(old, new))
 
     @app.post("/api/classes/remove")

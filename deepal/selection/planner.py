@@ -53,9 +53,7 @@ class Planner:
         # Whatever the selector picks, these are due.
         owed = np.array([*dict.fromkeys([*self._open_held_out(), *self.store.awaited])], int)
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
-            return Query(
-                np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed))
-            )
+            return Query(np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed)))
         # The last query shrinks to fit the budget, less what the final checks need.
         left = self.schedule.budget - self.schedule.check - self.spent - len(owed)
         k = min(self.schedule.batch if round else self.schedule.initial, left)

@@ -14,7 +14,9 @@ class Manifest(TypedDict):
     multilabel: NotRequired[bool]
     added_classes: NotRequired[list[str]]
     original_classes: NotRequired[list[str]]
-    changed_classes: NotRequired[list[Annotated[list[str | None], Field(min_length=2, max_length=2)]]]
+    changed_classes: NotRequired[
+        list[Annotated[list[str | None], Field(min_length=2, max_length=2)]]
+    ]
 
 
 class HeldOut(TypedDict):

@@ -204,7 +204,9 @@ class Store(RunFolder):
         become = classes.of_data(self.data_classes).get if is_data else classes.now
         for name in (name for name in names if become(name) not in self.classes):
             why = "was removed" if name in classes.former else "is not a class name"
-            raise UserError(f"Item {line['key']}: {name!r} {why}. {suggest(str(name), self.classes)}")
+            raise UserError(
+                f"Item {line['key']}: {name!r} {why}. {suggest(str(name), self.classes)}"
+            )
         label = classes.label([str(become(name)) for name in names])
         return line if label == said else line | {"label": label, "said": said}
 

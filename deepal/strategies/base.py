@@ -8,7 +8,6 @@ from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Query
 
-
 ANY_TASK = ("single label", "multilabel")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.nn import functional
 
 from deepal.config import checks
 from deepal.inference.committees import Committee, Ensemble
@@ -27,8 +28,9 @@ from deepal.inference.geometry import (
 from deepal.inference.task import task_for
 from deepal.models import Network
 from deepal.pool import Pool
-from deepal.strategies.base import ANY_TASK
 from deepal.records import Ids, Query
+from deepal.strategies.base import ANY_TASK
+from deepal.strategies.optimal_design import reduce_variance, whitened
 from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
 from deepal.strategies.scarce import seek_scarce
@@ -39,6 +41,7 @@ MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from al
 # Of the kernel for a large first batch, whose items lie close together. Chosen on validation splits
 # of Fashion-MNIST, CIFAR-10, and grocery and satellite photos.
 START_WIDTH = 0.3
+SOFTENING = 1.5  # Of the logits that weigh a design, so that it does not keep to the very boundary.
 
 
 def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -119,12 +122,7 @@ class Herding(OnFeatures):
     def _uncertain_sample(self, pool: Pool, k: int, rng: Generator) -> tuple[Ids, np.ndarray]:
         """Candidates drawn by margin from the whole pool, each weighted to stand for its like."""
         drawn = pool.draw(self.room(pool, k), "margin", rng, _second_opinion(pool, rng))
-        margins = drawn.scores.astype(np.float64)
-        if len(drawn) == len(pool) or drawn.probabilities is None:
-            return drawn.ids, margins
-        # The draws are a race (see `Ranking`). By its end, an item has arrived with this chance.
-        duration = (drawn.probabilities / margins).sum()
-        return drawn.ids, margins / -np.expm1(-margins * duration)
+        return drawn.ids, drawn.scores / _chance_of_draw(drawn, len(pool))
 
 
 @dataclass(kw_only=True)
@@ -133,13 +131,15 @@ class TypicalHerding(Herding):
 
     A first batch with more items than TypiClust has clusters is herded too. Where the model
     reads names or is fitted in closed form, a few picks seek the classes that lack labels.
+    With several labels an image, an optimal design takes the place of herding.
     """
 
     def check(self, network: Network) -> None:
         """The default suits any model. One without features is herded on its probabilities."""
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        seeks = pool.trust or pool.names is not None
+        several = pool.network.multilabel and pool.labels is not None
+        seeks = pool.trust or pool.names is not None or several
         if not seeks or not len(sought := seek_scarce(pool, k, self.sample(pool, 1, rng), rng)):
             return self._cover(pool, k, rng)
         rest = replace(pool.without(sought), labeled=np.r_[pool.labeled, sought], labels=None)
@@ -149,6 +149,8 @@ class TypicalHerding(Herding):
         )
 
     def _cover(self, pool: Pool, k: int, rng: Generator) -> Query:
+        if pool.trained and pool.network.multilabel:
+            return self._design(pool, k, rng)
         if pool.trained:
             return super().select(pool, k, rng)
         if not _has_features(pool.network):
@@ -156,6 +158,19 @@ class TypicalHerding(Herding):
         if k <= MOST_CLUSTERS:
             return TypiClust(candidates=self.candidates).select(pool, k, rng)
         return self._large_start(pool, k, rng)
+
+    def _design(self, pool: Pool, k: int, rng: Generator) -> Query:
+        drawn = pool.draw(self.room(pool, k), "margin", rng)
+        spread = on_sphere(_places(pool, drawn.ids), _places(pool, pool.labeled))
+        z = whitened(*(functional.pad(part, (0, 1), value=1) for part in spread))
+        chances = (pool.logits(drawn.ids) / SOFTENING).sigmoid()
+        doubt = (chances * (1 - chances)).mean(1)
+        matters = doubt / doubt.new_tensor(_chance_of_draw(drawn, len(pool)))
+
+        def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            return reduce_variance(z[rows], matters[rows], doubt[rows], count)
+
+        return picked(drawn.ids, *by_score(self.regions(spread[0], k), k, pick))
 
     def _large_start(self, pool: Pool, k: int, rng: Generator) -> Query:
         """Each region supplies its share, so that the batch is distributed as the pool is."""
@@ -166,6 +181,14 @@ class TypicalHerding(Herding):
             return cover_and_match(_similarity(features[rows], START_WIDTH), count)
 
         return picked(ids, *by_share(self.regions(features, k), k, pick))
+
+
+def _chance_of_draw(drawn: Query, among: int) -> np.ndarray:
+    """The draws are a race (see `Ranking`). By its end, an item has arrived with this chance."""
+    if len(drawn) == among or drawn.probabilities is None:
+        return np.ones(len(drawn))
+    rates = drawn.scores.astype(np.float64)
+    return -np.expm1(-rates * (drawn.probabilities / rates).sum())
 
 
 def _similarity(features: Tensor, width: float) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from deepal.inference.geometry import nearest
 from deepal.pool import Pool
-from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
+from deepal.strategies.base import ANY_TASK
 from deepal.strategies.parts import by_score
 from deepal.strategies.shortlist import OnFeatures, picked
 

@@ -5,6 +5,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from deepal.inference.task import task_for
 from deepal.pool import Pool
 from deepal.records import NONE_OF_THESE, Ids
 
@@ -22,7 +23,8 @@ def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
     """
     assert pool.labels is not None
     names = None if pool.trust and pool.trust.names < LEAST_TRUST else pool.names
-    counts = np.bincount(pool.labels, minlength=pool.network.anatomy.classes)
+    several, classes = pool.network.multilabel, pool.network.anatomy.classes
+    counts = pool.labels.sum(0) if several else np.bincount(pool.labels, minlength=classes)
     few = SCARCE * counts.mean()
     # By chance, a class gives way to one with more labels, or an absent one would always be first.
     turn = counts + rng.integers(int(2 * few) + 1, size=len(counts))
@@ -31,14 +33,15 @@ def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
     room = min(int((SHARE if pool.trained else FIRST_SHARE) * k + rng.random()), k - 1)
     if not (room and scarce.any()):
         return np.empty(0, np.int64)
-    order = np.lexsort((pool.logits(sample).softmax(1).sum(0).cpu().numpy(), turn))
+    expected = task_for(several).probabilities(pool.logits(sample)).sum(0)
+    order = np.lexsort((expected.cpu().numpy(), turn))
     sought = order[scarce[order]][:room]
     columns = torch.as_tensor(sought, device=pool.network.device)
     unseen = torch.as_tensor(counts[sought] == 0, device=columns.device)
 
     def lead(logits: Tensor) -> Tensor:  # Over the best other class. A probability would reach 1.
         own, (first, second) = logits[:, columns], logits.topk(2).values.split(1, dim=1)
-        return own - torch.where(own >= first, second, first)
+        return own if several else own - torch.where(own >= first, second, first)
 
     def likeness(features: Tensor) -> Tensor:
         learnt = lead(pool.network.classify(features))

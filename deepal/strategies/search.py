@@ -11,8 +11,8 @@ from torch import Tensor
 from deepal.errors import UserError, suggest
 from deepal.inference.geometry import Evened, spans
 from deepal.pool import Pool
-from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
+from deepal.strategies.base import ANY_TASK
 from deepal.strategies.shortlist import OnFeatures
 from deepal.strategies.typiclust import TypiClust
 

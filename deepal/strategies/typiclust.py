@@ -13,8 +13,8 @@ from deepal.inference.geometry import (
     on_sphere,
 )
 from deepal.pool import Pool
-from deepal.strategies.base import ANY_TASK
 from deepal.records import Query
+from deepal.strategies.base import ANY_TASK
 from deepal.strategies.parts import by_share
 from deepal.strategies.shortlist import OnFeatures, picked
 

@@ -49,7 +49,9 @@ def loss_function(loss: Component, each: bool, device: torch.device) -> Callable
     return made.to(device) if isinstance(made, nn.Module) else made
 
 
-def try_loss(loss: Callable[..., Tensor], classes: int, several: bool, device: torch.device) -> None:
+def try_loss(
+    loss: Callable[..., Tensor], classes: int, several: bool, device: torch.device
+) -> None:
     labels = torch.arange(classes + 1, device=device) % classes
     labels = torch.eye(classes, device=device)[labels] if several else labels
     try:

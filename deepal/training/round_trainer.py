@@ -146,8 +146,13 @@ class RoundTrainer:
         for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
             best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
-            likely = ([(classes[c], p) for c, p in zip(*row, strict=True)] for row in zip(places, best, strict=True))
-            opinions = map(Opinion, task.decode(guess, classes), overall(confidence).tolist(), likely)
+            likely = (
+                [(classes[c], p) for c, p in zip(*row, strict=True)]
+                for row in zip(places, best, strict=True)
+            )
+            opinions = map(
+                Opinion, task.decode(guess, classes), overall(confidence).tolist(), likely
+            )
             found |= zip(chunk.tolist(), opinions, strict=True)
         return found
 
