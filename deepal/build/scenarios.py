@@ -161,10 +161,10 @@ class SynthesisScenario(PoolScenario):
 
 
 def _able_at(task: str, group: str) -> list[str]:
-    targets = {name: presets.preset(group, name)["_target_"] for name in presets.names(group)}
-    return [
-        n for n, path in targets.items() if task in presets.resolve(group, path).supported_tasks
-    ]
+    def kind(name: str) -> Any:
+        return presets.resolve(group, presets.preset(group, name)["_target_"])
+
+    return [name for name in presets.names(group) if task in kind(name).supported_tasks]
 
 
 def scenario_of(config: RunConfig, policy: Any) -> PoolScenario:

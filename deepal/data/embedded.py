@@ -35,8 +35,8 @@ class Embedded:
     def names_of(self, labels: np.ndarray) -> np.ndarray:
         """Labels that are not numbers of our classes stay as they are."""
         names = np.array(self.classes)
-        ours = labels.ndim == 1 and labels.dtype.kind in "iu"
-        ours = ours and ((labels >= 0) & (labels < len(names))).all()
+        are_numbers = labels.ndim == 1 and labels.dtype.kind in "iu"
+        ours = are_numbers and ((labels >= 0) & (labels < len(names))).all()
         return names[labels] if ours else labels
 
 

@@ -38,9 +38,8 @@ def renamed(data: Data, become: Mapping[str, str | None], names: Sequence[str]) 
         return _onto(data, names, [[*filter(None, [become[name]])] for name in data.classes])
     if not data.renamed and list(names[: len(data.classes)]) == list(data.classes):
         return replace(data, classes=names)  # The truth of a huge pool stays on disk.
-    places = np.array(
-        [names.index(new) if (new := become[old]) else REMOVED for old in data.classes]
-    )
+    number = {name: place for place, name in enumerate(names)} | {None: REMOVED}
+    places = np.array([number[become[name]] for name in data.classes])
     truth, test_truth = (None if y is None else places[y] for y in (data.truth, data.test_truth))
     return replace(data, classes=names, truth=truth, test_truth=test_truth)
 

@@ -37,9 +37,8 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
     for held in (fold == number for number in np.unique(fold)):
         network, ids = trainer.train_without(held, rng), examples.ids[held]
         size, labels = network.anatomy.item_bytes, examples.labels[held]
-        logits = torch.cat(
-            [z.cpu() for _, z in Chunker(network).map(network.logits, source, ids, size)]
-        )
+        chunks = Chunker(network).map(network.logits, source, ids, size)
+        logits = torch.cat([chunk.cpu() for _, chunk in chunks])
         chances = task.loss(logits, torch.from_numpy(labels)).neg().exp().tolist()
         guesses = task.decide(task.probabilities(logits))[0].numpy()
         now, other = (task.decode(targets, store.classes) for targets in (labels, guesses))

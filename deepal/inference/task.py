@@ -76,7 +76,7 @@ class MultiLabel:
         return np.array(rows, np.int64).reshape(len(sets), len(classes))
 
     def decode(self, targets: Ids, classes: Sequence[str]) -> list[str]:
-        return [as_label(classes[at] for at in np.flatnonzero(row)) for row in targets]
+        return [as_label(classes[at] for at in np.flatnonzero(row).tolist()) for row in targets]
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         each = functional.binary_cross_entropy_with_logits(
@@ -91,7 +91,7 @@ class MultiLabel:
         return (probabilities > 0.5).long(), torch.maximum(probabilities, 1 - probabilities)
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
-        """An image is right if all of its classes are. The means are over the classes that occur."""
+        """An image is right if all of its classes are. Means are over the classes that occur."""
         right, chances = is_right(guess, truth), np.where(guess, confidence, 1 - confidence)
         balanced = map(_mean_recall, (guess == truth).T, truth.T)
         found = {

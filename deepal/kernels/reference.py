@@ -49,7 +49,7 @@ def score(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
 
 
 def score_per_class(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-    """As `score`, where each class is a question of its own, with the logits 0 for no and z for yes.
+    """As `score`, where each class is its own question, with the logits 0 for no and z for yes.
 
     An item's least confidence is the chance that any answer is wrong, and its margin that of its
     closest class. Its entropies are sums over the classes.

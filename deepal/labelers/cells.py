@@ -9,7 +9,7 @@ SKIPS = ("skip", "cannot tell", "can't tell")
 
 
 class LabelReader(Names[str]):
-    """It knows former names too, and gives each as it was said. The store makes it a present one."""
+    """It knows former names too, and gives each as it was said. The store brings it up to date."""
 
     def __init__(self, classes: Classes) -> None:
         super().__init__({name: name for name in classes.names})

@@ -46,6 +46,7 @@ def _visitor(
     return Visitor(" ".join(name.split()) or None, seat, want, idle)
 
 
+Name = Annotated[str, Body(embed=True)]
 Who = Annotated[Visitor, Depends(_visitor)]
 
 
@@ -109,13 +110,11 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         return await then_state(who, lambda: session.add_class(name))
 
     @app.post("/api/classes/rename")
-    async def rename(
-        old: Annotated[str, Body()], new: Annotated[str, Body()], who: Who
-    ) -> Response:
+    async def rename(old: Name, new: Name, who: Who) -> Response:
         return await then_state(who, lambda: session.change_class(old, new))
 
     @app.post("/api/classes/remove")
-    async def remove(name: Annotated[str, Body(embed=True)], who: Who) -> Response:
+    async def remove(name: Name, who: Who) -> Response:
         return await then_state(who, lambda: session.change_class(name, None))
 
     @app.post("/api/budget")

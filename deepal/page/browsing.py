@@ -34,9 +34,8 @@ def answers_so_far(store: Store, wanted: Filter) -> Json:
         label = line["label"]
         names = ["skip"] if label is None else [label, *classes.of(label)]
         is_theirs = wanted.by in (None, line.get("by", ""))
-        return (
-            is_theirs and wanted.label in (None, *names) and wanted.round in (None, line["round"])
-        )
+        is_then = wanted.round in (None, line["round"])
+        return is_theirs and is_then and wanted.label in (None, *names)
 
     newest = reversed(store.log.latest.items())
     lines = [line for id, line in newest if id in settled and id not in left_out]

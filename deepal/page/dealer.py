@@ -90,9 +90,8 @@ class Dealer:
         """An image whose answer is undone goes back to whoever undid it."""
         with self._lock:
             if visitor.seat:
-                self._seats.setdefault(
-                    visitor.seat, _Seat(visitor.name, keeps=monotonic() + GONE_S)
-                )
+                me = self._seats.setdefault(visitor.seat, _Seat(visitor.name))
+                me.present = me.keeps = monotonic() + GONE_S
                 self._hand_over(ids, visitor.seat)
 
     def held_by_others(self, visitor: Visitor, open_ids: Sequence[int]) -> list[int]:

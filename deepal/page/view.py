@@ -93,8 +93,7 @@ def _last_answers(store: Store, guesses: Guesses) -> dict[str | None, Json]:
 def _examples(store: Store) -> dict[str, int]:
     """For each class, the first image that was given it, and as few others as may be."""
     labels, left_out, classes = store.log.labels, store.left_out, store.class_list
-    first = {
-        labels[id]: id for id in reversed(store.log.latest) if id in labels and id not in left_out
-    }
+    newest_first = (id for id in reversed(store.log.latest) if id in labels and id not in left_out)
+    first = {labels[id]: id for id in newest_first}
     widest_first = sorted(first, key=lambda label: -len(classes.of(label)))
     return {name: first[label] for label in widest_first for name in classes.of(label)}

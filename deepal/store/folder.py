@@ -145,9 +145,8 @@ class RunFolder:
     @property
     def awaited(self) -> list[int]:
         """Ids whose class was removed, and which are to be asked for again."""
-        return [
-            id for id in self.log.asked_again if self.log.is_awaited(id) and id not in self.left_out
-        ]
+        again = filter(self.log.is_awaited, self.log.asked_again)
+        return [id for id in again if id not in self.left_out]
 
     @property
     def left_out(self) -> dict[int, str]:

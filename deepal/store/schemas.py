@@ -5,6 +5,8 @@ from typing import Annotated, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11.
 
+Pair = Annotated[list[str | None], Field(min_length=2, max_length=2)]
+
 
 class Manifest(TypedDict):
     classes: list[str]
@@ -14,9 +16,7 @@ class Manifest(TypedDict):
     multilabel: NotRequired[bool]
     added_classes: NotRequired[list[str]]
     original_classes: NotRequired[list[str]]
-    changed_classes: NotRequired[
-        list[Annotated[list[str | None], Field(min_length=2, max_length=2)]]
-    ]
+    changed_classes: NotRequired[list[Pair]]
 
 
 class HeldOut(TypedDict):

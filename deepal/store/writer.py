@@ -113,7 +113,8 @@ class Store(RunFolder):
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
         said: dict[tuple[int, str | None], Line] = {}
-        mistakes, query, classes, news = [], self.open_query(), self.class_list, []
+        mistakes: list[str] = []
+        query, classes, news = self.open_query(), self.class_list, []
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
         purposes |= self.held_out
         try:
@@ -204,9 +205,8 @@ class Store(RunFolder):
         become = classes.of_data(self.data_classes).get if is_data else classes.now
         for name in (name for name in names if become(name) not in self.classes):
             why = "was removed" if name in classes.former else "is not a class name"
-            raise UserError(
-                f"Item {line['key']}: {name!r} {why}. {suggest(str(name), self.classes)}"
-            )
+            hint = suggest(str(name), self.classes)
+            raise UserError(f"Item {line['key']}: {name!r} {why}. {hint}")
         label = classes.label([str(become(name)) for name in names])
         return line if label == said else line | {"label": label, "said": said}
 

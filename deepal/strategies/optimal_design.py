@@ -10,13 +10,13 @@ NOISE = 0.7  # Of a label, beside features of length one. Chosen as in training/
 
 
 def whitened(x: Tensor, labeled: Tensor) -> Tensor:
-    """Rows z for x [n, D], where zᵢ · zⱼ is their covariance under ridge regression on `labeled`."""
+    """Rows z for x [n, D], where zᵢ · zⱼ is their covariance after regressing on `labeled`."""
     precision = labeled.T @ labeled / NOISE + torch.eye(x.shape[1], device=x.device)
     return torch.linalg.solve_triangular(torch.linalg.cholesky(precision), x.T, upper=False).T
 
 
 def reduce_variance(z: Tensor, matters: Tensor, tells: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Pick k rows j in turn, each for the most tellsⱼ · Σᵢ mattersᵢ · cov(i, j)² / (var(j) + NOISE).
+    """Pick k rows j in turn, for the most tellsⱼ · Σᵢ mattersᵢ · cov(i, j)² / (var(j) + NOISE).
 
     z: [n, D], as `whitened` gives. matters, tells: [n]. Returns the rows, and what each gained.
     """

@@ -62,9 +62,8 @@ class MultiLabelProbe:
         x, labels = (features - centre) / length, send(examples.labels, features.device).float()
 
         teacher, targets = _sets_of(labels)
-        scores, left_out, measures = _regress(
-            functional.normalize(x), targets, self._named(features)
-        )
+        unit, named = functional.normalize(x), self._named(features)
+        scores, left_out, measures = _regress(unit, targets, named)
         soft = teacher(scores)
         soft[:count] = labels
         gram = x.T @ x + HEAD_NOISE * torch.eye(x.shape[1], device=x.device)

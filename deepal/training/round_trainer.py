@@ -145,15 +145,11 @@ class RoundTrainer:
         found: dict[int, Opinion] = {}
         for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
+            labels, sure = task.decode(guess, classes), overall(confidence).tolist()
             best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
-            likely = (
-                [(classes[c], p) for c, p in zip(*row, strict=True)]
-                for row in zip(places, best, strict=True)
-            )
-            opinions = map(
-                Opinion, task.decode(guess, classes), overall(confidence).tolist(), likely
-            )
-            found |= zip(chunk.tolist(), opinions, strict=True)
+            for row, id in enumerate(chunk.tolist()):
+                likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
+                found[id] = Opinion(labels[row], sure[row], likely)
         return found
 
     def _validation(self) -> Examples | None:
