@@ -23,11 +23,10 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.timing import describe_machine
 
 DEEPAL = (sys.executable, "-m", "deepal")
-# The id of the image on show, once it has loaded and is not the one that was last answered.
+# The id of the image on show, once it is in view and is not the one that was last answered.
 NEXT_IMAGE = """last => {
-    const image = document.querySelector("figure img");
-    const id = image?.closest("figure").dataset.id;
-    return image?.naturalWidth > 0 && id !== last && id;
+    const id = document.querySelector("figure[data-seen]")?.dataset.id;
+    return id !== last && id;
 }"""
 
 
@@ -82,7 +81,7 @@ def answer_all(page: Page, truth: dict[str, str], answers: int, pause: float) ->
             embedded = page.text_content("#embedded")
             print(f"Wait before {batch.lower()}: {waited:.1f} s. {embedded}", flush=True)
         time.sleep(pause)
-        button = page.locator(f'.class[title="{truth[page.inner_text("figcaption")]}"]')
+        button = page.locator(f'#classes [title="{truth[page.inner_text("figcaption")]}"]')
         button.dispatch_event("click")
         pressed = time.perf_counter()
     page.get_by_text("The budget is spent.").wait_for()
@@ -126,7 +125,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="60 answers, and model=linear")
     options = parser.parse_args()
     if options.quick:
-        vars(options).update(images=200, answers=60, pause=0, settings=["model=linear"])
+        vars(options).update(images=200, answers=60, pause=0.35, settings=["model=linear"])
     print(describe_machine("cpu"), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DEEPAL_CACHE"] = f"{scratch}/cache"

@@ -42,8 +42,8 @@ MEMBERS = {
 # Arguments that only the loop passes.
 INTERNAL = {
     "Query.__init__": ("importance", "round", "population"),
-    "Answer.__init__": ("status", "source"),
-    "Data.__init__": ("mirrors", "initial_labels", "encoder", "remarks"),
+    "Answer.__init__": ("status", "source", "by", "searched"),
+    "Data.__init__": ("mirrors", "initial_labels", "encoder", "remarks", "renamed"),
     "Pool.draw": ("plus",),
 }
 # Keys that only tell one preset from another.

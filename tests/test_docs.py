@@ -68,7 +68,7 @@ def desk(tmp_path, monkeypatch, vit, siglip):
     for name in ("new-photos", "inbox"):
         shutil.copytree(tmp_path / "photos", tmp_path / name)
 
-    def label(root, settings, port, browser):
+    def label(root, settings, port, browser, proxy):
         with Session(root, settings) as session:
             session._advance()
             ids, classes = [item["id"] for item in session.state["items"]], session.desk.run.classes

@@ -29,6 +29,7 @@ from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
 from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.store.classes import Classes
 
 MB = 10**6
 ABOUT = {"input": {"shape": [3, 4, 4]}, "decoder": {}, "least_side": 4}
@@ -174,7 +175,9 @@ def test_an_idx_file_is_unpacked_no_further_than_its_header_and_the_limit(tmp_pa
     ],
 )
 def test_a_sheet_past_a_limit(tmp_path, start, size, said, kept):
-    sheet = Sheet(padded(tmp_path / "a.csv", start, size), {0: "a", 1: "b"}, ["cat"], "sheet")
+    sheet = Sheet(
+        padded(tmp_path / "a.csv", start, size), {0: "a", 1: "b"}, Classes(["cat"]), "sheet"
+    )
     found = []
     with python_memory_under(10 * MB), pytest.raises(UserError, match=said):
         found.extend(answer.label for answer in read_sheets([sheet]))
@@ -184,7 +187,7 @@ def test_a_sheet_past_a_limit(tmp_path, start, size, said, kept):
 def test_rows_and_their_mistakes_are_not_kept(tmp_path):
     (path := tmp_path / "a.csv").write_text("id,label,notes\n" + f"0,dgo,{'x' * 4000}\n" * 3000)
     with python_memory_under(5 * MB), pytest.raises(UserError, match="and 2992 more"):
-        list(read_sheets([Sheet(path, {0: "a"}, ["dog"], "sheet")]))
+        list(read_sheets([Sheet(path, {0: "a"}, Classes(["dog"]), "sheet")]))
 
 
 def test_an_export_past_the_limit(tmp_path):

@@ -112,11 +112,11 @@ def test_a_setting_that_a_folder_predates_reads_as_its_default(old, cli):
 @pytest.mark.parametrize("command", ["resume", "status", "label", "export"])
 def test_a_newer_format_is_refused_by_name_and_left_alone(command, old, cli):
     manifest = old / "pool/manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     before = {
         file: file.read_bytes() for file in (old / "pool").rglob("*.*") if file.name != ".lock"
     }
     words = {"resume": COMMANDS["pool"], "export": ["export", "pool", "--out", "model"]}
     status, _, said = cli(*words.get(command, [command, "pool"]))
-    assert status == 2 and "has format 2, and this deepal reads format 1" in said
+    assert status == 2 and "has format 3, and this deepal reads formats 1 and 2" in said
     assert {file: file.read_bytes() for file in before} == before

@@ -98,7 +98,7 @@ class RunBuilder:
             if former and began_with == former.choices.model != self.config.choices.model:
                 self.config = former
             as_read = self.scenario.adapt(self.data, before)
-            known = before.class_list if before else Classes(as_read.classes, False)
+            known = before.class_list if before else Classes(as_read.classes)
             classes = known.with_data(as_read.classes, self.config.data.multilabel)
             data = renamed(as_read, classes.of_data(as_read.classes), classes.names)
             self.scenario.check_classes(data)

@@ -19,7 +19,7 @@ class Classes:
     """
 
     names: Sequence[str]
-    multilabel: bool
+    multilabel: bool = False
     added: Sequence[str] = ()
     changes: Sequence[Sequence[Any]] = ()
     original: Sequence[str] = ()

@@ -28,7 +28,7 @@ def fixed_model():
     logits = (3 * (rng.normal(size=(ITEMS, 4)) + 2 * np.eye(4)[truth])).astype(np.float32)
     source = ArraySource(logits)
     network = Network(nn.Identity(), source.sample(1))
-    evaluator = Evaluator(SINGLE_LABEL, network, source, Chunker(network), None, None)
+    evaluator = Evaluator(SINGLE_LABEL, "ab", network, source, Chunker(network), None, None)
     return evaluator, truth, np.mean(logits.argmax(1) == truth)
 
 
@@ -73,7 +73,7 @@ def test_the_checks_interval_covers_wherever_the_mistakes_hide(count, accuracy, 
     truth[order[: round(ITEMS * (1 - accuracy))]] += 1
     source, nothing = ArraySource(logits), np.empty(0, np.int64)
     network = Network(nn.Identity(), source.sample(1))
-    evaluator = Evaluator(SINGLE_LABEL, network, source, Chunker(network), None, None)
+    evaluator = Evaluator(SINGLE_LABEL, "ab", network, source, Chunker(network), None, None)
     pool = Pool(source, network, Remaining(ITEMS), nothing, None, 0, evaluator.chunker)
     covered = []
     for _ in range(400):

@@ -30,16 +30,16 @@ def interpreter():
             patch.setenv("TRITON_INTERPRET", "1")
             patch.setenv("PYTHONWARNINGS", "ignore::RuntimeWarning")  # NumPy's, about inf − inf
             process.submit(int).result()
-        yield lambda logits, names: process.submit(cuda.score, logits, names).result()
+        yield lambda logits, names, by=cuda.score: process.submit(by, logits, names).result()
 
 
-def on_gpu(logits, names):
+def on_gpu(logits, names, by=None):
     from deepal.kernels import cuda
 
     # Tensor.cuda() would tidy the strides and the offset that the tests choose.
     storage = logits.new_empty(0).set_(logits.untyped_storage()).cuda()
     view = storage.as_strided(logits.shape, logits.stride(), logits.storage_offset())
-    return {name: values.cpu() for name, values in cuda.score(view, names).items()}
+    return {name: values.cpu() for name, values in (by or cuda.score)(view, names).items()}
 
 
 @pytest.fixture(

@@ -15,6 +15,7 @@ from triton.compiler import ASTSource, make_backend  # noqa: E402
 from triton.runtime.jit import create_function_from_signature  # noqa: E402
 
 from deepal.kernels import cuda  # noqa: E402
+from deepal.kernels.cuda import per_class  # noqa: E402
 from deepal.kernels.cuda.launch import plan  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -55,6 +56,13 @@ def test_compiles_to_the_widest_loads_with_no_spills(classes, dtype, load, capab
         assert re.search(r"STACK:0 .*LOCAL:0 ", code)
         assert not re.search(r"\b(LDL|STL)\b", code)
         assert load in code
+
+
+@pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
+@pytest.mark.parametrize("classes", [4, 1000])
+def test_the_per_class_kernel_compiles_with_no_spills(classes, capability, tmp_path):
+    (launch,) = per_class.plan(torch.empty(20, 3, classes), dict.fromkeys(SCORES, torch.empty(3)))
+    assert re.search(r"STACK:0 .*LOCAL:0 ", disassemble(launch, capability, tmp_path))
 
 
 @needs_gpu

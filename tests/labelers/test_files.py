@@ -8,6 +8,7 @@ from deepal import UserError
 from deepal.api.options import compose
 from deepal.labelers import sheet
 from deepal.store import RunFolder
+from deepal.store.reclassing import add_class
 
 
 @pytest.fixture
@@ -64,6 +65,6 @@ def test_a_mistake_is_told_until_it_is_mended_or_becomes_a_class(loop):
     for _ in range(2):
         with pytest.raises(UserError, match='"x" is not a class'):
             loop.run()
-    loop.store.add_class("x")
+    add_class(loop.store, "x")
     loop.store.append(loop.labeler.poll())
     assert loop.store.log.labels[id] == "x"

@@ -15,6 +15,7 @@ from deepal.errors import UserError
 from deepal.labelers.label_studio import LabelStudio
 from deepal.labelers.label_studio.form import Form
 from deepal.store import RunFolder
+from deepal.store.classes import Classes
 
 CLASSES = ["cat", "dog", "bird"]
 SAMPLES = [
@@ -155,6 +156,6 @@ def test_feature_vectors_are_refused(blobs, run):
 
 def test_the_config_gives_back_any_class_name():
     names = ['a"/><Choice value="b', "R&D <1>", "$5", "猫"]
-    choices = list(ElementTree.fromstring(Form(names).config).iter("Choice"))
+    choices = list(ElementTree.fromstring(Form(Classes(names)).config).iter("Choice"))
     assert [choice.get("alias", choice.get("value")) for choice in choices] == names
     assert not any("$" in choice.get("value") for choice in choices)

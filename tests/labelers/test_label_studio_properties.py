@@ -18,6 +18,7 @@ from deepal.labelers.label_studio.form import Form
 from deepal.labelers.label_studio.items import Items
 from deepal.labelers.label_studio.online import Online
 from deepal.labelers.label_studio.reading import Reading
+from deepal.store.classes import Classes
 from deepal.store.labels import LabelLog
 from tests.damage import altered, spliced
 
@@ -40,7 +41,7 @@ def task(id, labels):
 
 
 def answers(path):
-    reading = Reading(read_exports(path), Items(DESK, "tag"), ["cat", "dog"])
+    reading = Reading(read_exports(path), Items(DESK, "tag"), Classes(["cat", "dog"]))
     return {answer.id: answer.label for answer in reading.answers}, reading.mistakes
 
 
@@ -108,20 +109,20 @@ def test_a_damaged_export_gives_known_answers_or_is_named(path, raw):
 @example(["a\x01"])
 def test_a_form_gives_back_its_classes_and_then_needs_no_change(classes):
     try:
-        config = Form(classes).config
+        config = Form(Classes(classes)).config
     except UserError as error:
         assert any(repr(name) in str(error) and not name.isprintable() for name in classes)
         return
     choices = ElementTree.fromstring(config).iter("Choice")
     assert [choice.get("alias", choice.get("value")) for choice in choices] == classes
-    assert not Form(classes, config).changed
+    assert not Form(Classes(classes), config).changed
 
 
 @seeded
-@given(spliced(Form(["cat"]).config.encode()))
+@given(spliced(Form(Classes(["cat"])).config.encode()))
 def test_a_damaged_form_gains_the_classes_or_is_refused(raw):
     try:
-        config = Form(["dog"], raw.decode(errors="replace")).config
+        config = Form(Classes(["dog"]), raw.decode(errors="replace")).config
     except UserError as error:
         assert "labelling config" in str(error)
     else:
@@ -132,4 +133,4 @@ def test_a_server_that_imports_in_the_background_is_named():
     client = SimpleNamespace(url="the server", call=lambda *_, **__: {"import": 1})
     pictures = SimpleNamespace(link=lambda _: None, copy=lambda _: ("a.png", b"", "image/png"))
     with pytest.raises(UserError, match=r"labeler\.export"):
-        Online(client, Items(DESK, "tag"), pictures, 1)._create_task(0, Form(["cat"]))
+        Online(client, Items(DESK, "tag"), pictures, 1)._create_task(0, Form(Classes(["cat"])))

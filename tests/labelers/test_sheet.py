@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from deepal import UserError
 from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.store.classes import Classes
 
 ITEMS = {3: "a.jpg", 1200: "é, b.jpg", 7: "=c.jpg", 9: "d.jpg"}
 CLASSES = ["cat", "Café crème", "007", "-x"]
@@ -21,7 +22,7 @@ TEXT = "\n".join(ROWS)
 def read(folder, content, classes=CLASSES):
     path = folder / "query.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_sheets([Sheet(path, ITEMS, classes, "sheet")])
+    return read_sheets([Sheet(path, ITEMS, Classes(classes), "sheet")])
 
 
 def labels(answers):

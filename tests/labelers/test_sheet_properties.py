@@ -14,6 +14,7 @@ from deepal import UserError
 from deepal.labelers.existing import existing_labels
 from deepal.labelers.names import plain
 from deepal.labelers.sheet import Sheet, read_sheets
+from deepal.store.classes import Classes
 from deepal.store.labels import LabelLog
 from deepal.store.tables import write_csv
 
@@ -49,7 +50,7 @@ def imported(path, keys, classes, earlier=()):
     log = LabelLog(path.with_name("none.jsonl"))
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
     config = SimpleNamespace(data=SimpleNamespace(path=None))
-    run = SimpleNamespace(root=path.parent, classes=classes, log=log, config=config)
+    run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
     return gather(existing_labels(run, source, {}, path))
 
@@ -74,7 +75,7 @@ def test_a_sheet_that_we_wrote_reads_back_or_names_the_row(path, written):
     items, expected = dict(enumerate(written)), dict(enumerate(written.values()))
     classes = sorted(set(written.values()))
     write_csv(path, ("id", "key", "label"), ((id, key, written[key]) for id, key in items.items()))
-    found, said = gather(read_sheets([Sheet(path, items, classes, "sheet")]))
+    found, said = gather(read_sheets([Sheet(path, items, Classes(classes), "sheet")]))
     for id, label in expected.items():
         # An apostrophe that guards a formula cannot be told from one that starts a class.
         right = {label, f"'{label}"} & set(classes)
@@ -101,7 +102,7 @@ def test_a_sheet_reads_the_same_however_it_is_saved(path, form, separator, endin
     cells = [{"id": id, "label": classes[c], "notes": note} for id, (c, note) in enumerate(rows)]
     table = [columns, *([row[name] for name in columns] for row in cells)]
     save(path, table, encoding, delimiter=separator, lineterminator=ending, quoting=csv.QUOTE_ALL)
-    sheet = Sheet(path, {id: f"{id}.png" for id in range(4)}, classes, "sheet")
+    sheet = Sheet(path, {id: f"{id}.png" for id in range(4)}, Classes(classes), "sheet")
     assert gather(read_sheets([sheet])) == ({row["id"]: row["label"] for row in cells}, "")
 
 
@@ -110,7 +111,7 @@ def test_a_sheet_reads_the_same_however_it_is_saved(path, form, separator, endin
 def test_nothing_that_follows_a_good_row_costs_its_label(path, rest):
     path.write_bytes(b"id,label\n5,cat\n" + rest)
     items = {id: f"{id}.png" for id in (0, 1, 5)}
-    found, said = gather(read_sheets([Sheet(path, items, ["cat", "dog"], "sheet")]))
+    found, said = gather(read_sheets([Sheet(path, items, Classes(["cat", "dog"]), "sheet")]))
     assert found[5] == "cat"
     assert not said or path.name in said
 

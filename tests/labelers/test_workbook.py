@@ -7,6 +7,7 @@ from deepal.errors import SheetError
 from deepal.labelers import workbook
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store import RunFolder
+from deepal.store.classes import Classes
 
 openpyxl = pytest.importorskip("openpyxl")
 
@@ -38,7 +39,7 @@ def save(path, rows):
 
 
 def answers(path, classes):
-    sheet = Sheet(path, {0: "α.png", 7: "b.png", 1000: "c.png"}, classes, "test")
+    sheet = Sheet(path, {0: "α.png", 7: "b.png", 1000: "c.png"}, Classes(classes), "test")
     return {answer.id: answer.label for answer in read_sheets([sheet])}
 
 

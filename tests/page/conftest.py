@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import ExitStack
 from threading import Thread
 
@@ -17,14 +18,14 @@ def start(photos, tmp_path):
     for path in photos.glob("train/*/*.png"):
         path.rename(pool / f"{path.parent.name}-{path.name}")
 
-    def call(budget=12, settings=None, data=pool):
+    def call(budget=12, settings=None, data=pool, classes=("red", "blue"), batch=4):
         return deepal.run(
             "linear",
             data,
-            classes=["red", "blue"] if data is pool else None,
+            classes=classes if data is pool else None,
             strategy="margin",
-            initial=4,
-            batch=4,
+            initial=batch,
+            batch=batch,
             budget=budget,
             out=tmp_path / "run",
             settings={"train.steps": 10} | (settings or {}),
@@ -55,15 +56,50 @@ def serve():
 
     with ExitStack() as stack:
 
-        def call(run, settings=None):
-            session = stack.enter_context(Session(run, settings or {}))
-            listener = stack.enter_context(listen(0))
-            stack.enter_context(serving(create_app(session, "secret"), listener))
+        def call(run, settings=None, port=0, token="secret", origin=None):
+            session = call.session = stack.enter_context(Session(run, settings or {}))
+            listener = stack.enter_context(listen(port))
+            stack.enter_context(serving(create_app(session, token, origin), listener))
             (worker := Thread(target=session.work)).start()
             stack.callback(worker.join)
             stack.callback(session.stop)
             address = "http://{}:{}".format(*listener.getsockname())
-            tab = Tab(base_url=address, params={"token": "secret"}, timeout=60, trust_env=False)
+            tab = Tab(base_url=address, params={"token": token}, timeout=60, trust_env=False)
             return stack.enter_context(tab)
 
+        call.stop = stack.close
         yield call
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    playwright.expect.set_options(timeout=60_000)
+    with playwright.sync_playwright() as driver:
+        flags = ["--disable-background-networking"]
+        yield driver.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens the page in a browser of its own: `visit(tab or address, name)`."""
+    from tests.page.person import Person
+
+    contexts, errors = [], []
+
+    def call(server, name=None, width=1280, height=760):
+        contexts.append(
+            context := chromium.new_context(viewport={"width": width, "height": height})
+        )
+        context.on("weberror", lambda error: errors.append(error.error))
+        context.set_default_timeout(60_000)
+        if name:
+            context.add_init_script(f"localStorage.setItem('name', {name!r})")
+        return Person(context.new_page(), getattr(server, "address", server))
+
+    yield call
+    for context in contexts:
+        context.close()
+    assert not errors

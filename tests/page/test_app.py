@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from deepal.page.answers import Change, Verdict
+from deepal.page.dealer import Visitor
 from deepal.page.session import Session
 from deepal.store import RunFolder
 from deepal.store.labels import LabelLog
@@ -41,7 +42,7 @@ def test_a_fresh_tab_would_undo_the_newest_answer_and_the_sheet_marks_it(start):
         for change in (Change(first, red), Change(second, red), Change(first, blue, was=red)):
             assert not session.answer([change])
     with Session(run, {}) as session:
-        assert session.state["last"]["id"] == first
+        assert session.shown(Visitor())["last"]["id"] == first
     start()
     sheet = (run / "rounds/000/sheet.html").read_text()
     assert re.findall("Answered: (.*?)<", sheet) == ["blue", "red"]

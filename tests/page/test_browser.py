@@ -1,180 +1,207 @@
-import shutil
-from urllib.parse import urlsplit
+"""The straight path through the page, in Chromium."""
 
 import numpy as np
 import pytest
 
-expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
+pytest.importorskip("playwright", reason="needs Playwright")
 
-from benchmarks.page import browser_page, labelling  # noqa: E402
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-expect.set_options(timeout=60_000)
-
-KEYS = {"red": "1", "blue": "2"}
+from benchmarks.page import labelling
+from tests.page.person import Person
 
 
-@pytest.fixture
-def page():
-    with browser_page() as page:
-        errors = []
-        page.context.on("weberror", lambda error: errors.append(error.error))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.set_default_timeout(60_000)
-        yield page
-        assert not errors
-
-
-def shown(page):
-    return page.inner_text("figcaption")
-
-
-def press(page, key):
-    """Returns the image that was on show."""
-    name = shown(page)
-    page.keyboard.press(key)
-    return name
-
-
-def answer(page):
-    colour = shown(page).partition("-")[0]
-    return press(page, KEYS[colour]), colour
-
-
-def saved(page):
-    expect(page.locator("#saved")).to_have_text("Saved")
-
-
-def test_two_batches_by_keyboard_with_undo_skip_and_a_restart(start, page, logged):
+def test_two_batches_by_keyboard_with_undo_skip_and_a_restart(start, visit, serve, logged):
     run = start(budget=7)
     with labelling(run, "--port", "0") as address:
-        page.goto(address)
-        given = [answer(page)]
-        saved(page)
-        page.reload()
-        press(page, "u")
-        assert shown(page) == given[0][0]
-        given += [(given[0][0], "undone"), answer(page), (press(page, "s"), "skipped")]
-        given += [answer(page), last := answer(page)]
-        page.keyboard.press("u")  # By now the batch is complete, and training has begun.
-        saved(page)
-        expect(page.locator("figcaption")).to_have_text(last[0])
-        given += [(last[0], "undone"), answer(page), answer(page)]
-        saved(page)
+        ann = visit(address)
+        given = [ann.answer()]
+        ann.saved()
+        ann.reload()
+        ann.say("u")
+        assert ann.look() == given[0][0]
+        given += [(given[0][0], "undone"), ann.answer(), (ann.say("s"), "skipped")]
+        given += [ann.answer(), last := ann.answer()]
+        ann.keys("u")  # By now the batch is complete, and training has begun.
+        ann.saved()
+        ann.reads("figcaption", last[0])
+        given += [(last[0], "undone"), ann.answer(), ann.answer()]
+        ann.saved()
         assert logged() == given
-        page.route("**/api/answers*", lambda route: route.abort())
-        given.append(answer(page))
+        ann.route("**/api/answers*", lambda route: route.abort())
+        given.append(ann.answer())
 
-    expect(page.locator("#notices")).to_contain_text("1 unsaved answer")
-    page.unroute("**/api/answers*")
-    with labelling(run, "--port", str(urlsplit(address).port)) as new_address:
-        expect(page.locator("#notices")).to_contain_text("was restarted")
-        page.context.new_page().goto(new_address)
-        page.bring_to_front()
-        expect(page.locator("#notices")).to_be_empty()
-        given += [answer(page), answer(page)]
-        expect(page.locator("#stage")).to_contain_text("The budget is spent.")
+    ann.reads("#notices", "1 unsaved answer")
+    ann.unroute("**/api/answers*")
+    again = serve(run, port=int(address.split(":")[2].partition("/")[0]))
+    ann.reads("#notices", "was restarted")
+    ann.context.new_page().goto(again.address)
+    ann.bring_to_front()
+    ann.has(".notice", 0)
+    given += [ann.answer(), ann.answer()]
+    ann.reads("#stage", "The budget is spent.")
 
     assert logged() == given
-    token = new_address.partition("token=")[2].encode()
+    token = address.partition("token=")[2].encode()
     assert not any(token in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 
-def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, page, logged):
-    markup = "<img src=x>"
-    with labelling(start(budget=8), "--port", "0") as address:
-        stale = page.context.new_page()
-        stale.goto(address)
-        first = shown(stale)
+def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve, logged):
+    markup, server = "<img src=x>", serve(start(budget=8))
+    ann = visit(server)
+    first = ann.look()
+    stale = Person(ann.context.new_page(), server.address)
+    assert stale.look() == first
 
-        page.goto(address)
-        press(page, "/")
-        page.keyboard.type(markup)
-        page.keyboard.press("Enter")
-        page.keyboard.press("Enter")
-        expect(page.locator(".class span")).to_have_text(["red", "blue", markup])
-        press(page, "/")
-        page.keyboard.type("IMG")
-        page.keyboard.press("Enter")
-        saved(page)
+    ann.say("/")
+    ann.keyboard.type(markup)
+    ann.keys("ArrowDown", "Enter")
+    ann.reads("#classes span", ["red", "blue", markup])
+    ann.say("/", *"IMG", "Enter")
+    ann.saved()
 
-        expect(stale.locator("#spent")).to_have_text("1 of 8 labels")
-        assert press(stale, "1") == first
-        expect(stale.locator("#notices")).to_contain_text(f"is now “{markup}”")
-        assert logged() == [(first, markup)]
-        stale.get_by_text("Make it “red”").click()
-        saved(stale)
-        assert logged()[1:] == [(first, "red")]
-        stale.close()
+    stale.reads("#spent", "1 of 8 labels")
+    assert stale.say("1") == first
+    stale.reads("#notices", f"is now “{markup}”")
+    assert logged() == [(first, markup)]
+    stale.get_by_text("Make it “red”").click()
+    stale.saved()
+    assert logged()[1:] == [(first, "red")]
+    stale.close()
 
-        # A name is typed from under the zoom, and a slip in it is mended. No key is a command.
-        for key in ("z", "/", "s", "u", "x", "Enter"):
-            page.keyboard.press(key)
-        with page.expect_response("**/api/state*"):  # Which redraws the classes, if they changed.
-            pass
-        for key in ("Backspace", "s"):
-            page.keyboard.press(key)
-        expect(page.locator("#search")).to_have_value("sus")
-        page.keyboard.press("Escape")
-        saved(page)
-        assert len(logged()) == 2
+    # A name is typed from under the zoom, and a slip in it is mended. No key is a command.
+    ann.say("z", "/", "s", "u", "x", "Enter", "Backspace", "s")
+    assert ann.input_value("#search") == "sus"
+    ann.keys("Escape")
+    ann.say("z")
+    ann.has("#lens[open] img", 1)
+    for _ in range(3):
+        ann.answer()
+    ann.has("#lens[open]", 0)
+    ann.saved()
+    assert len(logged()) == 5
 
-        press(page, "z")
-        expect(page.locator("#lens img")).to_be_visible()
-        for _ in range(3):
-            answer(page)
-        expect(page.locator("#lens")).to_be_hidden()
+    ann.say("g", "h")
+    ann.reads(".caption", ["?"] * 4)
+    ann.keys("h")
+    names, guesses = ann.look_over(), ann.locator(".caption b").all_inner_texts()
+    ann.keys("ArrowRight", "3", "Enter")
+    ann.saved()
+    assert logged()[-4:] == list(zip(names, [markup, *guesses[1:]], strict=True))
 
-        press(page, "g")
-        page.keyboard.press("h")
-        expect(page.locator(".caption")).to_have_text(["?"] * 4)
-        page.keyboard.press("h")
-        names = [tile.get_attribute("title") for tile in page.locator(".tile").all()]
-        guesses = page.locator(".caption b").all_inner_texts()
-        for key in ("ArrowRight", "3", "Enter"):
-            page.keyboard.press(key)
-        saved(page)
-        assert logged()[-4:] == list(zip(names, [markup, *guesses[1:]], strict=True))
+    # A class of one image cannot be learnt from the other images, so it is doubted.
+    ann.get_by_text("Second look").click()
+    ann.click(f'.tile[data-seen][title="{names[0]}"]')
+    ann.keys("2")
+    ann.saved()
+    assert logged()[-1] == (names[0], "blue")
 
-        # A class of one image cannot be learnt from the other images, so it is doubted.
-        page.get_by_text("Second look").click()
-        page.get_by_title(names[0]).click()
-        page.keyboard.press("2")
-        saved(page)
-        assert logged()[-1] == (names[0], "blue")
-
-        page.get_by_text("One by one").click()
-        page.get_by_label("New budget").fill("10")
-        page.get_by_text("Keep labelling").click()
-        expect(page.locator("#hint")).to_have_text("Batch 3 · 2 left")
+    ann.get_by_text("One by one").click()
+    ann.get_by_label("New budget").fill("10")
+    ann.get_by_text("Keep labelling").click()
+    ann.reads("#hint", "Batch 3 · 2 left")
 
 
 def test_a_grid_gains_no_unseen_tile_and_unsaved_answers_hold_the_tab(
-    start, page, logged, tmp_path
+    start, visit, serve, logged, tmp_path
 ):
     np.savez(tmp_path / "blank.npz", x_train=np.zeros((50, 4, 4), np.uint8))
     settings = {"loop.initial": 50, "data.classes": ["red", "blue"]}
-    run = start(budget=50, settings=settings, data=tmp_path / "blank.npz")
-    with labelling(run, "--port", "0") as address:
-        page.goto(address)
-        press(page, "g")
-        expect(page.locator(".tile")).to_have_count(40)
-        for key in ("ArrowRight", "1"):
-            page.keyboard.press(key)
-        saved(page)
-        expect(page.locator(".tile")).to_have_count(39)
-        page.keyboard.press("u")
-        saved(page)
-        expect(page.locator(".tile")).to_have_count(40)
-        for key in ("ArrowRight", *["Shift+ArrowRight"] * 39, "2"):
-            page.keyboard.press(key)
-        saved(page)
-        expect(page.locator(".tile")).to_have_count(10)
-        assert len(logged()) == 42
+    ann = visit(serve(start(50, settings, tmp_path / "blank.npz")), width=2000, height=1200)
+    ann.say("g")
+    assert len(ann.look_over()) == 40
+    ann.keys("ArrowRight", "1")
+    ann.saved()
+    ann.has(".tile", 39)
+    ann.keys("u")
+    ann.saved()
+    assert len(ann.look_over()) == 40
+    ann.keys("Control+a", "2")
+    ann.saved()
+    assert len(ann.look_over()) == 10 and len(logged()) == 42
 
-        page.route("**/api/answers*", lambda route: None)
-        for key in ("ArrowRight", "1"):
-            page.keyboard.press(key)
-        with page.expect_event("dialog") as asked:
-            page.close(run_before_unload=True)
-        assert asked.value.type == "beforeunload"
+    ann.route("**/api/answers*", lambda route: None)
+    ann.keys("ArrowRight", "1")
+    with ann.expect_event("dialog") as asked:
+        ann.close(run_before_unload=True)
+    assert asked.value.type == "beforeunload"
+
+
+def test_classes_are_renamed_merged_and_removed_and_junk_has_a_key(start, visit, serve, logged):
+    ann = visit(server := serve(start(classes=["rde", "blue", "navy", "pink"], batch=6)))
+    names = [ann.say(key) for key in "1234n"]
+
+    def edit(old, new, button):
+        ann.click("#edit")
+        ann.select_option("#old", old)
+        ann.fill("#new", new)
+        ann.click(button)
+
+    edit("rde", "red", "#rename")
+    ann.reads("#notices", 'Renamed "rde" to "red", with its 1 labels')
+    edit("navy", "blue", "#merge")
+    ann.reads("#notices", "Merged")
+    edit("pink", "", "#remove")
+    ann.reads("#classes span", ["red", "blue", "none of these"])
+    assert names[3] in [item["key"] for item in server.settled()["items"]]
+    said = ["red", "blue", "blue", "undone", "none of these"]
+    assert dict(logged()) == dict(zip(names, said, strict=True))
+
+
+def test_several_classes_are_ticked_and_confirmed(start, visit, serve, logged):
+    ann = visit(serve(start(settings={"data.multilabel": True})))
+    given = [(ann.say("2", "1", "Enter"), "blue|red"), (ann.say("n"), "none")]
+    given += [(ann.say("1", "2", "1", "Enter"), "blue"), (ann.say("1", "Enter"), "red")]
+    ann.say("g")
+    names, guesses = ann.look_over(), ann.locator(".caption b").all_inner_texts()
+    ann.keys("ArrowRight", "1", "Escape", "Enter")
+    ann.saved()
+    guesses[0] = " | ".join(sorted({*guesses[0].split(" | ")} - {"none"} ^ {"red"})) or "none"
+    assert logged() == [*given, *zip(names, (g.replace(" ", "") for g in guesses), strict=True)]
+
+
+def test_labels_are_browsed_and_corrected_and_a_search_is_labelled(
+    start, visit, serve, logged, tmp_path
+):
+    server = serve(start(budget=20))
+    items = server.as_person("Bob").label_batch()
+    ann = visit(server, "Ann")
+    ann.click("#view-labels")
+    assert ann.look_over() == [item["key"] for item in reversed(items)]
+    ann.get_by_label("Everyone").select_option("=Bob")
+    ann.get_by_label("All batches").select_option("=0")
+    ann.get_by_label("All classes").select_option("=red")
+    ann.has(".tile", sum(item["key"].startswith("red") for item in items))
+    wrong = ann.look_over()[0]
+    ann.keys("ArrowRight", "2")
+    ann.saved()
+    assert logged()[-1] == (wrong, "blue")
+
+    ann.keys("ArrowRight", "m")
+    ann.has("#toolbar img", 1)
+    assert all(name.startswith("red") for name in ann.look_over()[:10])
+    ann.set_input_files("input[type=file]", tmp_path / "pool/blue-00.png")
+    ann.has("#toolbar img", 0)
+    found = ann.look_over()
+    ann.keys("ArrowRight", "Shift+ArrowRight", "2")
+    ann.reads("#spent", "6 of 20")
+    assert logged()[-2:] == [(name, "blue") for name in found[:2]] and "blue" in found[0]
+    ann.fill("#words", "blue")
+    ann.keys("Enter")
+    ann.reads("#notices", "needs an encoder that reads text")
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_long_names_are_whole_with_the_likeliest_first(start, visit, serve, width):
+    juices = [f"God-Morgon-Orange-Red-Grapefruit-Juice-With-Bits-No-{n}" for n in range(79)]
+    server = serve(start(classes=[*juices, "x" * 100, "Oatly-Oat-Milk"]))
+    for item in server.settled()["items"]:
+        server.change(item, juices[70])
+    ann = visit(server, width=width)
+    cut = """() => [...document.querySelectorAll("main *")].filter((x) => !x.matches("#recent") &&
+        x.clientWidth && x.scrollWidth > x.clientWidth + 1).map((x) => x.outerHTML)"""
+    ann.look()
+    assert ann.locator(".class span").first.inner_text() == juices[70]
+    assert ann.locator(".class img").count() == 2 and not ann.evaluate(cut)
+    assert ann.evaluate("document.documentElement.scrollWidth") == width
+    ann.keys("g")
+    ann.look_over()
+    assert not ann.evaluate(cut) and "%" in ann.locator(".caption").first.inner_text()

@@ -1,0 +1,111 @@
+"""Nothing is labelled before it was on the screen, and no slip of the hand costs a label."""
+
+import pytest
+
+from deepal.store import RunFolder
+
+
+@pytest.fixture
+def guessing(start, serve):
+    """A server whose open batch has guesses, and 4 labels from before."""
+
+    def call(batch=4):
+        server = serve(start(budget=40, settings={"loop.batch": batch}))
+        server.label_batch()
+        server.settled()
+        return server
+
+    return call
+
+
+def test_a_double_key_or_click_or_a_held_enter_answers_one_image(start, serve, visit, logged):
+    ann = visit(serve(start(batch=12)))
+    ann.look()
+    ann.twice("1", gap=190)
+    ann.reads("#slip", "Not taken")
+    ann.look()
+    ann.dblclick('#classes [title="blue"]')
+    ann.look()
+    ann.focus("#skip")
+    for _ in range(7):
+        ann.keyboard.down("Enter")
+        ann.wait_for_timeout(100)
+    ann.keyboard.up("Enter")
+    ann.saved()
+    assert [said for _, said in logged()] == ["red", "blue", "skipped"]
+
+
+def test_a_fast_deliberate_typist_loses_no_key(start, serve, visit, logged):
+    ann = visit(serve(start(batch=12)))
+    ann.look()
+    for key in "1112221212":
+        ann.keys(key)
+        ann.wait_for_selector("figure[data-seen]")
+        ann.wait_for_timeout(230)
+    ann.saved()
+    assert "".join(str(1 + (said == "blue")) for _, said in logged()) == "1112221212"
+
+
+def test_an_image_that_has_not_loaded_takes_no_answer(guessing, visit, logged):
+    ann = visit(guessing())
+    ann.route("**/api/images/*", lambda route: None)
+    ann.say("g")
+    ann.has(".tile", 4)
+    ann.wait_for_timeout(700)
+    ann.keys("Enter", "ArrowRight", "1")
+    ann.reads("#slip", "Not taken")
+    assert len(logged()) == 4
+
+
+def test_enter_confirms_only_the_tiles_in_view_and_a_second_one_nothing(guessing, visit, logged):
+    ann = visit(guessing(batch=30))
+    ann.say("g")
+    ann.look_over()
+    seen = [tile.get_attribute("title") for tile in ann.locator(".tile[data-seen]").all()]
+    ann.twice("Enter", gap=300)
+    ann.saved()
+    assert 5 < len(seen) < 30 and [key for key, _ in logged()[4:]] == seen
+
+
+def test_an_enter_as_a_batch_arrives_confirms_nothing(guessing, visit, logged):
+    ann = visit(guessing())
+    ann.say("g")
+    ann.look_over()
+    ann.keys("Enter")
+    ann.has(".tile", 0)
+    ann.evaluate(
+        """() => new MutationObserver(() => document.querySelector(".tile[data-seen]") &&
+            document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}))
+        ).observe(document.querySelector("#stage"), {subtree: true, attributeFilter: ["data-seen"]})"""
+    )
+    ann.reads("#slip", "Not taken")
+    assert len(logged()) == 8
+
+
+def test_two_undos_show_what_they_took_back_and_enter_labels_only_that(guessing, visit, logged):
+    ann = visit(guessing(batch=30))
+    names = [ann.answer()[0], ann.answer()[0]]
+    ann.reads("#recent li", [name.partition("-")[0] for name in reversed(names)])
+    ann.keys("g")
+    ann.look_over()
+    ann.keys("u", "u")
+    ann.saved()
+    assert sorted(ann.look_over()) == sorted(names)
+    ann.has("#recent .undone img", 2)
+    ann.keys("Enter")
+    ann.saved()
+    assert sorted(key for key, _ in logged()[8:]) == sorted(names)
+
+
+def test_the_class_search_forgives(start, serve, visit, logged):
+    classes = ["Oatly-Natural-Oatghurt", "Oatly-Oat-Milk", "Arla-Sour-Milk", "SeaLake"]
+    ann = visit(serve(run := start(classes=classes, batch=8)))
+    ann.say("/", *"mlik", "Enter", "Enter", "Escape")
+    ann.say("/", *"oat milk")
+    ann.twice("Enter")
+    ann.say("/", *"milk", "ArrowDown", "ArrowDown", "ArrowUp", "Enter")
+    ann.say("/", *"lake sea", "Enter")
+    ann.say("/", *"sour mlik", "Enter", "ArrowDown", "Enter")
+    ann.saved()
+    assert [said for _, said in logged()] == [classes[n] for n in (1, 2, 3, 2)]
+    assert RunFolder(run).classes == classes
