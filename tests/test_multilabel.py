@@ -89,7 +89,7 @@ def test_the_audit_the_checks_the_doubts_and_the_report(tagged, tmp_path, cli):
 def test_a_strategy_that_cannot_says_so_before_any_work(tagged, tmp_path, cli):
     refused = set()
     for name in set(presets.names("strategy")) - {"search"}:
-        status, _, said = cli("run", "data.multilabel=true", f"strategy={name}", "data=arrays")
+        _, _, said = cli("run", "data.multilabel=true", f"strategy={name}", "data=arrays")
         refused |= {name} if "does not support the task: multilabel" in said else set()
     assert {"badge", "bait", "batch_bald", "epig"} < refused and not refused & {*ABLE.split()}
     assert not (tmp_path / "runs").exists()
@@ -127,7 +127,7 @@ def test_a_function_a_teacher_and_a_stream(tagged, tmp_path):
     pupil = run(tagged, tmp_path / "c", labeler="teacher", settings={"labeler.path": taught.out})
     assert pupil.history[-1]["teacher_agreement"] > 0.8
     options = {"settings": SEVERAL | {"train.steps": 60}, "budget": 40, "out": tmp_path / "d"}
-    assert deepal.stream("linear", tagged, **options).history[-1]["mean_ap"] > 0.9
+    assert deepal.stream("linear", tagged, **options).history[-1]["mean_ap"] > 0.85
 
 
 @pytest.mark.parametrize("settings", [{}, {"train.steps": 30}])

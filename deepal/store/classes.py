@@ -105,7 +105,7 @@ class Classes:
     def _after(self, name: str, start: int) -> str | None:
         for old, new in self.changes[start:]:
             if name == old and new is None:
-                return name if name in self.names else None  # It may have been added again.
+                return name if name in self.added else None  # It may have been added again.
             name = new if name == old else name
         return name
 

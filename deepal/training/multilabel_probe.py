@@ -37,12 +37,12 @@ class _Teacher:
     sets: Tensor
     novel: float
 
-    def __call__(self, scores: Tensor, sharpness: float = 1.0) -> Tensor:
+    def __call__(self, scores: Tensor) -> Tensor:
         """From scores [n, C + S], of the classes and then the sets, to probabilities [n, C]."""
         each, whole = scores.split([self.sets.shape[1], len(self.sets)], dim=1)
         logits = OF_SET * whole + OF_MEMBERS * (each - 0.5) @ self.sets.T
-        apart = (sharpness * ALONE * (each - 0.5)).sigmoid()
-        return torch.lerp((sharpness * logits).softmax(1) @ self.sets, apart, self.novel)
+        apart = (ALONE * (each - 0.5)).sigmoid()
+        return torch.lerp(logits.softmax(1) @ self.sets, apart, self.novel)
 
 
 class MultiLabelProbe:
@@ -68,12 +68,15 @@ class MultiLabelProbe:
         soft[:count] = labels
         gram = x.T @ x + HEAD_NOISE * torch.eye(x.shape[1], device=x.device)
         weights = solve(gram, x.T @ (soft - soft.mean(0)))
-
-        wanted = teacher(scores, _sharpness(teacher, left_out, labels))
-        wanted[:count] = labels
-        slope, bias = _calibration(x @ weights, wanted)
+        spread = (x @ weights).std(0, correction=0).clamp(min=1e-6)
+        weights, as_it_is = weights / spread, send(np.array([1, 0], np.float32), x.device)
+        start = _sigmoid_fit(x @ weights, soft, as_it_is, 0.1)
+        # Then to the labels, each scored as if the head had only the others' word for it.
+        leverage = (x[:count] * solve(gram, x[:count].T).T).sum(1, keepdim=True)
+        unaided = x[:count] @ weights - leverage * (labels - teacher(left_out)) / spread
+        slope, bias = _sigmoid_fit(unaided, labels, start.T, 1)
         head = self.network.head
-        head.weight.copy_((weights * slope).T / length)
+        head.weight.copy_((weights * slope.clamp(min=0.2)).T / length)
         head.bias.copy_(bias - head.weight @ centre)
         return measures if self.names else {}
 
@@ -120,26 +123,17 @@ def _regress(x: Tensor, targets: Tensor, named: Tensor) -> tuple[Tensor, Tensor,
     return scores, left_out, {"trust_names": min(pull / HOPE, 1), "names_gain": gain}
 
 
-def _sharpness(teacher: _Teacher, left_out: Tensor, labels: Tensor) -> float:
-    """The factor on the teacher's logits that best predicts each label from the others."""
+def _sigmoid_fit(scores: Tensor, wanted: Tensor, start: Tensor, firmness: float) -> Tensor:
+    """[2, C]: for each column, the slope and the bias whose sigmoid is nearest to `wanted`.
 
-    def loss(step: float) -> float:
-        chances = teacher(left_out, np.exp(step)).clamp(1e-4, 1 - 1e-4)
-        surprise = functional.binary_cross_entropy(chances, labels, reduction="sum")
-        return float(surprise) + 8 * step**2
-
-    return float(np.exp(min(np.linspace(-1, 1, 11).tolist(), key=loss)))
-
-
-def _calibration(scores: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """For each column, the slope and the bias whose sigmoid is nearest to `wanted`. By Newton."""
-    spread = scores.std(0, correction=0).clamp(min=1e-6)
-    x = torch.stack([scores / spread, torch.ones_like(scores)], 2).transpose(0, 1)
-    fit = functional.pad(wanted.mean(0).logit(1e-3)[:, None, None], (0, 0, 1, 0))
-    held = 0.1 * torch.eye(2, device=x.device)
+    It is Newton's method, under a Gaussian prior around the slope and bias in `start`.
+    """
+    x = torch.stack([scores, torch.ones_like(scores)], 2).transpose(0, 1)
+    start = start.expand(len(x), 2)[..., None]
+    fit, held = start.clone(), firmness * torch.eye(2, device=x.device)
     for _ in range(25):
         chances = (x @ fit).sigmoid()
-        curvature = x.mT @ (x * chances * (1 - chances)) + held
-        step = torch.linalg.solve(curvature, x.mT @ (chances - wanted.T[..., None]) + held @ fit)
+        slope = x.mT @ (chances - wanted.T[..., None]) + held @ (fit - start)
+        step = torch.linalg.solve(x.mT @ (x * chances * (1 - chances)) + held, slope)
         fit -= step / step.norm(dim=1, keepdim=True).clamp(min=1)
-    return fit[:, 0, 0] / spread, fit[:, 1, 0]
+    return fit[..., 0].T

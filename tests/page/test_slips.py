@@ -76,7 +76,7 @@ def test_an_enter_as_a_batch_arrives_confirms_nothing(guessing, visit, logged):
     ann.evaluate(
         """() => new MutationObserver(() => document.querySelector(".tile[data-seen]") &&
             document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}))
-        ).observe(document.querySelector("#stage"), {subtree: true, attributeFilter: ["data-seen"]})"""
+        ).observe(document.body, {subtree: true, attributeFilter: ["data-seen"]})"""
     )
     ann.reads("#slip", "Not taken")
     assert len(logged()) == 8
