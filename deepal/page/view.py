@@ -71,6 +71,7 @@ def seen_by(visitor: Visitor, state: Json, dealer: Dealer) -> Json:
         by_id = {one["id"]: one for one in state["items"]}
         hand = dealer.deal(visitor, [*by_id])
         own["items"], own["lost"] = [by_id[id] for id in hand.ids], hand.lost
+        own["want"] = visitor.want
         own["others"] = [{"name": name, "holds": count} for name, count in hand.others]
     return state | own
 

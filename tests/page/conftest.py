@@ -96,7 +96,7 @@ def visit(chromium):
         context.on("weberror", lambda error: errors.append(error.error))
         context.set_default_timeout(60_000)
         if name:
-            context.add_init_script(f"localStorage.setItem('name', {name!r})")
+            context.add_init_script(f"if (location.host) localStorage.setItem('name', {name!r})")
         return Person(context.new_page(), getattr(server, "address", server))
 
     yield call

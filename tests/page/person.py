@@ -23,7 +23,9 @@ class Person:
     def look_over(self):
         """The names of the tiles, once they have seen those in view."""
         self.wait_for_selector(".tile[data-seen]")
-        self.wait_for_function("[...document.querySelectorAll('.tile img')].every(x => x.complete)")
+        self.wait_for_function(
+            "() => [...document.images].every(x => x.complete || x.loading == 'lazy')"
+        )
         self.wait_for_timeout(600)
         return [tile.get_attribute("title") for tile in self.locator(".tile").all()]
 

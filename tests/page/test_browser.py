@@ -199,8 +199,9 @@ def test_long_names_are_whole_with_the_likeliest_first(start, visit, serve, widt
     cut = """() => [...document.querySelectorAll("main *")].filter((x) => !x.matches("#recent") &&
         x.clientWidth && x.scrollWidth > x.clientWidth + 1).map((x) => x.outerHTML)"""
     ann.look()
-    assert ann.locator(".class span").first.inner_text() == juices[70]
-    assert ann.locator(".class img").count() == 2 and not ann.evaluate(cut)
+    likely = [name for name, _ in server.settled()["items"][0]["likely"]]
+    assert ann.locator(".class span").all_inner_texts()[:6] == [*likely, juices[0]]
+    assert ann.locator("#classes img").count() == 1 and not ann.evaluate(cut)
     assert ann.evaluate("document.documentElement.scrollWidth") == width
     ann.keys("g")
     ann.look_over()

@@ -108,12 +108,10 @@ def test_a_newcomer_gives_a_name_and_gets_the_images_of_one_who_leaves(start, se
     ann.goto("about:blank")
     assert bob.answer()[0] in held[1:]
     bob.saved()
-    server.as_person("Cy", want=0).change({"id": bob.evaluate(LAST_ID)}, None)
-    server.as_person("Cy", want=0).change({"id": bob.evaluate(LAST_ID)}, "none of these")
+    server.as_person("Cy", want=0).change(
+        server.as_person("Bob", 0).settled()["last"], "none of these"
+    )
     bob.reads("#notices", f"and Cy said “none of these”. It is now “{logged()[-1][1]}”")
-
-
-LAST_ID = "Number(document.querySelector('#recent img').src.match(/images.(\\d+)/)[1])"
 
 
 def test_four_browsers_give_200_answers_with_undos_and_a_restart(start, serve, visit, tmp_path):

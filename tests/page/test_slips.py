@@ -48,8 +48,9 @@ def test_a_fast_deliberate_typist_loses_no_key(start, serve, visit, logged):
 
 def test_an_image_that_has_not_loaded_takes_no_answer(guessing, visit, logged):
     ann = visit(guessing())
+    ann.look()
     ann.route("**/api/images/*", lambda route: None)
-    ann.say("g")
+    ann.keys("g")
     ann.has(".tile", 4)
     ann.wait_for_timeout(700)
     ann.keys("Enter", "ArrowRight", "1")

@@ -93,6 +93,7 @@ function pause({ state, ledger }) {
   if (ledger.unsent.length) return ["Saving…", true];
   if (state.error) return ["The next batch could not be made. Your answers are saved.", false];
   if (!state.left) return [];
+  if (state.want !== person.want) return ["Loading…", true];
   if (person.idle) return ["Paused. Move the mouse or press a key to go on.", false];
   const busy = state.others.filter(({ holds }) => holds).map(({ name }) => nameOf(name));
   return [`The rest of this batch is with ${busy.join(", ") || "others"}.`, true];

@@ -26,14 +26,15 @@ export class Hand {
     return next ? [next] : [];
   }
 
-  /** The tiles to show. One that the person has `touched` stays, though it is no longer open. */
-  grid(open, lost, touched) {
+  /** The tiles to show. One that the person has `touched` stays, though it is no longer open.
+   *  A new page waits until the server has `dealt` all that it will. */
+  grid(open, lost, touched, dealt) {
     const fresh = new Map(open.map((item) => [item.id, item]));
     const tiles = () =>
       [...this.#page.values()]
         .filter(({ id }) => fresh.has(id) || (touched(id) && !lost.includes(id)))
         .map((item) => fresh.get(item.id) ?? item);
-    if (!tiles().length && open.length) this.#turnTo(open.slice(0, MOST_TILES));
+    if (!tiles().length && open.length && dealt) this.#turnTo(open.slice(0, MOST_TILES));
     return tiles();
   }
 

@@ -176,11 +176,12 @@ export class Tab {
     const { lost, changes, working } = this.link.state;
     const touched = (id) => this.selected.has(id) || this.drafts.has(id);
     const before = this.shown;
+    const dealt = !this.link.ledger.unsent.length && this.link.state.want === person.want;
     if (changes !== (this.#classChanges ?? changes)) this.#followClasses();
     this.#classChanges = changes;
     if (this.listing) this.shown = this.listing.items;
     else if (this.view === "one") this.shown = this.#hand.single(this.open, lost);
-    else this.shown = this.#sorted(this.#hand.grid(this.open, lost, touched));
+    else this.shown = this.#sorted(this.#hand.grid(this.open, lost, touched, dealt));
 
     const gone = before.filter(({ id }) => !this.shown.some((item) => item.id === id));
     const taken = gone.filter(({ id }) => lost.includes(id));
