@@ -84,6 +84,24 @@ def test_a_format_1_run_opens_whole_and_resumes(name, old, cli):
     assert header(run.round_folder(run.round - 1) / "query.csv") == "id,key,score,label"
 
 
+@pytest.mark.parametrize("name", ["multilabel", "reclassed"])
+def test_a_format_2_run_opens_whole_and_resumes(name, old, cli):
+    shutil.copytree(HERE / "formats" / "2", old, dirs_exist_ok=True)
+    words, run = json.loads((old / "commands.json").read_text())[name], RunFolder(old / name)
+    labels = json.loads((old / "labels.json").read_text())[name]
+    assert {run.key(id): label for id, label in run.log.labels.items()} == labels
+    assert cli("status", name)[0] == cli("report", name)[0] == 0
+    assert cli("predict", name, "photos/test", "--out", "now.csv")[::2] == (0, "")
+    for now, then in zip(rows(old / "now.csv"), rows(old / f"{name}.csv"), strict=True):
+        assert (now["key"], now["label"]) == (then["key"], then["label"])
+        assert float(now["confidence"]) == pytest.approx(float(then["confidence"]), abs=1e-3)
+
+    function = "labeler=function", "labeler.function=tests.formats.oracle:by_colour"
+    assert cli(*words)[0] == cli(*words, *function, "loop.budget=24")[0] == 0
+    run = RunFolder(old / name)
+    assert labels.items() < {run.key(id): label for id, label in run.log.labels.items()}.items()
+
+
 def test_a_setting_that_a_folder_predates_reads_as_its_default(old, cli):
     def forget(settings):
         del settings["train"]["warm_start"], settings["model"]["dropout"]

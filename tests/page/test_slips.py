@@ -65,7 +65,7 @@ def test_enter_confirms_only_the_tiles_in_view_and_a_second_one_nothing(guessing
     seen = [tile.get_attribute("title") for tile in ann.locator(".tile[data-seen]").all()]
     ann.twice("Enter", gap=300)
     ann.saved()
-    assert 5 < len(seen) < 30 and [key for key, _ in logged()[4:]] == seen
+    assert 4 < len(seen) < 30 and [key for key, _ in logged()[4:]] == seen
 
 
 def test_an_enter_as_a_batch_arrives_confirms_nothing(guessing, visit, logged):

@@ -10,7 +10,7 @@ import { keepLensOn } from "./lens.js";
 import { drawNotices } from "./notices.js";
 import { nameOf, person } from "./person.js";
 import { drawRecent } from "./recent.js";
-import { forgetRemoved } from "./sight.js";
+import { forgetRemoved, wasSeen } from "./sight.js";
 import { drawTiles, ending, grid, message, preload, single, waiting } from "./stage.js";
 import { drawToolbar } from "./toolbar.js";
 
@@ -99,7 +99,7 @@ function pause({ state, ledger }) {
   return [`The rest of this batch is with ${busy.join(", ") || "others"}.`, true];
 }
 
-function drawTools(tab) {
+export function drawTools(tab) {
   const { state, ledger } = tab.link;
   const { acceptable, targets } = tab;
   $("hint").textContent = hint(tab);
@@ -135,7 +135,9 @@ function acceptText(tab) {
   const edited = acceptable.some(({ id }) => drafts.has(id));
   if (view !== "one") {
     const words = edited ? ["label"] : ["guess", "guesses"];
-    return `Confirm ${plural(acceptable.length, ...words)}`;
+    const seen = acceptable.filter((item) => wasSeen(item, performance.now(), 0)).length;
+    const rest = seen < acceptable.length ? " · scroll for more" : "";
+    return `Confirm ${plural(seen, ...words)}${rest}`;
   }
   const [item] = acceptable;
   const label = spoken(labelled(tab.proposal(item)));

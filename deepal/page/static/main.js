@@ -4,7 +4,7 @@ import { leave } from "./api.js";
 import { classKeys, ClassSearch } from "./classes.js";
 import { askName, formIsOpen, openEditor } from "./dialogs.js";
 import { $ } from "./dom.js";
-import { draw, VIEWS } from "./draw.js";
+import { draw, drawTools, VIEWS } from "./draw.js";
 import { closeLens, lensIsOpen, openLens } from "./lens.js";
 import { person } from "./person.js";
 import { columns, tiles } from "./stage.js";
@@ -156,6 +156,7 @@ addEventListener("pagehide", leave);
 const BUTTONS = ["accept", "undo", "none", "skip", "zoom", "like", "hide", "proceed", "edit"];
 for (const id of BUTTONS) $(id).onclick = actions[id];
 for (const view of VIEWS) $(`view-${view}`).onclick = () => tab.show(view);
+$("stage").addEventListener("seen", () => drawTools(tab));
 $("person").onclick = actions.name;
 $("search").oninput = () => (search.restart(), tab.onChange());
 

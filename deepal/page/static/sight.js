@@ -6,6 +6,9 @@ export const DWELL = { next: 120, unannounced: 250, grid: 500, selected: 0 };
 /** The same key within this time is a bounce, and a click a double click. */
 const BOUNCE = { key: 220, click: 300 };
 
+/** How much must be in view. A tile's guess stands at its very bottom. */
+const [HALF, WHOLE] = [0.5, 0.95];
+
 const watched = new Map();
 let lastAnswer = { gesture: null, time: -Infinity };
 
@@ -13,10 +16,11 @@ const observer = new IntersectionObserver(
   (entries) => {
     for (const { target, intersectionRatio } of entries) {
       const sight = watched.get(Number(target.dataset.id));
-      if (sight?.node === target) note(sight, { inView: intersectionRatio >= 0.5 });
+      const least = target.matches(".tile") ? WHOLE : HALF;
+      if (sight?.node === target) note(sight, { inView: intersectionRatio >= least });
     }
   },
-  { threshold: 0.5 },
+  { threshold: [HALF, WHOLE] },
 );
 
 function note(sight, news) {
@@ -24,6 +28,7 @@ function note(sight, news) {
   if (sight.since !== null || !sight.loaded || !sight.inView || document.hidden) return;
   sight.since = performance.now();
   sight.node.dataset.seen = "";
+  sight.node.dispatchEvent(new Event("seen", { bubbles: true }));
 }
 
 document.addEventListener("visibilitychange", () => watched.forEach((sight) => note(sight)));
