@@ -30,7 +30,7 @@ from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 from deepal.strategies.base import ANY_TASK
-from deepal.strategies.optimal_design import reduce_variance, whitened
+from deepal.strategies.optimal_design import NOISE, reduce_variance, whitened
 from deepal.strategies.parts import by_score, by_share
 from deepal.strategies.random import Random
 from deepal.strategies.scarce import seek_scarce
@@ -41,7 +41,7 @@ MOST_COMPARED = 5000  # Up to this many labels, the kernel's width comes from al
 # Of the kernel for a large first batch, whose items lie close together. Chosen on validation splits
 # of Fashion-MNIST, CIFAR-10, and grocery and satellite photos.
 START_WIDTH = 0.3
-SOFTENING = 1.5  # Of the logits that weigh a design, so that it does not keep to the very boundary.
+SHARPENING = 1.7  # Of the logits that weigh a design. Chosen on benchmarks/multilabel.py's splits.
 
 
 def herd(similarity: Tensor, covered: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -163,12 +163,13 @@ class TypicalHerding(Herding):
         drawn = pool.draw(self.room(pool, k), "margin", rng)
         spread = on_sphere(_places(pool, drawn.ids), _places(pool, pool.labeled))
         z = whitened(*(functional.pad(part, (0, 1), value=1) for part in spread))
-        chances = (pool.logits(drawn.ids) / SOFTENING).sigmoid()
-        doubt = (chances * (1 - chances)).mean(1)
+        chances = (pool.logits(drawn.ids) * SHARPENING).sigmoid()
+        doubt = (chances * (1 - chances)).amax(1)
+        tells = doubt / (z.square().sum(1) + NOISE).sqrt()  # An outlier's label is noisier.
         matters = doubt / doubt.new_tensor(_chance_of_draw(drawn, len(pool)))
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            return reduce_variance(z[rows], matters[rows], doubt[rows], count)
+            return reduce_variance(z[rows], matters[rows], tells[rows], count)
 
         return picked(drawn.ids, *by_score(self.regions(spread[0], k), k, pick))
 

@@ -6,7 +6,7 @@ Every class has the same features, so one linear model's uncertainty stands for 
 import torch
 from torch import Tensor
 
-NOISE = 0.7  # Of a label, beside features of length one. Chosen as in training/multilabel_probe.py.
+NOISE = 1.0  # Of a label, beside features of length one. Chosen as in training/multilabel_probe.py.
 
 
 def whitened(x: Tensor, labeled: Tensor) -> Tensor:

@@ -191,3 +191,30 @@ def test_a_late_audit_gets_new_tasks_with_no_guess(run, server, tmp_path):
     assert run(settings=more).waiting
     server.answer_all()
     assert set(again) <= run(settings=more).labels.keys()
+
+
+def choose(server, *choices):
+    for task, names in zip(server.tasks[-len(choices) :], choices, strict=True):
+        task["annotations"] = [{"result": [{"value": {"choices": names}}]}]
+
+
+def test_several_choices_make_one_label_and_a_guess_has_them_too(run, server):
+    several = {"data.multilabel": True}
+    run(settings=several)
+    assert 'choice="multiple"' in server.projects[0]["label_config"]
+    choose(server, ["dog", "cat"], ["none"], ["cat", "dog"])
+    assert sorted(run(settings=several).labels.values()) == ["cat|dog", "cat|dog", "none"]
+    said = [p["result"][0]["value"]["choices"] for p in server.predictions()]
+    assert len(said) == 3 and all({*names} <= {"cat", "dog", "none"} for names in said)
+
+
+def test_old_annotations_follow_a_rename_and_a_removed_class_gets_a_new_task(run, server, tmp_path):
+    classes = ("cat", "dgo", "eel")
+    run(classes=classes)
+    choose(server, ["cat"], ["dgo"], ["eel"])
+    run(classes=classes)
+    deepal.classes(tmp_path / "run", rename={"dgo": "dog"}, remove="eel")
+    choose(server, ["dgo"], ["cat"], ["cat"])
+    assert len(run(classes=classes).labels) == 5 and len(server.tasks) == 7
+    choose(server, ["dog"])
+    assert sorted(run(classes=classes).labels.values()) == ["cat"] * 3 + ["dog"] * 3

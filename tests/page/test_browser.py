@@ -196,8 +196,9 @@ def test_long_names_are_whole_with_the_likeliest_first(start, visit, serve, widt
     for item in server.settled()["items"]:
         server.change(item, juices[70])
     ann = visit(server, width=width)
-    cut = """() => [...document.querySelectorAll("main *")].filter((x) => !x.matches("#recent, .tools") &&
-        x.clientWidth && x.scrollWidth > x.clientWidth + 1).map((x) => x.outerHTML)"""
+    cut = """() => [...document.querySelectorAll("main *")].filter((x) =>
+        !x.matches("#recent, .tools") && x.clientWidth && x.scrollWidth > x.clientWidth + 1
+    ).map((x) => x.outerHTML)"""
     ann.look()
     likely = [name for name, _ in server.settled()["items"][0]["likely"]]
     assert ann.locator(".class span").all_inner_texts()[:6] == [*likely, juices[0]]
