@@ -49,6 +49,7 @@ train:            # null leaves it to the model's recipe
   batch: null
   precision: auto     # 32, bf16-mixed or 16-mixed; auto is the fastest that stays true
   warm_start: false   # start each round from the last round's weights
+  final: null         # lora or full: fine-tune a frozen trunk once, when training is over
 
 zero_shot: null       # let the class names guide the model; null does so where it can read them
 semi_supervised: null # train on the unlabelled pool too; null does so where it measures better

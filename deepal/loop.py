@@ -16,6 +16,7 @@ from deepal.records import Query
 from deepal.selection.planner import Planner
 from deepal.store.figures import Row, latest
 from deepal.store.writer import Store
+from deepal.training.final import FinalTuning
 from deepal.training.round_trainer import RoundTrainer
 
 
@@ -26,6 +27,7 @@ class Loop:
     labeler: Labeler
     trainer: RoundTrainer
     evaluator: Evaluator
+    final: FinalTuning | None = None
 
     def run(self, proceed: bool = False, after_round: Callable[[], None] = lambda: None) -> bool:
         """True when the run is over, and false while it waits for answers or for arrivals.
@@ -38,7 +40,7 @@ class Loop:
             if not self.collect(query) and not proceed:
                 self.measure_again()
                 return False
-            self.store.finish_round(self.check(query) if query.is_check else self.retrain())
+            self.end_round(query)
             after_round()
             proceed = False
         self.measure_again()
@@ -52,8 +54,7 @@ class Loop:
 
     def ask(self) -> Query | None:
         """Choose the next items, and put them on disk before anyone sees them."""
-        self.trainer.catch_up()
-        self.measure_again()  # A stopping rule may read the audit.
+        self.bring_up_to_date()  # A stopping rule may read the audit.
         started = perf_counter()
         if query := self.planner.next_query():
             self.store.save_query(query, select_s=perf_counter() - started)
@@ -73,6 +74,12 @@ class Loop:
         if self.trainer.has_other_classes:
             raise ClassAdded
 
+    def end_round(self, query: Query) -> None:
+        if query.finishing:
+            self.store.finish_round({"train_s": 0.0, "finishing": 1})
+        else:
+            self.store.finish_round(self.check(query) if query.is_check else self.retrain())
+
     def retrain(self) -> Row:
         self.leave_out_changed()
         watched = self.planner.watched()
@@ -87,21 +94,33 @@ class Loop:
 
     def check(self, query: Query) -> Row:
         """A round of active testing, in which the model stays as it is."""
+        self.bring_up_to_date()
+        return {"train_s": 0.0} | self.model.on_test_set() | self._audit() | self._checks(query)
+
+    def bring_up_to_date(self) -> None:
+        """Between rounds: the model follows the labels, and its figures follow the model."""
         self.trainer.catch_up()
         self.measure_again()
-        return {"train_s": 0.0} | self.evaluator.on_test_set() | self._audit() | self._checks(query)
+        if self.final and self.final.is_due and self.planner.has_trained:
+            self.final.tune()
+            self.measure_again(anew=True)
 
-    def measure_again(self) -> None:
+    @property
+    def model(self) -> Evaluator:
+        """Runs the saved model: the fine-tuned one, where that was kept."""
+        tuned = self.final and self.final.kept()
+        return self.evaluator.of(*tuned) if tuned else self.evaluator
+
+    def measure_again(self, anew: bool = False) -> None:
         """If the model or the held-out labels have changed since the last round measured them."""
         known = self.store.figures  # The first release gave its checks no interval.
-        if not any(self.store.stale()) and ("checked_accuracy" in known) == (
-            "checked_low" in known
-        ):
+        lacks_interval = "checked_accuracy" in known and "checked_low" not in known
+        if not (anew or lacks_interval or any(self.store.stale())):
             return
         if not self.trainer.trained_on:
             self.trainer.catch_up()
-        of_model, _ = self.store.stale()
-        found = self._audit() | (self.evaluator.on_test_set() if of_model else {})
+        of_model = anew or self.store.stale()[0]
+        found = self._audit() | (self.model.on_test_set() if of_model else {})
         trained, *checked = latest(self.store.history)
         rows = {round: found | self._checks(self.store.query(round)) for round in checked}
         self.store.revise(rows | {trained: found | self.trainer.measures}, of_model)
@@ -111,7 +130,9 @@ class Loop:
         store.leave_out_changed({*store.log.labels, *store.held_out, *store.asked(store.round)})
 
     def _audit(self) -> Row:
-        return self.evaluator.on_audit(self.trainer.examples("audit"), self.store.open_audit)
+        return self.model.on_audit(self.trainer.examples("audit"), self.store.open_audit)
 
     def _checks(self, query: Query | None) -> Row:
-        return self.evaluator.on_checks(query, self.trainer.examples("check")) if query else {}
+        if not (query and query.is_check):
+            return {}
+        return self.model.on_checks(query, self.trainer.examples("check"))

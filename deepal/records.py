@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 
 # What a label is bought for. Only the first kind is ever trained on.
-Purpose = Literal["train", "audit", "validation", "check"]
+Purpose = Literal["train", "audit", "validation", "check", "finish"]
 
 NONE_OF_THESE = "none of these"  # The class of junk. A run gains it with its first such label.
 NO_CLASS = "none"  # The label of an image with no class, where it may have any number.
@@ -38,6 +38,7 @@ class Query:
     importance: [k], how much each label counts in the loss, where they count unequally.
     round: the one that asks.
     population: in a round of active testing, how many there were to draw from.
+    finishing: it is for the pool's labels, and the model stays as it is.
     """
 
     ids: Ids
@@ -46,6 +47,7 @@ class Query:
     importance: NDArray[np.float64] | None
     round: int
     population: int
+    finishing: bool
 
     def __init__(
         self,
@@ -56,11 +58,12 @@ class Query:
         importance: Any = None,
         round: int = 0,
         population: int = 0,
+        finishing: bool = False,
     ) -> None:
         self.ids, self.scores = _array(ids, np.int64), _array(scores, np.float32)
         self.probabilities = None if probabilities is None else _array(probabilities, np.float64)
         self.importance = None if importance is None else _array(importance, np.float64)
-        self.round, self.population = round, population
+        self.round, self.population, self.finishing = round, population, finishing
 
     @property
     def is_check(self) -> bool:

@@ -41,7 +41,7 @@ MEMBERS = {
 }
 # Arguments that only the loop passes.
 INTERNAL = {
-    "Query.__init__": ("importance", "round", "population"),
+    "Query.__init__": ("importance", "round", "population", "finishing"),
     "Answer.__init__": ("status", "source", "by", "searched"),
     "Data.__init__": ("mirrors", "initial_labels", "encoder", "remarks", "renamed"),
     "Pool.draw": ("plus",),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data
 from deepal.data.encoded import ImageSource
 from deepal.data.relabel import for_task, renamed
+from deepal.deploy.finishing.finisher import Finisher
 from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
@@ -39,6 +41,7 @@ from deepal.store.listing import match
 from deepal.store.opening import existing_run, open_store
 from deepal.store.writer import Store
 from deepal.training import Fitter
+from deepal.training.final import FinalTuning, require_tunable
 from deepal.training.round_trainer import RoundTrainer
 
 log = logging.getLogger(__name__)
@@ -138,10 +141,15 @@ class RunBuilder:
             self.finder = Finder(store, setup, forms, fitter.network)
             yield self._loop(store, setup, forms, fitter, labeler)
 
+    def finisher(self, loop: Loop) -> Finisher:
+        same = {field.name: getattr(loop.planner, field.name) for field in fields(Planner)}
+        return Finisher(**same, model=lambda: loop.model)
+
     def _take(self, config: RunConfig, data: Data) -> None:
         self.asked, self.data = config, for_task(data, config.data.multilabel)
         self.config = self._settled(config, _suited_model(config, data))
         self.scenario.check(self.config)
+        require_tunable(self.config)
 
     def _with_former_encoder(self) -> RunConfig | None:
         """What `model=auto` came to for photos in an earlier release."""
@@ -190,7 +198,19 @@ class RunBuilder:
         if isinstance(labeler, Teacher) and (test := data.shown.test):
             evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
         planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
-        return Loop(store, planner, labeler, trainer, evaluator)
+        final = FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
+        loop = Loop(store, planner, labeler, trainer, evaluator, final)
+        if _is_finishing(store):
+            loop.planner = self.finisher(loop)
+        return loop
+
+
+def _is_finishing(store: Store) -> bool:
+    """A budget that was raised since, and has room, takes the run back to training."""
+    if not store.finishing:
+        return False
+    loop = store.config.loop
+    return loop.budget <= max(store.manifest["finish"]["budget"], len(store.log.labels) + loop.check)
 
 
 def _is_gradual(config: RunConfig) -> bool:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class RunData:
     """All under the run's ids. late: items whose ids follow the pool's.
 
-    shown: as a labeler sees it. real: the pool as the whole model takes it.
+    shown: as a labeler sees it. real, real_test: as the whole model takes them.
     inputs: as the `trained` part of the model takes it. For a frozen trunk, that is the features.
     backlog: what is still to be embedded, if the run does not wait for that.
     """
@@ -38,6 +38,7 @@ class RunData:
     late: Source | None
     shown: Data
     real: Source
+    real_test: Source | None
     inputs: Data
     trained: nn.Module
     backlog: Backlog | None
@@ -54,7 +55,7 @@ def prepare_data(
     data = data.through(setup.decoded)
     if not config.data.augment:
         data = data.through(lambda source: laid_out_for(setup.model, source))
-    real, cache, backlog = listing.renumber(data).train, cache_folder(config.cache), None
+    real, cache, backlog = listing.renumber(data), cache_folder(config.cache), None
 
     whole_pool = config.loop.subset is None and not config.stream
     if encoder := setup.encoder:
@@ -74,7 +75,7 @@ def prepare_data(
     if whole_pool and not (backlog and backlog.missing):
         data = data.through(lambda source: keep_on(device, source))
     inputs = _joined(listing.renumber(data), late_inputs)
-    return RunData(listing, late, shown, real, inputs, model, backlog)
+    return RunData(listing, late, shown, real.train, real.test, inputs, model, backlog)
 
 
 def make_fitter(setup: ModelSetup, data: RunData, names: Names | None = None) -> Fitter:

@@ -91,6 +91,7 @@ class TrainConfig(Section):
     batch: Several | None  # BatchNorm needs two.
     precision: Precision
     warm_start: Flag
+    final: Annotated[str, one_of(("lora", "full"))] | None
 
     @model_validator(mode="after")
     def _says_each_thing_once(self) -> Self:

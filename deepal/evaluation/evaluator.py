@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -36,6 +37,10 @@ class Evaluator:
     test: Source | None
     test_truth: Ids | None
     taught: np.ndarray | None = None
+
+    def of(self, network: Network, source: Source, test: Source | None) -> Self:
+        """For another model, which takes the items in another form."""
+        return replace(self, network=network, source=source, test=test, chunker=Chunker(network))
 
     def guess(self, ids: Ids) -> Ids:
         return predict(self.network, self.source, ids, self.chunker)[0]

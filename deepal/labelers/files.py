@@ -55,14 +55,14 @@ class Files(Labeler):
             f"  deepal label {shlex.quote(str(run.root))}\n"
             f"or look at {folder / 'sheet.html'}, fill in the label column of\n"
             f'{folder / "query.csv"} ("{self.desk.skip_word}" skips an item), '
-            "and run the same command again.\n"
-            "To go on without the rest, add loop.proceed=true."
+            "and run the same command again."
+            + ("" if run.finishing else "\nTo go on without the rest, add loop.proceed=true.")
         )
 
     def _sheets_with_news(self) -> Iterator[Sheet]:
         """A sheet is passed over only while its bytes are those whose answers the log holds."""
         run = self.desk.run
-        originals = dict(run.catalog.originals) if run.catalog else {}
+        originals = dict(run.originals)
         if (terms := (run.class_list, originals)) != self._terms:
             self._logged, self._terms = {}, terms
         for round in range(run.round + 1):

@@ -64,7 +64,7 @@ def record(
 
     Nobody can undo another's answer. Whoever is contradicted gets a dispute.
     """
-    store, room, measuring = loop.store, _room(loop), loop.store.measuring
+    store, room, measuring = loop.store, loop.planner.room, loop.store.measuring
     # The held-out items and the checks keep their part of the budget from a search.
     reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
     accepted: dict[int, Change] = {}
@@ -106,14 +106,14 @@ def taken_back(loop: Loop) -> list[int]:
         and not line.get("searched")
         and id not in store.left_out
     ]
-    return [*dict.fromkeys([*undone, *store.awaited])][: max(_room(loop), 0)]
+    return [*dict.fromkeys([*undone, *store.awaited])][: max(loop.planner.room, 0)]
 
 
 def pending(loop: Loop) -> list[int]:
     """All that is to be answered before the next training, as far as the budget reaches."""
     query = loop.store.open_query()
     wanted = loop.planner.wanted(query).ids.tolist() if query else []
-    return list(dict.fromkeys([*taken_back(loop), *wanted]))[: max(_room(loop), 0)]
+    return list(dict.fromkeys([*taken_back(loop), *wanted]))[: max(loop.planner.room, 0)]
 
 
 def _present(run: RunFolder, said: Verdict) -> Verdict | None:
@@ -129,5 +129,4 @@ def _as_answer(change: Change, by: str | None) -> Answer:
     return Answer(change.id, change.to.label, status=status, by=by, searched=change.searched)
 
 
-def _room(loop: Loop) -> int:
-    return loop.planner.schedule.budget - loop.planner.spent
+

@@ -34,10 +34,10 @@ class RoundTable:
             self.columns = [n for n in _COLUMNS if any(row.get(n) is not None for row in history)]
             _print([_COLUMNS[name][0] for name in self.columns])
         for row in history[max(len(self.shown) - 2, 0) :]:
-            if (cells := [_cell(row, name) for name in self.columns]) != self.shown.get(
-                row["round"]
-            ):
-                _print(cells)
+            cells = [_cell(row, name) for name in self.columns]
+            if cells != self.shown.get(row["round"]):
+                if not row.get("finishing"):
+                    _print(cells)
                 self.shown[row["round"]] = cells
 
 

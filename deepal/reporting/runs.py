@@ -14,6 +14,7 @@ from deepal.errors import UserError
 from deepal.reporting.stats import Curve
 from deepal.store import RunFolder
 from deepal.store.changes import is_free
+from deepal.store.figures import is_training
 
 JOB_LOG = "job.log"
 LOG_LINES = 6
@@ -47,7 +48,7 @@ class Run:
         self.changes = [line for change in manifest["changes"] for line in change["changed"]]
 
         pairs = zip(folder.history, folder.measured, strict=True)
-        rounds = [row for was, row in pairs if was.get("checked_accuracy") is None]
+        rounds = [row for was, row in pairs if is_training(was)]
         self.seconds = [(float(row["select_s"]), float(row["train_s"])) for row in rounds]
         labels = folder.labels_for("train")
         self.picks = [
@@ -135,6 +136,6 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def _matters(key: str) -> bool:
     # A resume may change these, but runs that differ in them are different experiments.
-    if key in ("loop.budget", "data.labels") or key.partition(".")[0] == "labeler":
+    if key in ("loop.budget", "data.labels", "train.final") or key.partition(".")[0] == "labeler":
         return True
     return key != "seed" and not is_free(key)

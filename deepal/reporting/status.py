@@ -22,7 +22,7 @@ def describe(run: RunFolder) -> str:
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
-    lines += [*_people(run), *_lacking(run), *_names(run)]
+    lines += [*_people(run), *_lacking(run), *_names(run), *_finish(run)]
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
@@ -61,9 +61,21 @@ def _names(run: RunFolder) -> list[str]:
     return ["The class names add little so far. data.descriptions can give better words."]
 
 
+def _finish(run: RunFolder) -> list[str]:
+    if not run.finishing:
+        return []
+    goal, bought = run.manifest["finish"], len(run.labels_for("finish"))
+    least = max(len(run.log.labels) + run.config.loop.check, goal["budget"])
+    return [
+        f"Finish: within an error of {100 * goal['error']:g}%, into {goal['out']}. Its {bought:,} "
+        f"labels are trained on if you raise loop.budget above {least}."
+    ]
+
+
 def _next_step(run: RunFolder) -> str:
     folder, query = shlex.quote(str(run.root)), run.open_query()
     again = f"the `deepal {run.config.choices.command}` command"
+    again = "the `deepal finish` command" if run.finishing else again
     waiting = len(run.unanswered(query)) if query else 0
     if waiting and run.config.choices.labeler == "files":
         return (
@@ -78,6 +90,10 @@ def _next_step(run: RunFolder) -> str:
             f"Next: `deepal predict {folder} PATH --out FILE.csv` or "
             f"`deepal export {folder} --out DIR`.",
         ]
+        if run.finishing:
+            return "\n".join(lines)
+        if run.config.strategy and run.open_items:
+            lines.append(f"`deepal finish {folder} --error 0.03 --out DIR` labels the whole pool.")
         if len(run.log.labels) + run.config.loop.check >= run.config.loop.budget:
             lines.append("A higher loop.budget goes on.")
         elif any(run.config.stop.plain().values()):

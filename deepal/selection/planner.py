@@ -79,7 +79,7 @@ class Planner:
 
     def wanted(self, query: Query) -> Query:
         """The unanswered part of `query`, as far as the budget reaches."""
-        return self.store.unanswered(query).take(slice(max(0, self.schedule.budget - self.spent)))
+        return self.store.unanswered(query).take(slice(max(0, self.room)))
 
     def watched(self) -> Ids:
         """The items whose predictions `stop.stable` and `stop.kappa` follow."""
@@ -112,6 +112,24 @@ class Planner:
     @property
     def spent(self) -> int:
         return len(self.store.log.labels)
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether the last round of training is over."""
+        return bool(self.store.history and Planner.reason_to_stop(self))
+
+    @property
+    def budget(self) -> int:
+        return self.schedule.budget
+
+    @property
+    def room(self) -> int:
+        """How many more labels may be bought."""
+        return self.budget - self.spent
+
+    def describe(self) -> str | None:
+        """What the labels are for, where that is not training."""
+        return None
 
     def _embedded(self, pool: Pool) -> Pool:
         """The part of `pool` whose features this round has."""

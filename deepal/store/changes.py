@@ -21,6 +21,7 @@ FREE = (
     "loop.proceed",
     "out",
     "stream.watch",
+    "train.final",
 )
 
 

@@ -12,6 +12,9 @@ from deepal.models.weights import digest_of
 from deepal.runtime import atomic
 
 
+TUNED = "fine-tuned/"
+
+
 def save_weights(path: Path, state: Mapping[str, Tensor], **notes: str) -> None:
     # Copies, since safetensors refuses tensors that share memory or are channels-last.
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
@@ -29,6 +32,12 @@ def load_weights(path: Path | None) -> tuple[dict[str, Tensor], dict[str, str]]:
     except (OSError, SafetensorError):
         return {}, {}
     return (tensors, notes) if notes.get("checksum") == _checksum(tensors) else ({}, {})
+
+
+def split_tuned(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Those of the last round, and any of the whole model that was fine-tuned after it."""
+    own = {name: value for name, value in weights.items() if not name.startswith(TUNED)}
+    return own, {name.removeprefix(TUNED): v for name, v in weights.items() if name not in own}
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -59,7 +59,7 @@ class Classes:
     def now(self, name: str) -> str | None:
         """The class that someone means by `name` today. None if it was removed."""
         since = [at for at, (old, _) in enumerate(self.changes) if old == name]
-        return name if name in self.names or not since else self._after(name, since[-1])
+        return name if name in self.names or not since else self.after(name, since[-1])
 
     def present(self, label: str) -> str | None:
         """The same for a whole label."""
@@ -69,7 +69,7 @@ class Classes:
     def of_data(self, names: Sequence[str]) -> dict[str, str | None]:
         """What each of the data's class `names` has become, though another may have taken it."""
         is_as_it_began = set(names) <= set(self.original)
-        return {name: self._after(name, 0) if is_as_it_began else self.now(name) for name in names}
+        return {name: self.after(name, 0) if is_as_it_began else self.now(name) for name in names}
 
     def with_data(self, names: Sequence[str], multilabel: bool) -> Self:
         """The classes of a run whose data has these."""
@@ -102,7 +102,8 @@ class Classes:
         history = [*self.changes, [old, new]], self.original or self.names
         return type(self)(changed(self.names), self.multilabel, changed(self.added), *history)
 
-    def _after(self, name: str, start: int) -> str | None:
+    def after(self, name: str, start: int) -> str | None:
+        """What the changes from number `start` on have made of a class."""
         for old, new in self.changes[start:]:
             if name == old and new is None:
                 return name if name in self.added else None  # It may have been added again.

@@ -26,6 +26,7 @@ _OF_MODEL = (
     "trust_",
     "names_",
     "best_",
+    "final_",
     "logged/",
 )
 
@@ -37,9 +38,13 @@ def without_figures(row: Row, of_model: bool) -> Row:
 
 
 def latest(history: Sequence[Row]) -> range:
-    """The rounds that describe the saved model: the one that trained it, and checks since."""
-    trained = [n for n, row in enumerate(history) if row.get("checked_accuracy") is None]
+    """The rounds that describe the saved model: the one that trained it, and those since."""
+    trained = [n for n, row in enumerate(history) if is_training(row)]
     return range(trained[-1] if trained else 0, len(history))
+
+
+def is_training(row: Row) -> bool:
+    return row.get("checked_accuracy") is None and not row.get("finishing")
 
 
 def checksum_of(weights: Path | None) -> str | None:

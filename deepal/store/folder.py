@@ -22,6 +22,7 @@ from deepal.store.labels import LabelLog
 from deepal.store.reading import checked, read, read_json
 
 FORMATS = (1, 2)
+SAMPLES = "finish.json"
 
 
 class RunFolder:
@@ -48,6 +49,10 @@ class RunFolder:
         # For each round, how many items it chose among, where it did not wait for all.
         ready = root / "embedded.json"
         self.embedded: list[int] = read_json(ready, list[int]) if ready.exists() else []
+        samples = root / SAMPLES
+        self.samples: list[dict[str, list[int]]] = (
+            read_json(samples, list[schemas.DrawnSample]) if samples.exists() else []
+        )
         self.catalog: Catalog | None = (
             read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
         )
@@ -154,6 +159,20 @@ class RunFolder:
         return self.catalog.left_out if self.catalog else {}
 
     @property
+    def originals(self) -> dict[int, int]:
+        """For each copy of a file, the id that stands for it."""
+        return self.catalog.originals if self.catalog else {}
+
+    @property
+    def finishing(self) -> int | None:
+        """The round in which a finish began, unless the run has gone back to training since."""
+        since = self.manifest.get("finish", {}).get("since")
+        if since is None or figures.latest(self.history).start >= since:
+            return None
+        query = self.open_query()
+        return since if query is None or query.finishing or query.is_check else None
+
+    @property
     def closed(self) -> set[int]:
         """Ids that need no answer: labelled, skipped or left out."""
         return self.log.settled | self.left_out.keys()
@@ -165,10 +184,12 @@ class RunFolder:
 
     @property
     def measuring(self) -> set[int]:
-        """Ids that are held out, or drawn for a check. No guess for them may be shown."""
+        """Ids that are held out, or drawn for a check or a finish. No guess for them may be shown."""
         query = self.open_query()
         drawn = query.ids.tolist() if query and query.is_check else ()
-        return {*self.validation, *self._measured(), *drawn}
+        samples, originals = self.samples if self.finishing else (), self.originals
+        blind = (originals.get(id, id) for sample in samples for id in sample["ids"])
+        return {*self.validation, *self._measured(), *drawn, *blind}
 
     @property
     def held_out(self) -> dict[int, str]:
@@ -191,13 +212,16 @@ class RunFolder:
         return counts
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
-        held_out = self.held_out
-        return {
-            id: label
-            for id, label in self.log.labels.items()
-            if id not in self.left_out
-            and purpose == (held_out.get(id) or self.log.latest[id].get("purpose", "train"))
-        }
+        """Those that a finish bought are trained on once the run goes back to training."""
+        held_out, left_out, since = self.held_out, self.left_out, self.finishing
+
+        def purpose_of(id: int) -> str:
+            line = self.log.latest[id]
+            usual = "finish" if since and line.get("finish") == since else "train"
+            return held_out.get(id) or line.get("purpose", usual)
+
+        labels = self.log.labels.items()
+        return {id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose}
 
     def round_folder(self, round: int) -> Path:
         return round_folder(self.root, round)

@@ -69,6 +69,8 @@ def follow_last_change(run: RunFolder) -> int:
 
 
 def update_manifest(run: RunFolder, **entries: object) -> None:
-    if (manifest := run.manifest | entries) != run.manifest:
+    manifest = run.manifest | entries
+    manifest["format"] = max(manifest["format"], run.manifest["format"])
+    if manifest != run.manifest:
         atomic.write_text(run.root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
         run.manifest = manifest

@@ -33,7 +33,7 @@ def resumed(
             + "".join(f"  {change}\n" for change in changes)
             + "Undo that, set another out, or add accept_changes=true to go on with its labels."
         )
-    manifest = run.manifest | manifest
+    manifest = run.manifest | manifest | {"format": max(run.manifest["format"], manifest["format"])}
     if changes or listing.changes or run.config.loop.budget != config.loop.budget:
         manifest["stopped"] = None
     if lost:

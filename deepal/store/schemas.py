@@ -8,6 +8,21 @@ from typing_extensions import TypedDict  # pydantic needs this one on Python 3.1
 Pair = Annotated[list[str | None], Field(min_length=2, max_length=2)]
 
 
+class Finish(TypedDict):
+    """since: its first round. budget: the run's, at that time. expected: labels, by the end."""
+
+    error: float
+    out: str
+    since: int
+    budget: int
+    expected: int
+
+
+class DrawnSample(TypedDict):
+    ids: list[int]
+    outside: list[int]
+
+
 class Manifest(TypedDict):
     classes: list[str]
     items: int
@@ -17,6 +32,7 @@ class Manifest(TypedDict):
     added_classes: NotRequired[list[str]]
     original_classes: NotRequired[list[str]]
     changed_classes: NotRequired[list[Pair]]
+    finish: NotRequired[Finish]
 
 
 class HeldOut(TypedDict):

@@ -13,11 +13,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\r\n")
-    writer.writerow(header)
-    writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
-    atomic.write_text(path, text.getvalue())
+    """Row by row, so that a table of any size fits in memory."""
+    with (
+        atomic.replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file, lineterminator="\r\n")
+        writer.writerow(header)
+        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
 
 
 def require_replaceable(path: Path, header: Sequence[str]) -> None:
@@ -27,7 +30,7 @@ def require_replaceable(path: Path, header: Sequence[str]) -> None:
     if path.is_file():
         with path.open("rb") as file:
             first, ours = file.readline(100).strip(), ",".join(header).encode()
-        if first in (b"", ours):
+        if first in (b"", ours) or first.startswith(ours + b",p("):
             return
     raise UserError(f"{path} exists, and holds something else. Set --out to another file.")
 

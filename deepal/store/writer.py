@@ -16,7 +16,7 @@ from deepal.runtime import atomic
 from deepal.store.catalog import MEDDLED
 from deepal.store.classes import Classes
 from deepal.store.figures import Row, without_figures
-from deepal.store.folder import RunFolder, importance_of
+from deepal.store.folder import SAMPLES, RunFolder, importance_of
 from deepal.store.labels import Line
 from deepal.store.reclassing import add_class, update_manifest
 from deepal.store.tables import is_filled_in, write_csv, write_query
@@ -50,6 +50,7 @@ class Store(RunFolder):
         write_query(folder / "query.csv", query, keys)
         columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
         columns["population"] = query.population
+        columns |= {"finishing": True} if query.finishing else {}
         if "importance" in columns:
             columns["weights"] = columns.pop("importance")
         record = {"query": columns, "select_s": select_s, "keys": list(keys.values())}
@@ -63,6 +64,20 @@ class Store(RunFolder):
     def save_validation(self, ids: list[int]) -> None:
         atomic.write_text(self.root / "validation.json", json.dumps(ids))
         self.validation = ids
+
+    def save_sample(self, ids: list[int], outside: list[int]) -> None:
+        samples = [*self.samples, {"ids": ids, "outside": outside}]
+        atomic.write_text(self.root / SAMPLES, json.dumps(samples))
+        self.samples = samples
+
+    def begin_finish(self, error: float, out: Path) -> None:
+        """A finish that is under way takes the new goal, and keeps all that it has learnt."""
+        goal = {"error": float(error), "out": str(out), "budget": self.config.loop.budget}
+        begun = {"since": self.finishing or self.round, "expected": 0}
+        update_manifest(self, format=2, finish=goal | begun, stopped=None)
+
+    def update_finish(self, **entries: object) -> None:
+        update_manifest(self, finish=self.manifest["finish"] | entries)
 
     def record_embedded(self, round: int, count: int) -> None:
         counts = self.embedded + [count] * (round + 1 - len(self.embedded))
@@ -117,10 +132,11 @@ class Store(RunFolder):
         query, classes, news = self.open_query(), self.class_list, []
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
         purposes |= self.held_out
+        since = self.finishing
         try:
             for answer in answers:
                 with _noted_in(mistakes):
-                    line = self._line(answer, purposes)
+                    line = self._line(answer, purposes, since)
                     said[line["id"], answer.source] = line
         finally:
             for line in filter(self.log.is_news, said.values()):
@@ -142,7 +158,7 @@ class Store(RunFolder):
         select_s = self.select_s(self.round)
         row = {"round": self.round, "labels": len(self.log.labels), "select_s": select_s} | measures
         query = self.open_query()
-        if self.round < len(self.embedded) and not (query and query.is_check):
+        if self.round < len(self.embedded) and not (query and (query.is_check or query.finishing)):
             row["embedded"] = self.embedded[self.round]
         weights = self.staged_weights if self.staged_weights.exists() else self.weights_file()
         self._write_history([*self.history, row | self.digests(weights)])
@@ -152,9 +168,10 @@ class Store(RunFolder):
         """Replace the figures of the last model. measures: for each round that describes it."""
         rows, digests = list(self.history), self.digests(self.weights_file())
         query, bought = self.open_query(), self.log.labels.keys()
-        checks = bought & query.ids.tolist() if query and query.is_check else ()
+        checks = bought & query.ids.tolist() if query and (query.is_check or query.finishing) else ()
         more = len(bought) - len(checks) - rows[-1]["labels"] if of_model else 0
         for round, found in measures.items():
+            found = {} if rows[round].get("finishing") else found
             row = without_figures(rows[round], of_model) | found | digests
             rows[round] = row | {"labels": max(row["labels"] + more, 0)}
         self._write_history(rows)
@@ -180,14 +197,16 @@ class Store(RunFolder):
         if weights := self.weights_file():
             weights.replace(self.root / "model.safetensors")
 
-    def _line(self, answer: Answer, purposes: dict[int, str]) -> Line:
-        """With the label as it was said."""
+    def _line(self, answer: Answer, purposes: dict[int, str], finishing: int | None) -> Line:
+        """With the label as it was said. A correction keeps the purpose of what it corrects."""
         if not 0 <= answer.id < len(self.source):
             raise UserError(f"The labeler answered for id {answer.id}, which is not in the pool.")
-        id = int(self.catalog.originals.get(answer.id, answer.id) if self.catalog else answer.id)
+        id = int(self.originals.get(answer.id, answer.id))
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
+        before = self.log.latest.get(id, {})
         further = {
-            "purpose": purposes.get(id) or self.log.latest.get(id, {}).get("purpose"),
+            "purpose": purposes.get(id) or before.get("purpose"),
+            "finish": before.get("finish") if before.get("label") else finishing,
             "source": answer.source,
             "by": answer.by,
             "searched": answer.searched,

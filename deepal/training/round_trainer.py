@@ -21,7 +21,7 @@ from deepal.pool.ready import Ready
 from deepal.records import Ids, Opinion, Purpose, Trust
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.store.changes import changed_settings
-from deepal.store.checkpoints import load_weights, save_weights
+from deepal.store.checkpoints import TUNED, load_weights, save_weights, split_tuned
 from deepal.store.writer import Store
 from deepal.training import Examples, Fitter
 from deepal.training.graph import SMALL_GRAPH
@@ -52,6 +52,7 @@ class RoundTrainer:
         self.record, self.semi_supervised = record, bool(record.semi_supervised)
         self.trained_on: str | None = None
         self.measures: dict[str, float] = {}
+        self.tuned: dict[str, Tensor] = {}  # The whole model, where fine-tuning made it better.
         if not isinstance(fitter.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
@@ -59,9 +60,10 @@ class RoundTrainer:
         if "labels" in notes and saved and not changed_settings(saved.plain(), record.plain()):
             if without_secrets(saved.plain()) != saved.plain():  # An earlier release saved them.
                 self._save(store.root / "model.safetensors", weights, notes["labels"])
-            if usable := under_present_names(weights, fitter.model):
+            own, tuned = split_tuned(weights)
+            if usable := under_present_names(own, fitter.model):
                 fitter.model.load_state_dict(usable)
-                self.trained_on = notes["labels"]
+                self.trained_on, self.tuned = notes["labels"], tuned
                 self.measures = json.loads(notes.get("measures", "{}"))
 
     @property
@@ -87,7 +89,7 @@ class RoundTrainer:
         round: −1 is the model from before any label, which has only the class names.
         """
         examples, rng = self.examples(), derive(self.seed, max(round, 0), "train")
-        seed, self.measures = draw_seed(rng), {}
+        seed, self.measures, self.tuned = draw_seed(rng), {}, {}
         if fresh := not (
             self.fitter.settings.warm_start and self.trained_on and self.store.history
         ):
@@ -98,6 +100,14 @@ class RoundTrainer:
         self.trained_on = self._labels_digest()
         self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
         return self.measures
+
+    def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
+        """Beside the last round's weights, and gone with them. With no `tuned`, they stand alone."""
+        assert self.trained_on
+        kept = {name: v for name, v in self.measures.items() if not name.startswith("final_")}
+        self.tuned, self.measures = tuned, kept | measures
+        weights = self.fitter.model.state_dict() | {TUNED + name: v for name, v in tuned.items()}
+        self._save(self.store.root / "model.safetensors", weights, self.trained_on)
 
     def start_from_names(self) -> None:
         """Until the first round ends, the model is that of the names, or there is none."""

@@ -52,7 +52,7 @@ class Online:
             self._serve(link)
 
         there = {min(self.items.candidates(task)): task for task in self.tasks()}
-        guesses = self.desk.guesses(ids)
+        guesses, blind = self.desk.guesses(ids), self.desk.run.measuring
         for id in ids:
             task = there.get(id) or self._create_task(id, form)
             self._follow_rename(task, id, form)
@@ -60,7 +60,7 @@ class Online:
             if id in guesses and not shown:
                 prediction = form.prediction(*guesses[id]) | {"task": int(task.id)}
                 self.client.call("POST", "/api/predictions/", json=prediction)
-            if query.is_check or id in self.desk.run.held_out:  # An earlier guess would sway it.
+            if id in blind:  # An earlier guess would sway it.
                 for stale in shown:
                     self.client.call("DELETE", f"/api/predictions/{stale}/")
         # This preselects our guesses, and is refused until the project holds one.

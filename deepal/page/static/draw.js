@@ -57,7 +57,8 @@ function suggested(tab) {
 function drawHeader({ link: { state }, view }) {
   document.title = `${state.name} · deepal`;
   $("name").textContent = state.name;
-  $("spent").textContent = `${state.spent} of ${state.budget} labels`;
+  const about = state.finishing && !state.stopped ? "about " : "";
+  $("spent").textContent = `${state.spent} of ${about}${state.budget} labels`;
   Object.assign($("budget"), { max: state.budget, value: state.spent });
   const others = state.others.length ? ` +${state.others.length}` : "";
   $("person").textContent = (person.name || "Your name") + others;
@@ -89,7 +90,8 @@ function drawStage(tab, actions) {
 
 /** Why this person has no image, though the run goes on, and whether that will pass. */
 function pause({ state, ledger }) {
-  if (state.working) return ["Training, and choosing what to ask next…", true];
+  const work = state.finishing ? "Choosing" : "Training, and choosing";
+  if (state.working) return [`${work} what to ask next…`, true];
   if (ledger.unsent.length) return ["Saving…", true];
   if (state.error) return ["The next batch could not be made. Your answers are saved.", false];
   if (!state.left) return [];
@@ -117,13 +119,15 @@ export function drawTools(tab) {
   $("none").hidden = !state.none;
   for (const id of ["none", "skip", "zoom", "like"]) $(id).disabled = !targets.length;
   const trainedOn = state.curve.at(-1)?.labels ?? 0;
+  $("proceed").hidden = Boolean(state.finishing);
   $("proceed").disabled = state.working || !state.left || state.spent <= trainedOn;
 }
 
 function hint({ view, open, listing, link: { state } }) {
   if (listing) return WORDS[view][0];
   if (!open.length) return "";
-  const left = `Batch ${state.round + 1} · ${state.left - state.items.length + open.length} left`;
+  const goal = state.finishing?.replace(/\.$/, "") ?? `Batch ${state.round + 1}`;
+  const left = `${goal} · ${state.left - state.items.length + open.length} left`;
   if (view === "grid")
     return `${left} · Select wrong ones and choose their class, then confirm the rest.`;
   return state.multilabel ? `${left} · Tick all the classes that apply, then confirm.` : left;

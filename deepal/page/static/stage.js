@@ -84,7 +84,8 @@ export const message = (title, ...parts) =>
 export const waiting = (title) =>
   el("div", { className: "message" }, el("div", { className: "spinner" }), el("h2", {}, title));
 
-export function ending({ stopped, needs_budget, budget, spent }, onRaise) {
+export function ending({ stopped, needs_budget, budget, spent, finishing }, onRaise) {
+  if (finishing && stopped) return message(stopped, el("p", {}, finishing));
   const input = el("input", {
     type: "number",
     min: budget + 1,
@@ -104,6 +105,8 @@ export function ending({ stopped, needs_budget, budget, spent }, onRaise) {
       el("code", {}, "deepal predict"),
       " or ",
       el("code", {}, "deepal export"),
+      ", or label the whole pool with ",
+      el("code", {}, "deepal finish"),
       ".",
     ),
     needs_budget &&

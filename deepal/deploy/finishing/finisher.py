@@ -1,0 +1,146 @@
+"""What a run asks for while it finishes: doubtful items, and a blind sample of the rest."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from deepal.deploy.finishing.certificate import write_results
+from deepal.deploy.finishing.forecast import Forecast, Step
+from deepal.deploy.finishing.ranking import Ranking
+from deepal.deploy.finishing.tally import Sample, Tally, risk_of
+from deepal.evaluation.evaluator import Evaluator
+from deepal.records import Ids, Query
+from deepal.runtime.seeds import derive
+from deepal.selection.planner import Planner
+from deepal.store.figures import digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Finisher(Planner):
+    """Takes the planner's place once `deepal finish` has set a goal. model: the latest one.
+
+    A copy of a file is an item like any other, and its original's answer is its answer.
+    """
+
+    model: Callable[[], Evaluator]
+
+    @property
+    def error(self) -> float:
+        return self.store.manifest["finish"]["error"]
+
+    @property
+    def out(self) -> Path:
+        return Path(self.store.manifest["finish"]["out"])
+
+    @property
+    def budget(self) -> int:
+        """As far as it can be foreseen."""
+        query = self.store.open_query()
+        if self.is_done or query is None:
+            return self.spent
+        return max(self.store.manifest["finish"]["expected"], self.spent + len(self.wanted(query)))
+
+    @property
+    def room(self) -> int:
+        return self.store.items
+
+    @property
+    def is_done(self) -> bool:
+        if not self.trainer.trained_on or self.trainer.has_other_classes:
+            return False  # There is no model to rank with until it is trained again.
+        tally = self.tally()
+        return tally.bound <= tally.allowed(self.error)
+
+    def reason_to_stop(self) -> str | None:
+        if not self.is_done:
+            return None
+        return f"The whole pool is labelled, within an error of {100 * self.error:g}%."
+
+    def wanted(self, query: Query) -> Query:
+        return query.take(slice(0)) if self.is_done else self.store.unanswered(query)
+
+    def describe(self) -> str:
+        if self.is_done:
+            return f"The labels and their certificate are in {self.out}."
+        return f"Finishing within an error of {100 * self.error:g}%."
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        if ready := self.trainer.ready:
+            ready.backlog.embed_up_to(len(ready.backlog))
+        return Ranking.of(self.store, self.model())
+
+    def tally(self) -> Tally:
+        ranking, store = self.ranking, self.store
+        labels, originals, left_out = store.log.labels, store.originals, store.left_out
+        closed = [id for id in store.closed if originals.get(id, id) == id]
+        sources = dict(zip(closed, closed, strict=True))
+        sources |= {copy: id for copy, id in originals.items() if id in sources}
+        ranks = ranking.ranks[np.array([*sources], np.int64)]
+        wrong, unlabelled = {}, set()
+        for rank, id, guess in zip(ranks.tolist(), sources.values(), ranking.labels(ranks), strict=True):
+            if id not in left_out:
+                wrong[rank] = labels.get(id) != guess
+            if id in left_out or id not in labels:
+                unlabelled.add(rank)
+        samples = [
+            Sample(self._ranks(drawn["ids"]), self._ranks(drawn["outside"]), risk_of(number))
+            for number, drawn in enumerate(store.samples)
+            if number >= ranking.first_sample
+        ]
+        return Tally(store.items, wrong, unlabelled, samples)
+
+    def forecast(self) -> Forecast:
+        tally, trained = self.tally(), self.store.labels_for("train").keys()
+        copies = [copy for copy, id in self.store.originals.items() if id in trained]
+        seen, risk = {*self._ranks([*trained, *copies])}, risk_of(len(self.store.samples))
+        return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
+
+    def _draft(self) -> Query | None:
+        store, forecast = self.store, self.forecast()
+        if self.is_done:
+            self._deliver(forecast)
+            return None
+        step, expected = self._step(forecast), forecast.cost
+        ids = self._askable(step.ranks)
+        expected = max(expected, len(ids))
+        store.update_finish(expected=self.spent + expected)
+        kind = "a blind sample of {:,}" if step.kind == "sample" else "{:,} doubtful items"
+        log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), f"{expected:,}")
+        doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # On a sheet, they would be a hint.
+        return Query(ids, doubts * (step.kind != "sample"), round=store.round, finishing=True)
+
+    def _step(self, forecast: Forecast) -> Step:
+        store, tally, ids = self.store, forecast.tally, self.ranking.ids
+        for sample in tally.samples:
+            if owed := [rank for rank in sample.ranks if rank not in tally.closed]:
+                return Step("sample", np.array(owed[: max(1000, len(sample.ranks) // 10)]))
+        if owed := [*(store.held_out.keys() - store.closed), *store.awaited]:
+            return Step("doubtful", np.array(self._ranks(owed)))
+        rng = derive(self.seed, len(store.samples), "finish")
+        if (step := forecast.step(self.schedule.batch, rng)).kind == "sample":
+            store.save_sample(ids[step.ranks].tolist(), ids[tally.open.gone].tolist())
+            return self._step(self.forecast())
+        return step
+
+    def _deliver(self, forecast: Forecast) -> None:
+        """Again only if something has changed, since a run is often opened just to look."""
+        store = self.store
+        state = digest(self.error, [*store.log.labels.items()], sorted(store.closed), store.items)
+        if store.manifest["finish"].get("written") != state:
+            write_results(self.out, store, self.ranking, forecast)
+            store.update_finish(written=state)
+
+    def _askable(self, ranks: Ids) -> Ids:
+        originals = self.store.originals
+        ids = (originals.get(id, id) for id in self.ranking.ids[ranks].tolist())
+        return np.array([*dict.fromkeys(ids)], np.int64)
+
+    def _ranks(self, ids: list[int]) -> list[int]:
+        return self.ranking.ranks[np.array(ids, np.int64)].tolist()
