@@ -5,6 +5,7 @@ from pathlib import Path
 
 from deepal.build.reopen import builder_of
 from deepal.config import checks
+from deepal.errors import UserError
 from deepal.labelers.base import Silent
 
 
@@ -25,6 +26,10 @@ def search(
     root = Path(run).expanduser()
     with (builder := builder_of(root, Silent())).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
+        if not finder.has_fixed_features:
+            loop.trainer.catch_up()
+            if not loop.trainer.trained_on:
+                raise UserError(f"{root} has no model to search with yet. Label its first query.")
         example = None if like is None else finder.example_named(str(like))
         found = finder.find(text, example, top, wait=True)
         return [(id, key(id), score) for id, score in found]

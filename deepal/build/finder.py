@@ -101,6 +101,10 @@ class Finder:
         return self._features(framed.fetch(only).to(self.network.device))[0]
 
     @property
+    def has_fixed_features(self) -> bool:
+        return bool(self.setup.encoder or is_on_vectors(self.setup.config, self.data.inputs))
+
+    @property
     def reads_text(self) -> bool:
         return self._tower is not None
 
@@ -142,8 +146,7 @@ class Finder:
         return set_up_model(config.parse(plain), Data(image, self.run.classes), self.setup.device)
 
     def _features(self, items: Tensor) -> Tensor:
-        are_given = self.setup.encoder or is_on_vectors(self.setup.config, self.data.inputs)
-        return items.float() if are_given else self.network.features(items)
+        return items.float() if self.has_fixed_features else self.network.features(items)
 
     def _candidates(self, gone: list[int], wait: bool) -> Remaining | np.ndarray:
         backlog, total = self.data.backlog, self.run.items

@@ -36,6 +36,7 @@ class PoolScenario:
 
     def __init__(self, config: RunConfig, policy: Any) -> None:
         self.policy = policy or config.policy.create(config.choices.policy_group, self.kinds)
+        self.target = self.policy.target if isinstance(self.policy, Search) else None
         task = task_for(config.data.multilabel).name
         if task not in self.policy.supported_tasks:
             group, able = config.choices.policy_group, _able_at(task, config.choices.policy_group)
@@ -56,7 +57,7 @@ class PoolScenario:
 
     def check_classes(self, data: Data) -> None:
         if isinstance(search := self.policy, Search):
-            search.target = data.renamed.get(str(search.target)) or search.target
+            search.target = data.renamed.get(str(self.target)) or self.target
             search.place_among(list(data.classes))
 
     def check_model(self, fitter: Fitter) -> None:

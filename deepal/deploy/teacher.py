@@ -19,12 +19,17 @@ from deepal.errors import UserError
 from deepal.labelers.automatic import Teacher
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
+from deepal.store import RunFolder
 
 
 def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     if path is None:
         raise UserError("labeler=teacher needs labeler.path: the run folder of a trained model.")
-    trained = load_trained(Path(str(path)).expanduser())
+    trained, run = load_trained(root := Path(str(path)).expanduser()), RunFolder(root)
+    if run.class_list.changes and trained.classes != run.classes:
+        raise UserError(
+            f"The classes of {root} have changed since it trained. Repeat its command first."
+        )
     if unknown := sorted(set(trained.classes) - {*data.classes, *data.renamed}):
         raise UserError(
             f'The teacher has the class "{unknown[0]}", which this data lacks. '
@@ -49,7 +54,10 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     def view(source: Source) -> Source:
         return _Reframed(_Mapped(source, resized), trained)
 
-    return Teacher(trained.model.to(device), view, trained.classes, trained.multilabel)
+    names, former = trained.classes, {*data.classes} - {*data.renamed.values()} | {*data.renamed}
+    if former.issuperset(names):  # It knows the classes as the data names them.
+        names = [data.renamed.get(name) or name for name in names]
+    return Teacher(trained.model.to(device), view, names, trained.multilabel)
 
 
 def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teacher:

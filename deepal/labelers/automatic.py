@@ -77,7 +77,7 @@ class Function(_AtOnce):
             return self._class_of(answer)
         width = len(classes.original or classes.names)
         if all(isinstance(entry, str) for entry in answer):
-            return as_label(answer)
+            return as_label(filter(None, map(self._named, answer)))
         if len(answer) != width or not {*answer} <= {0, 1}:
             raise UserError(
                 f"The labelling function said {answer}. For each item, return a list of class "
@@ -94,13 +94,17 @@ class Function(_AtOnce):
                 return self._numbered(answer)
         if answer is None or (answer not in classes.names and plain(str(answer)) in SKIPS):
             return None
-        return classes.present(str(answer))
+        names = [*map(self._named, classes.of(str(answer)))]
+        return None if None in names else classes.label([*map(str, names)])
 
     def _numbered(self, number: int) -> str | None:
+        classes = self.desk.run.class_list
+        return self._named((classes.original or classes.names)[number])
+
+    def _named(self, name: str) -> str | None:
         """The function knows the classes as they were before any change."""
         classes = self.desk.run.class_list
-        names = classes.original or classes.names
-        return classes.of_data(names)[names[number]]
+        return classes.of_data([name])[name]
 
 
 class Teacher(_AtOnce):

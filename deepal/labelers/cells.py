@@ -14,7 +14,8 @@ class LabelReader(Names[str]):
     def __init__(self, classes: Classes) -> None:
         super().__init__({name: name for name in classes.names})
         self.classes = classes
-        self.others = Names({name: name for name in (*classes.former, NONE_OF_THESE)})
+        junk = [] if NONE_OF_THESE in map(str.casefold, classes.names) else [NONE_OF_THESE]
+        self.others = Names({name: name for name in (*classes.former, *junk)})
 
     def find(self, cell: str) -> str | None:
         if not self.classes.multilabel:

@@ -91,7 +91,7 @@ def record(
             searched = change.searched or bool(now.label and line.get("searched"))
             accepted[id] = replace(change, to=to, searched=searched)
             room -= cost
-    store.append(_as_answer(change, by) for change in accepted.values())
+    store.append([_as_answer(change, _author(store, change, by)) for change in accepted.values()])
     return refusals, disputes
 
 
@@ -122,6 +122,14 @@ def _present(run: RunFolder, said: Verdict) -> Verdict | None:
         return said
     label = run.class_list.present(said.label)
     return Verdict(label) if label and run.class_list.fits(label) else None
+
+
+def _author(run: RunFolder, change: Change, by: str | None) -> str | None:
+    """Whoever takes back their correction gives the label back to its owner."""
+    earlier, latest = run.log.overruled.get(change.id, {}), run.log.latest.get(change.id, {})
+    label = earlier.get("label") and run.class_list.present(earlier["label"])
+    is_reversal = label and label == change.to.label and latest.get("label")
+    return earlier.get("by") if is_reversal and latest.get("by") == by else by
 
 
 def _as_answer(change: Change, by: str | None) -> Answer:

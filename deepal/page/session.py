@@ -147,7 +147,7 @@ class Session:
 
     def change_class(self, old: str, new: str | None) -> str:
         said = change_class(self._opened().store, old, new and normalize("NFC", new))
-        self._guesses, self._disputes, self._due = {}, {}, True
+        self._guesses, self._due = {}, True
         return said
 
     def raise_budget(self, budget: int) -> None:

@@ -69,7 +69,10 @@ class RunFolder:
     def takes_none_of_these(self) -> bool:
         """Whether that answer can become a class. A module from elsewhere has a fixed width."""
         is_ours = (self.config.model.import_path or "").startswith("deepal.")
-        return NONE_OF_THESE in self.classes or (is_ours and not self.class_list.multilabel)
+        is_free = NONE_OF_THESE not in map(str.casefold, self.classes)
+        return NONE_OF_THESE in self.classes or (
+            is_ours and is_free and not self.class_list.multilabel
+        )
 
     @property
     def round(self) -> int:

@@ -20,6 +20,7 @@ Line = dict[str, Any]
 class LabelLog:
     """`latest` holds the last line for each id, which is the one that counts, in the log's order.
 
+    `overruled` holds the last that someone else had said before it.
     `settled` holds the ids that are never asked for again: labelled, or skipped.
     `asked_again` counts how often the run itself has taken an id's label back.
     A line with a `change` is what a change of classes made of the one before it. One with `said`
@@ -29,6 +30,7 @@ class LabelLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.latest: dict[int, Line] = {}
+        self.overruled: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
         self._by_source: dict[tuple[int, str | None], Line] = {}
@@ -88,17 +90,22 @@ class LabelLog:
         """Whether it lost its label with a removed class, and has had no answer since."""
         return id not in self.settled and "change" in self.latest.get(id, {})
 
-    def is_news(self, line: Line) -> bool:
-        """Whether it differs from what its source, or if it has none the log, last said."""
+    def last_said(self, line: Line) -> Line:
+        """Of the same id: by the line's source, or if it has none by the log."""
         id, source = line["id"], line.get("source")
-        known = self._by_source.get((id, source), {}) if source else self.latest.get(id, {})
-        if source and "said" in known:
+        return self._by_source.get((id, source), {}) if source else self.latest.get(id, {})
+
+    def is_news(self, line: Line) -> bool:
+        known = self.last_said(line)
+        if line.get("source") and "said" in known:
             return known["said"] != line.get("said", line["label"])
         return any(known.get(field) != line.get(field) for field in ("label", "status"))
 
     def _take(self, line: Line) -> None:
         if "change" not in line:
-            self.latest.pop(line["id"], None)
+            before = self.latest.pop(line["id"], None)
+            if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
+                self.overruled[line["id"]] = before
         self.latest[line["id"]] = self._by_source[line["id"], line.get("source")] = line
         if line["label"] is None and line.get("status") == "undone":
             self.settled.discard(line["id"])

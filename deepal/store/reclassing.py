@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize
 
+from deepal.errors import UserError
 from deepal.runtime import atomic
+from deepal.store.classes import Classes
 from deepal.store.folder import RunFolder
 from deepal.store.labels import Line
 from deepal.store.lock import locked
@@ -25,7 +27,7 @@ def change_classes(
         for name in added:
             trial = trial.adding(name)
         for old, new in changes:
-            trial = trial.changing(old, new)
+            trial = _changed(run, trial, old, new)
         return [add_class(run, name) for name in added] + [change_class(run, *c) for c in changes]
 
 
@@ -39,14 +41,26 @@ def add_class(run: RunFolder, name: str) -> str:
 
 def change_class(run: RunFolder, old: str, new: str | None) -> str:
     """Rename or merge `old`, or with no `new` remove it."""
-    merges, entries = new in run.classes, run.class_list.changing(old, new).for_manifest()
+    merges, entries = new in run.classes, _changed(run, run.class_list, old, new).for_manifest()
     stopped = run.manifest.get("stopped") if new or not run.class_counts()[old] else None
     update_manifest(run, **entries, stopped=stopped, retrained_before_round=run.round)
     count = follow_last_change(run)
     if new is None:
-        return f'Removed "{old}". Its {count:,} images are asked for again.'
+        others = ", with their other classes" if run.class_list.multilabel else ""
+        return f'Removed "{old}". Its {count:,} images are asked for again{others}.'
     done = f'Merged "{old}" into' if merges else f'Renamed "{old}" to'
     return f'{done} "{new}", with its {count:,} labels.'
+
+
+def _changed(run: RunFolder, classes: Classes, old: str, new: str | None) -> Classes:
+    target = str(run.config.policy.option("target"))
+    if (
+        new is None
+        and run.config.choices.policy == "search"
+        and classes.of_data([target])[target] == old
+    ):
+        raise UserError(f'"{old}" is what this run searches for. Change strategy.target first.')
+    return classes.changing(old, new)
 
 
 def follow_last_change(run: RunFolder) -> int:

@@ -14,7 +14,6 @@ from deepal.errors import SheetError, UserError, listed, suggest
 from deepal.records import NONE_OF_THESE, Answer, Query
 from deepal.runtime import atomic
 from deepal.store.catalog import MEDDLED
-from deepal.store.classes import Classes
 from deepal.store.figures import Row, without_figures
 from deepal.store.folder import RunFolder, importance_of
 from deepal.store.labels import Line
@@ -114,7 +113,7 @@ class Store(RunFolder):
         """Log the answers that say something new. Good ones are kept even if others are refused."""
         said: dict[tuple[int, str | None], Line] = {}
         mistakes: list[str] = []
-        query, classes, news = self.open_query(), self.class_list, []
+        query, news = self.open_query(), []
         purposes = dict.fromkeys(query.ids.tolist() if query and query.is_check else (), "check")
         purposes |= self.held_out
         try:
@@ -125,8 +124,8 @@ class Store(RunFolder):
         finally:
             for line in filter(self.log.is_news, said.values()):
                 with _noted_in(mistakes):
-                    news.append(self._in_present_names(line, classes))
-            news = [*filter(self.log.is_news, news)]
+                    news.append(self._in_present_names(line))
+            news = [x for x in news if self.log.is_news(x) and not self._is_respelt(x)]
             self._remember([line["id"] for line in news])
             self.log.append(news)
         if mistakes:
@@ -195,11 +194,20 @@ class Store(RunFolder):
         }
         return line | {name: value for name, value in further.items() if value}
 
-    def _in_present_names(self, line: Line, classes: Classes) -> Line:
+    def _is_respelt(self, line: Line) -> bool:
+        """Whether an untouched cell only reads otherwise now, as when ant has become Ant."""
+        known = self.log.last_said(line)
+        if not (line.get("source") and line["label"] and known.get("label")):
+            return False
+        then, now = (x.get("said", x["label"]).casefold() for x in (known, line))
+        return then == now and self.class_list.present(known["label"]) == line["label"]
+
+    def _in_present_names(self, line: Line) -> Line:
         if (said := line["label"]) is None:
             return line
         if said == NONE_OF_THESE and said not in self.classes and self.takes_none_of_these:
             add_class(self, said)
+        classes = self.class_list
         names = classes.of(said) if isinstance(said, str) else [said]
         is_data = line.get("source") == "folder"
         become = classes.of_data(self.data_classes).get if is_data else classes.now

@@ -148,3 +148,13 @@ def test_four_browsers_give_200_answers_with_undos_and_a_restart(start, serve, v
     for line in done.log.latest.values():
         assert shown[line["key"]] == {line["by"]} and line["label"] == truth(line)
     assert not any(person.locator(".notice").count() for person in people.values())
+
+
+def test_undoing_a_correction_gives_the_label_back_to_its_owner(start, serve):
+    server = serve(start(batch=8))
+    ann, bob = server.as_person("Ann"), server.as_person("Bob")
+    hers = ann.settled()["items"][0]
+    assert not ann.change(hers, "red")
+    assert not bob.change(hers, "blue", was="red") and not bob.change(hers, "red", was="blue")
+    assert bob.settled()["last"] is None and bob.change(hers, None, was="red") == ["conflict"]
+    assert ann.settled()["last"]["id"] == hers["id"]

@@ -165,3 +165,47 @@ def test_the_datas_names_end_where_a_label_that_follows_each_change_does(changes
             followed = {k: new if now == old else now for k, now in followed.items()}
     assert classes.of_data([*"abcd"]) == followed
     assert classes.with_data([*"abcd"], False).names == classes.names
+
+
+def test_junk_is_a_new_class_after_the_first_was_renamed(run):
+    out = run(labeler="files", initial=4, batch=4).out
+    first = RunFolder(out).open_query().ids.tolist()
+    fill(out / "rounds/000/query.csv", dict(zip(first, [*NAMES, "none of these"], strict=True)))
+    run(labeler="files", initial=4, batch=4)
+    deepal.classes(out, rename={"none of these": "bird"})
+    second = RunFolder(out).open_query().ids.tolist()[:2]
+    fill(out / "rounds/001/query.csv", dict.fromkeys(second, "none of these"))
+    labels = run(labeler="files", initial=4, batch=4).labels
+    assert [labels[id] for id in (first[3], *second)] == ["bird", "none of these", "none of these"]
+
+
+def test_a_function_that_names_classes_follows_a_name_that_was_reused(run):
+    def oracle(items):
+        return [NAMES[number] for number in items[:, :3].argmax(1)]
+
+    before = run(labeler=oracle)
+    deepal.classes(before.out, rename={"ant": "wasp", "bee": "ant"})
+    x, now = np.load(before.out.with_name("x.npz"))["x_train"], ["wasp", "ant", "cat"]
+    assert all(
+        now[x[id, :3].argmax()] == name for id, name in run(80, labeler=oracle).labels.items()
+    )
+
+
+def test_a_change_of_case_does_not_let_an_old_sheet_overrule_a_correction(run, tmp_path):
+    out = run(labeler="files").out
+    id = int(RunFolder(out).open_query().ids[0])
+    fill(out / "rounds/000/query.csv", {id: "Ant"})
+    run(labeler="files")
+    fill(tmp_path / "later.csv", {id: "bee"})
+    assert run(labeler="files", settings={"data.labels": tmp_path / "later.csv"}).labels == {
+        id: "bee"
+    }
+    deepal.classes(out, rename={"ant": "Ant"})
+    assert run(labeler="files").labels == {id: "bee"}
+
+
+def test_the_class_that_is_searched_for_cannot_be_removed(run):
+    out = run(strategy="search", settings={"strategy.target": "ant"}).out
+    deepal.classes(out, rename={"ant": "wasp"})
+    with pytest.raises(UserError, match="searches for"):
+        deepal.classes(out, remove="wasp")

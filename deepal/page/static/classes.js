@@ -11,18 +11,28 @@ const MOST_SHOWN = 100;
 const FEW = 6;
 const EXAMPLE_SIDE = 96;
 
-/** Key → class. A class named like a key has that one, so the digit 3 is never on key 4. */
+/** Key → class, for the life of the tab, so that no change of classes moves a key under a finger. */
+const given = new Map();
+let known = [];
+
+/** A class named like a key has that one, so the digit 3 is never on key 4. */
 export function classKeys({ classes, none }) {
   const names = classes.map(({ name }) => name).filter((name) => name !== none);
-  const keys = new Map();
-  for (const name of names) {
-    if (KEYS.includes(name.toLowerCase())) keys.set(name.toLowerCase(), name);
+  for (const [key, name] of given) {
+    const renamed = names.length === known.length && names[known.indexOf(name)];
+    if (!names.includes(name)) given.set(key, renamed && !known.includes(renamed) ? renamed : null);
   }
-  const placed = new Set(keys.values());
-  const free = KEYS.filter((key) => !keys.has(key));
-  const others = names.filter((name) => !placed.has(name)).slice(0, free.length);
-  others.forEach((name, at) => keys.set(free[at], name));
-  return keys;
+  known = names;
+  const keyless = () => names.filter((name) => ![...given.values()].includes(name));
+  for (const name of keyless()) {
+    const key = name.toLowerCase();
+    if (KEYS.includes(key) && !given.has(key)) given.set(key, name);
+  }
+  const free = KEYS.filter((key) => !given.has(key));
+  keyless()
+    .slice(0, free.length)
+    .forEach((name, at) => given.set(free[at], name));
+  return new Map([...given].filter(([, name]) => name !== null));
 }
 
 /** What is typed in the search, and the row that Enter takes. Only a true match starts marked. */

@@ -19,7 +19,13 @@ export class Ledger {
     Object.assign(this, JSON.parse(sessionStorage.getItem(this.#name)));
   }
 
+  /** In any tab of this browser. Without a name, nothing else shows whose the last answer is. */
+  get hasAnswered() {
+    return localStorage.getItem(this.#name) !== null;
+  }
+
   give(step) {
+    localStorage.setItem(this.#name, "");
     this.unsent.push(step);
     this.undoable = [...this.undoable, step].slice(-MOST_UNDOS);
     this.#note(step);

@@ -56,7 +56,8 @@ export class Tab {
 
   get canUndo() {
     const { state, ledger } = this.link;
-    return ledger.undoable.length > 0 || (state.last !== null && !ledger.unsent.length);
+    const isOwn = state.last !== null && (person.name !== "" || ledger.hasAnswered);
+    return ledger.undoable.length > 0 || (isOwn && !ledger.unsent.length);
   }
 
   /** The label that Enter would give. */
@@ -72,6 +73,9 @@ export class Tab {
   /** Give the class. Where an image may have several, tick it or untick it. */
   choose(name, press) {
     if (!this.link.state.multilabel) return this.#answer(this.targets, () => labelled(name), press);
+    const tick = { ...press, gesture: press.gesture === "click" ? name : press.gesture };
+    if (isBounce(tick)) return;
+    noteAnswer(tick);
     const items = this.targets.filter((item) => wasSeen(item, press.time, DWELL.selected));
     const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
     for (const item of items) this.drafts.set(item.id, withClass(this.ticked(item), name, lacking));
@@ -205,6 +209,7 @@ export class Tab {
     const stale = [...this.drafts].filter(([, x]) => classesIn(x).some((n) => !names.includes(n)));
     for (const [id] of stale) this.drafts.delete(id);
     if (stale.length) this.notice = "The classes have changed. Choose those of this image again.";
+    this.notice ??= "The classes have changed.";
     this.listing?.load().catch(() => {}).then(this.onChange);
   }
 
