@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deepal.api.classes import classes
     from deepal.api.embed import embed
+    from deepal.api.finish import finish
     from deepal.api.query import query
+    from deepal.api.report import report
     from deepal.api.run import run, stream, synthesize
     from deepal.api.search import search
+    from deepal.api.trained import evaluate, export, predict
     from deepal.data import Data, Source
     from deepal.errors import UserError
     from deepal.kernels import score
@@ -29,7 +32,12 @@ __all__ = [
     "UserError",
     "classes",
     "embed",
+    "evaluate",
+    "export",
+    "finish",
+    "predict",
     "query",
+    "report",
     "run",
     "score",
     "search",
@@ -49,6 +57,11 @@ _HOMES = {
     "UserError": "errors",
     "classes": "api.classes",
     "embed": "api.embed",
+    "evaluate": "api.trained",
+    "export": "api.trained",
+    "finish": "api.finish",
+    "predict": "api.trained",
+    "report": "api.report",
     "query": "api.query",
     "run": "api.run",
     "score": "kernels",

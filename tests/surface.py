@@ -13,10 +13,11 @@ import deepal
 from deepal import testing, theory
 from deepal.api.options import Options
 from deepal.api.run import Result
+from deepal.api.trained import HEADER, Evaluation
 from deepal.cli import build_parser
-from deepal.cli.predict import HEADER
 from deepal.config import presets
 from deepal.config.presets import flatten
+from deepal.deploy.finishing import certificate
 from deepal.evaluation.label_errors import Doubt
 from deepal.labelers import Desk
 from deepal.page.answers import Change, Refusal, Verdict
@@ -37,6 +38,7 @@ MEMBERS = {
     deepal.Strategy: "picks_start select",
     Desk: "source picture guesses",
     Result: "model history labels out waiting",
+    Evaluation: "figures classes out",
     QueryTree: "children depth draw",
 }
 # Arguments that only the loop passes.
@@ -113,7 +115,12 @@ def routes():
 
 
 def formats():
-    for name, columns in {"summary": COLUMNS, "metrics": METRICS, "predictions": HEADER}.items():
+    for name, columns in {
+        "summary": COLUMNS,
+        "metrics": METRICS,
+        "predictions": HEADER,
+        "finish": certificate.HEADER,
+    }.items():
         yield from (f"column {name}.csv {column}" for column in columns)
     for body in (Change, Verdict, Refusal, Doubt):
         yield from (f"route body {body.__name__}.{field.name}" for field in fields(body))

@@ -1,6 +1,7 @@
 """The whole loop from Python."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -24,6 +25,11 @@ class Result:
     labels: dict[int, str]
     out: Path
     waiting: bool
+    _builder: RunBuilder | None = field(default=None, repr=False, compare=False)
+
+
+def folder_of(run: str | PathLike[str] | Result) -> Path:
+    return run.out if isinstance(run, Result) else Path(run).expanduser()
 
 
 def run(
@@ -75,4 +81,4 @@ def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
     folder = builder.folder_in(Path("runs")) if out is None else Path(out).expanduser()
     store, over = run_loop(builder, folder, options.get("verbose", True))
-    return Result(builder.whole_model, store.history, store.log.labels, folder, not over)
+    return Result(builder.whole_model, store.history, store.log.labels, folder, not over, builder)

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -141,6 +142,13 @@ class RunBuilder:
             self.finder = Finder(store, setup, forms, fitter.network)
             yield self._loop(store, setup, forms, fitter, labeler)
 
+    def again(self, budget: int, labeler: Labeler | Callable[[Tensor], Any] | None) -> Self:
+        """For the run that this one began, as it stands now. labeler: in place of its own."""
+        other = copy(self)
+        other.config = self.config.changed({"loop.budget": budget})
+        other.labeler = labeler or self.labeler
+        return other
+
     def finisher(self, loop: Loop) -> Finisher:
         same = {field.name: getattr(loop.planner, field.name) for field in fields(Planner)}
         return Finisher(**same, model=lambda: loop.model)
@@ -198,7 +206,9 @@ class RunBuilder:
         if isinstance(labeler, Teacher) and (test := data.shown.test):
             evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
         planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
-        final = FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
+        final = (
+            FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
+        )
         loop = Loop(store, planner, labeler, trainer, evaluator, final)
         if _is_finishing(store):
             loop.planner = self.finisher(loop)
@@ -210,7 +220,9 @@ def _is_finishing(store: Store) -> bool:
     if not store.finishing:
         return False
     loop = store.config.loop
-    return loop.budget <= max(store.manifest["finish"]["budget"], len(store.log.labels) + loop.check)
+    return loop.budget <= max(
+        store.manifest["finish"]["budget"], len(store.log.labels) + loop.check
+    )
 
 
 def _is_gradual(config: RunConfig) -> bool:

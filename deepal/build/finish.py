@@ -72,5 +72,5 @@ def _ending(finisher: Finisher) -> str:
     tally, out = finisher.tally(), finisher.out
     return (
         f"{finisher.reason_to_stop()} The labeler gave {finisher.spent:,} labels, and the model "
-        f"{len(tally.open):,}.\nThey are in {out / 'labels.csv'}. {CERTIFICATE} says what is promised."
+        f"{len(tally.open):,}.\nThey are in {out / 'labels.csv'}, beside {CERTIFICATE}."
     )

@@ -1,14 +1,18 @@
 """A run from its folder and a few settings, with no Hydra."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from deepal.build.builder import RunBuilder
-from deepal.config.run_config import RunConfig
-from deepal.config.secrets import MARK
+from deepal.config.run_config import DataConfig, RunConfig
+from deepal.config.secrets import MARK, with_secrets
+from deepal.data import Data
+from deepal.data.configured import load_configured
 from deepal.errors import UserError
 from deepal.labelers import Labeler
 from deepal.labelers.base import Silent
@@ -20,9 +24,18 @@ from deepal.store.checkpoints import load_weights
 log = logging.getLogger(__name__)
 
 
-def builder_of(root: Path, labeler: Labeler | None = None) -> RunBuilder:
+def builder_of(root: Path, labeler: Labeler | Callable[[Tensor], Any] | None = None) -> RunBuilder:
     """For work between rounds, on any machine. labeler: in place of the run's own."""
     config = saved_config(RunFolder(root), {})
+    if labeler is None and config.labeler.import_path is None:
+        raise UserError(
+            f"The labeler of {root} was an object in a Python program. Call deepal.finish there, "
+            "with the run's result or with labeler=."
+        )
+    if labeler is None:
+        config = config.parse(
+            config.plain() | {"labeler": with_secrets(config.labeler.plain(), "labeler")}
+        )
     try:
         device = choose_device(config.device)
     except UserError:  # This is another machine, without the run's GPU.
@@ -53,6 +66,16 @@ def follow_classes(root: Path) -> None:
         if record.class_changes != len(run.class_list.changes):
             raise
         log.warning("It could not be retrained, so it lacks the added classes. %s", error)
+
+
+def saved_data(run: RunFolder) -> Data:
+    settings = DataConfig.checked(with_secrets(run.config.data.plain(), "data"))
+    if settings.import_path is None:
+        raise UserError(
+            f"The data of {run.root} was an object in a Python program, and is needed here. "
+            "In that program, pass on the result that deepal.run returns."
+        )
+    return load_configured(settings, run.config.reading)
 
 
 def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:

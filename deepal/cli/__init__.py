@@ -6,7 +6,20 @@ import sys
 from collections.abc import Sequence
 
 from deepal import __version__
-from deepal.cli import classes, embed, export, label, messages, predict, report, run, search, status
+from deepal.cli import (
+    classes,
+    embed,
+    evaluate,
+    export,
+    finish,
+    label,
+    messages,
+    predict,
+    report,
+    run,
+    search,
+    status,
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -16,7 +29,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"deepal {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (run, label, status, classes, search, predict, export, embed, report):
+    of_a_run = label, status, classes, search, finish, evaluate, predict, export
+    for command in (run, *of_a_run, embed, report):
         command.register(commands)
     return parser
 

@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from deepal.errors import UserError
-
 
 def register(commands: Any) -> None:
     about = "compare the runs in a folder, in report.html and summary.csv"
@@ -21,9 +19,6 @@ def register(commands: Any) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    if arguments.target is not None and not 0 < arguments.target <= 1:
-        raise UserError(f"--target is {arguments.target:g}. Give a fraction, such as 0.9 for 90%.")
-
     from deepal.reporting.build import build_report
 
     print(build_report(arguments.folder.expanduser(), arguments.target))

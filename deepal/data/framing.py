@@ -1,14 +1,11 @@
-"""How an image of any shape comes to one size. Files are framed by Pillow, and tensors by torch."""
+"""How an image of any shape comes to one size.
 
-from collections.abc import Callable
+An export's predict.py holds a copy of this file, so it imports nothing of deepal.
+"""
+
 from dataclasses import dataclass
-from itertools import cycle
-from typing import Any
 
-import torch
 from PIL import Image, ImageOps
-from torch import Tensor
-from torch.nn import functional
 
 FITS = ("crop", "pad", "squash")
 Size = tuple[int, int]  # W, H
@@ -51,26 +48,6 @@ class Framing:
             return ImageOps.fit(image, size, resample)
         return image.resize(size, resample, self._box(image.size, size, self.window))
 
-    def of_tensor(self, images: Tensor, size: Size) -> Tensor:
-        """[B, C, H, W], as floats. Their sizes may be symbolic, for an export."""
-        (width, height), (h, w) = size, images.shape[2:]
-        smaller: Callable[[int, int], Any] = torch.sym_min
-        larger: Callable[[int, int], Any] = torch.sym_max
-        if self.fit == "crop":
-            images = _centre(images, 2, smaller(h, w * height // width))
-            images = _centre(images, 3, smaller(w, h * width // height))
-        images = images.float()
-        if self.fit == "pad":
-            rows = larger(h, w * height // width) - h
-            columns = larger(w, h * width // height) - w
-            border = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
-            channels = zip(images.split(1, dim=1), cycle(self.fill))
-            images = torch.cat([functional.pad(c, border, value=v) for c, v in channels], dim=1)
-        if self.resample == "nearest":
-            return functional.interpolate(images, (height, width), mode="nearest-exact")
-        mode = "bilinear" if self.resample == "bilinear" else "bicubic"
-        return functional.interpolate(images, (height, width), mode=mode, antialias=True)
-
     def _box(self, given: Size, size: Size, window: Size) -> tuple[float, float, float, float]:
         """What is left of `given` if it is scaled to cover `size` and then cut, on whole pixels."""
         (w, h), (width, height) = given, size
@@ -89,8 +66,3 @@ class Framing:
 
 
 CENTRE = Framing()
-
-
-def _centre(images: Tensor, axis: int, count: int) -> Tensor:
-    first = (images.shape[axis] - count) // 2
-    return images.index_select(axis, torch.arange(count, device=images.device) + first)

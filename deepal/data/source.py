@@ -159,6 +159,48 @@ class View(Source):
         return self.base.decoder
 
 
+class Reordered(View):
+    """The items of `base` at `positions`, numbered from 0.
+
+    An item at −1 is missing. It is fetched as the last of `base`, and must not be used.
+    """
+
+    def __init__(self, base: Source, positions: Ids) -> None:
+        super().__init__(base)
+        self.positions = positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def fetch(self, ids: Ids) -> Tensor:
+        return self.base.fetch(self.positions[ids] % len(self.base))
+
+    def key(self, id: int) -> str:
+        return self.base.key(int(self.positions[id]))
+
+    def file(self, id: int) -> StoredFile | None:
+        return self.base.file(self.positions[id]) if self.positions[id] >= 0 else None
+
+    def contents(self, ids: Ids) -> list[str] | None:
+        return self.base.contents(self.positions[ids])
+
+    def failed(self, ids: Ids) -> np.ndarray:
+        return self.base.failed(self.positions[ids])
+
+    def touched(self, ids: Ids) -> np.ndarray:
+        return self.base.touched(self.positions[ids] % len(self.base)) & (self.positions[ids] >= 0)
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        return self.base.outdated(self.positions[ids])
+
+    def unreadable(self, ids: Ids) -> list[int]:
+        return ids[np.isin(self.positions[ids], self.base.unreadable(self.positions[ids]))].tolist()
+
+    @property
+    def decoding(self) -> str:
+        return self.base.decoding
+
+
 @dataclass(frozen=True)
 class Data:
     """A pool, and what is known of it. Labels are indices into `classes`.

@@ -1,4 +1,4 @@
-"""A run's model as a `torch.export` program, which needs torch and nothing of deepal."""
+"""A run's model as a `torch.export` program or in ONNX, either of which needs nothing of deepal."""
 
 import inspect
 import json
@@ -10,17 +10,24 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from deepal.data import decoder
+from deepal.data import decoder, framing
 from deepal.data.images import least_side
-from deepal.deploy.trained import Trained, load_trained
+from deepal.data.source import digest
+from deepal.data.tensor_framing import framed
+from deepal.deploy.onnx import require_exporter, save_onnx
+from deepal.deploy.trained import Trained
 from deepal.errors import UserError
 from deepal.inference.task import task_for
+from deepal.models import Network
+from deepal.models.prepare import prepares_itself
 from deepal.records import Purpose
 from deepal.runtime import atomic
 from deepal.store import RunFolder
+from deepal.store.figures import checksum_of
 from deepal.store.tables import write_csv
 
-FILES = ("model.pt2", "labels.csv", "predict.py")
+FORMATS = ("pt2", "onnx")
+FILES = ("model.pt2", "model.onnx", "labels.csv", "predict.py")
 
 
 class _Served(nn.Module):
@@ -28,59 +35,84 @@ class _Served(nn.Module):
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
-        self.model, self.framing = trained.model, trained.framing
-        self.shape, self.task = trained.example.shape, task_for(trained.multilabel)
+        self.model, self.framing, self.example = trained.model, trained.framing, trained.example
+        self.network = Network(self.model, trained.example, multilabel=trained.multilabel)
+        self.task, self.is_ours = task_for(trained.multilabel), prepares_itself(self.model)
+        self.resizes = self.example.ndim == 4 and (self.is_ours or self.example.shape[1] in (1, 3))
 
     def forward(self, items: Tensor) -> Tensor:
-        if len(self.shape) == 4:
-            items = self.framing.of_tensor(items, (self.shape[3], self.shape[2]))
-        return self.task.probabilities(self.model(items))
+        if self.resizes:
+            items = framed(items, self.framing, (self.example.shape[3], self.example.shape[2]))
+            if self.example.dtype == torch.uint8 and not self.is_ours:
+                items = items.round().clamp(0, 255).byte()
+        return self.task.probabilities(self.network.whole_logits(items))
 
 
-def export(root: Path, out: Path) -> None:
-    """Write model.pt2, model.json, labels.csv and, for images, predict.py."""
-    run, trained = RunFolder(root), load_trained(root)
-    if out.is_file() or (
-        not (out / "model.json").exists() and any((out / n).exists() for n in FILES)
-    ):
+def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
+    """Write the model, model.json, labels.csv and, for images, predict.py."""
+    is_ours = (out / "model.json").exists()
+    if out.is_file() or (not is_ours and any((out / name).exists() for name in FILES)):
         raise UserError(
             f"{out} holds files that an export would overwrite. Set --out to a new folder."
         )
-    example, images = trained.example, trained.example.ndim == 4
-    served = _Served(trained)
+    if format == "onnx":
+        require_exporter()
+    served, example = _Served(trained).eval(), trained.example
     for weight in served.parameters():  # Saving expects plain strides, not channels-last.
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+    resizes = served.resizes
     # Sizes that are all different, or the tracer would take two of them to be one.
-    sample = example.new_zeros(3, example.shape[1], *((37, 53) if images else ()))
-    free = {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO} if images else {0: Dim.AUTO}
-    program = torch.export.export(served, (sample,), dynamic_shapes=(free,))
-    description = json.dumps(
-        {
-            "classes": trained.classes,
-            "input": {"shape": list(example.shape[1:]), "dtype": str(example.dtype).split(".")[1]},
-            "output": "probabilities",
-            "multilabel": trained.multilabel,
-            "decoder": asdict(trained.decoder),
-            "least_side": least_side(example.shape[2:] or (0,), trained.framing),
-        },
-        indent=2,
-    )
+    sample = example.new_zeros(3, *((example.shape[1], 37, 53) if resizes else example.shape[1:]))
+    free = dict.fromkeys((0, 2, 3) if resizes else (0,), Dim.AUTO)
+    about = _description(run, trained, format)
     out.mkdir(parents=True, exist_ok=True)
-    atomic.write_text(out / "model.json", description + "\n")
-    with atomic.replacing(out / "model.pt2") as scratch:
-        torch.export.save(program, scratch, extra_files={"model.json": description})
+    with atomic.replacing(file := out / f"model.{format}") as scratch:
+        if format == "onnx":
+            save_onnx(served, sample, free, scratch)
+        else:
+            program = torch.export.export(served, (sample,), dynamic_shapes=(free,))
+            torch.export.save(program, scratch, extra_files={"model.json": about})
+        if is_ours and f'"{_weights_of(run)}"' not in (out / "model.json").read_text(
+            "utf-8", "replace"
+        ):
+            for other in set(FORMATS) - {format}:  # model.json will no longer describe it.
+                (out / f"model.{other}").unlink(missing_ok=True)
+        atomic.write_text(out / "model.json", about + "\n")
     rows = (
         (id, run.key(id), label, purpose)
         for purpose in get_args(Purpose)
         for id, label in run.labels_for(purpose).items()
     )
     write_csv(out / "labels.csv", ("id", "key", "label", "purpose"), sorted(rows))
-    if images and example.dtype == torch.uint8:
+    if example.ndim == 4 and example.dtype == torch.uint8 and example.shape[1] in (1, 3):
         atomic.write_text(out / "predict.py", _script())
+    return file
+
+
+def _description(run: RunFolder, trained: Trained, format: str) -> str:
+    example = trained.example
+    about = {
+        "classes": trained.classes,
+        "input": {"shape": list(example.shape[1:]), "dtype": str(example.dtype).split(".")[1]},
+        "output": "probabilities",
+        "multilabel": trained.multilabel,
+        "format": format,
+        "weights": _weights_of(run),
+        "decoder": asdict(trained.decoder),
+        "framing": asdict(trained.framing),
+        "least_side": least_side(example.shape[2:] or (0,), trained.framing),
+    }
+    return json.dumps(about, indent=2)
+
+
+def _weights_of(run: RunFolder) -> str:
+    return digest(str(checksum_of(run.weights_file())), *run.classes)
 
 
 def _script() -> str:
-    """With the decoder's source in place of its import, so that the two cannot differ."""
+    """With the source of what it imports of ours, so that the two cannot differ."""
     script = Path(__file__).with_name("exported_predict.py").read_text(encoding="utf-8")
-    _, _, body = inspect.getsource(decoder).partition('"""\n\n')
-    return script.replace("from deepal.data.decoder import Decoder\n", body)
+    for module, name in ((decoder, "Decoder"), (framing, "Framing")):
+        _, _, body = inspect.getsource(module).partition('"""\n\n')
+        script = script.replace(f"from {module.__name__} import {name}\n", f"{body}\n\n")
+    return script

@@ -1,30 +1,45 @@
 """Classify images with the model in this folder: python predict.py a.jpg b.png
 
-It needs torch, NumPy and Pillow; also tifffile for unusual TIFFs, and pillow-heif for HEIC. The
-model takes uint8 images as [batch, channels, height, width], at any size, and returns a probability
-for each of the classes in model.json.
+It needs NumPy, Pillow, and onnxruntime for model.onnx or torch for model.pt2; also tifffile for
+unusual TIFFs, and pillow-heif for HEIC. The model takes uint8 images as [batch, channels, height,
+width], and returns a probability for each of the classes in model.json.
 """
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from deepal.data.decoder import Decoder
+from deepal.data.framing import Framing
+
+
+def load_model(folder: Path, about: dict) -> Callable[[np.ndarray], np.ndarray]:
+    if about["format"] == "onnx":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(folder / "model.onnx")
+        return lambda images: session.run(None, {"items": images})[0]
+    import torch
+
+    model = torch.export.load(folder / "model.pt2").module()
+    return lambda images: model(torch.from_numpy(images)).detach().numpy()
 
 
 def load(name: str, about: dict) -> np.ndarray:
-    """[H, W, C], as the run saw its images. A large one is scaled down."""
-    channels, *size = about["input"]["shape"]
+    """[C, H, W], as the run saw its images."""
+    channels, height, width = about["input"]["shape"]
     with Path(name).open("rb") as file:
         image = Decoder(**about["decoder"]).read(file, about["least_side"])
     for note in image.info.get("notes", ()):
         print(f"{name} {note}.", file=sys.stderr)
-    factor = max(min(image.size) // max(3 * max(size), 1024), 1)
-    return np.atleast_3d(np.array(image.convert("L" if channels == 1 else "RGB").reduce(factor)))
+    image = Framing(**about["framing"]).of_image(image, (width, height))
+    return np.atleast_3d(np.array(image.convert("L" if channels == 1 else "RGB"))).transpose(
+        2, 0, 1
+    )
 
 
 def decide(chances: np.ndarray, about: dict) -> tuple[str, float]:
@@ -37,8 +52,8 @@ def decide(chances: np.ndarray, about: dict) -> tuple[str, float]:
 if __name__ == "__main__":
     Image.MAX_IMAGE_PIXELS = None  # Its own limit is below what some phones take.
     here, status = Path(__file__).parent, 0
-    model = torch.export.load(here / "model.pt2").module()
     about = json.loads((here / "model.json").read_text(encoding="utf-8"))
+    model = load_model(here, about)
     for name in sys.argv[1:]:
         try:
             pixels = load(name, about)
@@ -46,8 +61,6 @@ if __name__ == "__main__":
             print(f"{name} is left out: {error}.", file=sys.stderr)
             status = 2
             continue
-        with torch.no_grad():
-            chances = model(torch.from_numpy(pixels).permute(2, 0, 1)[None])[0].numpy()
-        label, confidence = decide(chances, about)
+        label, confidence = decide(model(np.ascontiguousarray(pixels[None]))[0], about)
         print(name, label, f"{confidence:.3f}", sep="\t")
     sys.exit(status)

@@ -14,6 +14,7 @@ from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.framing import CENTRE
 from deepal.data.source import View
+from deepal.data.tensor_framing import framed
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
 from deepal.labelers.automatic import Teacher
@@ -48,7 +49,7 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
         if items.shape[1:] == wanted:
             return items
         if trained.framing != CENTRE:
-            return trained.framing.of_tensor(items, (wanted[2], wanted[1]))
+            return framed(items, trained.framing, (wanted[2], wanted[1]))
         return functional.interpolate(items.float(), wanted[1:], mode="bilinear", antialias=True)
 
     def view(source: Source) -> Source:

@@ -1,5 +1,6 @@
 """A run's latest model, made again from its weights file. The run's data is not needed."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from deepal.models import Classifier, linear
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.weights import under_present_names
 from deepal.store import RunFolder
-from deepal.store.checkpoints import load_weights
+from deepal.store.checkpoints import load_weights, split_tuned
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Trained:
     multilabel: bool
 
 
-def load_trained(root: Path) -> Trained:
+def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
+    """module: the model, if the run got it from a Python program. A copy takes the weights."""
     run = RunFolder(root)
     weights, notes = load_weights(run.weights_file())
     if not (record := run.model_record(notes)) or not (record.zero_shot or run.labels_for("train")):
@@ -61,10 +63,10 @@ def load_trained(root: Path) -> Trained:
             f"{root} has no trained model yet, or its file is damaged.\n"
             "Label the open query, or repeat the run's command, which trains it."
         )
-    if record.model.import_path is None:
+    if record.model.import_path is None and module is None:
         raise UserError(
             f"The model of {root} is a module from a Python program, which only that program can "
-            "build. Use the model that deepal.run returns."
+            "build. There, pass on the result that deepal.run returns."
         )
 
     def blank(shape: list[int], dtype: torch.dtype) -> Data:
@@ -72,12 +74,16 @@ def load_trained(root: Path) -> Trained:
 
     data = blank(record.shape, getattr(torch, record.dtype))
     own, framing, frozen = record.preprocessing == "own", Framing(record.fit), None
-    settings = ModelConfig.checked(with_secrets(record.model.plain(), "model"))
-    model = trained = build_model(settings, data, record.size, record.seed, own)
+    if record.model.import_path is None and module is not None:
+        model = trained = deepcopy(module).cpu()
+    else:
+        settings = ModelConfig.checked(with_secrets(record.model.plain(), "model"))
+        model = trained = build_model(settings, data, record.size, record.seed, own)
     if isinstance(model, Classifier):
         model.prepare.refit(record.fit, data.train.dtype)
         framing = model.prepare.framing
-    if record.model.frozen:
+    weights, tuned = split_tuned(weights)
+    if record.model.frozen and not tuned:
         assert isinstance(model, Classifier)
         if pretrained_digest(model, own) != record.pretrained_digest:
             raise UserError(
@@ -87,7 +93,7 @@ def load_trained(root: Path) -> Trained:
         trained = linear(blank([model.head.in_features], torch.float32), None, 0.0, False)
         frozen = Frozen(model, trained, record, cache_folder(run.config.cache))
         model = nn.Sequential(model.prepare, model.trunk, trained)
-    if (usable := under_present_names(weights, trained)) is None:
+    if (usable := under_present_names(tuned or weights, trained)) is None:
         raise UserError(
             f"The weights of {root} do not fit its model, as the installed libraries build it.\n"
             "Install the versions that trained it, or repeat the run's command to train again."

@@ -94,8 +94,8 @@ class Function(_AtOnce):
                 return self._numbered(answer)
         if answer is None or (answer not in classes.names and plain(str(answer)) in SKIPS):
             return None
-        names = [*map(self._named, classes.of(str(answer)))]
-        return None if None in names else classes.label([*map(str, names)])
+        now = [*map(self._named, classes.of(str(answer)))]
+        return None if None in now else classes.label([*map(str, now)])
 
     def _numbered(self, number: int) -> str | None:
         classes = self.desk.run.class_list

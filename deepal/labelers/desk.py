@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from PIL import Image
 
-from deepal.data import Source, images
-from deepal.data.decoder import Range, usual_range
+from deepal.data import Source
+from deepal.data.viewer import Viewer
 from deepal.records import Ids
 from deepal.store import RunFolder
 
@@ -37,32 +36,8 @@ class Desk:
 
     def picture(self, id: int, side: int) -> Image.Image | None:
         """The item `id`, whole, upright, in RGB and at most `side` long. None if it is no image."""
-        if id in self.run.left_out:
-            return None
-        if path := self.source.path(id):
-            try:
-                picture = images.open_image(path, side, self.source.decoder)
-            except (images.Damaged, OSError):
-                return None
-        elif len(self.source.shape) == 3:
-            picture = self._drawn(self.source.fetch(np.array([id]))[0].cpu())
-        else:
-            return None
-        picture.thumbnail((side, side))
-        return picture
-
-    def _drawn(self, item: torch.Tensor) -> Image.Image:
-        if item.dtype != torch.uint8:
-            black, white = self._range
-            item = (
-                (255 * (item.float().nan_to_num() - black) / (white - black)).clamp(0, 255).byte()
-            )
-        colours = item[:3] if len(item) >= 3 else item[:1].expand(3, -1, -1)
-        return Image.fromarray(colours.permute(1, 2, 0).contiguous().numpy())
+        return None if id in self.run.left_out else self._viewer.picture(id, side)
 
     @cached_property
-    def _range(self) -> Range:
-        """One for all the items of an array, so that a dim one looks dim."""
-        if given := self.run.config.data.range:
-            return given[0], given[1]
-        return usual_range(self.source.sample(64).float().cpu().numpy())
+    def _viewer(self) -> Viewer:
+        return Viewer(self.source, self.run.config.data.range)

@@ -49,7 +49,7 @@ class _Imported(Sheet):
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
         items = {id: source.key(id) for id in range(len(source))}
         super().__init__(path, items, run.class_list, source="data.labels")
-        self.keys = _by_any_name(items)
+        self.keys = by_any_name(items)
         pool = run.config.data.path
         self.roots = (
             {posixpath.normpath(Path(pool).as_posix()), Path(pool).resolve().as_posix()}
@@ -57,7 +57,7 @@ class _Imported(Sheet):
             else set()
         )
         self.earlier = run.log.said_by(self.source)
-        self.earlier_keys = _by_any_name({id: line["key"] for id, line in self.earlier.items()})
+        self.earlier_keys = by_any_name({id: line["key"] for id, line in self.earlier.items()})
 
     def _id(self, row: dict[str, str]) -> int:
         """An unchanged row still means the image that it meant, whatever that is called now."""
@@ -98,7 +98,7 @@ class _Imported(Sheet):
         return next((key for key in below if key != path), name)
 
 
-def _by_any_name(items: Mapping[int, str]) -> Names[int]:
+def by_any_name(items: Mapping[int, str]) -> Names[int]:
     """Paths, and also file names with or without their ending where only one item has them."""
     paths = ((id, PurePosixPath(key)) for id, key in items.items())
     short = [(name, id) for id, path in paths for name in {path.name, path.stem}]

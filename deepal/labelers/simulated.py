@@ -40,4 +40,5 @@ class Simulated(Labeler):
         truth = self.truth[self.asked]
         labels = task_for(truth.ndim > 1).decode(truth, self.classes)
         removed = is_right(truth, np.array(REMOVED))
-        return [*map(Answer, self.asked, np.where(removed, None, np.array(labels, object)))]
+        said = (None if is_gone else label for label, is_gone in zip(labels, removed, strict=True))
+        return [*map(Answer, self.asked, said)]

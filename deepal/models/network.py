@@ -84,6 +84,10 @@ class Network:
         """[B, C], float32."""
         if self.anatomy.ends_in_head:
             return self.classify(self.hidden(items))
+        return self.whole_logits(items)
+
+    def whole_logits(self, items: Tensor) -> Tensor:
+        """From one plain pass, with no hook, which a tracer can follow."""
         with self._mixed():
             output = logits_of(self.model(self.inputs(items))).float()
         if self.multilabel and isinstance([*self.model.modules()][-1], nn.Sigmoid):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.source import Source, require_finite, spread
+from deepal.data.tensor_framing import framed
 from deepal.errors import UserError
 from deepal.records import Ids
 
@@ -108,7 +109,7 @@ class Prepare(nn.Module):
         if (side := self.side) is None or x.shape[2:] == (side, side):
             return x
         if self.framing != CENTRE:
-            return self.framing.of_tensor(x, (side, side))
+            return framed(x, self.framing, (side, side))
         height, width = x.shape[2:]
         shorter = min(height, width)
         kept = min(shorter, max(side, round(shorter * self.crop)))
@@ -157,7 +158,7 @@ class AsPublished(Prepare):
     def _framed(self, x: Tensor) -> Tensor:
         (width, height), (columns, rows) = self.frame, self.window
         if x.shape[2:] != (height, width):
-            x = self.framing.of_tensor(x, self.frame)
+            x = framed(x, self.framing, self.frame)
         top, left = self.framing.margin(height - rows), self.framing.margin(width - columns)
         x = x[:, :, top : top + rows, left : left + columns]
         return x.contiguous(memory_format=torch.channels_last)

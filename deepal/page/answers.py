@@ -135,6 +135,3 @@ def _author(run: RunFolder, change: Change, by: str | None) -> str | None:
 def _as_answer(change: Change, by: str | None) -> Answer:
     status: Literal["skipped", "undone"] = "skipped" if change.to.skipped else "undone"
     return Answer(change.id, change.to.label, status=status, by=by, searched=change.searched)
-
-
-

@@ -57,7 +57,11 @@ def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> J
         "finishing": planner.describe(),
         "stopped": None if ids else planner.reason_to_stop(),
         "needs_budget": len(labels) >= schedule.budget - schedule.check and not exhausted,
-        "curve": [{name: row.get(name) for name in CURVE} for row in store.measured if not row.get("finishing")],
+        "curve": [
+            {name: row.get(name) for name in CURVE}
+            for row in store.measured
+            if not row.get("finishing")
+        ],
         "guessed": {"right": sum(hits), "of": len(hits)},
     }
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from deepal.errors import UserError
 from deepal.reporting.comparison import compare
 from deepal.reporting.document import document
 from deepal.reporting.plots import save_plots
@@ -13,6 +14,8 @@ from deepal.runtime import atomic
 
 def build_report(root: Path, target: float | None = None) -> str:
     """Write report.html, summary.csv and report-plots/ in `root`. Returns what to tell the user."""
+    if target is not None and not 0 < target <= 1:
+        raise UserError(f"--target is {target:g}. Give a fraction, such as 0.9 for 90%.")
     runs, remarks = read_runs(root)
     comparisons = compare(runs, target)
     groups = [group for comparison in comparisons for group in comparison.groups]

@@ -17,12 +17,17 @@ from deepal.reporting.thumbnails import Strip, strips
 def document(
     title: str, plots: Mapping[Comparison, Mapping[str, bytes]], remarks: Sequence[Remark]
 ) -> str:
+    pages = templates()
+    pages.globals |= {"stats": stats, "seconds": _seconds, "thumbnails": _thumbnails}
+    return pages.get_template("report.html").render(title=title, parts=plots, remarks=remarks)
+
+
+def templates() -> Environment:
     loader = PackageLoader("deepal.reporting")
     pages = Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=StrictUndefined)
     pages.filters["base64"] = lambda png: b64encode(png).decode()
     pages.filters["number"] = lambda value, spec: format(value, spec).replace("-", "−")
-    pages.globals |= {"stats": stats, "seconds": _seconds, "thumbnails": _thumbnails}
-    return pages.get_template("report.html").render(title=title, parts=plots, remarks=remarks)
+    return pages
 
 
 def _seconds(group: Group) -> list[float]:

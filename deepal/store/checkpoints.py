@@ -11,7 +11,6 @@ from deepal.data.source import digest
 from deepal.models.weights import digest_of
 from deepal.runtime import atomic
 
-
 TUNED = "fine-tuned/"
 
 

@@ -187,7 +187,7 @@ class RunFolder:
 
     @property
     def measuring(self) -> set[int]:
-        """Ids that are held out, or drawn for a check or a finish. No guess for them may be shown."""
+        """Ids that are held out, or drawn for a check or a finish. They get no guess."""
         query = self.open_query()
         drawn = query.ids.tolist() if query and query.is_check else ()
         samples, originals = self.samples if self.finishing else (), self.originals
@@ -224,7 +224,9 @@ class RunFolder:
             return held_out.get(id) or line.get("purpose", usual)
 
         labels = self.log.labels.items()
-        return {id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose}
+        return {
+            id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose
+        }
 
     def round_folder(self, round: int) -> Path:
         return round_folder(self.root, round)

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from torch import Tensor
 
 from deepal.data import Data, Source
 from deepal.data.encoded import ImageSource
 from deepal.data.images import look
-from deepal.data.reader import StoredFile
-from deepal.data.source import View
+from deepal.data.source import Reordered
 from deepal.records import Ids
 from deepal.store.catalog import MEDDLED, Catalog
 
@@ -141,36 +139,12 @@ def _copies(files: ImageSource, positions: list[int], favoured: Collection[int])
     return {id: original for id, original in pairs if id != original}
 
 
-class _Renumbered(View):
-    """An id whose file is missing stands on the last item. The run never uses it."""
+class _Renumbered(Reordered):
+    """A missing file keeps its last key."""
 
     def __init__(self, base: Source, positions: Ids, keys: list[str]) -> None:
-        super().__init__(base)
-        self.positions, self.keys = positions, keys
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def fetch(self, ids: Ids) -> Tensor:
-        return self.base.fetch(self.positions[ids] % len(self.base))
+        super().__init__(base, positions)
+        self.keys = keys
 
     def key(self, id: int) -> str:
         return self.keys[id]
-
-    def file(self, id: int) -> StoredFile | None:
-        return self.base.file(self.positions[id]) if self.positions[id] >= 0 else None
-
-    def contents(self, ids: Ids) -> list[str] | None:
-        return self.base.contents(self.positions[ids])
-
-    def failed(self, ids: Ids) -> np.ndarray:
-        return self.base.failed(self.positions[ids])
-
-    def touched(self, ids: Ids) -> np.ndarray:
-        return self.base.touched(self.positions[ids] % len(self.base)) & (self.positions[ids] >= 0)
-
-    def outdated(self, ids: Ids) -> np.ndarray:
-        return self.base.outdated(self.positions[ids])
-
-    def unreadable(self, ids: Ids) -> list[int]:
-        return ids[np.isin(self.positions[ids], self.base.unreadable(self.positions[ids]))].tolist()

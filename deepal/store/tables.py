@@ -1,7 +1,6 @@
 """The CSV files that we write: UTF-8, commas, the header first, and no cell a formula."""
 
 import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,15 +11,19 @@ from deepal.runtime import atomic
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Row by row, so that a table of any size fits in memory."""
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> int:
+    """Row by row, so that a table of any size fits in memory. Returns how many there were."""
+    count = 0
     with (
         atomic.replacing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file, lineterminator="\r\n")
         writer.writerow(header)
-        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+        for row in rows:
+            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+            count += 1
+    return count
 
 
 def require_replaceable(path: Path, header: Sequence[str]) -> None:
@@ -29,7 +32,7 @@ def require_replaceable(path: Path, header: Sequence[str]) -> None:
         return
     if path.is_file():
         with path.open("rb") as file:
-            first, ours = file.readline(100).strip(), ",".join(header).encode()
+            first, ours = file.readline(200).strip(), ",".join(header).encode()
         if first in (b"", ours) or first.startswith(ours + b",p("):
             return
     raise UserError(f"{path} exists, and holds something else. Set --out to another file.")

@@ -167,7 +167,9 @@ class Store(RunFolder):
         """Replace the figures of the last model. measures: for each round that describes it."""
         rows, digests = list(self.history), self.digests(self.weights_file())
         query, bought = self.open_query(), self.log.labels.keys()
-        checks = bought & query.ids.tolist() if query and (query.is_check or query.finishing) else ()
+        checks = (
+            bought & query.ids.tolist() if query and (query.is_check or query.finishing) else ()
+        )
         more = len(bought) - len(checks) - rows[-1]["labels"] if of_model else 0
         for round, found in measures.items():
             found = {} if rows[round].get("finishing") else found
@@ -218,7 +220,7 @@ class Store(RunFolder):
         known = self.log.last_said(line)
         if not (line.get("source") and line["label"] and known.get("label")):
             return False
-        then, now = (x.get("said", x["label"]).casefold() for x in (known, line))
+        then, now = (str(x.get("said", x["label"])).casefold() for x in (known, line))
         return then == now and self.class_list.present(known["label"]) == line["label"]
 
     def _in_present_names(self, line: Line) -> Line:

@@ -81,7 +81,9 @@ class FinalTuning:
         method, examples = self._config.train.final, self.trainer.examples()
         if method is None or len(examples) < LEAST_LABELS:
             if method:
-                log.warning("train.final needs %d training labels. Raise loop.budget.", LEAST_LABELS)
+                log.warning(
+                    "train.final needs %d training labels. Raise loop.budget.", LEAST_LABELS
+                )
             self.trainer.save_tuned({}, {f"final_{method}": 1} if method else {})
             return
         started, rng = perf_counter(), derive(self.trainer.seed, 0, "final")

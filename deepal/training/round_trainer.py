@@ -102,7 +102,7 @@ class RoundTrainer:
         return self.measures
 
     def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
-        """Beside the last round's weights, and gone with them. With no `tuned`, they stand alone."""
+        """Beside the last round's weights, and gone with them. `tuned` may be empty."""
         assert self.trained_on
         kept = {name: v for name, v in self.measures.items() if not name.startswith("final_")}
         self.tuned, self.measures = tuned, kept | measures

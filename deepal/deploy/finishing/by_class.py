@@ -54,9 +54,20 @@ def errors_by_class(run: RunFolder, ranking: Ranking, forecast: Forecast) -> lis
         missed = sum(name in said and name not in guess for guess, said in pairs)
         low, high = interval(sum(guessed), len(guessed))
         hidden = interval(missed, len(pairs))[1] * len(tally.open)
-        wrong = len(guessed), sum(guessed), floor(low * given[name]), ceil(high * given[name])
-        counts = [human[name], given[name], round(expected[name], 1)]
-        rows.append(ClassErrors(name, *counts, *wrong, missed, ceil(hidden)))  # type: ignore[call-arg]
+        rows.append(
+            ClassErrors(
+                name,
+                human[name],
+                given[name],
+                expected_wrong=round(expected[name], 1),
+                sampled=len(guessed),
+                sampled_wrong=sum(guessed),
+                wrong_low=floor(low * given[name]),
+                wrong_high=ceil(high * given[name]),
+                sampled_missed=missed,
+                missed_high=ceil(hidden),
+            )
+        )
     return rows
 
 

@@ -90,7 +90,8 @@ def _promise(forecast: Forecast, multilabel: bool) -> str:
         f"Promised. {sure}, at most {100 * forecast.error:g}% of the {tally.labelled:,} labels "
         "differ from what the labeler would have said. The bound is "
         f"{tally.bound:,} labels, and that share allows {tally.allowed(forecast.error):,}."
-        + " An image counts as wrong if any of its classes is." * multilabel
+        + " An image counts as wrong if any of its classes is."
+        * multilabel
     )
 
 
@@ -99,7 +100,9 @@ def _account(sources: Counter[str], bought: int) -> str:
     if (copies := sources["human"] - bought) > 0:
         said += f", {copies:,} of them through an exact copy of the file"
     said += f", and the model {sources['model']:,}."
-    if without := [f"{n:,} {kind}" for kind, n in sources.items() if kind not in ("human", "model")]:
+    if without := [
+        f"{n:,} {kind}" for kind, n in sources.items() if kind not in ("human", "model")
+    ]:
         said += f" These images have no label, and are outside the promise: {', '.join(without)}."
     return said
 

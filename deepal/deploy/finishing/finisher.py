@@ -84,7 +84,9 @@ class Finisher(Planner):
         sources |= {copy: id for copy, id in originals.items() if id in sources}
         ranks = ranking.ranks[np.array([*sources], np.int64)]
         wrong, unlabelled = {}, set()
-        for rank, id, guess in zip(ranks.tolist(), sources.values(), ranking.labels(ranks), strict=True):
+        for rank, id, guess in zip(
+            ranks.tolist(), sources.values(), ranking.labels(ranks), strict=True
+        ):
             if id not in left_out:
                 wrong[rank] = labels.get(id) != guess
             if id in left_out or id not in labels:

@@ -64,8 +64,8 @@ class Ranking:
         lacks_class = store.class_list.multilabel and set(store.classes) != set(names)
         if None in names or lacks_class:
             return None
-        columns = (tensors[name].numpy() for name in ("ids", "guesses", "confidence"))
-        return cls(*columns, [*map(str, names)], int(notes["first_sample"]))  # type: ignore[call-arg]
+        ids, guesses, confidence = (tensors[n].numpy() for n in ("ids", "guesses", "confidence"))
+        return cls(ids, guesses, confidence, [*map(str, names)], int(notes["first_sample"]))
 
 
 def _write(store: Store, model: Evaluator) -> None:

@@ -1,0 +1,110 @@
+"""Using a run's model from Python: to predict, to be measured, and to be shipped."""
+
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from deepal.api.run import Result, folder_of
+from deepal.build.reopen import follow_classes, saved_data
+from deepal.config import checks
+from deepal.data import Data
+from deepal.deploy import export as exporting
+from deepal.deploy.evaluate import write_evaluation
+from deepal.deploy.inputs import items_at
+from deepal.deploy.labelled import LabelledSets
+from deepal.deploy.predict import predictions
+from deepal.deploy.trained import Trained, load_trained
+from deepal.runtime.devices import choose_device
+from deepal.store import RunFolder
+from deepal.store.tables import require_replaceable, write_csv
+
+HEADER = ("key", "label", "confidence")
+
+Place = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """figures: `items`, `accuracy` with its `low` and `high`, and the others of metrics.csv.
+
+    classes: the rows of classes.csv. out: the folder that was written.
+    """
+
+    figures: dict[str, float]
+    classes: list[dict[str, Any]]
+    out: Path
+    summary: str
+
+
+def predict(
+    run: Place | Result,
+    path: Place,
+    *,
+    out: Place | None = None,
+    probabilities: bool = False,
+    device: str | torch.device = "auto",
+) -> list[tuple[Any, ...]] | int:
+    """(key, label, confidence) for each item at `path`. With `out`, only their count.
+
+    run: the run folder, or what `deepal.run` returned. path: as on the command line.
+    out: a CSV file, to which the rows are written as they come.
+    probabilities: each row goes on with one for each class, in the order of the run's classes.
+    """
+    chosen, file = choose_device(str(device)), None if out is None else Path(out).expanduser()
+    if file:
+        require_replaceable(file, HEADER)
+    trained = _model_of(run)
+    rows = predictions(trained, items_at(Path(path).expanduser(), trained), chosen, probabilities)
+    if file is None:
+        return [(key, label, *map(float, numbers)) for key, label, *numbers in rows]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    further = [f"p({name})" for name in trained.classes] if probabilities else []
+    return write_csv(file, [*HEADER, *further], rows)
+
+
+def evaluate(
+    run: Place | Result,
+    path: Place | None = None,
+    *,
+    audit: bool = False,
+    out: Place | None = None,
+    device: str | torch.device = "auto",
+) -> Evaluation:
+    """Measure the model on items that it was not trained on, in evaluation.html and CSV files.
+
+    run: the run folder, or what `deepal.run` returned.
+    path: a labelled folder, or arrays. Without it, the test set, or else the audit.
+    audit: the audit, even beside a test set. out: the folder to write, in place of RUN/evaluation.
+    """
+    chosen, trained, folder = choose_device(str(device)), _model_of(run), RunFolder(folder_of(run))
+
+    def data() -> Data:
+        builder = run._builder if isinstance(run, Result) else None
+        return builder.loader.data if builder else saved_data(folder)
+
+    given = None if path is None else Path(path).expanduser()
+    labelled = LabelledSets(folder, trained, data).choose(given, audit)
+    into = folder.root / "evaluation" if out is None else Path(out).expanduser()
+    found = write_evaluation(folder, trained, labelled, chosen, into)
+    summary = "\n".join([f"On {labelled.name}: {found.headline}", *labelled.remarks])
+    return Evaluation(found.figures, [*map(asdict, found.classes)], into, summary)
+
+
+def export(run: Place | Result, *, out: Place, format: str = "pt2") -> Path:
+    """Save the model so that it works without deepal. Returns the path of its file.
+
+    run: the run folder, or what `deepal.run` returned. out: the folder to write.
+    format: "pt2" for `torch.export`, or "onnx".
+    """
+    checks.choice("format", format, exporting.FORMATS)
+    return exporting.export(
+        RunFolder(folder_of(run)), _model_of(run), Path(out).expanduser(), format
+    )
+
+
+def _model_of(run: Place | Result) -> Trained:
+    follow_classes(root := folder_of(run))
+    return load_trained(root, run.model if isinstance(run, Result) else None)

@@ -1,0 +1,89 @@
+"""The items at a path, in the form that a trained model takes."""
+
+import logging
+from pathlib import Path
+
+import torch
+
+from deepal.data import ArraySource, Source
+from deepal.data.arrays import read_arrays
+from deepal.data.embedded import read_embedded
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader, image_keys
+from deepal.data.reader import Reader
+from deepal.data.source import View
+from deepal.data.survey import passed_over
+from deepal.deploy.trained import Trained
+from deepal.errors import UserError
+from deepal.models.network import laid_out_for
+from deepal.records import Ids
+
+log = logging.getLogger(__name__)
+
+ARRAY_NAMES = ("x", "x_test", "x_train")
+
+
+def items_at(path: Path, trained: Trained) -> Source:
+    """An image, a folder of images, or the rows of an array file."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give an image, a folder, or an .npy or .npz file.")
+    if holds_arrays(path):
+        return rows_at(path, trained)[0]
+    _require_images(trained)
+    keys, others = image_keys(path) if path.is_dir() else ([path.name], [])
+    if others:
+        log.info(passed_over(others))
+    return _files(FolderReader(path if path.is_dir() else path.parent, keys), trained)
+
+
+def as_taken(source: Source, trained: Trained) -> Source:
+    """The items of a run's own data."""
+    if isinstance(source, ImageSource):
+        return _files(source.reader, trained)
+    return laid_out_for(trained.model, source)
+
+
+def holds_arrays(path: Path) -> bool:
+    return path.suffix in (".npy", ".npz") or any((path / f"{n}.npy").exists() for n in ARRAY_NAMES)
+
+
+def rows_at(path: Path, trained: Trained) -> tuple[Source, str]:
+    """Of several arrays, the first that is called x, x_test or x_train; and its name."""
+    embedded = read_embedded(path if path.is_dir() else path.parent)
+    if path.is_dir():
+        path = next(file for name in ARRAY_NAMES if (file := path / f"{name}.npy").exists())
+    arrays = read_arrays(path, ARRAY_NAMES)
+    names = list(arrays) if len(arrays) == 1 else [name for name in ARRAY_NAMES if name in arrays]
+    if not names or not arrays[names[0]].size or arrays[names[0]].dtype.kind not in "buif":
+        raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
+    rows = ArraySource(arrays[names[0]])
+    rows.keys = embedded.keys_of(names[0], len(rows))
+    source, example = laid_out_for(trained.model, rows), trained.example
+    bytes_alike = (source.dtype == torch.uint8) == (example.dtype == torch.uint8)
+    if source.shape != example.shape[1:] or not bytes_alike:
+        raise UserError(
+            f"{path} holds {source.dtype} items of shape {source.shape}, but the model takes "
+            f"{example.dtype} of shape {tuple(example.shape[1:])}. Prepare them as for training."
+        )
+    return source, names[0]
+
+
+def _require_images(trained: Trained) -> None:
+    example = trained.example
+    if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
+        raise UserError(
+            f"The model was trained on arrays of {example.dtype} with shape "
+            f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
+        )
+
+
+def _files(reader: Reader, trained: Trained) -> Source:
+    _, channels, height, width = trained.example.shape
+    files = ImageSource(reader, (width, height), trained.framing, trained.decoder)
+    return _Grey(files) if channels == 1 else files
+
+
+class _Grey(View):
+    def fetch(self, ids: Ids) -> torch.Tensor:
+        luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+        return (self.base.fetch(ids) * luma).sum(1, keepdim=True).round().byte()

@@ -1,0 +1,188 @@
+"""Labelled items to judge a model on, and never one that it was trained on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from deepal.data import Data, Source
+from deepal.data.arrays import read_arrays
+from deepal.data.embedded import read_embedded
+from deepal.data.images import look
+from deepal.data.labels import with_labels
+from deepal.data.relabel import REMOVED, for_task, renamed
+from deepal.data.source import Reordered, digest
+from deepal.data.splits import Splits
+from deepal.deploy.inputs import as_taken, holds_arrays, items_at, rows_at
+from deepal.deploy.trained import Trained
+from deepal.errors import SheetError, UserError, listed
+from deepal.inference.task import is_right, task_for
+from deepal.labelers.cells import LabelReader
+from deepal.labelers.existing import by_any_name
+from deepal.labelers.sheet import Sheet
+from deepal.records import Ids
+from deepal.store import RunFolder
+from deepal.store.listing import match
+
+CHUNK = 256
+
+
+@dataclass
+class Labelled:
+    """labels: one for each item of `source`. remarks: what is not counted, and why."""
+
+    name: str
+    source: Source
+    labels: list[str]
+    remarks: list[str]
+
+
+@dataclass
+class LabelledSets:
+    """data: loads the run's own, as it was given."""
+
+    run: RunFolder
+    trained: Trained
+    data: Callable[[], Data]
+
+    def choose(self, path: Path | None, audit: bool) -> Labelled:
+        """What `path` holds, or else the test set, or else the audit."""
+        if path and audit:
+            raise UserError("Give a path or ask for the audit, and not both.")
+        if path:
+            source, labels = self._arrays(path) if holds_arrays(path) else self._folder(path)
+            return self._unseen(path.resolve().name, source, labels)
+        if self.run.manifest["fingerprint"].get("test set") and not audit:
+            return self._unseen("the test set", *self._test_of(self.data()))
+        if not (labels := self.run.labels_for("audit")):
+            raise UserError(
+                f"{self.run.root} has no {'answered' if audit else 'test set and no'} audit. Give "
+                "a folder with a folder for each class, or add loop.audit=100 to the run."
+            )
+        found = self._unseen("the audit", self._pool(), labels, of_pool=True)
+        if unanswered := self.run.open_audit:
+            found.remarks.append(f"The audit is unfinished: {unanswered:,} items have no answer.")
+        return found
+
+    def _test_of(self, data: Data) -> tuple[Source, dict[int, str]]:
+        if data.test is None or data.test_truth is None:
+            raise UserError("The run's data has lost its test set. Restore it, or give a path.")
+        return as_taken(data.test, self.trained), self._named(data, data.test_truth)
+
+    def _named(self, data: Data, truth: Ids) -> dict[int, str]:
+        """In today's classes. Items of one that was removed have none."""
+        classes = self.run.class_list
+        data = for_task(Data(data.train, data.classes, truth), classes.multilabel)
+        become = classes.of_data(data.classes)
+        for name in (name for name in become.values() if name and name not in classes.names):
+            raise UserError(f'"{name}" is not a class of the run. Leave its items out.')
+        rows = renamed(data, become, classes.names).truth
+        assert rows is not None
+        kept = np.flatnonzero(~is_right(rows, np.array(REMOVED)))
+        labels = task_for(classes.multilabel).decode(rows[kept], classes.names)
+        return dict(zip(kept.tolist(), labels, strict=True))
+
+    def _arrays(self, path: Path) -> tuple[Source, dict[int, str]]:
+        source, items = rows_at(path, self.trained)
+        name = "y" + items[1:]
+        file = (
+            path
+            if path.suffix == ".npz"
+            else (path if path.is_dir() else path.parent) / f"{name}.npy"
+        )
+        if (y := read_arrays(file, [name]).get(name) if file.exists() else None) is None:
+            raise UserError(f"{path} has {items}, but no {name}. Save the labels under that name.")
+        classes, embedded = self.run.class_list, read_embedded(file.parent)
+        y = embedded.names_of(y) if embedded.classes else y
+        are_text = y.dtype.kind in "US"
+        data = with_labels(
+            source, None, source, y, None if are_text else classes.original or classes.names
+        )
+        assert data.test_truth is not None
+        return source, self._named(data, data.test_truth)
+
+    def _folder(self, path: Path) -> tuple[Source, dict[int, str]]:
+        """By its labels.csv, or else by the folders' names. Beside `test/`, nothing else."""
+        source, classes = items_at(path, self.trained), self.run.class_list
+        keys = {id: source.key(id) for id in range(len(source))}
+        splits = Splits(classes.names).among(keys.values())
+        said: dict[int, str | None]
+        if (path / "labels.csv").is_file():
+            sheet = Sheet(path / "labels.csv", keys, classes, "")
+            sheet.keys = by_any_name(keys)
+            said = {answer.id: answer.label for answer in sheet.answers}
+            if sheet.faults:
+                raise SheetError(listed(sheet.mistakes, "Correct that.", sheet.faults))
+        else:
+            folders = {id: splits.test_class(key) for id, key in keys.items()}
+            if not any(folders.values()):
+                tops = {id: key.partition("/")[0] for id, key in keys.items() if "/" in key}
+                folders = {id: splits.class_of(keys[id]) or top for id, top in tops.items()}
+            names = {
+                name: _class_of(name, path, LabelReader(classes))
+                for name in {*folders.values()}
+                if name
+            }
+            said = {id: names.get(name) for id, name in folders.items()}
+        tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
+        labels = {id: classes.present(label) for id, label in (tested or said).items() if label}
+        return source, {id: label for id, label in labels.items() if label and classes.fits(label)}
+
+    def _pool(self) -> Source:
+        data = self.data()
+        is_same = data.train.fingerprint() == self.run.manifest["fingerprint"]["pool"]
+        if not is_same:
+            raise UserError("The run's data has changed. Restore it, or repeat the run's command.")
+        taken = data.through(lambda source: as_taken(source, self.trained))
+        return match(data, self.run.catalog).renumber(taken).train
+
+    def _unseen(
+        self, name: str, source: Source, labels: dict[int, str], of_pool: bool = False
+    ) -> Labelled:
+        ids = np.array(sorted(labels), np.int64)
+        seen = self._was_seen(source, ids)
+        counts = {
+            "that the model was trained on": int(seen.sum()),
+            "with no label of the run's classes, or of another split": 0
+            if of_pool
+            else len(source) - len(ids),
+        }
+        remarks = [f"Not counted: {n:,} items {why}." for why, n in counts.items() if n]
+        if not len(ids := ids[~seen]):
+            cure = "Give other images, in a folder for each class or with a labels.csv."
+            raise UserError(" ".join([f"There is nothing to measure in {name}.", *remarks, cure]))
+        return Labelled(name, Reordered(source, ids), [labels[id] for id in ids.tolist()], remarks)
+
+    def _was_seen(self, source: Source, ids: Ids) -> np.ndarray:
+        """Files go by their bytes and by their pixels, whatever they are called. Rows by value."""
+        run = self.run
+        untrained = {*run.audit, *run.labels_for("check"), *run.labels_for("finish")}
+        skipped = run.log.settled - run.log.labels.keys()
+        learnt = sorted(id for id in run.log.latest.keys() - untrained - skipped if id < run.items)
+        if not (len(ids) and learnt):
+            return np.zeros(len(ids), bool)
+        if run.catalog and (contents := source.contents(ids)):
+            known = {
+                kind.get(id) for kind in (run.catalog.contents, run.catalog.looks) for id in learnt
+            }
+            pairs = zip(ids.tolist(), contents, strict=True)
+            return np.array([held in known or look(source.file(id)) in known for id, held in pairs])
+        rows = {*_digests(self._pool(), np.array(learnt))}
+        return np.array([row in rows for row in _digests(source, ids)])
+
+
+def _class_of(folder: str, path: Path, reader: LabelReader) -> str | None:
+    try:
+        return reader.read(folder)
+    except UserError as error:
+        raise UserError(f"{path}: the folder {error}\nRename it, or move it away.") from error
+
+
+def _digests(source: Source, ids: Ids) -> Iterator[str]:
+    """In half precision, in which features are often stored."""
+    for start in range(0, len(ids), CHUNK):
+        rows = source.fetch(ids[start : start + CHUNK]).cpu().float()
+        rows = torch.where(rows.abs() < 6e4, rows.half().float(), rows)
+        yield from (digest(row.tobytes()) for row in rows.numpy())
