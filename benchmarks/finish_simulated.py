@@ -28,7 +28,7 @@ def finish(
     answers, samples, found = {}, [], []
     for error in errors:
         while (tally := Tally(len(wrong), answers, set(), samples)).bound > tally.allowed(error):
-            step = Forecast(tally, doubts, (), error, risk_of(len(samples))).step(20, rng)
+            step = Forecast(tally, doubts, (), error, risk_of(len(samples))).step(rng)
             ranks = step.ranks.tolist()
             if step.kind == "sample":
                 samples.append(Sample(ranks, [*answers], risk_of(len(samples))))

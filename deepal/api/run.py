@@ -81,4 +81,6 @@ def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
     folder = builder.folder_in(Path("runs")) if out is None else Path(out).expanduser()
     store, over = run_loop(builder, folder, options.get("verbose", True))
-    return Result(builder.whole_model, store.history, store.log.labels, folder, not over, builder)
+    return Result(
+        builder.model_in_use(), store.history, store.log.labels, folder, not over, builder
+    )

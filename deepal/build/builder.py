@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,8 +56,8 @@ class RunBuilder:
     """
 
     config: RunConfig
-    whole_model: nn.Module
-    """Once a run is open: from items to logits, through the frozen trunk if there is one."""
+    model_in_use: Callable[[], nn.Module]
+    """Once a run is open: from items to logits, through any frozen or fine-tuned trunk."""
     finder: Finder
 
     def __init__(
@@ -137,10 +138,10 @@ class RunBuilder:
                 open_store(out, before, config, as_read, listing, source, classes)
             )
             store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
-            trunk = setup.encoder
-            self.whole_model = nn.Sequential(trunk.layers, fitter.model) if trunk else fitter.model
             self.finder = Finder(store, setup, forms, fitter.network)
-            yield self._loop(store, setup, forms, fitter, labeler)
+            loop = self._loop(store, setup, forms, fitter, labeler)
+            self.model_in_use = partial(_whole_model, setup, loop)
+            yield loop
 
     def again(self, budget: int, labeler: Labeler | Callable[[Tensor], Any] | None) -> Self:
         """For the run that this one began, as it stands now. labeler: in place of its own."""
@@ -213,6 +214,13 @@ class RunBuilder:
         if _is_finishing(store):
             loop.planner = self.finisher(loop)
         return loop
+
+
+def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
+    model = loop.model.network.model
+    if setup.encoder is None or loop.trainer.tuned:
+        return model
+    return nn.Sequential(setup.encoder.layers, model)
 
 
 def _is_finishing(store: Store) -> bool:

@@ -16,6 +16,7 @@ from deepal.inference.predictions import predict
 from deepal.inference.task import task_for
 from deepal.labelers.base import Labeler
 from deepal.labelers.cells import SKIPS
+from deepal.labelers.desk import Desk
 from deepal.labelers.names import plain
 from deepal.models import Network
 from deepal.models.network import evaluating
@@ -118,6 +119,7 @@ class Teacher(_AtOnce):
         multilabel: bool = False,
     ) -> None:
         self.model, self.view, self.classes, self.multilabel = model, view, classes, multilabel
+        self._present: Callable[[str], str | None] = str
 
     def name(self, source: Source, ids: Ids) -> list[str | None]:
         source = self.view(source)
@@ -129,5 +131,8 @@ class Teacher(_AtOnce):
             )
         with evaluating(self.model):
             guesses, _ = predict(network, source, ids, Chunker(network))
-        labels = task_for(self.multilabel).decode(guesses, self.classes)
-        return [*map(self.desk.run.class_list.present, labels)]
+        return [*map(self._present, task_for(self.multilabel).decode(guesses, self.classes))]
+
+    def attach(self, desk: Desk) -> None:
+        super().attach(desk)
+        self._present = desk.run.class_list.present

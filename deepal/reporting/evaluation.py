@@ -47,7 +47,12 @@ def _calibration_plot(bins: Sequence[Bin]) -> bytes:
     axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     axes.errorbar(x, y, [y - low, high - y], fmt="o", elinewidth=1, clip_on=False)
     for row, bottom in zip(bins, low, strict=True):
-        place: dict[str, Any] = {"xytext": (0, -10), "textcoords": "offset points", "ha": "center", "size": 8}
+        place: dict[str, Any] = {
+            "xytext": (0, -10),
+            "textcoords": "offset points",
+            "ha": "center",
+            "size": 8,
+        }
         axes.annotate(f"{row.items:,}", (row.confidence, bottom), color="0.35", **place)
     axes.set(xlabel="the model's confidence", ylabel="accuracy", xlim=(0, 1.03), ylim=(-0.07, 1))
     for axis in (axes.xaxis, axes.yaxis):

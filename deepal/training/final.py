@@ -122,7 +122,7 @@ class FinalTuning:
                 adapted = _with_lora(model.trunk.cpu())
         self._fitter(model).fit(examples, rng)
         if adapted:
-            adapted.merge_and_unload()
+            adapted.merge_and_unload().requires_grad_(True)
         return self._fitter(model).network
 
     def _fitter(self, model: Classifier) -> Fitter:

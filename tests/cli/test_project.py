@@ -293,7 +293,7 @@ def test_predict_and_export_serve_arrays_too(cli, blobs, blobs_file, tmp_path, d
         ("status flat", "not a run folder"),
         ("predict run flat --out x.csv", "no trained model"),
         ("export run --out model", "no trained model"),
-        ("predict run flat --out run/rounds/000/query.csv", "holds no predictions"),
+        ("predict run flat --out run/rounds/000/query.csv", "holds something else"),
     ],
 )
 def test_mistakes_are_explained(project, cli, words, said):

@@ -126,7 +126,7 @@ class Finisher(Planner):
         if owed := [*(store.held_out.keys() - store.closed), *store.awaited]:
             return Step("doubtful", np.array(self._ranks(owed)))
         rng = derive(self.seed, len(store.samples), "finish")
-        if (step := forecast.step(self.schedule.batch, rng)).kind == "sample":
+        if (step := forecast.step(rng)).kind == "sample":
             store.save_sample(ids[step.ranks].tolist(), ids[tally.open.gone].tolist())
             return self._step(self.forecast())
         return step

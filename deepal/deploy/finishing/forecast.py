@@ -14,9 +14,11 @@ from deepal.deploy.finishing.tally import Tally
 from deepal.records import Ids
 
 PILOT = 40  # labels from all along the ranking, which show what the model's doubt is worth
-EARLY = 1.3  # The sample is drawn while so many times the planned errors are left.
-USUAL_MOST = 500  # in one query
+EARLY = 1.6  # The sample is drawn while so many times the planned errors are left.
+LEAST, USUAL_MOST = 10, 500  # in one query
 POINTS = 128
+PRIOR, FIRMNESS = (0.0, 1.0, 0.75), (0.5, 6.0, 6.0)  # of the weights of `_terms`
+ILL_LUCK = 0.5  # Standard deviations of a sample's errors to plan for, as a miss is costly.
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,7 @@ class Forecast:
         sampling = _cheapest(cuts, left, allowed, self.risk)
         return sampling if 1.1 * sampling.cost < going_on else Plan(ceil(going_on))
 
-    def step(self, least: int, rng: Generator) -> Step:
-        """least: the usual size of a query."""
+    def step(self, rng: Generator) -> Step:
         plan, ranks, cuts = self.plan, self.tally.open, self._cuts
         if self._needs_pilot:
             mass = _integral(np.sqrt(self._doubts_at_cuts + 1e-4), cuts)
@@ -78,9 +79,9 @@ class Forecast:
         if plan.sample:
             left = self._errors_left()
             due = ceil(np.interp(-EARLY * np.interp(due, cuts, left), -left, cuts))
-            if due < least / 2:
+            if due < max(LEAST, plan.sample / 10):
                 return Step("sample", ranks[rng.choice(len(ranks), plan.sample, replace=False)])
-        count = max(least, min(ceil(0.6 * due), max(USUAL_MOST, due // 5)))
+        count = max(LEAST, min(ceil(0.6 * due), max(USUAL_MOST, due // 5)))
         return Step("doubtful", ranks[: min(count, len(ranks) - self.tally.allowed(self.error))])
 
     def after_training(self) -> tuple[int, int]:
@@ -112,10 +113,10 @@ class Forecast:
 
     @cached_property
     def _correction(self) -> np.ndarray:
-        """Logistic regression, whose prior takes the model at its word."""
+        """Logistic regression, whose prior takes the model nearly at its word."""
         x = _terms(self.doubts[self._evidence])
         y = np.array([self.tally.wrong[rank] for rank in self._evidence])
-        prior, firmness = np.array([0.0, 1.0, 1.0]), np.array([0.5, 6.0, 6.0])
+        prior, firmness = np.array(PRIOR), np.array(FIRMNESS)
 
         def loss(weights: np.ndarray) -> float:
             misfit = np.logaddexp(0, np.where(y, -1, 1) * (x @ weights)).sum()
@@ -156,6 +157,7 @@ def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> Plan:
     rest, z = np.maximum(cuts[-1] - cuts, 1)[:, None], ndtri(1 - risk)
     sizes = np.unique(np.geomspace(5, max(cuts[-1], 5), 64).astype(int))
     seen = sizes * left[:, None] / rest
+    seen += ILL_LUCK * np.sqrt(seen)
     margin = z * np.sqrt(seen + 1) + 1 + (z**2 - 1) / 3
     margin *= np.sqrt(np.maximum(1 - sizes / rest, 0))
     fits = (sizes < rest) & ((seen + margin) * rest / sizes - seen <= allowed)

@@ -21,9 +21,9 @@ def risk_of(number: int) -> float:
     """The chance that a run's sample of that number misleads. However many, they sum to `RISK`.
 
     >>> [round(risk_of(number), 4) for number in range(4)]
-    [0.04, 0.005, 0.0025, 0.0013]
+    [0.045, 0.0025, 0.0013, 0.0006]
     """
-    return RISK * (0.2 / 2**number if number else 0.8)
+    return RISK * (0.1 / 2**number if number else 0.9)
 
 
 @lru_cache(64)

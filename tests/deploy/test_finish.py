@@ -1,0 +1,168 @@
+"""`deepal finish`, on runs."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import deepal
+from deepal import UserError
+from deepal.labelers import Labeler
+from deepal.records import Answer
+from deepal.store import RunFolder
+from deepal.store.writer import Store
+
+NAMES = ["ant", "bee", "cat"]
+
+
+@pytest.fixture
+def truth(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=1500)
+    x = (rng.normal(size=(1500, 6)) + 2.5 * np.eye(6)[y]).astype(np.float32)
+    np.savez(tmp_path / "x.npz", x_train=x, y_train=y, x_test=x[:90] + 0.1, y_test=y[:90])
+    return np.array(NAMES)[y]
+
+
+@pytest.fixture
+def run(truth, tmp_path):
+    def call(budget=40, **options):
+        given = {"classes": NAMES, "out": tmp_path / "run", "budget": budget} | options
+        return deepal.run("linear", tmp_path / "x.npz", verbose=False, **given)
+
+    return call
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def finish(run, error=0.04, **options):
+    return deepal.finish(run, error=error, out=run.with_name("out"), verbose=False, **options)
+
+
+def test_the_pool_is_labelled_by_the_fixed_model_and_the_labeler(run, truth, cli, tmp_path):
+    before = run()
+    weights = (before.out / "model.safetensors").read_bytes()
+    status, printed, _ = cli("finish", "run", "--error", "0.04", "--out", "out")
+    assert status == 0 and "should take about" in printed and "goes past loop.budget" in printed
+    table, bought = rows(tmp_path / "out/labels.csv"), RunFolder(before.out).log.labels
+    assert [*table[0]] == ["id", "key", "label", "source", "confidence"]
+    assert [int(row["id"]) for row in table] == list(range(1500))
+    assert {int(r["id"]): r["label"] for r in table if r["source"] == "human"} == bought
+    assert 40 < len(bought) < 800 and np.mean([row["label"] for row in table] != truth) <= 0.04
+
+    np.save(tmp_path / "pool.npy", np.load(tmp_path / "x.npz")["x_train"])
+    for row, (_, label, sure) in zip(table, deepal.predict(before, "pool.npy"), strict=True):
+        if row["source"] == "model":
+            assert (row["label"], float(row["confidence"])) == (label, pytest.approx(sure))
+    classes = rows(tmp_path / "out/classes.csv")
+    assert sum(int(row["model"]) for row in classes) == 1500 - len(bought)
+    assert "95% confidence, at most 4%" in (tmp_path / "out/certificate.txt").read_text()
+
+    assert run().labels == bought and (before.out / "model.safetensors").read_bytes() == weights
+    assert RunFolder(before.out).figures["accuracy"] == before.history[-1]["accuracy"]
+    assert cli("status", "run")[0] == cli("report", "run")[0] == 0
+    assert json.loads((before.out / "manifest.json").read_text())["format"] == 2
+
+
+def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(run, tmp_path):
+    out = run().out
+    finish(out)
+    first = RunFolder(out)
+    finish(out, 0.1)
+    deepal.classes(out, rename={"ant": "wasp"})
+    assert {row["label"] for row in rows(finish(out))} == {"wasp", "bee", "cat"}
+    assert RunFolder(out).samples == first.samples and len(RunFolder(out).log.labels) == len(
+        first.log.labels
+    )
+
+    result = run(budget=len(first.log.labels) + 20)
+    trained = [row["labels"] for row in result.history if not row.get("finishing")]
+    assert trained == [20, 40, len(result.labels)]
+    assert len(RunFolder(out).labels_for("train")) == len(result.labels)
+    finish(out)
+    assert len(RunFolder(out).samples) > len(first.samples)
+    assert "risk of 4.5%" not in (tmp_path / "out/certificate.txt").read_text()
+
+
+@pytest.mark.parametrize("step", ["save_sample", "save_query", "finish_round", "update_finish"])
+def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, monkeypatch):
+    whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
+    usual = getattr(Store, step)
+
+    def dying(*given, **named):
+        usual(*given, **named)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, step, dying)
+        with pytest.raises(KeyboardInterrupt):
+            finish(out)
+    assert finish(out).read_bytes() == finish(whole).read_bytes()
+
+
+def test_the_sample_is_blind_and_skips_get_no_label(run, truth):
+    class Person(Labeler):
+        asked, guessed = [], set()
+
+        def submit(self, query):
+            self.asked = query.ids.tolist()
+            self.guessed.update(self.desk.guesses(self.asked))
+
+        def poll(self):
+            return [Answer(id, str(truth[id]) if id % 97 else None) for id in self.asked]
+
+    table = rows(finish(out := run().out, labeler=Person()))
+    after = RunFolder(out)
+    assert Person.guessed and not Person.guessed & {*after.samples[0]["ids"]}
+    skipped = {int(row["id"]) for row in table if (row["source"], row["label"]) == ("skipped", "")}
+    assert skipped and skipped == after.log.settled - after.log.labels.keys()
+
+
+def test_sheets_wait_and_copies_and_damaged_files_are_accounted_for(photos, cli, tmp_path):
+    (pool := tmp_path / "pool").mkdir()
+    for path in photos.glob("train/*/*.png"):
+        shutil.copy(path, pool / f"{path.parent.name}-{path.name}")
+        shutil.copy(path, pool / f"{path.parent.name}-copy-{path.name}")
+    (pool / "broken.png").write_bytes(b"no image")
+    start = "run", "data=folder", "data.path=pool", "data.classes=[red,blue]", "model=linear"
+    start += "train.steps=10", "loop.initial=6", "out=run"
+    goal = "finish", "run", "--error", "0.1", "--out", "out"
+    assert cli(*start)[0] == 0 and "has no model yet" in cli(*goal)[2]
+    while query := (run := RunFolder(tmp_path / "run")).asked(RunFolder(tmp_path / "run").round):
+        assert not (tmp_path / "out/labels.csv").exists()
+        answers = "".join(f"{id},{key.partition('-')[0]}\n" for id, key in query.items())
+        (run.round_folder(run.round) / "query.csv").write_text("id,label\n" + answers)
+        assert cli(*goal)[0] == 0
+    table = {row["key"]: row for row in rows(tmp_path / "out/labels.csv")}
+    assert (table["broken.png"]["source"], table.pop("broken.png")["label"]) == ("damaged", "")
+    assert len(table) == 80 and all(key.startswith(row["label"]) for key, row in table.items())
+    assert sum(row["source"] == "human" for row in table.values()) == 2 * len(run.log.labels)
+    assert "1 damaged" in " ".join((tmp_path / "out/certificate.txt").read_text().split())
+
+
+def test_with_several_labels_an_image_is_wrong_if_any_is(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=(900, 3))
+    x = (rng.normal(size=(900, 3)) + 3.5 * y).astype(np.float32)
+    options = {"classes": NAMES, "settings": {"data.multilabel": True}, "verbose": False}
+    result = deepal.run("linear", (x, y), budget=60, out=tmp_path / "run", **options)
+    table = rows(deepal.finish(result, error=0.03, out=tmp_path / "out", verbose=False))
+    said = np.array([[name in row["label"].split("|") for name in NAMES] for row in table])
+    assert (said != y).any(1).mean() <= 0.03 < np.mean([row["source"] == "model" for row in table])
+
+
+def test_bad_goals_and_edited_results_are_refused_before_anything_is_bought(run):
+    out = run().out
+    for error in (3, -0.1, float("nan"), "0.1"):
+        with pytest.raises(UserError, match="fraction"):
+            finish(out, error)
+    labels = finish(out, 0.2)
+    labels.write_text(mine := labels.read_text() + "mine\n")
+    bought = RunFolder(out).log.labels
+    with pytest.raises(UserError, match="would be overwritten"):
+        finish(out, 0.01)
+    assert labels.read_text() == mine and RunFolder(out).log.labels == bought

@@ -1,0 +1,41 @@
+"""A pool is finished through the page."""
+
+import csv
+
+import numpy as np
+from PIL import Image
+
+import deepal
+from deepal.store import RunFolder
+
+
+def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, tmp_path):
+    rng = np.random.default_rng(1)
+    for number in range(40):
+        for name, colour in (("red", (150, 0, 0)), ("blue", (0, 0, 150))):
+            pixels = (rng.integers(100, size=(16, 16, 3)) + colour).astype(np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "pool" / f"{name}-more-{number}.png")
+    run = start(budget=4)
+    ann = visit(server := serve(run), "Ann")
+    for _ in range(4):
+        ann.answer()
+    ann.reads("#stage", "deepal finish")
+    serve.stop()
+    assert deepal.finish(run, error=0.2, out=tmp_path / "out", verbose=False) is None
+
+    port, blind = server.base_url.port, []
+    serve(run, port=port)
+    sample = {*RunFolder(run).samples[0]["ids"]}
+    ann.reads("#hint", "Finishing within an error of 20%")
+    for count in range(len(sample)):
+        if count == 5:
+            ann.saved()
+            serve.stop()
+            serve(run, port=port)
+        ann.look()
+        blind.append(ann.inner_text("#accept-text") == "No guess")
+        ann.answer()
+    ann.reads("#stage", "The whole pool is labelled, within an error of 20%")
+    table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
+    assert len(table) == 120 and all(row["key"].startswith(row["label"]) for row in table)
+    assert all(blind) and sum(row["source"] == "human" for row in table) == 4 + len(sample)
