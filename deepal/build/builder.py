@@ -21,7 +21,7 @@ from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
 from deepal.config.released import FORMER_ENCODER
 from deepal.config.run_config import ModelRecord, RunConfig
-from deepal.data import Data
+from deepal.data import Data, storage
 from deepal.data.encoded import ImageSource
 from deepal.data.relabel import for_task, renamed
 from deepal.deploy.finishing.finisher import Finisher
@@ -167,7 +167,7 @@ class RunBuilder:
 
     def _settled(self, config: RunConfig, model: str) -> RunConfig:
         """Paths are absolute, so that other commands find them from anywhere."""
-        path = config.data.path and Path(config.data.path).expanduser().absolute()
+        path = config.data.path and storage.absolute(config.data.path)
         config = config.changed({"data.path": path, "data.labels": self.labels_file})
         config = config.settled("model", model)
         config = config.settled("labeler", self.scenario.default_labeler(self.data))

@@ -62,7 +62,7 @@ class Loader:
 
     def _load(self, config: RunConfig) -> Data:
         if self.given is None:
-            return load_configured(config.data, config.reading)
+            return load_configured(config.data, config.reading, config.cache)
         if not isinstance(pool := self.given.train, DatasetSource):
             return self.given
         decoder = decoder_of(config.data.range, config.reading)

@@ -75,7 +75,7 @@ def saved_data(run: RunFolder) -> Data:
             f"The data of {run.root} was an object in a Python program, and is needed here. "
             "In that program, pass on the result that deepal.run returns."
         )
-    return load_configured(settings, run.config.reading)
+    return load_configured(settings, run.config.reading, run.config.cache)
 
 
 def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:

@@ -46,7 +46,7 @@ def _work(
 ) -> None:
     failure = None
     try:
-        data = replace(load_configured(config.data, config.reading), classes=classes)
+        data = replace(load_configured(config.data, config.reading, config.cache), classes=classes)
         with determinism(config.deterministic):
             setup = set_up_model(config, data, choose_device(config.device))
             forms = prepare_data(setup, data, Listing(data.train, catalog, positions), None, False)

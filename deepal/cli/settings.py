@@ -18,7 +18,7 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
         key, equals, value = word.partition("=")
         if not equals:
             raise UserError(f'"{word}" is not a setting. Write each one as key=value.')
-        is_path = key in ("data.path", "data.labels") and value != "null"
+        is_path = key in ("data.path", "data.labels", "data.images") and value != "null"
         settings[key] = (
             value if is_path and not value.startswith(("'", '"')) else _value(key, value)
         )

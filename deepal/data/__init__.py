@@ -1,6 +1,7 @@
 """Items and where they come from."""
 
 from deepal.data.arrays import ArraySource, from_arrays, load_arrays
+from deepal.data.indexed.load import load_table, load_webdataset
 from deepal.data.layout import load_folder
 from deepal.data.named import load_digits, load_named
 from deepal.data.source import Data, Source
@@ -14,4 +15,6 @@ __all__ = [
     "load_digits",
     "load_folder",
     "load_named",
+    "load_table",
+    "load_webdataset",
 ]

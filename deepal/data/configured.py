@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 _LATER_KEYS = ("encoder", "descriptions", "range")
 
 
-def load_configured(settings: DataConfig, reading: str | None = None) -> Data:
+def load_configured(
+    settings: DataConfig, reading: str | None = None, cache: str | None = None
+) -> Data:
     for name in settings.classes if isinstance(settings.classes, list) else ():
         if isinstance(name, float | bool) and reading is None:  # As YAML reads 1.10, or yes.
             log.warning(
@@ -23,7 +25,7 @@ def load_configured(settings: DataConfig, reading: str | None = None) -> Data:
     offers |= {"path": settings.path, "classes": settings.classes}
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
-        offers["decoder"] = decoder_of(settings.range, reading)
+        offers |= {"decoder": decoder_of(settings.range, reading), "cache": cache}
     made = settings.create("data", (Data, Source), **offers)
     return made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SAMPLED_FILES = 64
+GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
 _GONE = "%s is gone, and is left out."
 _TOO_LARGE = "%s has %s. It is left out until you scale it down."
@@ -80,7 +81,7 @@ class ImageSource(Source):
                     too_large = isinstance(error, images.TooLarge)
                     self._leave_out(id, _TOO_LARGE if too_large else _DAMAGED, error)
 
-        _on_all_cores(fill, len(ids))
+        self._on_all_cores(fill, ids)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
@@ -93,12 +94,14 @@ class ImageSource(Source):
                 yield ids, pixels.result()
 
     def unreadable(self, ids: Ids) -> list[int]:
-        self.at((8, 8), CENTRE).fetch(ids[self.present(ids)])
+        for rows in self._expected(ids):
+            self.at((8, 8), CENTRE).fetch(ids[rows][self.present(ids[rows])])
         return [id for id in ids.tolist() if id in self.damaged]
 
     def present(self, ids: Ids) -> np.ndarray:
         """A mask. A file that has gone since it was listed counts as damaged."""
-        there = np.array([self.reader.file(id).exists() for id in ids.tolist()], bool)
+        files = (self.reader.file(id) for rows in self._expected(ids) for id in ids[rows].tolist())
+        there = np.array([file.exists() for file in files], bool)
         for id in ids[~there].tolist():
             self._leave_out(id, _GONE)
         return there
@@ -108,6 +111,26 @@ class ImageSource(Source):
 
     def touched(self, ids: Ids) -> np.ndarray:
         return np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
+
+    def expect(self, ids: Ids) -> None:
+        self.reader.expect(ids)
+
+    def _expected(self, ids: Ids) -> Iterator[Ids]:
+        """Rows of `ids`, as many at a time as the reader holds ready. The next are on their way."""
+        size = self.reader.batch or max(len(ids), 1)
+        for start in range(0, len(ids), size):
+            self.reader.expect(ids[start : start + 2 * size])
+            yield np.arange(start, min(start + size, len(ids)))
+
+    def _on_all_cores(self, work: Callable[[Ids], T], ids: Ids) -> list[T]:
+        """`work` for each part of the rows of `ids`."""
+        if len(ids) < 2:
+            return [work(np.arange(len(ids)))]
+        with ThreadPoolExecutor(threads := cores()) as pool:
+            parts = (
+                np.array_split(rows, min(len(rows), 4 * threads)) for rows in self._expected(ids)
+            )
+            return [done for some in parts for done in pool.map(work, some)]
 
     def _decoded(self, id: int) -> np.ndarray:
         def tell(note: str) -> None:
@@ -132,8 +155,8 @@ class ImageSource(Source):
 
     def contents(self, ids: Ids) -> list[str]:
         """<size>-<digest>."""
-        parts = _on_all_cores(
-            lambda rows: [_content(self.reader.file(id)) for id in ids[rows]], len(ids)
+        parts = self._on_all_cores(
+            lambda rows: [_content(self.reader.file(id)) for id in ids[rows]], ids
         )
         return [content for part in parts for content in part]
 
@@ -141,7 +164,7 @@ class ImageSource(Source):
         """As the files were when it was first asked for, like the reader's version."""
         if not self._sampled:
             self._sampled += self.contents(spread(len(self), SAMPLED_FILES))
-        return digest("\n".join(self.keys), *self._sampled)
+        return digest(self.reader.names, *self._sampled)
 
     def stamp(self) -> str:
         return digest(self.decoding, self.reader.version)
@@ -155,18 +178,10 @@ def remark_on(key: str, note: str) -> str:
     return f"{key} {note}. Other such files are not named."
 
 
-def _on_all_cores(work: Callable[[Ids], T], count: int) -> list[T]:
-    """`work` for each part of the rows 0 … count − 1."""
-    if count < 2:
-        return [work(np.arange(count))]
-    with ThreadPoolExecutor(threads := cores()) as pool:
-        return list(pool.map(work, np.array_split(np.arange(count), min(count, 4 * threads))))
-
-
 def _content(stored: StoredFile) -> str:
     """With the `digest` of its bytes, which are never all in memory."""
     if not stored.exists():
-        return "0-gone"
+        return GONE
     with stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")

@@ -30,7 +30,7 @@ class FolderReader(Reader):
 
     @property
     def version(self) -> str:
-        return digest("\n".join(self.keys), self._stats.tobytes())
+        return digest(self.names, self._stats.tobytes())
 
     @property
     def sizes(self) -> Ids:
@@ -46,8 +46,8 @@ class FolderReader(Reader):
 
     def _stat(self, key: str) -> tuple[int, int, int]:
         """Size, time and inode. The last shows two files swapping names."""
-        with suppress(FileNotFoundError):
-            found = os.stat(f"{self.root}/{key}")  # noqa: PTH116 (twice as fast)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(os.path.join(self.root, key))  # noqa: PTH116, PTH118 (twice as fast)
             return found.st_size, found.st_mtime_ns, found.st_ino % 2**63
         return 0, 0, 0
 
@@ -63,12 +63,16 @@ def list_files(folder: Path, prefix: str = "", above: tuple[str, ...] = ()) -> I
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name.startswith(".") or name in ("__MACOSX", "@eaDir"):
+            if is_hidden(name):
                 continue
             if entry.is_dir():
                 yield from list_files(folder / name, f"{prefix}{name}/", (*above, real))
             elif entry.is_file():
                 yield prefix + name
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def ending(key: str) -> str:

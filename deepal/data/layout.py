@@ -1,14 +1,18 @@
 """What the layout of an image folder says: the pool, the test set, and which labels exist."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from deepal.data import images, storage
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader, image_keys
+from deepal.data.fetching import RemoteFolderReader
+from deepal.data.folder import FolderReader, ending, image_keys
+from deepal.data.reader import Reader
 from deepal.data.source import Data, class_names
 from deepal.data.splits import Splits, split_named
 from deepal.data.survey import deep_range, passed_over, survey
@@ -27,10 +31,8 @@ def load_folder(
     """
     if path is None:
         raise UserError("data=folder needs data.path: the folder that holds the images.")
-    root, decoder = Path(str(path)).expanduser(), decoder or Decoder()
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder. Set data.path to the folder with the images.")
-    keys, others = image_keys(root, decoder.former)
+    root, decoder = str(path), decoder or Decoder()
+    keys, others, reader = images_under(root, decoder.former)
     splits = Splits([] if classes is None else class_names(classes), decoder.former).among(keys)
     tests = {key: name for key in keys if (name := splits.test_class(key))}
     if not (pool := splits.pool(keys)):
@@ -42,13 +44,14 @@ def load_folder(
         raise UserError(f"All images in {root} are of one class. Add some of another.")
 
     if not (decoder.former or decoder.range):
-        decoder = Decoder(deep_range(root, pool))
-    seen, remarks = survey(root, pool, decoder), _taken_as(keys, pool, tests, splits)
+        decoder = Decoder(deep_range(reader(pool)))
+    seen, remarks = survey(reader(pool), decoder, root), _taken_as(keys, pool, tests, splits)
 
     def source(keys: Iterable[str]) -> ImageSource:
-        return ImageSource(FolderReader(root, list(keys)), seen.size, decoder=decoder, seen=seen)
+        return ImageSource(reader(list(keys)), seen.size, decoder=decoder, seen=seen)
 
-    for id in (listed := source(tests)).unreadable(np.arange(len(tests))):
+    checked = np.arange(0 if storage.is_url(root) else len(tests))  # Or each start would fetch all.
+    for id in (listed := source(tests)).unreadable(checked):
         del tests[listed.keys[id]]
     given = {id: known[key] for id, key in enumerate(pool) if key in known}
     return Data(
@@ -61,6 +64,24 @@ def load_folder(
         initial_labels={} if complete else given,
         remarks=[*remarks, passed_over(others)] if others else remarks,
     )
+
+
+def images_under(
+    root: str, former: bool = False
+) -> tuple[list[str], list[str], Callable[[list[str]], Reader]]:
+    """The keys of a folder's images, those of its other files, and a reader for any of the first."""
+    if not storage.is_url(place := storage.absolute(root).rstrip("/") or "/"):
+        if not (folder := Path(root.removeprefix("file://")).expanduser()).is_dir():
+            raise UserError(
+                f"{folder} is not a folder. Set data.path to the folder with the images."
+            )
+        return *image_keys(folder, former), partial(FolderReader, folder)
+    place, files = storage.find(place)
+    listed = {file.name: file for file in files if ending(file.name) in images.SUFFIXES}
+    if not listed:
+        raise UserError(f"{root} holds no images. Give a folder of JPEG, PNG or other image files.")
+    others = [file.name for file in files if file.name not in listed]
+    return [*listed], others, partial(RemoteFolderReader, place, listed=listed)
 
 
 def _taken_as(

@@ -1,6 +1,7 @@
 """Where encoded images lie. A new place for them is a new `Reader`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import BinaryIO, Literal, Protocol
 
 from deepal.records import Ids
@@ -16,9 +17,17 @@ class StoredFile(Protocol):
 
 
 class Reader(ABC):
-    """keys: the name of each image, in the order of the ids."""
+    """keys: the name of each image, in the order of the ids.
 
-    keys: list[str]
+    sees_changes: whether `version` shows it when an image is replaced under its name.
+    reads_in_order: whether images are far cheaper in order than here and there.
+    batch: how many it can hold ready, if it must fetch them.
+    """
+
+    keys: Sequence[str]
+    sees_changes = True
+    reads_in_order = False
+    batch: int | None = None
 
     @abstractmethod
     def file(self, id: int) -> StoredFile: ...
@@ -26,7 +35,20 @@ class Reader(ABC):
     @property
     @abstractmethod
     def sizes(self) -> Ids:
-        """[N], in bytes."""
+        """[N], in bytes, or −1 where only a read would tell."""
+
+    @property
+    def marks(self) -> Ids | None:
+        """[N], which are equal for images with the same bytes, and seldom for others."""
+        return self.sizes
+
+    @property
+    def names(self) -> str:
+        """Stands for all the keys."""
+        return "\n".join(self.keys)
+
+    def expect(self, ids: Ids) -> None:  # noqa: B027 (most files are at hand)
+        """These will be opened soon."""
 
     @property
     @abstractmethod

@@ -45,6 +45,9 @@ class Source(ABC):
         """Fetch one chunk after another. A source that can work ahead does so here."""
         return ((ids, self.fetch(ids)) for ids in chunks)
 
+    def expect(self, ids: Ids) -> None:  # noqa: B027 (most items are at hand)
+        """These will be fetched soon."""
+
     def key(self, id: int) -> str:
         """The name that a person knows the item `id` by."""
         return str(id)
@@ -136,6 +139,9 @@ class View(Source):
     def key(self, id: int) -> str:
         return self.base.key(id)
 
+    def expect(self, ids: Ids) -> None:
+        self.base.expect(ids)
+
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(ids)
 
@@ -180,6 +186,9 @@ class Reordered(View):
 
     def file(self, id: int) -> StoredFile | None:
         return self.base.file(self.positions[id]) if self.positions[id] >= 0 else None
+
+    def expect(self, ids: Ids) -> None:
+        self.base.expect(self.positions[ids] % len(self.base))
 
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(self.positions[ids])

@@ -38,6 +38,14 @@ def split_mentioned(folder: str) -> str:
     return split_named(folder) or next(filter(None, map(split_named, words)), "")
 
 
+def split_of_file(path: str) -> str:
+    """
+    >>> [split_of_file(path) for path in ("data/test-00000-of-00001.parquet", "train/0.tar", "a.csv")]
+    ['test', 'train', '']
+    """
+    return next(filter(None, map(split_mentioned, reversed(path.split("/")))), "")
+
+
 @dataclass(frozen=True)
 class Splits:
     """classes: those that the user named. A folder with such a name is that class, and no split.

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median_low
 
 import numpy as np
@@ -13,6 +12,7 @@ from deepal.data import images
 from deepal.data.decoder import Decoder, Range, usual_range
 from deepal.data.folder import ending
 from deepal.data.framing import Size
+from deepal.data.reader import Reader
 from deepal.data.source import spread
 from deepal.errors import UserError
 
@@ -35,28 +35,32 @@ class Survey:
         return self.sizes[0] if len(set(self.sizes)) == 1 else (side, side)
 
 
-def survey(root: Path, keys: Sequence[str], decoder: Decoder) -> Survey:
-    found = Survey([], False, {})
-    for key in (keys[id] for id in spread(len(keys), SURVEYED)):
+def survey(reader: Reader, decoder: Decoder, place: object) -> Survey:
+    found, ids = Survey([], False, {}), spread(len(reader.keys), SURVEYED)
+    reader.expect(ids)
+    for id in ids.tolist():
         try:
-            image = images.open_image(root / key, 512, decoder)
+            image = images.open_image(reader.file(id), 512, decoder)
         except images.Damaged as error:
-            cause = f"{key}: {error}"
+            cause = f"{reader.keys[id]}: {error}"
             continue
         found.sizes.append(image.size)
         found.coloured |= bool(np.ptp(np.asarray(image.resize((8, 8))), axis=2).any())
-        found.notes = dict.fromkeys(image.info.get("notes", ()), key) | found.notes
+        found.notes = dict.fromkeys(image.info.get("notes", ()), reader.keys[id]) | found.notes
     if not found.sizes:
-        raise UserError(f"No image in {root} can be read ({cause}). Check the files.")
+        raise UserError(f"No image in {place} can be read ({cause}). Check the files.")
     return found
 
 
-def deep_range(root: Path, keys: Sequence[str]) -> Range | None:
+def deep_range(reader: Reader) -> Range | None:
     """One range for the files of more than 8 bits, if a sample has any."""
-    able, found = [key for key in keys if ending(key) not in _NEVER_DEEP], []
-    for id in spread(len(able), SURVEYED_FOR_DEPTH):
+    keys, found = reader.keys, []
+    named = range(len(keys)) if isinstance(keys, list) else spread(len(keys), 10_000).tolist()
+    able = np.array([id for id in named if ending(keys[id]) not in _NEVER_DEEP], np.int64)
+    reader.expect(ids := able[spread(len(able), SURVEYED_FOR_DEPTH)])
+    for id in ids.tolist():
         with suppress(images.Damaged):
-            if (values := images.deep_values(root / able[id])) is not None:
+            if (values := images.deep_values(reader.file(id))) is not None:
                 found.append(values)
     return usual_range(found) if found else None
 

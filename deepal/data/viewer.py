@@ -48,3 +48,7 @@ class Viewer:
         if self.span:
             return self.span[0], self.span[1]
         return usual_range(self.source.sample(64).float().cpu().numpy())
+
+
+def has_pictures(source: Source) -> bool:
+    return len(source.shape) == 3 or source.file(0) is not None

@@ -1,6 +1,7 @@
 """A teacher to label with: the model of an earlier run, or a module from Python."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal.data import ArraySource, Data, Source
-from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
+from deepal.data import ArraySource, Data, Source, images
 from deepal.data.framing import CENTRE
 from deepal.data.source import View
 from deepal.data.tensor_framing import framed
@@ -90,14 +89,13 @@ class _Reframed(View):
     teacher: Trained
 
     def fetch(self, ids: Ids) -> Tensor:
-        paths, framing = [self.base.path(id) for id in ids.tolist()], self.teacher.framing
-        if not all(paths) or (framing == CENTRE and self.teacher.decoder == self.base.decoder):
+        files, framing = [self.base.file(id) for id in ids.tolist()], self.teacher.framing
+        if not all(files) or (framing == CENTRE and self.teacher.decoder == self.base.decoder):
             return self.base.fetch(ids)
         _, _, height, width = self.teacher.example.shape
-        files = ImageSource(
-            FolderReader(Path(), [str(path) for path in paths]),
-            (width, height),
-            framing,
-            self.teacher.decoder,
-        )
-        return files.fetch(np.arange(len(ids)))
+        pixels = np.zeros((len(ids), height, width, 3), np.uint8)
+        self.base.expect(ids)
+        for row, file in enumerate(filter(None, files)):
+            with suppress(images.Damaged):  # The pool names it.
+                pixels[row] = images.decode(file, (width, height), framing, self.teacher.decoder)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)

@@ -14,10 +14,12 @@ from deepal.labelers.names import Names, quoted
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
+from deepal.runtime.keys import positions_among
 from deepal.store import RunFolder
 from deepal.store.labels import Line
 
 DOUBTS = "doubts.csv"
+MOST_NAMED = 200_000
 
 
 def labels_file(setting: object) -> Path | None:
@@ -47,7 +49,7 @@ class _Imported(Sheet):
     """A sheet from elsewhere. Its ids are not ours, so they too are read as names of files."""
 
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
-        items = {id: source.key(id) for id in range(len(source))}
+        items = _nameable(path, run, source)
         super().__init__(path, items, run.class_list, source="data.labels")
         self.keys = by_any_name(items)
         pool = run.config.data.path
@@ -96,6 +98,17 @@ class _Imported(Sheet):
         path = posixpath.normpath(path.replace("\\", "/"))
         below = (path.removeprefix(f"{root}/") for root in self.roots)
         return next((key for key in below if key != path), name)
+
+
+def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
+    """All the items. Of a huge table, only those whose whole key is in the sheet."""
+    if not (run.catalog and run.catalog.is_packed and len(source) > MOST_NAMED):
+        return {id: source.key(id) for id in range(len(source))}
+    names: list[str] = []
+    with suppress(SheetError):  # `answers` tells of it.
+        names.extend(row.get("key", "").strip() for _, row in read_rows(path, ()))
+    ids = {*positions_among(names, run.catalog.keys).tolist(), *run.log.said_by("data.labels")}
+    return {id: source.key(id) for id in ids - {-1}}
 
 
 def by_any_name(items: Mapping[int, str]) -> Names[int]:

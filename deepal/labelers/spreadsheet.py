@@ -1,14 +1,12 @@
 """The rows of a workbook, or of a CSV in whatever encoding and with whatever separator."""
 
 import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from deepal.data.csv_format import cells, csv_format
 from deepal.errors import SheetError
 from deepal.labelers import workbook
 from deepal.labelers.names import Names, plain
@@ -17,27 +15,7 @@ Row = tuple[int | str, dict[str, str]]
 
 MOST_BYTES = 10**9
 LONGEST_LINE = 10**6
-HEADER_BYTES, HEADER_ROWS = 100_000, 1000  # The header must lie within these.
-TELLING_LINES = 2000  # This many lines beyond ASCII settle the encoding.
-
-# What spreadsheets save in. The one under which the most cells are known names is the right one.
-ENCODINGS = (
-    *("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "cp950"),
-    *(
-        "cp1253",
-        "cp1254",
-        "cp1255",
-        "cp1256",
-        "cp1257",
-        "cp1258",
-        "cp874",
-        "cp737",
-        "cp852",
-        "cp866",
-    ),
-    *("iso8859-2", "iso8859-7", "iso8859-15", "koi8-r", "euc-jp", "mac_greek", "mac_cyrillic"),
-)
+HEADER_ROWS = 1000  # A worksheet's header must lie within these.
 COLUMNS = {"id": "id", "label": "label", "class": "label"} | dict.fromkeys(
     ("key", "file", "filename", "path", "image"), "key"
 )
@@ -76,7 +54,7 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         number, header, places = 0, None, None
         try:
-            for number, row in enumerate(_cells(chain(_lines(file), [_END]), separator), start=1):
+            for number, row in enumerate(cells(chain(_lines(file), [_END]), separator), start=1):
                 if row == [_END]:
                     return
                 if row and row[-1].endswith(_END):
@@ -96,30 +74,12 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
 
 
 def _format(path: Path, known: Sequence[Names[Any]]) -> tuple[str, str]:
-    """The encoding and the separator."""
-    with path.open("rb") as file:
-        start = file.read(HEADER_BYTES)
-    formats = []
-    for encoding in ENCODINGS:
-        separator = _separator(start.decode(encoding, errors="replace"))
-        if separator and _decodes(path, encoding):
-            if encoding.startswith("utf"):
-                return encoding, separator
-            formats.append((encoding, separator))
-    if not formats:
+    def named(cell: str) -> int:
+        return sum(names.find(cell) is not None for names in known)
+
+    if (format := csv_format(lambda: path.open("rb"), _places, named)) is None:
         raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
-    telling = _telling_lines(path)
-    return max(formats, key=lambda format: _recognised(known, telling, *format))
-
-
-def _recognised(
-    known: Sequence[Names[Any]], lines: list[bytes], encoding: str, separator: str
-) -> int:
-    texts = (line.decode(encoding, errors="replace") for line in lines)
-    cells = {cell for text in texts for row in _cells([text], separator) for cell in row}
-    return sum(
-        names.find(cell) is not None for cell in cells if not cell.isascii() for names in known
-    )
+    return format
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -129,38 +89,9 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _places(cells: list[str]) -> list[tuple[str, int]]:
+def _places(row: list[str]) -> list[tuple[str, int]]:
     """Where each of our columns lies, if this row is the header."""
-    header = [COLUMNS.get(plain(cell.lstrip("\ufeff"))) for cell in cells]
+    header = [COLUMNS.get(plain(cell.lstrip("\ufeff"))) for cell in row]
     if "label" in header and ("id" in header or "key" in header):
         return [(name, header.index(name)) for name in set(header) if name]
     return []
-
-
-def _separator(start: str) -> str | None:
-    """The one under which the start of a file has a header."""
-    for separator in ",;\t|":
-        with suppress(csv.Error):
-            if any(map(_places, _cells(io.StringIO(start, newline=""), separator))):
-                return separator
-    return None
-
-
-def _decodes(path: Path, encoding: str) -> bool:
-    with suppress(UnicodeError), path.open(encoding=encoding, newline="") as file:
-        while file.read(LONGEST_LINE):
-            pass
-        return True
-    return False
-
-
-def _telling_lines(path: Path) -> list[bytes]:
-    """The first that are not ASCII. A long one comes in pieces."""
-    with path.open(encoding="latin-1", newline="") as file:
-        lines = iter(partial(file.readline, 4096), "")
-        telling = islice((line for line in lines if not line.isascii()), TELLING_LINES)
-        return [line.encode("latin-1") for line in telling]

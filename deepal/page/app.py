@@ -75,7 +75,10 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
     @app.get("/api/images/{id}")
     def image(id: int, side: Annotated[int, Query(ge=16, le=4096)] = 1280) -> Response:
         desk = session.desk  # Pictures only read the data, so they need not wait for training.
-        picture = desk.picture(id, side) if 0 <= id < len(desk.source) else None
+        try:
+            picture = desk.picture(id, side) if 0 <= id < len(desk.source) else None
+        except UserError as outage:
+            raise HTTPException(503, str(outage)) from outage
         if picture is None:
             session.submit(session.notice_changes)
             raise HTTPException(404, "The pool has no such image.")

@@ -12,6 +12,7 @@ from deepal.data import Data
 from deepal.data.arrays import Upright
 from deepal.data.configured import load_configured
 from deepal.data.joined import Joined
+from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
 from deepal.labelers.desk import Desk
 from deepal.reporting.groups import Group
@@ -47,7 +48,7 @@ def strips(groups: list[Group]) -> list[Strip]:
     groups: all on the same data. A UserError says why there are no pictures.
     """
     data = _any_data([run for group in groups for run in group.runs])
-    if len(data.train.shape) != 3:
+    if not has_pictures(data.train):
         raise UserError("The items are not images.")
     return [strip for group in groups for strip in _strips(group, data)]
 
@@ -88,9 +89,9 @@ def _load(run: RunFolder) -> Data:
     if settings.import_path is None:
         raise UserError("It was an object in a Python program.")
     # A named data set would be downloaded afresh.
-    if settings.path is not None and not Path(settings.path).exists():
+    if settings.import_path == "deepal.data.load_named" and not Path(str(settings.path)).exists():
         raise UserError(f"{settings.path} is gone.")
-    data = load_configured(settings, run.config.reading)
+    data = load_configured(settings, run.config.reading, run.config.cache)
     if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
         raise UserError("Its items have changed since the runs.")
     return data

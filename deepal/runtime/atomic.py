@@ -1,6 +1,7 @@
 """Files that are whole or absent, whenever the process or the machine dies."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
     Its folder is not made: one that has been moved away must not come back half empty.
     """
-    scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    scratch = path.with_name(
+        f".{secrets.token_hex(6)}.partial.{path.name}"
+    )  # Unique among machines.
     try:
         yield scratch
         with scratch.open("rb+") as file:

@@ -26,6 +26,21 @@ def launched_rank() -> Rank | None:
     return None
 
 
+def array_task() -> tuple[int, int] | None:
+    """This task's place in its Slurm array, and the array's size."""
+    id, count = _count("SLURM_ARRAY_TASK_ID"), _count("SLURM_ARRAY_TASK_COUNT") or 1
+    if id is None or count < 2:
+        return None
+    first, step = _count("SLURM_ARRAY_TASK_MIN") or 0, _count("SLURM_ARRAY_TASK_STEP") or 1
+    return (id - first) // step % count, count
+
+
+def own_share() -> tuple[int, int]:
+    """This process's place among those that were started to share some work, and their count."""
+    place = launched_rank()
+    return (place.rank, place.size) if place else array_task() or (0, 1)
+
+
 def meeting_point() -> tuple[str, int]:
     """The host and the port at which rank 0 awaits the others."""
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")

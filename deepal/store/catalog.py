@@ -1,11 +1,13 @@
-"""items.json: which file each permanent id stands for, in a run on a folder."""
+"""items.json: which file each permanent id stands for, in a run on images."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from deepal.runtime import atomic
+from deepal.runtime.keys import Columns, PackedKeys, key_batches, write_keys
 from deepal.store.reading import checked
 from deepal.store.schemas import Items
 
@@ -16,15 +18,16 @@ _BY_ID = ("contents", "looks", "left_out", "originals")
 
 @dataclass
 class Catalog:
-    """keys: each id's path, or its last one. stamp: of the files when they were last matched.
+    """keys: each id's path, or its last one. Those of a table lie in a file beside items.json.
 
+    stamp: of the files when they were last matched.
     contents: a digest of each file that was asked for, by which it is known after a rename.
     looks: a digest of its pixels, by which it is known after its metadata is edited.
     left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, or one of `MEDDLED`.
     originals: for each duplicate, the id that stands for it.
     """
 
-    keys: list[str]
+    keys: Sequence[str]
     stamp: str
     contents: dict[int, str]
     looks: dict[int, str]
@@ -32,10 +35,25 @@ class Catalog:
     originals: dict[int, int]
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, root: Path) -> Self:
         saved = checked(json.loads(text), Items)
         by_id = ({int(id): v for id, v in saved[name].items()} for name in _BY_ID)
-        return cls(saved["keys"], saved["stamp"], *by_id)
+        keys = saved["keys"]
+        if tag := saved.get("packed"):
+            keys = PackedKeys(Columns([root / f"keys-{tag}.arrow"]))
+            keys.digest = tag
+        return cls(keys, saved["stamp"], *by_id)
+
+    @property
+    def is_packed(self) -> bool:
+        return isinstance(self.keys, PackedKeys)
 
     def save(self, root: Path) -> None:
-        atomic.write_text(root / CATALOG, json.dumps(vars(self)))
+        saved, file = dict(vars(self)), None
+        if isinstance(keys := self.keys, PackedKeys):
+            if not (file := root / f"keys-{keys.digest}.arrow").exists():
+                write_keys(file, key_batches(keys))
+            saved |= {"keys": [], "packed": keys.digest}
+        atomic.write_text(root / CATALOG, json.dumps(saved))
+        for old in (old for old in root.glob("keys-*.arrow") if old != file):
+            old.unlink()

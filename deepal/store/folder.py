@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,9 @@ class RunFolder:
             read_json(samples, list[schemas.DrawnSample]) if samples.exists() else []
         )
         self.catalog: Catalog | None = (
-            read(root / CATALOG, Catalog.parse) if (root / CATALOG).exists() else None
+            read(root / CATALOG, partial(Catalog.parse, root=root))
+            if (root / CATALOG).exists()
+            else None
         )
         if self.catalog and len(self.catalog.keys) < self.manifest["items"]:
             raise UserError(

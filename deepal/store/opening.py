@@ -55,6 +55,8 @@ def open_store(
     source: the same, and after it any items that the run has made.
     """
     manifest = classes.for_manifest() | _describe(data)
+    if listing.catalog and listing.catalog.is_packed:
+        manifest["format"] = 2
     saved = config.changed({"accept_changes": False, "loop.proceed": False, "out": root})
     with nullcontext() if before else locked(root):
         if before:

@@ -53,6 +53,7 @@ class SavedQuery(TypedDict):
 
 class Items(TypedDict):
     keys: list[str]
+    packed: NotRequired[Annotated[str, Field(pattern=r"^[0-9a-f]+$")]]
     stamp: str
     contents: dict[str, str]
     looks: dict[str, str]

@@ -188,10 +188,11 @@ class Store(RunFolder):
             return
         known = self.catalog.contents.keys() | self.catalog.left_out.keys()
         if new := [id for id in ids if id not in known and id < self.items]:
-            self.catalog.contents |= zip(
-                new, self.source.contents(np.array(new)) or [], strict=True
-            )
-            self.catalog.looks |= {id: look(self.source.file(id)) for id in new}
+            contents: dict[int, str] = {}
+            for ids in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
+                contents |= zip(ids.tolist(), self.source.contents(ids) or [], strict=True)
+                self.catalog.looks |= {id: look(self.source.file(id)) for id in ids.tolist()}
+            self.catalog.contents |= contents
             self.catalog.save(self.root)
 
     def _publish_weights(self) -> None:

@@ -44,6 +44,7 @@ class Inbox:
         self, catalog: Catalog, key: str, away: set[int], classes: list[str]
     ) -> Answer | None:
         """Returns the label that the file's folder gives it."""
+        assert isinstance(catalog.keys, list) and isinstance(self.late.keys, list)
         (content,) = self.late.only([key]).contents(np.arange(1))
         twin = next((id for id, known in catalog.contents.items() if known == content), None)
         if twin is not None and twin in away and self._listed(twin):
@@ -70,4 +71,5 @@ class Inbox:
         if id < first:
             self.listing.rename(id, key)
         else:
+            assert isinstance(self.late.keys, list)
             self.late.keys[id - first] = key

@@ -6,6 +6,7 @@ from base64 import b64encode
 from pathlib import Path
 from urllib.parse import quote
 
+from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
 from deepal.labelers.label_studio.items import Items
 
@@ -19,7 +20,7 @@ class Pictures:
 
     def __init__(self, items: Items, root: Path | None) -> None:
         self.items, self.desk = items, items.desk
-        if len(self.desk.source.shape) != 3:
+        if not has_pictures(self.desk.source):
             raise UserError(
                 "Label Studio shows images, and these items are not. Use labeler=files."
             )
@@ -31,6 +32,8 @@ class Pictures:
         path = self.desk.source.path(id)
         if not (self.root and path and path.suffix.lower() in BROWSERS_SHOW):
             return None
+        if self.folder not in _tidy(path).parents:
+            return None  # A table may name files anywhere.
         if self.desk.source.decoder.range and path.suffix.lower() == ".png":
             return None  # A browser would take another value for white.
         relative = _tidy(path).relative_to(self.root).as_posix()
@@ -59,7 +62,10 @@ class Pictures:
         id = next(id for id in range(len(source)) if id not in self.desk.run.left_out)
         if (path := source.path(id)) is None:
             raise UserError("This data has no image files to serve. Drop labeler.document_root.")
-        folder = _tidy(path).parents[source.key(id).count("/")]
+        key = source.key(id)
+        folder = _tidy(path).parents[
+            0 if Path(key).is_absolute() or ".." in key else key.count("/")
+        ]
         if root not in folder.parents:  # Label Studio refuses a storage at the root itself.
             raise UserError(
                 f"labeler.document_root is {root}, which is not above {folder}.\n"

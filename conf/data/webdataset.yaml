@@ -1,0 +1,2 @@
+# Set data.path to a folder of tar shards, or to a pattern such as "shards/{000..099}.tar".
+_target_: deepal.data.load_webdataset

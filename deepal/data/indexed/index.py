@@ -1,0 +1,79 @@
+"""The index of one table or shard: a row for each image. It is made once, and kept in the cache."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deepal.data.cache import writing
+from deepal.data.source import digest
+from deepal.data.storage import MOST_FILES, Listed
+from deepal.errors import UserError
+from deepal.runtime import progress
+from deepal.runtime.keys import arrow, hashes_of, write_batches
+from deepal.runtime.launched import own_share
+
+log = logging.getLogger(__name__)
+
+VERSION = "1"
+COLUMNS = {
+    "key": "string",  # The image's own name, or its path.
+    "key_hash": "uint64",
+    "spare": "string",  # For images that are packed in a file: a key that no other can have.
+    "spare_hash": "uint64",
+    "file": "string",  # What holds it, if that is not `key`. It may be relative to the data's root.
+    "column": "string",  # Of a Parquet file, where `start` is then a row.
+    "start": "int64",
+    "size": "int64",  # −1 for a whole file.
+    "checksum": "int64",
+    "label": "string",
+    "split": "string",
+}
+MARKED = "\0"  # Before a label that is a list of classes, and not text.
+
+Indexer = Callable[[Listed, Path], Iterable[Any]]
+
+
+def index_rows(key: Any, **columns: Any) -> Any:
+    """A batch of an index. A column is an array, a list, or one value for all rows."""
+    pa, count = arrow(), len(key)
+    given = {"key": key, "spare": "", "start": 0, "size": -1, "checksum": 0} | columns
+    arrays = {}
+    for name, kind in COLUMNS.items():
+        if name.endswith("_hash"):
+            value = hashes_of(arrays[name.removesuffix("_hash")])
+        elif isinstance(value := given.get(name), str | int | None):
+            value = pa.repeat(pa.scalar(value, pa.type_for_alias(kind)), count)
+        arrays[name] = pa.array(value, kind) if isinstance(value, list | np.ndarray) else value
+    return pa.record_batch(arrays, pa.schema(COLUMNS))
+
+
+def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path) -> list[Path]:
+    """The index of each file. Processes that start together begin at different files.
+
+    indexer: from a file to batches of its index. It may keep bytes in the further path it is given.
+    """
+    if len(files) > MOST_FILES:
+        raise UserError(
+            f"There are {len(files):,} files, and the limit is {MOST_FILES:,}. Join some."
+        )
+    folders = [cache / "index" / digest(VERSION, f.place, f.name, options) for f in files]
+    paths = [
+        at / f"{digest(f.version, str(f.size))}.arrow" for at, f in zip(folders, files, strict=True)
+    ]
+    due, (place, count) = [n for n, path in enumerate(paths) if not path.exists()], own_share()
+    if sum(files[n].size for n in due) > 1e8:
+        log.info("Indexing %s files, once.", f"{len(due):,}")
+    with progress.long_task("Indexing" if due else None, len(due)) as advance:
+        for n in sorted(due, key=lambda n: (n - place * len(files) // count) % len(files)):
+            if not (path := paths[n]).exists():
+                with writing(cache):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                for old in (old for old in path.parent.iterdir() if path.stem not in old.name):
+                    old.unlink(missing_ok=True)
+                batches = indexer(files[n], path.with_suffix(".bytes"))
+                write_batches(path, arrow().schema(COLUMNS), batches)
+            advance(1)
+    return paths

@@ -1,0 +1,136 @@
+"""`data=table` and `data=webdataset`: the pool, the test set and the labels that exist."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from deepal.data import storage
+from deepal.data.cache import cache_folder
+from deepal.data.decoder import Decoder
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import ending
+from deepal.data.indexed.index import MARKED
+from deepal.data.indexed.rows import Rows
+from deepal.data.indexed.table_files import PARQUET, open_table
+from deepal.data.source import Data, class_names
+from deepal.data.splits import split_named
+from deepal.data.survey import deep_range, survey
+from deepal.errors import UserError, suggest
+from deepal.records import as_label, classes_in
+
+
+def load_table(
+    path: str | Path | None,
+    classes: Iterable[object] | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    decoder: Decoder | None = None,
+    multilabel: bool = False,
+    cache: str | None = None,
+) -> Data:
+    if path is None:
+        raise UserError("data=table needs data.path: a CSV, Parquet or JSON Lines file.")
+    names, place = [] if classes is None else class_names(classes), storage.absolute(path)
+    rows = Rows.of_tables(place, cache_folder(cache), image_column, label_column, names)
+    return as_data(rows, names or _stated_classes(rows, place), decoder, multilabel)
+
+
+def load_webdataset(
+    path: str | Path | None,
+    classes: Iterable[object] | None = None,
+    decoder: Decoder | None = None,
+    multilabel: bool = False,
+    cache: str | None = None,
+) -> Data:
+    if path is None:
+        raise UserError("data=webdataset needs data.path: a folder of tar files, or a pattern.")
+    rows = Rows.of_shards(storage.absolute(path), cache_folder(cache))
+    return as_data(rows, [] if classes is None else class_names(classes), decoder, multilabel)
+
+
+def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel: bool) -> Data:
+    """As for a folder: labelled test rows are the test set, and other splits stay out of the pool."""
+    if key := rows.conflict():
+        raise UserError(
+            f"{key} is in two rows, with other labels or splits. Keep one. "
+            "Several classes go in one cell, as a|b, with data.multilabel=true."
+        )
+    names, numbers = class_numbers(rows, classes, multilabel)
+    kinds = [split_named(value or "") for value in rows.splits.values]
+    labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
+    tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled & distinct
+    offered = [kind in ("", "train") or "train" not in kinds for kind in kinds]
+    pooled = rows.splits.where(offered) & ~tested & distinct
+    if not pooled.any():
+        raise UserError(f"The files in {rows.root} hold test images only. Add those to label.")
+    pool, decoder = rows.reader(pooled), decoder or Decoder()
+    decoder = decoder if decoder.range else Decoder(deep_range(pool))
+    seen = survey(pool, decoder, rows.root)
+    known = numbers[rows.labels.codes[pooled]] if labelled[pooled].any() else np.full(1, -1)
+    is_whole = known.min() >= 0
+    if is_whole and len(names) > 1 and known.min() == known.max() and not multilabel:
+        raise UserError(f"All images in {rows.root} are of one class. Add some of another.")
+    given = [] if is_whole else np.flatnonzero(known >= 0).tolist()
+    counts = {"in the pool": pooled.sum(), "in the test set": tested.sum()}
+    counts |= {
+        "of other splits": (distinct & ~pooled & ~tested).sum(),
+        "repeated": (~distinct).sum(),
+    }
+    said = ", ".join(f"{count:,} {role}" for role, count in counts.items() if count)
+    test = (
+        ImageSource(rows.reader(tested), seen.size, decoder=decoder, seen=seen)
+        if tested.any()
+        else None
+    )
+    return Data(
+        train=ImageSource(pool, seen.size, decoder=decoder, seen=seen),
+        classes=names,
+        truth=known if is_whole else None,
+        test=test,
+        test_truth=numbers[rows.labels.codes[tested]] if test else None,
+        mirrors=seen.coloured,
+        initial_labels={id: names[known[id]] for id in given},
+        remarks=[*rows.remarks, f"Rows: {said}."],
+    )
+
+
+def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[list[str], np.ndarray]:
+    """The classes, and the number of each of the rows' label values, or −1.
+
+    With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
+    """
+    if rows.has_lists and not multilabel:
+        raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
+    said = [
+        None if value is None else classes_in(value.removeprefix(MARKED)) if multilabel else [value]
+        for value in rows.labels.values
+    ]
+    found = {name.strip() for parts in said for name in parts or ()}
+    are_numbers = all(map(str.isdecimal, found))
+    names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
+    meant = {name.casefold(): name for name in names} | {name: name for name in names}
+    if are_numbers and not any(map(str.isdecimal, names)):
+        meant |= {str(number): name for number, name in enumerate(names)}
+    for name in sorted(found - meant.keys()):
+        if name.casefold() not in meant:
+            raise UserError(
+                f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
+                "Correct it, or list every class in data.classes."
+            )
+        meant[name] = meant[name.casefold()]
+    joined = as_label if multilabel else next
+    labels = [None if parts is None else joined(meant[n.strip()] for n in parts) for parts in said]
+    names = [*dict.fromkeys([*names, *filter(None, labels)])]
+    places = {name: number for number, name in enumerate(names)}
+    return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
+
+
+def _stated_classes(rows: Rows, path: str) -> list[str]:
+    """Those that a Parquet file names for its labels, in their order, used or not."""
+    first = next((file for file in storage.find(path)[1] if ending(file.name) in PARQUET), None)
+    stated = open_table(first, bool, len).classes.values() if first else ()
+    labels = filter(None, rows.labels.values)
+    used = {name for label in labels for name in classes_in(label.removeprefix(MARKED))}
+    fitting = (class_names(names) for names in stated if used <= {*class_names(names)})
+    return next(fitting, [])

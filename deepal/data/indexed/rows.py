@@ -1,0 +1,155 @@
+"""The rows of all the tables or shards at a path: which image, which label and which split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+from unicodedata import normalize
+
+import numpy as np
+
+from deepal.data import storage
+from deepal.data.folder import ending
+from deepal.data.indexed.index import MARKED, indexed
+from deepal.data.indexed.reader import IndexedReader
+from deepal.data.indexed.shards import index_shard
+from deepal.data.indexed.table_files import KINDS
+from deepal.data.labels import MOST_CLASSES
+from deepal.errors import UserError
+from deepal.records import Ids
+from deepal.runtime.keys import Columns, arrow
+
+SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refused by name.
+_NO_LABEL = (None, "", "-1")
+
+
+@dataclass
+class Coded:
+    """A column with few values. codes: [N], places in `values`."""
+
+    values: list[str | None]
+    codes: np.ndarray
+
+    def where(self, wanted: Sequence[object]) -> np.ndarray:
+        """A mask. wanted: for each of the values, whether it is."""
+        return np.array(wanted, bool)[self.codes]
+
+
+@dataclass
+class Rows:
+    root: str
+    index: Columns
+    remarks: list[str]
+
+    @classmethod
+    def of_tables(
+        cls,
+        path: str,
+        cache: Path,
+        image: str | None,
+        label: str | None,
+        classes: Sequence[str] = (),
+    ) -> Self:
+        """A folder's files of one kind: Parquet, or else JSON Lines, or else CSV."""
+        arrow()
+        from deepal.data.indexed.tables import TableIndexer
+
+        root, files = storage.find(path)
+        kinds = [[file for file in files if ending(file.name) in kind] for kind in KINDS]
+        tables, *others = [*filter(None, kinds)] or [files * (len(files) == 1)]
+        if not tables:
+            raise UserError(f"There is no table at {path}. Give a .csv, .parquet or .jsonl file.")
+        remarks = [
+            f"Passed over tables of another kind, such as {kind[0].name}." for kind in others
+        ]
+        indexer = TableIndexer(root, image, label, classes)
+        return cls(
+            root, Columns(indexed(tables, indexer, repr((image, label)), cache)), remarks
+        )._filled()
+
+    @classmethod
+    def of_shards(cls, path: str, cache: Path) -> Self:
+        root, files = storage.find(path)
+        shards = [f for f in files if f.name.lower().endswith(SHARDS)]
+        if not shards:
+            raise UserError(
+                f"There is no .tar file at {path}. Give a folder of them, or a pattern."
+            )
+        return cls(root, Columns(indexed(shards, index_shard, "", cache)), [])._filled()
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def labels(self) -> Coded:
+        """None where a row has none."""
+        found = self._coded("label")
+        found.values = [None if v in _NO_LABEL else normalize("NFC", str(v)) for v in found.values]
+        return found
+
+    @cached_property
+    def splits(self) -> Coded:
+        return self._coded("split")
+
+    @property
+    def has_lists(self) -> bool:
+        return any(value and value.startswith(MARKED) for value in self.labels.values)
+
+    def reader(self, mask: np.ndarray) -> IndexedReader:
+        rows = None if mask.all() else np.flatnonzero(mask)
+        chosen = Columns(self.index.files, rows)
+        chosen.table = self.index.table
+        return IndexedReader(self.root, chosen, keys=self._keyed_by)
+
+    def distinct(self) -> np.ndarray:
+        """A mask without the rows that name a file which an earlier row has named."""
+        mask = np.ones(len(self), bool)
+        first: dict[str, int] = {}
+        for row in self._repeats.tolist() if self._keyed_by == "key" else ():
+            mask[row] = first.setdefault(self.index.cell("key", row), row) == row
+        return mask
+
+    def conflict(self) -> str | None:
+        """A file that is named twice, with other labels or in other splits."""
+        said: dict[str, tuple[object, object]] = {}
+        for row in self._repeats.tolist() if self._keyed_by == "key" else ():
+            now = tuple(column.values[column.codes[row]] for column in (self.labels, self.splits))
+            if said.setdefault(key := self.index.cell("key", row), (now[0], now[1])) != now:
+                return key
+        return None
+
+    def _filled(self) -> Self:
+        if not len(self):
+            raise UserError(f"The files in {self.root} hold no images. Give others.")
+        return self
+
+    @cached_property
+    def _keyed_by(self) -> str:
+        """Packed images may share a name, and be different images all the same."""
+        is_packed = self.index.cell("size", 0) >= 0
+        return "spare" if is_packed and len(self._repeats) else "key"
+
+    @cached_property
+    def _repeats(self) -> Ids:
+        hashes = self.index.numbers("key_hash", np.uint64)
+        hashes.sort()
+        if not len(twice := hashes[1:][hashes[1:] == hashes[:-1]]):
+            return np.empty(0, np.int64)
+        return np.flatnonzero(np.isin(self.index.numbers("key_hash", np.uint64), twice))
+
+    def _coded(self, name: str) -> Coded:
+        places: dict[str | None, int] = {}
+        codes, start = np.empty(len(self), np.int32), 0
+        for batch in self.index.batches(name):
+            coded = batch[0].dictionary_encode(null_encoding="encode")
+            own = [places.setdefault(value, len(places)) for value in coded.dictionary.to_pylist()]
+            codes[start : (start := start + len(batch))] = np.array(own, int)[
+                coded.indices.to_numpy()
+            ]
+            if len(places) > MOST_CLASSES:
+                raise UserError(
+                    f"The {name} column of the files in {self.root} has over {MOST_CLASSES:,} "
+                    "values. Set data.label_column to another, or to false."
+                )
+        return Coded([*places], codes)

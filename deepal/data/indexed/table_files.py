@@ -1,0 +1,139 @@
+"""The columns and the rows of a CSV, Parquet or JSON Lines file."""
+
+import io
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from deepal.data import storage
+from deepal.data.csv_format import HEADER_BYTES, cells, csv_format
+from deepal.data.folder import ending
+from deepal.runtime.keys import arrow
+
+PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
+KINDS = PARQUET, JSON_LINES, CSV
+LONGEST_ROW = 4 << 20  # bytes, in a CSV
+JSON_BYTES = 4 << 20  # at a time
+
+
+@dataclass
+class TableFile:
+    """batches: of the columns that it is given. classes: the names that a column's numbers have."""
+
+    columns: list[str]
+    batches: Callable[[list[str]], Iterator[Any]]
+    classes: dict[str, list[str]] = field(default_factory=dict)
+
+
+def open_table(
+    file: storage.Listed, is_header: Callable[[list[str]], object], known: Callable[[str], int]
+) -> TableFile:
+    """is_header, known: as for `csv_format`."""
+    if ending(file.name) in PARQUET:
+        return _parquet(file)
+    return _json_lines(file) if ending(file.name) in JSON_LINES else _csv(file, is_header, known)
+
+
+def parquet_file(file: storage.Listed) -> Any:
+    arrow()
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(storage.opened(file), buffer_size=1 << 20, pre_buffer=False)
+
+
+def _parquet(file: storage.Listed) -> TableFile:
+    table = parquet_file(file)
+    schema, groups = table.schema_arrow, range(table.num_row_groups)
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = about.get("info", {}).get("features", {})
+    named = {column: _class_names(feature) for column, feature in features.items()}
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        for group in groups:
+            held = table.metadata.row_group(group)
+            rows = (32 << 20) * held.num_rows // max(held.total_byte_size, 1)
+            yield from table.iter_batches(min(max(rows, 16), 1 << 16), [group], columns)
+
+    return TableFile(schema.names, batches, {c: names for c, names in named.items() if names})
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    """Of a ClassLabel of Hugging Face, or a list of such."""
+    if isinstance(feature, list):
+        return _class_names(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    return feature.get("names") or _class_names(feature.get("feature"))
+
+
+def _csv(
+    file: storage.Listed, is_header: Callable[[list[str]], object], known: Callable[[str], int]
+) -> TableFile:
+    pa, opener = arrow(), partial(storage.opened, file)
+    from pyarrow import csv
+
+    if not (format := csv_format(opener, is_header, known)):
+        first = (
+            storage.read(file.place, 0, HEADER_BYTES)
+            .decode("utf-8-sig", "replace")
+            .splitlines()[:1]
+        )
+        splits = (next(cells(first, separator), []) for separator in ",;\t|")
+        return TableFile(max(splits, key=len), lambda columns: iter(()))
+    encoding, separator = format
+    with io.TextIOWrapper(opener(), encoding, newline="") as text:
+        rows: Any = cells(text, separator)
+        header = [cell.lstrip("\ufeff").strip() for cell in next(filter(is_header, rows))]
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        options = {"skip_rows": rows.line_num, "column_names": header, "use_threads": False}
+        options["encoding"] = encoding.removesuffix("-sig")
+        types = dict.fromkeys(columns, pa.string())  # Or 007 would become 7.
+        with opener() as plain:
+            yield from csv.open_csv(
+                plain,
+                csv.ReadOptions(block_size=LONGEST_ROW, **options),
+                csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                csv.ConvertOptions(column_types=types, include_columns=columns),
+            )
+
+    return TableFile(header, batches)
+
+
+def _json_lines(file: storage.Listed) -> TableFile:
+    def records() -> Iterator[list[dict[str, Any]]]:
+        with storage.opened(file) as lines:
+            while some := lines.readlines(JSON_BYTES):
+                found = [json.loads(line) for line in some if line.strip()]
+                if not all(isinstance(record, dict) for record in found):
+                    raise ValueError("a line is no JSON object")
+                yield found
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        for some in filter(None, records()):
+            yield arrow().record_batch({c: _array([row.get(c) for row in some]) for c in columns})
+
+    first = (record for some in islice(records(), 1) for record in some)
+    return TableFile([*dict.fromkeys(name for record in first for name in record)], batches)
+
+
+def _array(values: Sequence[Any]) -> Any:
+    """Arrow's own reader would refuse a column that has numbers and text, or is empty at first."""
+
+    def as_text(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(as_text, value)]
+        is_whole = isinstance(value, float) and value.is_integer()
+        is_gap = value is None or value != value
+        return (
+            None
+            if is_gap
+            else value
+            if isinstance(value, dict)
+            else str(int(value) if is_whole else value)
+        )
+
+    return arrow().array([*map(as_text, values)])

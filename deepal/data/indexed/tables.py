@@ -1,0 +1,211 @@
+"""The index of a table, whose rows hold paths, URLs or the images' bytes."""
+
+import base64
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deepal.data import storage
+from deepal.data.indexed.index import MARKED, index_rows
+from deepal.data.indexed.table_files import TableFile, open_table
+from deepal.data.splits import split_of_file
+from deepal.errors import UserError
+from deepal.records import as_label
+from deepal.runtime import atomic
+
+USUAL = {
+    "image": [
+        "image",
+        "img",
+        "path",
+        "file",
+        "filename",
+        "filepath",
+        "imagepath",
+        "imgpath",
+        "imagefile",
+        "url",
+        "imageurl",
+        "uri",
+        "imageuri",
+        "imagebytes",
+        "bytes",
+        "jpg",
+        "jpeg",
+        "png",
+        "photo",
+        "picture",
+    ],
+    "label": "label labels class classes classname category target tags y".split(),  # noqa: SIM905
+    "split": ["split", "subset", "set"],
+    "name": ["key", "id", "imageid", "name", "filename", "path", "imagepath"],
+}
+# A data URL, or what the base 64 of a JPEG, a PNG, a GIF or a WebP starts with.
+_ENCODED = r"^(data:[^,]*;base64,|/9j/|iVBORw0KGgo|R0lGOD|UklGR)"
+
+
+@dataclass(frozen=True)
+class TableIndexer:
+    """root: where keys start. image, label: the columns, if they were given."""
+
+    root: str
+    image: str | None
+    label: str | None
+    classes: Sequence[str] = ()
+
+    def __call__(self, file: storage.Listed, kept_bytes: Path) -> Iterator[Any]:
+        try:
+            table = open_table(file, self._is_header, self._names)
+            yield from self._rows(file, table, kept_bytes)
+        except UserError:
+            raise
+        except (pa.ArrowException, ValueError, OSError, RecursionError) as error:
+            cause = storage.without_secrets(str(error).partition("\n")[0][:300])
+            raise UserError(
+                f"{file.place} cannot be read as a table ({cause}). Mend it."
+            ) from error
+
+    def _rows(self, file: storage.Listed, table: TableFile, kept_bytes: Path) -> Iterator[Any]:
+        image = _choose("image", self.image, table.columns, file)
+        assert image
+        others = [column for column in table.columns if column != image]
+        label = _choose("label", self.label, others, file)
+        split, name = (next(iter(_usual(kind, others)), None) for kind in ("split", "name"))
+        start, spill = 0, None
+        with ExitStack() as held:
+            for batch in table.batches([*dict.fromkeys(filter(None, (image, label, split, name)))]):
+                found = {"split": _text(batch[split]) if split else split_of_file(file.name)}
+                if label:
+                    found["label"] = _labels(batch[label], table.classes.get(label))
+                content, path = _bytes_and_path(batch[image])
+                rows, start = range(start, start + len(batch)), start + len(batch)
+                if content is None:
+                    yield index_rows(**_of_paths(path, file, rows), **found)
+                    continue
+                names = path if path is not None or not name else _text(batch[name])
+                found |= _of_bytes(names, file, rows)
+                if pa.types.is_string(content.type):  # Text has no place to read an image from.
+                    if spill is None:
+                        scratch = held.enter_context(atomic.replacing(kept_bytes))
+                        spill = held.enter_context(scratch.open("wb"))
+                    found |= _spilled(content, spill) | {"file": str(kept_bytes.absolute())}
+                else:
+                    found |= _measured(content) | {
+                        "file": file.name,
+                        "column": image,
+                        "start": [*rows],
+                    }
+                yield index_rows(**found)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        names = [cell.lstrip("\ufeff").strip() for cell in cells]
+        return self.image in names if self.image else bool(_usual("image", names))
+
+    def _names(self, cell: str) -> int:
+        place = storage.below(self.root, cell)
+        return cell in self.classes or (len(cell) < 250 and Path(place).is_file())
+
+
+def _usual(kind: str, columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if re.sub(r"[\W_]", "", name).lower() in USUAL[kind]]
+
+
+def _choose(kind: str, given: str | None, columns: list[str], file: storage.Listed) -> str | None:
+    """A column that is simply called image, or label, is a clear choice among several."""
+    if given is False or given == "false":
+        return None
+    found = _usual(kind, columns) if given is None else [c for c in columns if c == str(given)]
+    found = [name for name in found if name.lower() == kind] or found
+    if len(found) == 1 or (not found and given is None and kind == "label"):
+        return next(iter(found), None)
+    trouble = f'no column "{given}"' if given and not found else f"no clear {kind} column"
+    shown = ", ".join(name[:60] for name in columns[:40]) or "none"
+    raise UserError(
+        f"{file.place} has {trouble}. Its columns are: {shown}.\nSet data.{kind}_column."
+    )
+
+
+def _text(column: Any) -> Any:
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def _bytes_and_path(column: Any) -> tuple[Any, Any]:
+    """Either may be None. Hugging Face's image is a pair of them."""
+    if pa.types.is_struct(column.type):
+        parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+        filled = {name: part for name, part in parts.items() if part.null_count < len(part)}
+        if not {"bytes", "path"} & filled.keys():
+            raise ValueError("its images have neither `bytes` nor `path`")
+        return filled.get("bytes"), _text(filled["path"]) if "path" in filled else None
+    if "binary" in str(column.type):
+        return column, None
+    text = _text(column)
+    return (
+        (text, None)
+        if pc.any(pc.match_substring_regex(text[:16], _ENCODED)).as_py()
+        else (None, text)
+    )
+
+
+def _of_paths(paths: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
+    if (gap := pc.index(pc.utf8_length(paths.fill_null("")), 0).as_py()) >= 0:
+        raise UserError(
+            f"{file.place}: row {rows[gap] + 1} names no image. Fill it in, or remove it."
+        )
+    if pc.any(pc.match_substring_regex(paths, r"\\|^\./")).as_py():
+        paths = pc.replace_substring_regex(pc.replace_substring(paths, "\\", "/"), r"^\./", "")
+    if folder := posixpath.dirname(file.name):
+        joined = pc.binary_join_element_wise(f"{folder}/", paths, "")
+        paths = pc.if_else(pc.match_substring_regex(paths, r"^(/|\w+:/)"), paths, joined)
+    keys, may_hold_secret = paths, pc.match_substring_regex(paths, r"://.*[@?]")
+    if not pc.any(may_hold_secret).as_py():
+        return {"key": paths}
+    for pattern, replacement in storage.SECRETS:
+        keys = pc.replace_substring_regex(keys, pattern, replacement)
+    return {"key": pc.if_else(may_hold_secret, keys, paths), "file": paths}
+
+
+def _of_bytes(names: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
+    spare = pa.array([f"{file.name}#{row}" for row in rows], pa.string())
+    if names is None:
+        return {"key": spare, "spare": spare}
+    named = [storage.without_secrets(name) if name else None for name in names.to_pylist()]
+    return {"key": pc.coalesce(pa.array(named, pa.string()), spare), "spare": spare}
+
+
+def _measured(images: Any) -> dict[str, Any]:
+    found = [image or b"" for image in images.to_pylist()]
+    return {"size": [*map(len, found)], "checksum": [*map(zlib.crc32, found)]}
+
+
+def _spilled(texts: Any, file: BinaryIO) -> dict[str, Any]:
+    images = [base64.b64decode((text or "").rpartition(",")[2]) for text in texts.to_pylist()]
+    starts = []
+    for image in images:
+        starts.append(file.tell())
+        file.write(image)
+    return {"start": starts} | _measured(pa.array(images, pa.binary()))
+
+
+def _labels(column: Any, names: list[str] | None) -> Any:
+    def named(value: Any) -> str:
+        if names and isinstance(value, int) and value >= len(names):
+            raise ValueError(f"it has the class number {value}, and {len(names)} class names")
+        return names[value] if names and isinstance(value, int) and value >= 0 else str(value)
+
+    if "list" in str(column.type):
+        lists = column.to_pylist()
+        return [None if row is None else MARKED + as_label(map(named, row)) for row in lists]
+    if pa.types.is_floating(column.type):  # As pandas stores numbers with gaps.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    if names:
+        return [None if value is None else named(value) for value in column.to_pylist()]
+    return _text(column)
