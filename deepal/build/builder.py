@@ -224,13 +224,8 @@ def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
 
 
 def _is_finishing(store: Store) -> bool:
-    """A budget that was raised since, and has room, takes the run back to training."""
-    if not store.finishing:
-        return False
-    loop = store.config.loop
-    return loop.budget <= max(
-        store.manifest["finish"]["budget"], len(store.log.labels) + loop.check
-    )
+    """A budget that was raised since takes the run back to training."""
+    return bool(store.finishing) and store.config.loop.budget <= store.manifest["finish"]["budget"]
 
 
 def _is_gradual(config: RunConfig) -> bool:

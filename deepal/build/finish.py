@@ -27,6 +27,7 @@ def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbos
             _end_training(loop)
             loop.store.begin_finish(error, out.absolute())
             loop.planner = finisher = builder.finisher(loop)
+            loop.bring_up_to_date()  # Any fine-tuning comes before the model is fixed.
             if verbose and not finisher.is_done:
                 print(_outlook(finisher), flush=True)
             done = loop.run()
@@ -45,7 +46,6 @@ def _end_training(loop: Loop) -> None:
         raise UserError(f"{store.root} has no model yet. Label its first query, and finish then.")
     if query and not query.finishing:
         loop.end_round(query)
-    loop.bring_up_to_date()
 
 
 def _outlook(finisher: Finisher) -> str:

@@ -60,8 +60,7 @@ def follow_classes(root: Path) -> None:
     try:
         with reopened(root) as loop:
             loop.trainer.start_from_names()
-            loop.trainer.catch_up()
-            loop.measure_again()
+            loop.bring_up_to_date()
     except UserError as error:
         if record.class_changes != len(run.class_list.changes):
             raise

@@ -24,7 +24,7 @@ from deepal.records import Purpose
 from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.figures import checksum_of
-from deepal.store.tables import write_csv
+from deepal.store.tables import require_folder, write_csv
 
 FORMATS = ("pt2", "onnx")
 FILES = ("model.pt2", "model.onnx", "labels.csv", "predict.py")
@@ -50,8 +50,9 @@ class _Served(nn.Module):
 
 def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
     """Write the model, model.json, labels.csv and, for images, predict.py."""
+    require_folder(out)
     is_ours = (out / "model.json").exists()
-    if out.is_file() or (not is_ours and any((out / name).exists() for name in FILES)):
+    if not is_ours and any((out / name).exists() for name in FILES):
         raise UserError(
             f"{out} holds files that an export would overwrite. Set --out to a new folder."
         )

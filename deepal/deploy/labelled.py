@@ -144,7 +144,7 @@ class LabelledSets:
         ids = np.array(sorted(labels), np.int64)
         seen = self._was_seen(source, ids)
         counts = {
-            "that the model was trained on": int(seen.sum()),
+            "from the model's training": int(seen.sum()),
             "with no label of the run's classes, or of another split": 0
             if of_pool
             else len(source) - len(ids),
@@ -159,8 +159,7 @@ class LabelledSets:
         """Files go by their bytes and by their pixels, whatever they are called. Rows by value."""
         run = self.run
         untrained = {*run.audit, *run.labels_for("check"), *run.labels_for("finish")}
-        skipped = run.log.settled - run.log.labels.keys()
-        learnt = sorted(id for id in run.log.latest.keys() - untrained - skipped if id < run.items)
+        learnt = sorted(id for id in run.log.latest.keys() - untrained if id < run.items)
         if not (len(ids) and learnt):
             return np.zeros(len(ids), bool)
         if run.catalog and (contents := source.contents(ids)):

@@ -90,7 +90,9 @@ def estimates(run: RunFolder) -> list[str]:
         run.manifest.get("stopped")
         and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0
     ):
-        lines.append(f"The audit lacks {more} items. Raise loop.budget by that many.")
+        over = len(run.log.labels) - run.config.loop.budget
+        by = f"{more + over}" if over > 0 else "that many"
+        lines.append(f"The audit lacks {more} items. Raise loop.budget by {by}.")
     if any(run.stale()):
         lines.append(
             "Some figures are out of date, and not shown. The run's command measures again."

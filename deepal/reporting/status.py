@@ -65,10 +65,9 @@ def _finish(run: RunFolder) -> list[str]:
     if not run.finishing:
         return []
     goal, bought = run.manifest["finish"], len(run.labels_for("finish"))
-    least = max(len(run.log.labels) + run.config.loop.check, goal["budget"])
     return [
         f"Finish: within an error of {100 * goal['error']:g}%, into {goal['out']}. Its {bought:,} "
-        f"labels are trained on if you raise loop.budget above {least}."
+        f"labels are trained on if you raise loop.budget."
     ]
 
 

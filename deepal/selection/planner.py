@@ -48,6 +48,10 @@ class Planner:
 
     def _draft(self) -> Query | None:
         round = self.store.round
+        if self.store.finishing:  # The run goes back to training, first of all on what it bought.
+            if bought := [*self.store.labels_for("finish")]:
+                return Query(bought, np.zeros(len(bought)), round=round)
+            self.store.update_finish(since=0)
         if round and self.reason_to_stop():
             return self._checks()
         # Whatever the selector picks, these are due.
@@ -79,7 +83,8 @@ class Planner:
 
     def wanted(self, query: Query) -> Query:
         """The unanswered part of `query`, as far as the budget reaches."""
-        return self.store.unanswered(query).take(slice(max(0, self.room)))
+        room = 0 if query.finishing else max(0, self.room)
+        return self.store.unanswered(query).take(slice(room))
 
     def watched(self) -> Ids:
         """The items whose predictions `stop.stable` and `stop.kappa` follow."""
@@ -116,7 +121,7 @@ class Planner:
     @property
     def has_trained(self) -> bool:
         """Whether the last round of training is over."""
-        return bool(self.store.history and Planner.reason_to_stop(self))
+        return bool(self.store.history and not self.store.finishing and self.reason_to_stop())
 
     @property
     def budget(self) -> int:
@@ -160,6 +165,6 @@ class Planner:
         pool, round = self.pool(), self.store.round
         count = min(self.schedule.check, self.schedule.budget - self.spent, len(pool))
         last = self.store.query(round - 1)
-        if count < 1 or last is None or last.is_check:
+        if count < 1 or last is None or last.is_check or last.finishing:
             return None
         return replace(draw_checks(pool, count, derive(self.seed, round, "check")), round=round)

@@ -31,7 +31,8 @@ def resumed(
         raise UserError(
             f"{run.root} holds a run that differs from this one:\n"
             + "".join(f"  {change}\n" for change in changes)
-            + "Undo that, set another out, or add accept_changes=true to go on with its labels."
+            + "Undo that, or set another out. To go on with its labels, add accept_changes=true "
+            "to the command that started the run."
         )
     manifest = run.manifest | manifest | {"format": max(run.manifest["format"], manifest["format"])}
     if changes or listing.changes or run.config.loop.budget != config.loop.budget:

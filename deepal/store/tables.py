@@ -26,8 +26,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
     return count
 
 
+def require_folder(out: Path) -> None:
+    for file in (path for path in (out, *out.parents) if path.is_file()):
+        raise UserError(f"{file} is a file, where a folder is needed. Set another --out.")
+
+
 def require_replaceable(path: Path, header: Sequence[str]) -> None:
     """A slip of the hand must not cost someone a sheet of labels."""
+    require_folder(path.parent)
     if not path.exists():
         return
     if path.is_file():

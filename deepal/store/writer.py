@@ -166,15 +166,16 @@ class Store(RunFolder):
     def revise(self, measures: dict[int, Row], of_model: bool) -> None:
         """Replace the figures of the last model. measures: for each round that describes it."""
         rows, digests = list(self.history), self.digests(self.weights_file())
-        query, bought = self.open_query(), self.log.labels.keys()
-        checks = (
-            bought & query.ids.tolist() if query and (query.is_check or query.finishing) else ()
-        )
-        more = len(bought) - len(checks) - rows[-1]["labels"] if of_model else 0
+        query, bought = self.open_query(), self.log.labels.keys() - self.labels_for("finish").keys()
+        checks = bought & {*query.ids.tolist()} if query and query.is_check else ()
+        counted = next(row["labels"] for row in reversed(rows) if not row.get("finishing"))
+        more = len(bought) - len(checks) - counted if of_model else 0
         for round, found in measures.items():
-            found = {} if rows[round].get("finishing") else found
-            row = without_figures(rows[round], of_model) | found | digests
-            rows[round] = row | {"labels": max(row["labels"] + more, 0)}
+            if rows[round].get("finishing"):
+                rows[round] = rows[round] | digests
+            else:
+                row = without_figures(rows[round], of_model) | found | digests
+                rows[round] = row | {"labels": max(row["labels"] + more, 0)}
         self._write_history(rows)
 
     def _write_history(self, rows: list[Row]) -> None:
@@ -207,7 +208,7 @@ class Store(RunFolder):
         before = self.log.latest.get(id, {})
         further = {
             "purpose": purposes.get(id) or before.get("purpose"),
-            "finish": before.get("finish") if before.get("label") else finishing,
+            "finish": before.get("finish") if before else finishing,
             "source": answer.source,
             "by": answer.by,
             "searched": answer.searched,

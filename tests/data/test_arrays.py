@@ -43,7 +43,7 @@ def test_the_fingerprint_of_a_huge_pool_reads_a_sample():
         ({"y_train": Y * 0 + 1}, "one class only"),
         ({"y_train": Y + 0.5}, "fractions"),
         ({"y_train": Y - 5}, "Number the classes"),
-        ({"y_train": np.eye(4)}, "argmax"),
+        ({"y_train": 2 * np.eye(4)}, "a row of 0 and 1"),
         ({"y_train": Y, "x_test": X}, "both x_test and y_test"),
         ({"y_train": Y, "x_test": X[:, :2], "y_test": Y}, "shape"),
         ({"x_train": X[:0]}, "shape"),

@@ -56,7 +56,7 @@ def test_no_trained_image_counts_under_any_name_or_format(photos, tmp_path, cli)
         Image.open(path).save(folder / f"other-{path.stem}.bmp")
     (folder / "broken.png").write_bytes(b"no image")
     status, printed, _ = cli("evaluate", "run", "--out", "found", "again")
-    assert status == 0 and "of 30 items" in printed and "10 items that the model was" in printed
+    assert status == 0 and "of 30 items" in printed and "10 items from the model's" in printed
     assert "1 damaged" in printed
     assert deepal.evaluate(result, photos).figures["items"] == 10
     assert deepal.evaluate(result, photos / "train").figures["items"] == 30

@@ -6,9 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import deepal
 from deepal import UserError
+from deepal.data.source import spread
 from deepal.labelers import Labeler
 from deepal.records import Answer
 from deepal.store import RunFolder
@@ -81,7 +83,7 @@ def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(r
 
     result = run(budget=len(first.log.labels) + 20)
     trained = [row["labels"] for row in result.history if not row.get("finishing")]
-    assert trained == [20, 40, len(result.labels)]
+    assert trained == [20, 40, len(first.log.labels), len(result.labels)]
     assert len(RunFolder(out).labels_for("train")) == len(result.labels)
     finish(out)
     assert len(RunFolder(out).samples) > len(first.samples)
@@ -166,3 +168,56 @@ def test_bad_goals_and_edited_results_are_refused_before_anything_is_bought(run)
     with pytest.raises(UserError, match="would be overwritten"):
         finish(out, 0.01)
     assert labels.read_text() == mine and RunFolder(out).log.labels == bought
+
+
+def test_replaced_images_are_labelled_anew_and_touched_ones_cost_nothing(tmp_path):
+    rng, pool, truth = np.random.default_rng(0), tmp_path / "pool", {}
+
+    def draw(name, colour):
+        pixels = rng.integers(100, size=(4, 4, 3)) + (150, 0, 0)
+        Image.fromarray(np.uint8(pixels if colour == "red" else pixels[..., ::-1])).save(
+            pool / name
+        )
+        truth[name] = colour
+
+    pool.mkdir()
+    for number in range(400):
+        draw(f"{number:03d}.png", ["red", "blue"][number % 2])
+    (pool / "broken.png").write_bytes(b"no image")
+    settings = {"labeler": "function", "labeler.function": "tests.formats.oracle:by_colour"}
+    options = {"classes": ["red", "blue"], "budget": 20, "settings": settings, "verbose": False}
+    out = deepal.run("linear", pool, out=tmp_path / "run", **options).out
+    first = rows(finish(out, 0.05))
+    (pool / "001.png").touch()
+    assert rows(finish(out, 0.05)) == first and first[-1]["source"] == "damaged"
+
+    unsampled = np.setdiff1d(np.arange(400), spread(401, 64))
+    for row in [first[id] for id in unsampled if first[id]["source"] == "model"][:100]:
+        draw(row["key"], "red" if row["label"] == "blue" else "blue")
+    assert {row["key"]: row["label"] for row in rows(finish(out, 0.05))[:-1]} == truth
+    assert len(RunFolder(out).samples) == 2
+
+
+def test_an_added_class_takes_a_new_sample(run, tmp_path):
+    finish(out := run().out)
+    samples = len(RunFolder(out).samples)
+    deepal.classes(out, add="dog")
+    finish(out)
+    assert len(RunFolder(out).samples) > samples
+    assert "before a class was added" in " ".join(
+        (tmp_path / "out/certificate.txt").read_text().split()
+    )
+    assert [row["labels"] for row in RunFolder(out).history[:2]] == [20, 40]
+
+
+def test_a_raised_budget_ends_a_finish_that_waits(run, truth):
+    out = run().out
+    assert run(labeler="files").out == out and finish(out) is None
+    asked = RunFolder(out).open_query().ids[:30]
+    (out / "rounds/002/query.csv").write_text(
+        "id,label\n" + "".join(f"{id},{truth[id]}\n" for id in asked)
+    )
+    for _ in range(2):
+        result = run(budget=60, labeler="files")
+        assert not result.waiting and result.history[-1]["labels"] == 70
+        assert len(RunFolder(out).labels_for("train")) == 70

@@ -93,3 +93,10 @@ def test_a_model_without_a_frozen_trunk_is_refused_at_once(blobs, tmp_path):
     with pytest.raises(UserError, match="fine-tunes a trunk"):
         deepal.run("linear", blobs, out=tmp_path / "run", settings={"train.final": "full"})
     assert not (tmp_path / "run").exists()
+
+
+def test_a_change_of_classes_does_not_ship_the_plain_head(run, verdict, tmp_path):
+    out = run("full").out
+    deepal.classes(out, rename={"red": "scarlet"})
+    deepal.export(out, out=tmp_path / "model")
+    assert tuned_in(out)

@@ -48,7 +48,10 @@ def errors_by_class(run: RunFolder, ranking: Ranking, forecast: Forecast) -> lis
         for label, count, wrong in zip(ranking.labels(ranks[first]), counts, errors, strict=True):
             given.update(dict.fromkeys(classes.of(label), count))
             expected.update(dict.fromkeys(classes.of(label), wrong))
-    pairs, human, rows = _sampled(run, ranking, forecast), run.class_counts(), []
+    labels = {id: label for id, label in run.log.labels.items() if id not in run.left_out}
+    copied = (labels[id] for id in run.originals.values() if id in labels)
+    human = Counter(name for label in (*labels.values(), *copied) for name in classes.of(label))
+    pairs, rows = _sampled(run, ranking, forecast), []
     for name in run.classes:
         guessed = [name not in said for guess, said in pairs if name in guess]
         missed = sum(name in said and name not in guess for guess, said in pairs)

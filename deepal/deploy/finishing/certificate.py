@@ -14,8 +14,9 @@ from deepal.deploy.finishing.forecast import Forecast
 from deepal.deploy.finishing.ranking import Ranking
 from deepal.deploy.finishing.tally import RISK, Tally
 from deepal.errors import UserError
+from deepal.records import NONE_OF_THESE
 from deepal.runtime import atomic
-from deepal.store.tables import write_csv
+from deepal.store.tables import require_folder, write_csv
 from deepal.store.writer import Store
 
 HEADER = ("id", "key", "label", "source", "confidence")
@@ -36,8 +37,7 @@ def require_ours(out: Path) -> None:
             f"{path} is not as deepal finish wrote it, and would be overwritten.\n"
             "Move it away, or run deepal finish with another --out."
         )
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise UserError(f"{out} cannot be a folder, as a file is in the way. Set another --out.")
+    require_folder(out)
 
 
 def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast) -> None:
@@ -52,10 +52,10 @@ def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast)
     write_csv(out / "classes.csv", header, map(astuple, classes))
     parts = [
         _promise(forecast, store.class_list.multilabel),
-        _account(sources, len(store.log.labels)),
+        _account(sources, len(store.log.labels.keys() - store.left_out.keys())),
         _grounds(forecast.tally),
         _classes(classes),
-        _ASSUMED,
+        _ASSUMED + _ADDED * bool({*store.class_list.added} - {NONE_OF_THESE}),
     ]
     title = f"Certificate of the labels that deepal made from the run {store.root.resolve().name}"
     seal = f"SHA-256 of labels.csv: {_sha256(out / 'labels.csv')}"
@@ -143,3 +143,4 @@ _ASSUMED = (
     "the draw of the samples, for all that this run folder ever certifies. It does not cover "
     "picking the best of several runs or copies."
 )
+_ADDED = " Answers from before a class was added count as right too, and were not asked again."

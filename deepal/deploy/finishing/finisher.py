@@ -10,13 +10,13 @@ import numpy as np
 
 from deepal.deploy.finishing.certificate import write_results
 from deepal.deploy.finishing.forecast import Forecast, Step
-from deepal.deploy.finishing.ranking import Ranking
+from deepal.deploy.finishing.ranking import RANKING, Ranking
 from deepal.deploy.finishing.tally import Sample, Tally, risk_of
 from deepal.evaluation.evaluator import Evaluator
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive
 from deepal.selection.planner import Planner
-from deepal.store.figures import digest
+from deepal.store.figures import checksum_of, digest
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,10 @@ class Finisher(Planner):
     @property
     def room(self) -> int:
         return self.store.items
+
+    @property
+    def has_trained(self) -> bool:
+        return True
 
     @property
     def is_done(self) -> bool:
@@ -134,7 +138,12 @@ class Finisher(Planner):
     def _deliver(self, forecast: Forecast) -> None:
         """Again only if something has changed, since a run is often opened just to look."""
         store = self.store
-        state = digest(self.error, [*store.log.labels.items()], sorted(store.closed), store.items)
+        state = digest(
+            self.error,
+            [*store.log.labels.items()],
+            sorted(store.closed),
+            checksum_of(store.root / RANKING),
+        )
         if store.manifest["finish"].get("written") != state:
             write_results(self.out, store, self.ranking, forecast)
             store.update_finish(written=state)

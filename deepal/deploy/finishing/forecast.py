@@ -56,7 +56,8 @@ class Forecast:
     @property
     def cost(self) -> int:
         """How many more labels it should take."""
-        return self.plan.cost + PILOT * self._needs_pilot
+        most = len(self.tally.open) - self.tally.allowed(self.error)
+        return min(self.plan.cost + PILOT * self._needs_pilot, max(most, 0))
 
     @cached_property
     def plan(self) -> Plan:

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
-from deepal.inference.task import overall, task_for
-from deepal.records import Ids
+from deepal.inference.task import is_right, overall, task_for
+from deepal.records import NONE_OF_THESE, Ids
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -33,11 +34,16 @@ class Ranking:
 
     @classmethod
     def of(cls, store: Store, model: Evaluator) -> Self:
-        """The one on disk, unless the pool, the classes or a later training have outdated it."""
-        if (kept := cls._read(store)) is None:
-            _write(store, model)
-        ranking = kept or cls._read(store)
-        assert ranking
+        """The one on disk, unless the classes, the images or a later training have outdated it."""
+        tensors, notes = load_weights(store.root / RANKING)
+        kept = cls._saved(store, tensors, notes)
+        is_as_damaged = kept and store.left_out.keys() >= {*tensors["damaged"].tolist()}
+        if kept and is_as_damaged and notes["images"] == _images(store):
+            return kept
+        ranking = cls._predicted(store, model)
+        if kept and ranking._agrees_with(kept, store):  # Files were only moved or touched.
+            ranking.first_sample = kept.first_sample
+        ranking._save(store)
         return ranking
 
     @cached_property
@@ -55,41 +61,52 @@ class Ranking:
         return task_for(self.guesses.ndim > 1).decode(self.guesses[ranks], self.classes)
 
     @classmethod
-    def _read(cls, store: Store) -> Self | None:
-        tensors, notes = load_weights(store.root / RANKING)
-        if notes.get("of") != _subject(store):
+    def _saved(cls, store: Store, tensors: dict[str, Tensor], notes: dict[str, str]) -> Self | None:
+        """After a class is added, the labeler might answer an earlier sample otherwise."""
+        if notes.get("of") != f"{store.finishing} {store.items}":
             return None
         since = int(notes["changes"])
         names = [store.class_list.after(name, since) for name in notes["classes"].split("\0")]
-        lacks_class = store.class_list.multilabel and set(store.classes) != set(names)
-        if None in names or lacks_class:
+        if None in names or {*store.classes} - {*names, NONE_OF_THESE}:
             return None
         ids, guesses, confidence = (tensors[n].numpy() for n in ("ids", "guesses", "confidence"))
         return cls(ids, guesses, confidence, [*map(str, names)], int(notes["first_sample"]))
 
+    @classmethod
+    def _predicted(cls, store: Store, model: Evaluator) -> Self:
+        everything = np.arange(store.items)
+        guesses, confidence = predict(model.network, model.source, everything, model.chunker)
+        failed = np.flatnonzero(model.source.failed(everything)).tolist()
+        if damaged := [id for id in failed if id not in store.left_out]:
+            store.leave_out(damaged)
+        confidence = overall(confidence)
+        for copy, original in store.originals.items():
+            guesses[copy], confidence[copy] = guesses[original], confidence[original]
+        ids = np.argsort(confidence, kind="stable")
+        guesses = guesses.astype(np.int8 if guesses.ndim > 1 else np.int32)
+        return cls(ids, guesses[ids], confidence[ids], [*model.classes], len(store.samples))
 
-def _write(store: Store, model: Evaluator) -> None:
-    everything = np.arange(store.items)
-    guesses, confidence = predict(model.network, model.source, everything, model.chunker)
-    failed = np.flatnonzero(model.source.failed(everything)).tolist()
-    if damaged := [id for id in failed if id not in store.left_out]:
-        store.leave_out(damaged)
-    confidence = overall(confidence)
-    for copy, original in store.originals.items():
-        guesses[copy], confidence[copy] = guesses[original], confidence[original]
-    ids = np.argsort(confidence, kind="stable")
-    guesses = guesses.astype(np.int8 if guesses.ndim > 1 else np.int32)
-    columns = {"ids": ids, "guesses": guesses[ids], "confidence": confidence[ids]}
-    save_weights(
-        store.root / RANKING,
-        {name: torch.from_numpy(column) for name, column in columns.items()},
-        of=_subject(store),
-        classes="\0".join(model.classes),
-        changes=str(len(store.class_list.changes)),
-        first_sample=str(len(store.samples)),
-    )
+    def _agrees_with(self, other: Self, store: Store) -> bool:
+        """On every item that is still there."""
+        if self.classes != other.classes:
+            return False
+        same = is_right(self.guesses[self.ranks], other.guesses[other.ranks])
+        same[[id for id, why in store.left_out.items() if why != "duplicate"]] = True
+        return bool(same.all())
+
+    def _save(self, store: Store) -> None:
+        damaged = np.array([id for id, why in store.left_out.items() if why == "damaged"], np.int64)
+        columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
+        save_weights(
+            store.root / RANKING,
+            {name: torch.from_numpy(x) for name, x in (columns | {"damaged": damaged}).items()},
+            of=f"{store.finishing} {store.items}",
+            images=_images(store),
+            classes="\0".join(self.classes),
+            changes=str(len(store.class_list.changes)),
+            first_sample=str(self.first_sample),
+        )
 
 
-def _subject(store: Store) -> str:
-    pool = store.manifest["fingerprint"]["pool"]
-    return f"{store.manifest['finish']['since']} {store.items} {pool}"
+def _images(store: Store) -> str:
+    return f"{store.manifest['fingerprint']['pool']} {store.catalog and store.catalog.stamp}"
