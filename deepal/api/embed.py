@@ -39,4 +39,5 @@ def embed(
     named = {"data.classes": None if classes is None else class_names(classes)}
     given = named | {"out": out, "device": str(device)} | (settings or {})
     config = RunConfig.parse(presets.overridden(presets.chosen("run", groups), given))
-    return write_features(config, None if stored else data)
+    write_features(config, None if stored else data)
+    return Path(out).expanduser()

@@ -120,14 +120,14 @@ class RunBuilder:
             if team := held.enter_context(team_of(config.devices, self.device)):
                 job = config.changed({"strategy": "random"})  # The others neither choose nor label.
                 held.enter_context(
-                    team.working_on((job, data.classes, listing.catalog, listing.positions))
+                    team.working_on((job, data.classes, listing.positions))
                 )
 
             names = None
             if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):
                 names = embed_names(config, data, setup.tower, setup.model.head.in_features)
             late = self.scenario.late_items(out, before, listing)
-            forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config))
+            forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config), team)
             fitter = make_fitter(setup, forms, names)
             self.scenario.check_model(fitter)
             if team:
@@ -169,6 +169,8 @@ class RunBuilder:
         """Paths are absolute, so that other commands find them from anywhere."""
         path = config.data.path and storage.absolute(config.data.path)
         config = config.changed({"data.path": path, "data.labels": self.labels_file})
+        if images := config.data.option("images") if config.choices.data == "arrays" else None:
+            config = config.changed({"data.images": storage.absolute(images)})
         config = config.settled("model", model)
         config = config.settled("labeler", self.scenario.default_labeler(self.data))
         if config.semi_supervised is not None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,23 @@ from filelock import FileLock
 
 from deepal import __version__
 from deepal.build.from_python import as_data
-from deepal.build.model_setup import set_up_model, usual_encoder
+from deepal.build.model_setup import ModelSetup, set_up_model, usual_encoder
 from deepal.build.reading import tell_of
-from deepal.build.run_data import embed_all
+from deepal.data.embedded_images import describe_images, write_index
+from deepal.data.encoded import ImageSource
+from deepal.inference.embedding.parts import FeatureParts
+from deepal.inference.embedding.sharing import Embedded, embed_all, embed_share, features_of
+from deepal.runtime.keys import PackedKeys
+from deepal.runtime.launched import array_task, own_share
+from deepal.runtime.processes import team_of
+from deepal.runtime.team import Team
 from deepal.config.run_config import DataConfig, RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.data import Data, Source
 from deepal.data.arrays import NAMES
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
-from deepal.data.embedded import KEYS, NOTE, read_note
+from deepal.data.embedded import INDEXES, KEYS, NOTE, read_note
 from deepal.data.source import NoClasses, digest
 from deepal.data.transfer import COPY_BYTES
 from deepal.errors import UserError
@@ -31,22 +39,26 @@ from deepal.store.tables import write_csv
 
 log = logging.getLogger(__name__)
 
-FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), "labels.csv")
+FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), *INDEXES.values(), "labels.csv")
 # Features need no classes. No folder can have these names.
 NO_CLASSES = ["/0", "/1"]
 
 
-def write_features(config: RunConfig, given: Any = None) -> Path:
-    """given: data from Python, in place of the config's."""
-    out, device = _destination(config), choose_device(config.device)
-    config, data = config.settled("model", usual_encoder(config.model)), _load(config.data, given)
+def write_features(config: RunConfig, given: Any = None) -> Path | None:
+    """given: data from Python, in place of the config's. None if that is left to another task."""
+    out, device = _destination(config, given), choose_device(config.device)
+    config = config.settled("model", usual_encoder(config.model))
     frozen = config.model.model_copy(update={"frozen": True})
-    with determinism(config.deterministic):
+    with ExitStack() as held:
+        data = _load(config, given)
+        held.enter_context(determinism(config.deterministic))
         setup = set_up_model(config.model_copy(update={"model": frozen}), data, device)
-        config, encoder, cache = setup.config, setup.encoder, cache_folder(config.cache)
-        assert encoder
+        config = setup.config
         tell_of(data, setup)
-        embed_all(data := data.through(lambda x: Features(setup.decoded(x), encoder, cache)))
+        if team := held.enter_context(team_of(config.devices, device)):
+            held.enter_context(team.working_on((config,)))
+        if not _embed(data := _as_features(data, setup), team):
+            return None
     note = {
         "deepal": __version__,
         "encoder": config.choices.model,
@@ -62,24 +74,58 @@ def write_features(config: RunConfig, given: Any = None) -> Path:
     return out
 
 
+def help_embed(config: RunConfig, team: Team) -> None:
+    """On every rank but 0."""
+    data = _load(config, None)
+    setup = set_up_model(config, data, choose_device(config.device))
+    embed_share(_as_features(data, setup), team)
+
+
+def _as_features(data: Data, setup: ModelSetup) -> Data:
+    encoder, cache = setup.encoder, cache_folder(setup.config.cache)
+    assert encoder
+    return data.through(lambda source: features_of(setup.decoded(source), encoder, cache))
+
+
+def _embed(data: Data, team: Team | None) -> bool:
+    """Whether this process is to write the arrays. Of an array's tasks, the last to end is."""
+    if (task := array_task()) is None:
+        embed_all(data, team)
+        return True
+    if missing := embed_share(data, team):
+        log.info("This task's parts are done. %s images are left to the others.", f"{missing:,}")
+    made = any(isinstance(x, FeatureParts) and x.made for x in (data.train, data.test))
+    return not missing and (made or team is not None or task[0] == 0)
+
+
 def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
-    """The note comes first and last, so that a half-written folder is known for one."""
+    """The note comes first and last, so that a half-written folder is known for one.
+
+    Two tasks of an array may both be here. They write the same, so they need no lock.
+    """
     out.mkdir(parents=True, exist_ok=True)
-    with FileLock(out / ".lock"):
+    is_alone = own_share()[1] == 1
+    with FileLock(out / ".lock") if is_alone else nullcontext():
         _require_only_ours(out)
-        atomic.clear_scraps(out)
+        if is_alone:
+            atomic.clear_scraps(out)
         atomic.write_text(out / NOTE, json.dumps(note | {"complete": False}))
-        for name in FILES:
-            (out / name).unlink(missing_ok=True)
-        _write_split(out, "train", data.train, data.truth)
-        _write_split(out, "test", data.test, data.test_truth)
-        if data.initial_labels:
-            sound = data.initial_labels.keys() - data.train.unreadable(
-                np.array(list(data.initial_labels))
-            )
-            rows = ((data.train.key(id), data.initial_labels[id]) for id in sorted(sound))
+        written, images = [], {}
+        splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
+        for split, (features, truth) in splits.items():
+            if isinstance(features, Embedded):
+                ids = np.delete(np.arange(len(features)), features.damaged())
+                written += _write_split(out, split, features, ids, truth)
+                if isinstance(features.base, ImageSource):
+                    images[f"x_{split}"] = describe_images(features.base, ids)
+        if given := data.initial_labels:
+            ids = np.array(sorted(given))
+            rows = ((data.train.key(id), given[id]) for id in ids[~data.train.failed(ids)].tolist())
             write_csv(out / "labels.csv", ("key", "label"), rows)
-        note = note | {"complete": True, "labels": _label_digests(out)}
+            written.append("labels.csv")
+        for name in {*FILES} - {*written}:
+            (out / name).unlink(missing_ok=True)
+        note = note | {"images": images, "complete": True, "labels": _label_digests(out)}
         atomic.write_text(out / NOTE, json.dumps(note, indent=2) + "\n")
 
 
@@ -102,14 +148,11 @@ def _label_digests(out: Path) -> dict[str, str]:
     return {file.name: digest(file.read_bytes()) for file in files if file.exists()}
 
 
-def _destination(config: RunConfig) -> Path:
+def _destination(config: RunConfig, given: Any) -> Path:
     if config.out is None:
         raise UserError("deepal embed needs out: the folder to write the features to.")
-    if config.devices != 1:
-        raise UserError(
-            "deepal embed runs in one process. Leave devices out, and start the same command "
-            "once for each GPU, with device=cuda:N. They share the work."
-        )
+    if config.devices > 1 and given is not None:
+        raise UserError("Each of several devices loads the data itself. Give its path.")
     out = Path(config.out).expanduser()
     _require_only_ours(out)
     if config.data.labels is not None:
@@ -117,32 +160,39 @@ def _destination(config: RunConfig) -> Path:
     return out
 
 
-def _load(settings: DataConfig, given: Any) -> Data:
+def _load(config: RunConfig, given: Any) -> Data:
     def load(classes: list[str] | None) -> Data:
         if given is None:
-            return load_configured(settings.model_copy(update={"classes": classes}))
+            settings = config.data.model_copy(update={"classes": classes})
+            return load_configured(settings, cache=config.cache)
         return as_data(given, None, classes)
 
     try:
-        return load(settings.classes)
+        return load(config.data.classes)
     except NoClasses:
         return load(NO_CLASSES)
 
 
-def _write_split(out: Path, split: str, features: Source | None, labels: Ids | None) -> None:
-    """Damaged files are named, and left out."""
-    if not isinstance(features, Features):
-        return
-    ids = np.delete(np.arange(len(features)), features.unreadable(features.blank()))
+def _write_split(
+    out: Path, split: str, features: Embedded, ids: Ids, labels: Ids | None
+) -> list[str]:
+    """The items `ids`. Returns the names of the files."""
+    name, written = f"x_{split}", [f"x_{split}.npy"]
     width, step = features.encoder.width, max(1, COPY_BYTES // features.item_bytes)
-    with atomic.replacing(out / f"x_{split}.npy") as scratch, scratch.open("wb") as file:
+    with atomic.replacing(out / written[-1]) as scratch, scratch.open("wb") as file:
         header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), width)}
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(ids), step):
             file.write(features.fetch(ids[start : start + step]).numpy().astype("<f2").data)
     if labels is not None:
-        with atomic.replacing(out / f"y_{split}.npy") as scratch:
+        written.append(f"y_{split}.npy")
+        with atomic.replacing(out / written[-1]) as scratch:
             np.save(scratch, labels[ids])
-    if features.path(0):
-        keys = [features.key(id) for id in ids.tolist()]
-        atomic.write_text(out / KEYS[f"x_{split}"], json.dumps(keys, indent=0) + "\n")
+    if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
+        written.append(INDEXES[name])
+        write_index(out / written[-1], keys, ids)
+    elif features.file(0):
+        written.append(KEYS[name])
+        names = [*map(features.key, ids.tolist())]
+        atomic.write_text(out / written[-1], json.dumps(names, indent=0) + "\n")
+    return written

@@ -1,6 +1,5 @@
 """A run's data in each form that is needed, and the fitter that trains on it."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from torch import nn
@@ -9,12 +8,16 @@ from deepal.build.model_setup import ModelSetup
 from deepal.data import ArraySource, Data, Source
 from deepal.data.arrays import Upright
 from deepal.data.augment import Augment
-from deepal.data.cache import cache_folder, decode_once
+from deepal.data.cache import cache_folder, decode_once, own_cache
 from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.inference.embedding import Features, Remembered
 from deepal.inference.embedding.backlog import Backlog, first_sample
+from deepal.data.encoded import ImageSource
+from deepal.inference.embedding.parts import FeatureParts
+from deepal.inference.embedding.sharing import embed_all, features_of
+from deepal.runtime.team import Team
 from deepal.models import linear
 from deepal.models.classifier import recipe_of
 from deepal.models.names import Names
@@ -22,7 +25,6 @@ from deepal.models.network import laid_out_for
 from deepal.store.listing import Listing
 from deepal.training import Fitter
 
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,7 +47,7 @@ class RunData:
 
 
 def prepare_data(
-    setup: ModelSetup, data: Data, listing: Listing, late: Source | None, gradual: bool
+    setup: ModelSetup, data: Data, listing: Listing, late: Source | None, gradual: bool, team: Team | None = None
 ) -> RunData:
     """gradual: whether rounds may start before the whole pool is embedded."""
     config, model, device = setup.config, setup.model, setup.device
@@ -59,19 +61,24 @@ def prepare_data(
 
     whole_pool = config.loop.subset is None and not config.stream
     if encoder := setup.encoder:
-        data = data.through(lambda source: Features(source, encoder, cache))
+        in_order = isinstance(data.train, ImageSource) and data.train.reader.reads_in_order
+        if config.stream:
+            data = data.through(lambda source: Features(source, encoder, cache))
+        else:
+            data = data.through(lambda source: features_of(source, encoder, cache, whole_pool))
         sample = data.train
+        gradual &= not (in_order or FeatureParts in (type(data.train), type(data.test)))
         if gradual and whole_pool and len(sample) > first_sample(device):
             backlog = Backlog(data, listing.positions, config.seed, device)
             sample = ArraySource(backlog.first_features())
         elif whole_pool:
-            embed_all(data)
+            embed_all(data, team)
         elif config.stream:  # It would embed thousands of items, only to measure them.
             sample = ArraySource(sample.sample(1))
         model = linear(replace(data, train=sample), None, config.model.option("dropout"), False)
         late_inputs = None if late is None else Remembered(late, encoder)
     elif not config.stream:
-        data = data.through(lambda source: decode_once(source, cache))
+        data = data.through(lambda source: decode_once(source, own_cache(cache)))
     if whole_pool and not (backlog and backlog.missing):
         data = data.through(lambda source: keep_on(device, source))
     inputs = _joined(listing.renumber(data), late_inputs)
@@ -89,14 +96,6 @@ def make_fitter(setup: ModelSetup, data: RunData, names: Names | None = None) ->
             "Give it one output for each class, or name all the classes."
         )
     return fitter
-
-
-def embed_all(data: Data) -> None:
-    splits = [split for split in (data.train, data.test) if isinstance(split, Features)]
-    if missing := sum(features.missing for features in splits):
-        log.info("Embedding %d images, once. An interrupted pass goes on later.", missing)
-    for features in splits:
-        features.fill_all()
 
 
 def _joined(data: Data, late: Source | None) -> Data:

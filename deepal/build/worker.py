@@ -4,9 +4,12 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Sequence
+from typing import Any
 from contextlib import suppress
 from dataclasses import replace
 
+from deepal.build.embedded_arrays import help_embed
 from deepal.build.model_setup import set_up_model
 from deepal.build.run_data import make_fitter, prepare_data
 from deepal.config.run_config import RunConfig
@@ -17,7 +20,7 @@ from deepal.runtime import progress
 from deepal.runtime.cards import take_device
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import connect
-from deepal.runtime.team import Team
+from deepal.runtime.team import Dismissed, Team
 from deepal.store.catalog import Catalog
 from deepal.store.listing import Listing
 
@@ -33,32 +36,31 @@ def serve(team: Team) -> None:
                 device = str(take_device(team, message))
         else:
             config, *rest = message
-            _work(team, config.changed({"device": device}), *rest)
+            with suppress(Dismissed):
+                _work(team, config.changed({"device": device}), rest)
     team.in_step = True
 
 
-def _work(
-    team: Team,
-    config: RunConfig,
-    classes: list[str],
-    catalog: Catalog | None,
-    positions: Ids | None,
-) -> None:
+def _work(team: Team, config: RunConfig, run: Sequence[Any]) -> None:
+    """run: its classes, and where its ids lie. Without those, the job is only to embed."""
     failure = None
-    try:
-        data = replace(load_configured(config.data, config.reading, config.cache), classes=classes)
-        with determinism(config.deterministic):
-            setup = set_up_model(config, data, choose_device(config.device))
-            forms = prepare_data(setup, data, Listing(data.train, catalog, positions), None, False)
-            team.fitter = make_fitter(setup, forms)
-        team.fitter.team = team
-    except UserError as error:
-        failure = error  # If rank 0 meets it too, no order will come, and the next job can start.
     with determinism(config.deterministic):
+        try:
+            _set_up(team, config, *run) if run else help_embed(config, team)
+        except UserError as error:
+            failure = error  # If rank 0 meets it too, no order comes, and the next job can start.
         while order := team.tell():
             if failure:
                 raise failure
             team.obey(*order)
+
+
+def _set_up(team: Team, config: RunConfig, classes: list[str], positions: Ids | None) -> None:
+    data = replace(load_configured(config.data, config.reading, config.cache), classes=classes)
+    setup = set_up_model(config, data, choose_device(config.device))
+    forms = prepare_data(setup, data, Listing(data.train, None, positions), None, False, team)
+    team.fitter = make_fitter(setup, forms)
+    team.fitter.team = team
 
 
 def _end_with_parent() -> None:

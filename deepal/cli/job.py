@@ -47,6 +47,12 @@ def run_alone(config: RunConfig) -> None:
     run_loop(builder, builder.folder_in(root) if config.out is None else root)
 
 
+def run_task(work: Callable[[RunConfig], None], asked: RunConfig, side_by_side: bool) -> None:
+    root = sweep_root(asked.out)
+    with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
+        work(config)
+
+
 def run_in_sweep(
     configured: Callable[[], RunConfig],
     unsettled: Path,

@@ -14,27 +14,28 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
-from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, sweep_root
-from deepal.cli.sweep import job_suffixes, masked
+from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
+from deepal.cli.sweep import job_suffixes, masked, swept_keys
 from deepal.cli.typed import NAMING, as_typed
 from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
 from deepal.errors import UserError
+from deepal.runtime.launched import as_task
 
 # A sweep keeps Hydra's own files beside its run folders.
 OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
 
 
 def launch(
-    command: str, arguments: Sequence[str], alone: Callable[[RunConfig], None] = run_alone
+    command: str, arguments: Sequence[str], alone: Callable[[RunConfig], None] = run_alone, tasks: int = 0
 ) -> int:
-    """alone: what is done with the config, outside a sweep."""
-    task = _Task(command, arguments, _config_dirs(arguments), alone)
+    """alone: what is done with the config, outside a sweep. tasks: how many are to share that."""
+    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run
     )
@@ -68,6 +69,7 @@ class _Task:
     words: Sequence[str]
     plugin_folders: list[str]
     alone: Callable[[RunConfig], None]
+    tasks: int
     mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
@@ -79,6 +81,9 @@ class _Task:
                 self.alone(_resolved(composed, self.command, self.words))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
+            return
+        if self.tasks:
+            self._share(composed, "joblib" in runtime.launcher._target_)
             return
         overrides = runtime.overrides.task
         swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
@@ -100,6 +105,15 @@ class _Task:
 
         folder = root / (name + suffixes[0])
         lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffixes, side_by_side))
+
+    def _share(self, composed: DictConfig, side_by_side: bool) -> None:
+        if len(swept_keys(self.words)) > 1:
+            raise UserError("With --tasks, each setting takes one value. Give only one.")
+        with open_dict(composed):
+            place = composed.pop("task")
+        config = _resolved(composed, self.command, self.words)
+        with as_task(place, self.tasks):
+            lead_or_serve(lambda: run_task(self.alone, config, side_by_side))
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)

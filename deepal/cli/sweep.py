@@ -25,7 +25,7 @@ def masked(override: str) -> str:
 
 def job_suffixes(overrides: Sequence[str], command: Sequence[str]) -> list[str]:
     """That of a new folder, and that which an earlier release gave the same job."""
-    swept = _swept(command)
+    swept = swept_keys(command)
     former = [
         masked(word) if word.lstrip("+~").partition("=")[0] in swept else override_as_released(word)
         for word in overrides
@@ -45,14 +45,14 @@ def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:
     parts = []
     for override in sorted(overrides, key=lambda override: override.lstrip("+~")):
         key, _, value = override.lstrip("+~").partition("=")
-        if key not in NAMED and (not is_free(key) or key in _swept(command)):
+        if key not in NAMED and (not is_free(key) or key in swept_keys(command)):
             parts.append(f"-{key}-{value}")
     exact = "".join(parts)
     safe = re.sub(r"[^\w.-]+", "_", exact).encode()[:LONGEST].decode(errors="ignore")
     return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
 
 
-def _swept(command: Sequence[str]) -> set[str]:
+def swept_keys(command: Sequence[str]) -> set[str]:
     overrides = [word for word in command if "=" in word and not word.startswith("-")]
     parsed = OverridesParser.create().parse_overrides(overrides)
     return {override.key_or_group for override in parsed if override.is_sweep_override()}

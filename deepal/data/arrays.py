@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepal.data.embedded import read_embedded
+from deepal.data.decoder import Decoder
+from deepal.data.embedded_images import EmbeddedImages
+from deepal.data.reader import StoredFile
 from deepal.data.labels import with_labels
 from deepal.data.source import Data, Source, View, digest
 from deepal.data.transfer import send
@@ -25,6 +28,7 @@ class ArraySource(Source):
     """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
 
     keys: Sequence[str] | None = None
+    images: EmbeddedImages | None = None
 
     def __init__(
         self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
@@ -48,6 +52,13 @@ class ArraySource(Source):
     def key(self, id: int) -> str:
         return str(id) if self.keys is None else self.keys[id]
 
+    def file(self, id: int) -> StoredFile | None:
+        return self.images.file(id) if self.images else None
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.images.decoder if self.images else Decoder()
+
     def stamp(self) -> str | None:
         if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
             return hashlib.sha256(self.rows.data).hexdigest()
@@ -70,8 +81,8 @@ def channels_first(items: Tensor) -> Tensor:
     return items
 
 
-def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None) -> Data:
-    """Read an .npz file, or map a folder of .npy files."""
+def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None, images: str | None = None) -> Data:
+    """Read an .npz file, or map a folder of .npy files. images: where embedded ones lie now."""
     if path is None:
         raise UserError("data=arrays needs data.path: an .npz file or a folder of .npy files.")
     path = Path(str(path)).expanduser()
@@ -97,6 +108,7 @@ def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None
     for name, source in (("x_train", data.train), ("x_test", data.test)):
         if isinstance(source, ArraySource):
             source.keys = embedded.keys_of(name, len(source))
+            source.images = embedded.images_of(name, source.keys, images)
     return replace(data, encoder=embedded.model)
 
 

@@ -1,5 +1,7 @@
 """Rows that are costly to make, made once: memory-mapped, resumable, and shared between runs."""
 
+import atexit
+import functools
 import logging
 import math
 import os
@@ -9,6 +11,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,7 @@ from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime import atomic, progress
+from deepal.runtime.launched import launched_rank
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +40,29 @@ def cache_folder(setting: str | None) -> Path:
     return Path(str(setting or os.environ.get("DEEPAL_CACHE") or usual)).expanduser()
 
 
+def own_cache(cache: Path) -> Path:
+    """For rows that are filled in bit by bit. Only the machine of rank 0 keeps those."""
+    place = launched_rank()
+    return _scratch() if place and place.rank != place.local_rank else cache
+
+
+@functools.cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="deepal-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
 def checksums(rows: np.ndarray) -> np.ndarray:
     """A byte for each row, and never 0."""
     octets = np.ascontiguousarray(rows).view(np.uint8)
     return (1 + octets.sum(tuple(range(1, rows.ndim)), np.uint64) % 255).astype(np.uint8)
+
+
+def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """A mask of the rows that are of other pictures."""
+    kept, now = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (kept, now))
+    return np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)
 
 
 @contextmanager
@@ -104,6 +127,7 @@ class Cached(View):
         ids, batch = ids[self.done[ids] == 0], self.batch
         with progress.long_task(self.title if len(ids) > batch else None, len(ids)) as advance:
             for start in range(0, len(ids), batch):
+                self.base.expect(ids[start : start + 2 * batch])
                 self._fill(part := ids[start : start + batch])
                 advance(len(part))
 
@@ -116,10 +140,10 @@ class Cached(View):
         missing, batch = self.missing, self.batch
         with progress.long_task(self.title if missing else None, missing) as advance:
             for wait in (0, -1):
-                for ids in self._missing(batch):
+                for ids, following in pairwise(chain(self._missing(batch), [np.empty(0, np.int64)])):
                     claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
                     with suppress(Timeout), FileLock(claim, timeout=wait):
-                        self._reopen()
+                        self.base.expect(np.concatenate([ids, following]))
                         self._fill(ids)
                         advance(len(ids))
 
@@ -131,11 +155,7 @@ class Cached(View):
     def outdated(self, ids: Ids) -> np.ndarray:
         mask = self.touched(ids) & (self.done[ids] > 0)
         if mask.any():
-            kept, now = (
-                x.reshape(len(x), -1).astype(np.float32)
-                for x in (self.rows[ids[mask]], self.afresh(ids[mask]))
-            )
-            mask[mask] = np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)
+            mask[mask] = differ(self.rows[ids[mask]], self.afresh(ids[mask]))
         return mask
 
     def afresh(self, ids: Ids) -> np.ndarray:
@@ -156,13 +176,6 @@ class Cached(View):
             self.done[:] = 0
             self.done.flush()
 
-    def _reopen(self) -> None:
-        """A network file system shows what other machines wrote only when a file is opened."""
-        self.rows, self.done = (
-            np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
-            for name in ("rows", "done")
-        )
-
     def _missing(self, batch: int) -> Iterator[Ids]:
         for start in range(0, len(self), batch):
             if len(ids := start + np.flatnonzero(self.done[start : start + batch] == 0)):
@@ -173,7 +186,6 @@ class Cached(View):
             return
         rows = self.make(ids)
         with self.lock:
-            self._reopen()
             new = self.done[ids] == 0  # A row that another process may have read never changes.
             self.rows[ids[new]] = rows[new]
             self.rows.flush()

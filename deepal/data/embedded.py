@@ -1,16 +1,22 @@
 """What `deepal embed` writes beside its arrays: the items' keys, the classes and the encoder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from deepal.data import storage
+from deepal.data.decoder import Decoder
+from deepal.data.embedded_images import EmbeddedImages
+from deepal.runtime.keys import Columns, PackedKeys
 from deepal.errors import UserError
 
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
+INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
 
 
 @dataclass(frozen=True)
@@ -20,17 +26,44 @@ class Embedded:
     folder: Path | None
     classes: list[str] | None
     model: dict[str, Any] | None = None
+    note: dict[str, Any] = field(default_factory=dict)
 
-    def keys_of(self, array: str, rows: int) -> list[str] | None:
-        if self.folder is None or array not in KEYS or not (self.folder / KEYS[array]).exists():
+    def keys_of(self, array: str, rows: int) -> Sequence[str] | None:
+        if self.folder is None or array not in KEYS:
             return None
-        keys = _names(self.folder / KEYS[array], _read(self.folder / KEYS[array]))
+        keys: Sequence[str]
+        if (file := self.folder / INDEXES[array]).exists():
+            keys = PackedKeys(Columns([file]))
+        elif (file := self.folder / KEYS[array]).exists():
+            keys = _names(file, _read(file))
+        else:
+            return None
         if len(keys) != rows:
             raise UserError(
-                f"{self.folder / KEYS[array]} names {len(keys)} items, but {array} has {rows}. "
+                f"{file} names {len(keys)} items, but {array} has {rows}. "
                 "Keep the two in step, or delete the first."
             )
         return keys
+
+    def images_of(
+        self, array: str, keys: Sequence[str] | None, root: str | None
+    ) -> EmbeddedImages | None:
+        """root: where they lie now, if they have moved."""
+        try:
+            found, span = self.note.get("images", {}).get(array), self.note.get("range")
+            if found and keys:
+                root = storage.absolute(found["root"] if root is None else root).rstrip("/")
+                decoder = Decoder((span[0], span[1]) if span else None)
+                return EmbeddedImages(root, keys, [*map(str, found["sample"])], decoder)
+        except (AttributeError, LookupError, TypeError) as error:
+            assert self.folder
+            raise _damaged(self.folder / NOTE, "its images are not as deepal wrote them") from error
+        if root is not None and array == "x_train":
+            raise UserError(
+                "These arrays do not say which images they are of, so data.images cannot be used.\n"
+                "Make them with this release's deepal embed, or leave data.images out."
+            )
+        return None
 
     def names_of(self, labels: np.ndarray) -> np.ndarray:
         """Labels that are not numbers of our classes stay as they are."""
@@ -50,7 +83,8 @@ def read_embedded(folder: Path) -> Embedded:
     classes, model = note.get("classes"), note.get("model")
     if not isinstance(model, dict | None):
         raise _damaged(folder / NOTE, "its model is not as deepal wrote it")
-    return Embedded(folder, None if classes is None else _names(folder / NOTE, classes), model)
+    classes = None if classes is None else _names(folder / NOTE, classes)
+    return Embedded(folder, classes, model, note)
 
 
 def read_note(folder: Path) -> dict[str, Any] | None:
@@ -60,7 +94,7 @@ def read_note(folder: Path) -> dict[str, Any] | None:
     note = _read(folder / NOTE)
     if isinstance(note, dict) and "deepal" in note:
         return note
-    if (folder / KEYS["x_train"]).exists():
+    if any((folder / names["x_train"]).exists() for names in (KEYS, INDEXES)):
         raise _damaged(folder / NOTE, "it is not as deepal wrote it")
     return None
 

@@ -115,6 +115,7 @@ class _Fetched:
 class RemoteFolderReader(FetchingReader):
     """listed: what a listing said of each key, if there was one."""
 
+    root: str
     sees_changes = True
 
     def __init__(self, root: str, keys: list[str], listed: dict[str, storage.Listed]) -> None:
@@ -132,6 +133,10 @@ class RemoteFolderReader(FetchingReader):
     def marks(self) -> Ids:
         files = (self.listed[key] for key in self.keys)
         return np.array([int(digest(f"{f.size} {f.version}")[:15], 16) for f in files], np.int64)
+
+    @property
+    def versions(self) -> Ids:
+        return self.marks
 
     @property
     def version(self) -> str:

@@ -22,6 +22,8 @@ NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_BESIDE} {_RAW}".split())
 
 
 class FolderReader(Reader):
+    root: Path
+
     def __init__(self, root: Path, keys: list[str]) -> None:
         self.root, self.keys = root, keys
 
@@ -30,18 +32,18 @@ class FolderReader(Reader):
 
     @property
     def version(self) -> str:
-        return digest(self.names, self._stats.tobytes())
+        return digest(self.names, self.versions.tobytes())
 
     @property
     def sizes(self) -> Ids:
-        return self._stats[:, 0]
+        return self.versions[:, 0]
 
     def is_touched(self, id: int) -> bool:
-        listed = self._stats
+        listed = self.versions
         return id < len(listed) and self._stat(self.keys[id]) != tuple(listed[id])
 
     @cached_property
-    def _stats(self) -> Ids:
+    def versions(self) -> Ids:
         return np.fromiter(map(self._stat, self.keys), np.dtype((np.int64, 3)), len(self.keys))
 
     def _stat(self, key: str) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
 
 from deepal.records import Ids
@@ -17,7 +18,7 @@ class StoredFile(Protocol):
 
 
 class Reader(ABC):
-    """keys: the name of each image, in the order of the ids.
+    """keys: the name of each image, in the order of the ids. root: where the images lie.
 
     sees_changes: whether `version` shows it when an image is replaced under its name.
     reads_in_order: whether images are far cheaper in order than here and there.
@@ -25,6 +26,7 @@ class Reader(ABC):
     """
 
     keys: Sequence[str]
+    root: str | Path
     sees_changes = True
     reads_in_order = False
     batch: int | None = None
@@ -54,6 +56,11 @@ class Reader(ABC):
     @abstractmethod
     def version(self) -> str:
         """Changes whenever any image does."""
+
+    @property
+    @abstractmethod
+    def versions(self) -> Ids:
+        """[N, …]: the same for each image by itself."""
 
     def is_touched(self, id: int) -> bool:
         """Whether the image may have changed since `version` was taken."""

@@ -14,6 +14,7 @@ from deepal.data.cache import CacheError
 from deepal.deploy.trained import Frozen, Trained
 from deepal.inference.chunks import Chunker
 from deepal.inference.embedding import Features
+from deepal.inference.embedding.sharing import Embedded, features_of
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall, task_for
 from deepal.models import Network
@@ -42,17 +43,17 @@ def chances_of(
         if frozen := trained.frozen:
             source = features = _features(source, frozen, device, held)
             model, example = frozen.head, features.sample(1)
-            features.unreadable(features.blank())  # An earlier pass may have found the damage.
+            features.damaged()  # An earlier pass may have found the damage.
         network = Network(model.to(device), example, multilabel=trained.multilabel)
         for ids, found in probabilities(network, source, Remaining(len(source)), Chunker(network)):
             sound = ~source.failed(ids)
             yield ids[sound], found.cpu()[sound]
 
 
-def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Features:
+def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Embedded:
     encoder = frozen.encoder(source, device)
     try:
-        features = Features(source, encoder, frozen.cache)
+        features = features_of(source, encoder, frozen.cache, whole=False)
     except CacheError:  # A trained run is often used where its cache is not.
         scratch = held.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
         features = Features(source, encoder, Path(scratch))

@@ -110,6 +110,13 @@ def key_batches(keys: Sequence[str]) -> Iterator[Any]:
         yield hashed(arrow().array(some, "string"))
 
 
+def key_hashes(keys: Sequence[str]) -> Hashes:
+    if isinstance(keys, PackedKeys):
+        return keys.columns.numbers(f"{keys.name}_hash", np.uint64)
+    texts = (key.encode(errors="backslashreplace") for key in keys)
+    return np.frombuffer(b"".join(hashlib.shake_128(text).digest(8) for text in texts), "<u8")
+
+
 def hashed(keys: Any) -> Any:
     return arrow().record_batch({"key": keys, "key_hash": hashes_of(keys)})
 
@@ -155,7 +162,7 @@ def write_keys(path: Path, batches: Iterable[Any]) -> PackedKeys:
 def extended(
     old: Sequence[str], renamed: dict[int, str], keys: Sequence[str], is_new: np.ndarray
 ) -> Sequence[str]:
-    """`old` with the `renamed`, and after them the new ones of `keys`. They are held as those are."""
+    """`old` with the `renamed`, and then the new ones of `keys`. They are held as those are."""
     if not isinstance(keys, PackedKeys):
         return [*(renamed.get(id, key) for id, key in enumerate(old)), *compress(keys, is_new)]
     ids = np.array(sorted(renamed), np.int64)

@@ -3,9 +3,14 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from deepal.errors import UserError
+
+_task: ContextVar[tuple[int, int] | None] = ContextVar("task", default=None)
 
 
 class Rank(NamedTuple):
@@ -28,6 +33,8 @@ def launched_rank() -> Rank | None:
 
 def array_task() -> tuple[int, int] | None:
     """This task's place in its Slurm array, and the array's size."""
+    if given := _task.get():
+        return given
     id, count = _count("SLURM_ARRAY_TASK_ID"), _count("SLURM_ARRAY_TASK_COUNT") or 1
     if id is None or count < 2:
         return None
@@ -35,10 +42,20 @@ def array_task() -> tuple[int, int] | None:
     return (id - first) // step % count, count
 
 
+@contextmanager
+def as_task(place: int, count: int) -> Iterator[None]:
+    """Be a task of an array, whichever launcher started this process."""
+    token = _task.set((place, count))
+    try:
+        yield
+    finally:
+        _task.reset(token)
+
+
 def own_share() -> tuple[int, int]:
     """This process's place among those that were started to share some work, and their count."""
-    place = launched_rank()
-    return (place.rank, place.size) if place else array_task() or (0, 1)
+    (rank, _, size), (task, tasks) = launched_rank() or (0, 0, 1), array_task() or (0, 1)
+    return task * size + rank, tasks * size
 
 
 def meeting_point() -> tuple[str, int]:

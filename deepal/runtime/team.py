@@ -25,6 +25,10 @@ GLOO, NCCL = "gloo", "cpu:gloo,cuda:nccl"
 GRACE_S = 20
 
 
+class Dismissed(Exception):
+    """Rank 0 has ended the job."""
+
+
 class Team:
     """The processes that meet at `store`. They form torch.distributed's default group.
 
@@ -68,6 +72,12 @@ class Team:
         with self._talking():
             dist.all_gather_object(found, own, group=self.channel)
         return found
+
+    def meet(self) -> None:
+        """On all ranks, while a job is set up: wait until every one has come here."""
+        if not self.tell(True):
+            raise Dismissed
+        self.exchange(None)
 
     @contextmanager
     def working_on(self, job: object) -> Iterator[None]:

@@ -10,6 +10,7 @@ from deepal.config.secrets import MARK, without_secrets
 FREE = (
     "accept_changes",
     "cache",
+    "data.images",
     "data.labels",
     "data.path",
     "device",

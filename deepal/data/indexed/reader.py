@@ -26,6 +26,8 @@ BLOCK_ROWS = 64
 class IndexedReader(FetchingReader):
     """root: where relative paths start. keys: `key` or `spare`."""
 
+    root: str
+
     def __init__(self, root: str, index: Columns, keys: str = "key") -> None:
         super().__init__()
         self.root, self.index, self.keys = root, index, PackedKeys(index, keys)
@@ -87,6 +89,13 @@ class IndexedReader(FetchingReader):
             return digest(self.names, self._watched.version)
         marks = self.marks
         return digest(self.names, self.root if marks is None else marks.tobytes())
+
+    @property
+    def versions(self) -> Ids:
+        if self._watched:
+            return self._watched.versions
+        unknown = np.broadcast_to(int(digest(self.root)[:15], 16), len(self.keys))
+        return unknown if (marks := self.marks) is None else marks
 
     def is_touched(self, id: int) -> bool:
         return bool(self._watched and self._watched.is_touched(id))

@@ -52,11 +52,14 @@ class Background:
 
     def _work(self) -> None:
         try:
-            for features, ids in self.backlog.parts(self.backlog.pool.batch // PARTS):
+            parts = self.backlog.parts(self.backlog.pool.batch // PARTS)
+            for number, (features, ids) in enumerate(parts):
                 self._may_work.wait()
                 if self._ending:
                     return
                 started, new = monotonic(), int((features.done[ids] == 0).sum())
+                for source, soon in parts[number : number + PARTS]:
+                    source.expect(soon)
                 features.fill(ids)
                 self._seconds += monotonic() - started
                 self._images += new

@@ -24,11 +24,11 @@ class Backlog:
     def __init__(self, data: Data, positions: Ids | None, seed: int, device: torch.device) -> None:
         assert isinstance(data.train, Features) and isinstance(data.test, Features | None)
         self.pool, self.test, self.first = data.train, data.test, first_sample(device)
-        places = np.arange(len(self.pool)) if positions is None else positions
+        count = len(self.pool if positions is None else positions)
         # Sorted draws, unlike a permutation, keep their order when the pool gains files.
-        order = np.argsort(derive(seed, 0, "embedding").random(len(places)))
-        self.order = order[places[order] >= 0]
-        self._places = places[self.order]
+        order = np.argsort(derive(seed, 0, "embedding").random(count))
+        self.order = order if positions is None else order[positions[order] >= 0]
+        self._places = self.order if positions is None else positions[self.order]
 
     def __len__(self) -> int:
         return len(self.order)

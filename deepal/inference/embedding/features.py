@@ -14,12 +14,11 @@ from deepal.data import Source
 from deepal.data.cache import Cached, checksums, writing
 from deepal.data.encoded import ImageSource
 from deepal.data.source import View
+from deepal.inference.embedding.embedder import CONTENTS, Embedder
 from deepal.inference.embedding.encoder import Encoder
 from deepal.records import Ids
 from deepal.runtime import atomic
 
-# How much of other entries' lists is searched for an unchanged file: about 1.5 million files.
-DONOR_BYTES = 64 << 20
 MOST_REMEMBERED = 50_000
 # Devices and libraries round differently, but far less than this.
 SIGNATURE_TOLERANCE = 0.01
@@ -36,71 +35,27 @@ class Features(Cached):
 
     def __init__(self, base: Source, encoder: Encoder, cache: Path) -> None:
         with writing(cache):
-            shelf = _shelf(encoder, cache)
+            shelf = shelf_of(encoder, cache)
         super().__init__(base, shelf, (encoder.width,), np.float16)
-        self.encoder = encoder
+        self.encoder, self._embedder = encoder, Embedder(base, encoder, self.folder)
 
     @property
     def batch(self) -> int:
-        return self.encoder.batch
+        return self._embedder.batch
 
     def make(self, ids: Ids) -> np.ndarray:
-        if not isinstance(self.base, ImageSource):
-            return self._made(ids)
-        rows = np.zeros((len(ids), self.encoder.width), np.float16)
-        there = self.base.present(ids)  # People tidy their photos while they label.
-        rows[there] = self._made(ids[there])
-        rows[np.isin(ids, list(self.base.damaged))] = 0
+        rows, contents = self._embedder.rows(ids)
+        if contents:
+            with self.lock, (self.folder / CONTENTS).open("a", encoding="ascii") as index:
+                index.writelines(f"\n{id} {held}" for id, held in contents.items())
         return rows
 
     def afresh(self, ids: Ids) -> np.ndarray:
         return self.encoder.embed_images(self.base, ids).numpy()
 
-    def _made(self, ids: Ids) -> np.ndarray:
-        contents = self.base.contents(ids)
-        rows = np.zeros((len(ids), self.encoder.width), np.float16)
-        self._take_over(contents or [], rows)
-        if (new := ~rows.any(1)).any():
-            rows[new] = self.encoder.embed_images(self.base, ids[new]).numpy()
-        if contents:
-            with self.lock, (self.folder / "contents.txt").open("a", encoding="ascii") as index:
-                index.writelines(f"\n{id} {held}" for id, held in zip(ids, contents, strict=True))
-        return rows
-
-    def _take_over(self, contents: list[str], rows: np.ndarray) -> None:
-        """Fill in the `rows` that other entries hold. A damaged one only costs time."""
-        wanted: dict[Path, list[tuple[int, int]]] = {}
-        for position, content in enumerate(contents):
-            if place := self._donated.get(content):
-                wanted.setdefault(place[0], []).append((position, place[1]))
-        for entry, pairs in wanted.items():
-            here, there = np.array(pairs).T
-            with suppress(OSError, ValueError, EOFError, IndexError):
-                found, done = (np.load(entry / f"{n}.npy", "r")[there] for n in ("rows", "done"))
-                sound = checksums(found) == done
-                rows[here[sound]] = found[sound]
-
-    @cached_property
-    def _donated(self) -> dict[str, tuple[Path, int]]:
-        """The entry and the row that hold the features of a file, by its contents."""
-        known: dict[str, tuple[Path, int]] = {}
-        for index in reversed(list(self._other_lists())):
-            with suppress(OSError, ValueError):
-                entry, lines = index.parent, index.read_text(encoding="ascii").splitlines()
-                pairs = map(str.split, lines)
-                known |= {pair[1]: (entry, int(pair[0])) for pair in pairs if len(pair) == 2}
-        return known
-
-    def _other_lists(self) -> Iterator[Path]:
-        """Newest first."""
-        stats, room = {}, DONOR_BYTES
-        for index in self.folder.parent.glob("*/contents.txt"):
-            with suppress(OSError):
-                stats[index] = index.stat()
-        for index in sorted(stats, key=lambda index: -stats[index].st_mtime):
-            if index.parent != self.folder and room > 0:
-                room -= stats[index].st_size
-                yield index
+    def damaged(self) -> Ids:
+        """Another process may have found them."""
+        return np.array(self.unreadable(self.blank()), np.int64)
 
 
 class Remembered(View):
@@ -123,7 +78,7 @@ class Remembered(View):
         return torch.from_numpy(np.stack([found[id] for id in ids.tolist()]))
 
 
-def _shelf(encoder: Encoder, cache: Path) -> Path:
+def shelf_of(encoder: Encoder, cache: Path) -> Path:
     """The first shelf under the encoder's key whose signature is its own."""
     for number in count():
         shelf = cache / f"features-{encoder.key}-{number}"

@@ -1,0 +1,213 @@
+"""Features that many machines make together, with no lock: in files that are written once.
+
+A part is named by the items in it, and ends at a key with a certain hash. So all machines cut a
+pool alike, and one that gains or loses items keeps all the parts that these do not fall in.
+"""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepal.data import Source
+from deepal.data.cache import differ, writing
+from deepal.data.encoded import ImageSource
+from deepal.data.source import View, digest, spread
+from deepal.inference.embedding.embedder import Embedder
+from deepal.inference.embedding.encoder import Encoder
+from deepal.records import Ids
+from deepal.runtime import atomic, progress
+from deepal.runtime.keys import key_hashes
+from deepal.runtime.launched import own_share
+
+FOLDER = "parts"
+USUAL_PARTS, LEAST_ITEMS, MOST_ITEMS = 1024, 64, 65_536  # The last two are of a part's mean.
+OPEN_PARTS = 128
+RECHECKED = 256  # of the damaged images, whenever the parts are opened
+
+
+@dataclass(frozen=True)
+class Part:
+    start: int
+    end: int
+    file: Path
+
+    @property
+    def damage(self) -> Path:
+        """Lists its damaged items, if it has any."""
+        return self.file.with_suffix(".damaged")
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+
+class FeatureParts(View):
+    """A damaged file's row is zero. made: how many parts this process has written."""
+
+    def __init__(self, base: Source, encoder: Encoder, shelf: Path) -> None:
+        super().__init__(base)
+        self.encoder, self.folder, self.made = encoder, shelf / FOLDER, 0
+        self._embedder = Embedder(base, encoder, self.folder)
+        self.parts = _best_cut(base, self.folder)
+        self._starts = np.array([part.start for part in self.parts])
+        self._mapped = lru_cache(OPEN_PARTS)(self._map)
+        self._mended: set[Part] = set()
+        self._find_mended()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.encoder.width,)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float16
+
+    @property
+    def missing(self) -> int:
+        return sum(map(len, self._due()))
+
+    def fetch(self, ids: Ids) -> Tensor:
+        rows = np.empty((len(ids), self.encoder.width), np.float16)
+        order = np.argsort(ids, kind="stable")
+        numbers, firsts = np.unique(self._numbers(ids[order]), return_index=True)
+        for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
+            part = self.parts[number]
+            rows[places] = self._mapped(part).take(ids[places] - part.start, axis=0)
+        return torch.from_numpy(rows)
+
+    def fill_share(self) -> None:
+        """Parts are dealt by size, and alike whichever of them exist."""
+        place, count = own_share()
+        own = {*sorted(self.parts, key=len)[place::count]}
+        self._fill([part for part in self._due() if part in own])
+
+    def fill_all(self) -> None:
+        """Others may be at the same parts, so each process goes through them in its own order."""
+        (place, count), due = own_share(), self._due()
+        order = np.random.default_rng(place).permutation(len(due)) if count > 1 else range(len(due))
+        self._fill([due[n] for n in order])
+
+    def damaged(self) -> Ids:
+        names = _names_in(self.parts[0].file.parent)
+        found = [np.empty(0, np.int64)]
+        for part in (part for part in self.parts if part.damage.name in names):
+            with suppress(FileNotFoundError):  # Another process has just mended it.
+                found.append(part.start + np.fromfile(part.damage, "<i8"))
+        ids = np.concatenate(found)
+        if isinstance(self.base, ImageSource):
+            self.base.damaged.update(ids.tolist())
+        return ids
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        if (mask := self.touched(ids)).any():
+            now = self.encoder.embed_images(self.base, ids[mask])
+            mask[mask] = differ(self.fetch(ids[mask]).numpy(), now.numpy())
+        return mask
+
+    def _find_mended(self) -> None:
+        """A sample of the damaged images is read again, and all if any of those decodes now."""
+        if not isinstance(self.base, ImageSource):
+            return
+        known = {*self.base.damaged}
+        ids = self.damaged()
+        self.base.damaged.intersection_update(known)
+        sample, mended = ids[spread(len(ids), RECHECKED)], ids[:0]
+        if len(self.base.unreadable(sample)) < len(sample):
+            mended = np.setdiff1d(ids, self.base.unreadable(ids))
+        self.base.damaged.update(np.setdiff1d(ids, mended).tolist())
+        self._mended = {self.parts[number] for number in self._numbers(mended)}
+
+    def _numbers(self, ids: Ids) -> Ids:
+        return np.searchsorted(self._starts, ids, "right") - 1
+
+    def _due(self) -> list[Part]:
+        names = _names_in(self.parts[0].file.parent)
+        return [part for part in self.parts if part.file.name not in names or part in self._mended]
+
+    def _fill(self, parts: list[Part]) -> None:
+        total = sum(map(len, parts))
+        with progress.long_task("Embedding" if total else None, total) as advance:
+            for part, following in pairwise([*parts, None]):
+                assert part
+                if part in self._mended or not part.file.exists():
+                    self._write(part, following)
+                advance(len(part))
+
+    def _write(self, part: Part, following: Part | None = None) -> None:
+        ids, batch = np.arange(part.start, part.end), self._embedder.batch
+        ahead = np.r_[ids, np.arange(following.start, following.end) if following else ids[:0]]
+        rows = np.empty((len(ids), self.encoder.width), np.float16)
+        for start in range(0, len(ids), batch):
+            self.base.expect(ahead[start : start + 2 * batch])
+            rows[start : start + batch] = self._embedder.rows(ids[start : start + batch])[0]
+        with writing(self.folder.parent.parent):
+            part.file.parent.mkdir(parents=True, exist_ok=True)
+            if len(damaged := np.flatnonzero(self.base.failed(ids))):
+                with atomic.replacing(part.damage) as scratch:
+                    damaged.astype("<i8").tofile(scratch)
+            with atomic.replacing(part.file) as scratch:
+                np.save(scratch, rows)
+            if not len(damaged):
+                part.damage.unlink(missing_ok=True)
+        self._mended.discard(part)
+        self.made += 1
+
+    def _map(self, part: Part) -> np.ndarray:
+        """One that is missing, or cut short, is made now."""
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            rows = np.load(part.file, "r")
+            if rows.shape == (len(part), self.encoder.width) and part not in self._mended:
+                return np.asarray(rows)
+        self._write(part)
+        return np.asarray(np.load(part.file, "r"))
+
+
+def _best_cut(source: Source, folder: Path) -> list[Part]:
+    """A pool that has grown or shrunk past a step in the size of its parts keeps those it has."""
+    power = round(math.log(len(source) / USUAL_PARTS, 4))
+    usual = min(max(int(4**power), LEAST_ITEMS), MOST_ITEMS)
+    means = [usual, *(mean for mean in (usual // 4, usual * 4) if (folder / str(mean)).exists())]
+
+    def items_done(parts: list[Part]) -> int:
+        names = _names_in(parts[0].file.parent)
+        return sum(len(part) for part in parts if part.file.name in names)
+
+    return max((_cut(source, mean, folder / str(mean)) for mean in means), key=items_done)
+
+
+def _cut(source: Source, mean: int, folder: Path) -> list[Part]:
+    if not isinstance(source, ImageSource):
+        whole = digest(str(source.stamp()), source.fingerprint())
+        spans = pairwise([*range(0, len(source), mean), len(source)])
+        return [Part(a, b, folder / f"{digest(whole, str(a))}.npy") for a, b in spans]
+    hashes, versions = key_hashes(source.keys), source.reader.versions
+    starts = np.fromiter(_starts(hashes, mean), np.int64)
+    # Where nothing shows that images were replaced, the first of each part stands for them.
+    firsts = [""] * len(starts) if source.reader.sees_changes else source.contents(starts)
+    parts = []
+    for (start, end), first in zip(pairwise([*starts.tolist(), len(source)]), firsts, strict=True):
+        held = hashlib.sha256(hashes[start:end].tobytes() + versions[start:end].tobytes())
+        parts.append(Part(start, end, folder / f"{digest(held.digest(), first)}.npy"))
+    return parts
+
+
+def _starts(hashes: np.ndarray, mean: int) -> Iterator[int]:
+    """No part is over twice the mean."""
+    is_first = (hashes * np.uint64(0x9E3779B97F4A7C15)) < np.uint64(2**64 // mean)
+    is_first[0] = True
+    for start, end in pairwise([*np.flatnonzero(is_first).tolist(), len(hashes)]):
+        yield from range(start, end, 2 * mean)
+
+
+def _names_in(folder: Path) -> set[str]:
+    """One listing, which a network file system answers afresh."""
+    return {*os.listdir(folder)} if folder.is_dir() else set()  # noqa: PTH208
