@@ -10,7 +10,7 @@ import torch
 from deepal.api.run import Result, folder_of
 from deepal.build.reopen import follow_classes, saved_data
 from deepal.config import checks
-from deepal.data import Data
+from deepal.data import Data, storage
 from deepal.deploy import export as exporting
 from deepal.deploy.evaluate import write_evaluation
 from deepal.deploy.inputs import items_at
@@ -57,7 +57,8 @@ def predict(
     if file:
         require_replaceable(file, HEADER)
     trained = _model_of(run)
-    rows = predictions(trained, items_at(Path(path).expanduser(), trained), chosen, probabilities)
+    items = items_at(storage.absolute(path), trained, RunFolder(folder_of(run)).config)
+    rows = predictions(trained, items, chosen, probabilities)
     if file is None:
         return [(key, label, *map(float, numbers)) for key, label, *numbers in rows]
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +77,7 @@ def evaluate(
     """Measure the model on items that it was not trained on, in evaluation.html and CSV files.
 
     run: the run folder, or what `deepal.run` returned.
-    path: a labelled folder, or arrays. Without it, the test set, or else the audit.
+    path: a labelled folder, table, shards or arrays. Without it, the test set, or else the audit.
     audit: the audit, even beside a test set. out: the folder to write, in place of RUN/evaluation.
     """
     chosen, trained, folder = choose_device(str(device)), _model_of(run), RunFolder(folder_of(run))
@@ -85,7 +86,7 @@ def evaluate(
         builder = run._builder if isinstance(run, Result) else None
         return builder.loader.data if builder else saved_data(folder)
 
-    given = None if path is None else Path(path).expanduser()
+    given = None if path is None else storage.absolute(path)
     labelled = LabelledSets(folder, trained, data).choose(given, audit)
     into = folder.root / "evaluation" if out is None else Path(out).expanduser()
     found = write_evaluation(folder, trained, labelled, chosen, into)

@@ -12,7 +12,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from deepal.config import presets
-from deepal.data import ArraySource, Data, Source, from_arrays
+from deepal.data import ArraySource, Data, Source, from_arrays, storage
+from deepal.data.kinds import indexed_kind
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
 from deepal.data.decoder import Decoder
@@ -136,8 +137,12 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
         return None
     if data in presets.names("data"):
         return str(data), presets.preset("data", str(data))
-    is_arrays = not Path(data).is_dir() or (Path(data) / "x_train.npy").exists()
-    name = "arrays" if is_arrays else "folder"
+    place = storage.absolute(data)
+    if Path(place, "x_train.npy").exists():
+        name = "arrays"
+    else:
+        is_folder = storage.is_url(place) or Path(place).is_dir()
+        name = indexed_kind(place) or ("folder" if is_folder else "arrays")
     return name, presets.preset("data", name) | {"path": str(data)}
 
 

@@ -9,8 +9,8 @@ def register(commands: Any) -> None:
     about = "measure a run's model, class by class, on images that it was not trained on"
     parser = commands.add_parser("evaluate", help=about, description=about.capitalize() + ".")
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
-    labelled = "a labelled folder or .npz (default: the test set, or else the audit)"
-    parser.add_argument("path", type=Path, nargs="?", metavar="PATH", help=labelled)
+    labelled = "a labelled folder, table or .npz (default: the test set, or else the audit)"
+    parser.add_argument("path", nargs="?", metavar="PATH", help=labelled)
     parser.add_argument("--audit", action="store_true", help="the audit, even beside a test set")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: RUN/evaluation")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")

@@ -9,7 +9,7 @@ def register(commands: Any) -> None:
     about = "classify new images with a run's model"
     parser = commands.add_parser("predict", help=about, description=about.capitalize() + ".")
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
-    parser.add_argument("path", type=Path, metavar="PATH", help="a folder, an image, .npy or .npz")
+    parser.add_argument("path", metavar="PATH", help="images, tables, shards, .npy or .npz")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
     parser.add_argument("--probabilities", action="store_true", help="a column for each class")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")

@@ -143,6 +143,7 @@ class Cached(View):
                 for ids, following in pairwise(chain(self._missing(batch), [np.empty(0, np.int64)])):
                     claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
                     with suppress(Timeout), FileLock(claim, timeout=wait):
+                        self._reopen()
                         self.base.expect(np.concatenate([ids, following]))
                         self._fill(ids)
                         advance(len(ids))
@@ -176,6 +177,13 @@ class Cached(View):
             self.done[:] = 0
             self.done.flush()
 
+    def _reopen(self) -> None:
+        """A network file system shows what other machines wrote only when a file is opened."""
+        self.rows, self.done = (
+            np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
+            for name in ("rows", "done")
+        )
+
     def _missing(self, batch: int) -> Iterator[Ids]:
         for start in range(0, len(self), batch):
             if len(ids := start + np.flatnonzero(self.done[start : start + batch] == 0)):
@@ -186,6 +194,7 @@ class Cached(View):
             return
         rows = self.make(ids)
         with self.lock:
+            self._reopen()
             new = self.done[ids] == 0  # A row that another process may have read never changes.
             self.rows[ids[new]] = rows[new]
             self.rows.flush()

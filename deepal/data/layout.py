@@ -69,7 +69,7 @@ def load_folder(
 def images_under(
     root: str, former: bool = False
 ) -> tuple[list[str], list[str], Callable[[list[str]], Reader]]:
-    """The keys of a folder's images, those of its other files, and a reader for any of the first."""
+    """The keys of a folder's images and of its other files, and a reader for any of the first."""
     if not storage.is_url(place := storage.absolute(root).rstrip("/") or "/"):
         if not (folder := Path(root.removeprefix("file://")).expanduser()).is_dir():
             raise UserError(

@@ -40,7 +40,7 @@ def split_mentioned(folder: str) -> str:
 
 def split_of_file(path: str) -> str:
     """
-    >>> [split_of_file(path) for path in ("data/test-00000-of-00001.parquet", "train/0.tar", "a.csv")]
+    >>> [*map(split_of_file, ["data/test-00000-of-00001.parquet", "train/0.tar", "a.csv"])]
     ['test', 'train', '']
     """
     return next(filter(None, map(split_mentioned, reversed(path.split("/")))), "")

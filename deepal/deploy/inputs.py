@@ -5,7 +5,14 @@ from pathlib import Path
 
 import torch
 
-from deepal.data import ArraySource, Source
+from contextlib import suppress
+from deepal.config.run_config import RunConfig
+from deepal.data.cache import cache_folder
+from deepal.data.indexed.rows import Rows
+from deepal.data.indexed.table_files import NoSuchColumn
+from deepal.data.kinds import indexed_kind
+from deepal.data.layout import images_under
+from deepal.data import ArraySource, Source, storage
 from deepal.data.arrays import read_arrays
 from deepal.data.embedded import read_embedded
 from deepal.data.encoded import ImageSource
@@ -23,32 +30,50 @@ log = logging.getLogger(__name__)
 ARRAY_NAMES = ("x", "x_test", "x_train")
 
 
-def items_at(path: Path, trained: Trained) -> Source:
-    """An image, a folder of images, or the rows of an array file."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give an image, a folder, or an .npy or .npz file.")
-    if holds_arrays(path):
-        return rows_at(path, trained)[0]
-    _require_images(trained)
-    keys, others = image_keys(path) if path.is_dir() else ([path.name], [])
+def items_at(place: str, trained: Trained, config: RunConfig) -> Source:
+    """An image, a folder of images, tables, shards, or the rows of an array file."""
+    if holds_arrays(place):
+        return rows_at(Path(place), trained)[0]
+    if rows := indexed_at(place, config):
+        return images_of(rows.reader(rows.distinct()), trained)
+    if not (storage.is_url(place) or Path(place).exists()):
+        raise UserError(f"{place} does not exist. Give images, a table, shards, or an .npy file.")
+    if Path(place).is_file():
+        return images_of(FolderReader(Path(place).parent, [Path(place).name]), trained)
+    keys, others, reader = images_under(place)
     if others:
         log.info(passed_over(others))
-    return _files(FolderReader(path if path.is_dir() else path.parent, keys), trained)
+    return images_of(reader(keys), trained)
+
+
+def indexed_at(place: str, config: RunConfig) -> Rows | None:
+    """A table is read by the columns of the run's own, if it has them."""
+    cache = cache_folder(config.cache)
+    if (kind := indexed_kind(place)) != "table":
+        return Rows.of_shards(place, cache) if kind else None
+    image, label = (config.data.option(f"{name}_column") for name in ("image", "label"))
+    for columns in ((image, label or None), (image, None), (None, None)):
+        with suppress(NoSuchColumn):
+            return Rows.of_tables(place, cache, *columns)
+    return Rows.of_tables(place, cache, None, "false")  # No column is clearly the labels.
 
 
 def as_taken(source: Source, trained: Trained) -> Source:
     """The items of a run's own data."""
     if isinstance(source, ImageSource):
-        return _files(source.reader, trained)
+        return images_of(source.reader, trained)
     return laid_out_for(trained.model, source)
 
 
-def holds_arrays(path: Path) -> bool:
+def holds_arrays(place: str) -> bool:
+    path = Path(place)
     return path.suffix in (".npy", ".npz") or any((path / f"{n}.npy").exists() for n in ARRAY_NAMES)
 
 
 def rows_at(path: Path, trained: Trained) -> tuple[Source, str]:
     """Of several arrays, the first that is called x, x_test or x_train; and its name."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give an .npy or .npz file on this disk.")
     embedded = read_embedded(path if path.is_dir() else path.parent)
     if path.is_dir():
         path = next(file for name in ARRAY_NAMES if (file := path / f"{name}.npy").exists())
@@ -77,7 +102,8 @@ def _require_images(trained: Trained) -> None:
         )
 
 
-def _files(reader: Reader, trained: Trained) -> Source:
+def images_of(reader: Reader, trained: Trained) -> Source:
+    _require_images(trained)
     _, channels, height, width = trained.example.shape
     files = ImageSource(reader, (width, height), trained.framing, trained.decoder)
     return _Grey(files) if channels == 1 else files

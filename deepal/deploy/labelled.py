@@ -14,8 +14,11 @@ from deepal.data.images import look
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
 from deepal.data.source import Reordered, digest
-from deepal.data.splits import Splits
-from deepal.deploy.inputs import as_taken, holds_arrays, items_at, rows_at
+from deepal.data.splits import Splits, split_named
+from deepal.data.indexed.load import class_numbers
+from deepal.data.indexed.rows import Rows
+import os
+from deepal.deploy.inputs import as_taken, holds_arrays, images_of, indexed_at, items_at, rows_at
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
 from deepal.inference.task import is_right, task_for
@@ -47,13 +50,12 @@ class LabelledSets:
     trained: Trained
     data: Callable[[], Data]
 
-    def choose(self, path: Path | None, audit: bool) -> Labelled:
+    def choose(self, path: str | None, audit: bool) -> Labelled:
         """What `path` holds, or else the test set, or else the audit."""
         if path and audit:
             raise UserError("Give a path or ask for the audit, and not both.")
         if path:
-            source, labels = self._arrays(path) if holds_arrays(path) else self._folder(path)
-            return self._unseen(path.resolve().name, source, labels)
+            return self._unseen(Path(os.path.normpath(path)).name, *self._at(path))
         if self.run.manifest["fingerprint"].get("test set") and not audit:
             return self._unseen("the test set", *self._test_of(self.data()))
         if not (labels := self.run.labels_for("audit")):
@@ -65,6 +67,26 @@ class LabelledSets:
         if unanswered := self.run.open_audit:
             found.remarks.append(f"The audit is unfinished: {unanswered:,} items have no answer.")
         return found
+
+    def _at(self, place: str) -> tuple[Source, dict[int, str]]:
+        if holds_arrays(place):
+            return self._arrays(Path(place))
+        rows = indexed_at(place, self.run.config)
+        return self._indexed(rows) if rows else self._folder(place)
+
+    def _indexed(self, rows: Rows) -> tuple[Source, dict[int, str]]:
+        """Beside labelled test rows, nothing else."""
+        classes = self.run.class_list
+        known = [*dict.fromkeys([*(classes.original or ()), *classes.names])]
+        names, numbers = class_numbers(rows, known, classes.multilabel)
+        distinct = rows.distinct()
+        numbers = numbers[rows.labels.codes[distinct]]
+        are_tests = [split_named(split or "") == "test" for split in rows.splits.values]
+        tested = rows.splits.where(are_tests)[distinct] & (numbers >= 0)
+        ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
+        labels = {id: classes.present(names[numbers[id]]) for id in ids}
+        source = images_of(rows.reader(distinct), self.trained)
+        return source, {id: label for id, label in labels.items() if label and classes.fits(label)}
 
     def _test_of(self, data: Data) -> tuple[Source, dict[int, str]]:
         if data.test is None or data.test_truth is None:
@@ -103,14 +125,14 @@ class LabelledSets:
         assert data.test_truth is not None
         return source, self._named(data, data.test_truth)
 
-    def _folder(self, path: Path) -> tuple[Source, dict[int, str]]:
+    def _folder(self, place: str) -> tuple[Source, dict[int, str]]:
         """By its labels.csv, or else by the folders' names. Beside `test/`, nothing else."""
-        source, classes = items_at(path, self.trained), self.run.class_list
+        source, classes = items_at(place, self.trained, self.run.config), self.run.class_list
         keys = {id: source.key(id) for id in range(len(source))}
         splits = Splits(classes.names).among(keys.values())
         said: dict[int, str | None]
-        if (path / "labels.csv").is_file():
-            sheet = Sheet(path / "labels.csv", keys, classes, "")
+        if (file := Path(place, "labels.csv")).is_file():
+            sheet = Sheet(file, keys, classes, "")
             sheet.keys = by_any_name(keys)
             said = {answer.id: answer.label for answer in sheet.answers}
             if sheet.faults:
@@ -121,7 +143,7 @@ class LabelledSets:
                 tops = {id: key.partition("/")[0] for id, key in keys.items() if "/" in key}
                 folders = {id: splits.class_of(keys[id]) or top for id, top in tops.items()}
             names = {
-                name: _class_of(name, path, LabelReader(classes))
+                name: _class_of(name, place, LabelReader(classes))
                 for name in {*folders.values()}
                 if name
             }
@@ -172,11 +194,11 @@ class LabelledSets:
         return np.array([row in rows for row in _digests(source, ids)])
 
 
-def _class_of(folder: str, path: Path, reader: LabelReader) -> str | None:
+def _class_of(folder: str, place: str, reader: LabelReader) -> str | None:
     try:
         return reader.read(folder)
     except UserError as error:
-        raise UserError(f"{path}: the folder {error}\nRename it, or move it away.") from error
+        raise UserError(f"{place}: the folder {error}\nRename it, or move it away.") from error
 
 
 def _digests(source: Source, ids: Ids) -> Iterator[str]:

@@ -89,6 +89,8 @@ class _Reframed(View):
     teacher: Trained
 
     def fetch(self, ids: Ids) -> Tensor:
+        if len(self.base.shape) == 1:  # Features, which may know their images.
+            return self.base.fetch(ids)
         files, framing = [self.base.file(id) for id in ids.tolist()], self.teacher.framing
         if not all(files) or (framing == CENTRE and self.teacher.decoder == self.base.decoder):
             return self.base.fetch(ids)

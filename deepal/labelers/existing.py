@@ -14,7 +14,7 @@ from deepal.labelers.names import Names, quoted
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
-from deepal.runtime.keys import positions_among
+from deepal.runtime.keys import PackedKeys, positions_among
 from deepal.store import RunFolder
 from deepal.store.labels import Line
 
@@ -102,12 +102,13 @@ class _Imported(Sheet):
 
 def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
     """All the items. Of a huge table, only those whose whole key is in the sheet."""
-    if not (run.catalog and run.catalog.is_packed and len(source) > MOST_NAMED):
+    keys = run.catalog.keys if run.catalog else getattr(source, "keys", None)
+    if not (isinstance(keys, PackedKeys) and len(source) > MOST_NAMED):
         return {id: source.key(id) for id in range(len(source))}
     names: list[str] = []
     with suppress(SheetError):  # `answers` tells of it.
         names.extend(row.get("key", "").strip() for _, row in read_rows(path, ()))
-    ids = {*positions_among(names, run.catalog.keys).tolist(), *run.log.said_by("data.labels")}
+    ids = {*positions_among(names, keys).tolist(), *run.log.said_by("data.labels")}
     return {id: source.key(id) for id in ids - {-1}}
 
 

@@ -117,7 +117,7 @@ def _as_before(files: ImageSource, before: Catalog) -> Listing:
 
 
 def _still_holds(listing: Listing) -> bool:
-    """Where nothing shows a change: a sample of the asked images is the same, and none is mended."""
+    """Where nothing shows changes: a sample of the asked images is as it was, damage and all."""
     assert listing.catalog
     catalog, source = listing.catalog, listing.source
     asked = np.array(sorted(catalog.contents.keys() - catalog.left_out.keys()), np.int64)

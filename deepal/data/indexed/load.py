@@ -50,12 +50,7 @@ def load_webdataset(
 
 
 def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel: bool) -> Data:
-    """As for a folder: labelled test rows are the test set, and other splits stay out of the pool."""
-    if key := rows.conflict():
-        raise UserError(
-            f"{key} is in two rows, with other labels or splits. Keep one. "
-            "Several classes go in one cell, as a|b, with data.multilabel=true."
-        )
+    """As in a folder: labelled test rows are the test set, and other splits are not used."""
     names, numbers = class_numbers(rows, classes, multilabel)
     kinds = [split_named(value or "") for value in rows.splits.values]
     labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
@@ -100,6 +95,11 @@ def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[lis
 
     With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
     """
+    if key := rows.conflict():
+        raise UserError(
+            f"{key} is in two rows, with other labels or splits. Keep one. "
+            "Several classes go in one cell, as a|b, with data.multilabel=true."
+        )
     if rows.has_lists and not multilabel:
         raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
     said = [

@@ -11,12 +11,17 @@ from typing import Any
 from deepal.data import storage
 from deepal.data.csv_format import HEADER_BYTES, cells, csv_format
 from deepal.data.folder import ending
+from deepal.errors import UserError
 from deepal.runtime.keys import arrow
 
 PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
 KINDS = PARQUET, JSON_LINES, CSV
 LONGEST_ROW = 4 << 20  # bytes, in a CSV
 JSON_BYTES = 4 << 20  # at a time
+
+
+class NoSuchColumn(UserError):
+    """A table lacks the column that was named, or has no clear choice."""
 
 
 @dataclass

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from deepal.data import storage
 from deepal.data.indexed.index import MARKED, index_rows
-from deepal.data.indexed.table_files import TableFile, open_table
+from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
 from deepal.data.splits import split_of_file
 from deepal.errors import UserError
 from deepal.records import as_label
@@ -128,8 +128,9 @@ def _choose(kind: str, given: str | None, columns: list[str], file: storage.List
         return next(iter(found), None)
     trouble = f'no column "{given}"' if given and not found else f"no clear {kind} column"
     shown = ", ".join(name[:60] for name in columns[:40]) or "none"
-    raise UserError(
-        f"{file.place} has {trouble}. Its columns are: {shown}.\nSet data.{kind}_column."
+    raise NoSuchColumn(
+        f"{file.place} has {trouble}. Its columns are: {shown}.\n"
+        f"Set data.{kind}_column, or call one of them {kind}."
     )
 
 

@@ -9,6 +9,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from deepal.labelers.desk import Desk
+from deepal.labelers.existing import MOST_NAMED
 from deepal.labelers.label_studio.tasks import Task
 
 
@@ -63,7 +64,9 @@ class Items:
         run, found = self.desk.run, defaultdict(set)
         if run.catalog is None:  # A row number from elsewhere says nothing about these rows.
             return {}
-        names = [*enumerate(run.catalog.keys)]
+        # Of a huge table, only what was asked for is known by name.
+        is_huge = run.catalog.is_packed and len(run.catalog.keys) > MOST_NAMED
+        names = [] if is_huge else [*enumerate(run.catalog.keys)]
         names += [pair for round in range(run.round + 1) for pair in run.asked(round).items()]
         names += [(id, line["key"]) for id, line in run.log.latest.items()]
         for id, key in names:

@@ -1,0 +1,30 @@
+"""Which `data=` choice reads a path, where the user has given only that."""
+
+from pathlib import Path
+
+from deepal.data import images, storage
+from deepal.data.folder import ending, list_files
+from deepal.data.indexed.rows import SHARDS
+from deepal.data.indexed.table_files import KINDS
+
+
+def indexed_kind(place: str) -> str | None:
+    """`table` or `webdataset`. Beside images, such files are not the data."""
+    if kind := _of_name(place) if not Path(place).is_dir() else None:
+        return kind
+    if storage.is_url(place):
+        names = iter([file.name for file in storage.find(place)[1]])
+    else:
+        names = list_files(Path(place)) if Path(place).is_dir() else iter(())
+    found = set()
+    for name in names:
+        if ending(name) in images.SUFFIXES:
+            return None
+        found.add(_of_name(name))
+    return next((kind for kind in ("webdataset", "table") if kind in found), None)
+
+
+def _of_name(name: str) -> str | None:
+    if name.lower().endswith(SHARDS):
+        return "webdataset"
+    return "table" if any(ending(name) in kind for kind in KINDS) else None
