@@ -1,0 +1,169 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import deepal
+from deepal.data import load_folder, load_table, load_webdataset
+from deepal.errors import UserError
+from deepal.store import RunFolder
+from tests.packing import KINDS, packed, rows_of, write_tar
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+QUICK = "model=linear", "train.steps=20", "loop.initial=6", "loop.batch=4", "out=run"
+
+
+def loaded(settings):
+    load = load_table if settings[0] == "data=table" else load_webdataset
+    return load(settings[1].partition("=")[2])
+
+
+def keys(source):
+    return [source.key(id) for id in range(len(source))]
+
+
+def table(path):
+    return [*csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())]
+
+
+def labels(root):
+    run = RunFolder(root)
+    return {run.key(id): label for id, label in run.log.labels.items()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_form_gives_the_folders_pixels_labels_and_splits(kind, photos):
+    plain, data = load_folder(photos), loaded(packed(photos, kind))
+    assert data.classes == plain.classes
+    assert [*data.truth, *data.test_truth] == [*plain.truth, *plain.test_truth]
+    for ours, theirs in ((data.train, plain.train), (data.test, plain.test)):
+        ids = np.random.default_rng(0).permutation(len(theirs))
+        assert keys(ours) == keys(theirs) and ours.fetch(ids).equal(theirs.fetch(ids))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "tar"])
+def test_every_command_works_on_it(kind, photos, cli, tmp_path, siglip):
+    data, model = packed(photos, kind), ("model=siglip2", f"model.pretrained={siglip[0]}")
+    path = data[1].partition("=")[2]
+    assert cli("run", *data, *model, *QUICK[2:], "loop.budget=10")[0] == 0
+    assert cli("search", "run", "a red thing", "--out", "found.csv")[0] == 0
+    assert {row["key"] for row in table(tmp_path / "found.csv")} <= {r[0] for r in rows_of(photos)}
+    assert cli("predict", "run", path, "--out", "a.csv")[0] == 0
+    assert cli("predict", "run", photos, "--out", "b.csv")[0] == 0
+    a, b = ({r["key"]: r["label"] for r in table(tmp_path / n)} for n in ("a.csv", "b.csv"))
+    assert a == b and len(a) == 50
+    own, given = deepal.evaluate("run"), deepal.evaluate("run", path)
+    assert own.figures == pytest.approx(given.figures, abs=1e-3) and own.figures["items"] == 10
+    assert cli("finish", "run", "--error", "0.2", "--out", "done")[0] == 0
+    done = table(tmp_path / "done/labels.csv")
+    assert len(done) == 40 and all(r["label"] in r["key"] for r in done if r["source"] == "human")
+    assert cli("report", "run")[0] == cli("status", "run")[0] == 0
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "base64"])
+def test_labels_stay_with_their_images_as_rows_come_and_go(kind, photos, cli, tmp_path):
+    words = "run", *packed(photos, kind, labels=False), *QUICK, "loop.budget=18"
+    assert "Waiting" in cli(*words)[1]
+    sheet = tmp_path / "run/rounds/000/query.csv"
+    said = {row["key"]: row["key"].split("/")[1] for row in table(sheet)}
+    sheet.write_text("key,label\n" + "\n".join(map(",".join, said.items())))
+    assert cli(*words)[0] == 0 and labels(tmp_path / "run") == said
+
+    asked = {*said, *(row["key"] for row in table(tmp_path / "run/rounds/001/query.csv"))}
+    moved, spare = min(said), min({r[0] for r in rows_of(photos) if r[1] == "train"} - asked)
+    (photos / spare).unlink()
+    (photos / moved).rename(photos / "train/red/moved.png")
+    shutil.copy(photos / "test/red/00.png", photos / "train/blue/+.png")
+    packed(photos, kind, labels=False)
+    status, _, notices = cli(*words)
+    assert status == 0 and "1 added, 1 removed, 1 renamed" in notices
+    said["train/red/moved.png"] = said.pop(moved)
+    assert labels(tmp_path / "run") == said
+
+
+def test_hugging_faces_class_numbers_get_their_names(photos, tmp_path):
+    images = [{"bytes": f.read_bytes(), "path": "a.png"} for f in sorted(photos.glob("test/*/*"))]
+    about = {"info": {"features": {"label": {"names": ["z", "unused", "a"]}}}}
+    rows = pa.table({"image": images, "label": [0] * 5 + [2] * 4 + [-1]})
+    pq.write_table(rows.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "t.pq")
+    data = load_table(tmp_path / "t.pq")
+    assert data.classes == ["z", "unused", "a"] and data.truth is None
+    assert data.initial_labels == dict(enumerate("zzzzzaaaa"))
+    assert keys(data.train) == [f"t.pq#{row}" for row in range(10)]  # Their names are all alike.
+
+
+def test_lists_of_labels_need_multilabel(photos):
+    cells = [["red"], ["red", "blue"], [], ["blue"]]
+    rows = ({"file": f"train/red/0{n}.png", "tags": cell} for n, cell in enumerate(cells))
+    (path := photos / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(UserError, match=r"data\.multilabel=true"):
+        load_table(path)
+    from deepal.data.relabel import for_task
+
+    data = for_task(load_table(path, multilabel=True), True)
+    assert data.classes == ["blue", "red"]
+    assert data.truth.tolist() == [[0, 1], [1, 1], [0, 0], [1, 0]]
+
+
+def test_a_shards_labels_come_from_cls_and_json_and_masks_are_passed_over(photos, tmp_path):
+    a, b, c = (file.read_bytes() for file in sorted(photos.glob("test/red/*"))[:3])
+    members = [("1.cls", b"1"), ("1.png", a), ("1.mask.png", c), ("2.png", b)]
+    write_tar(tmp_path / "s/00.tar", [*members, ("2.json", b'{"label": 0}')])
+    write_tar(tmp_path / "s/01.tar", [("3.png", c), ("3.cls", b"1\n")])
+    data = load_webdataset(f"{tmp_path}/s/{{00..01}}.tar", ["cat", "dog"])
+    assert keys(data.train) == ["1.png", "2.png", "3.png"] and data.truth.tolist() == [1, 0, 1]
+    with pytest.raises(UserError, match=r"02\.tar does not exist"):
+        load_webdataset(f"{tmp_path}/s/{{00..02}}.tar")
+
+
+@pytest.mark.parametrize("cut", [700, 2048 + 512])
+def test_a_shard_that_breaks_off_is_refused(cut, photos):
+    path = packed(photos, "tar")[1].partition("=")[2]
+    shard = photos.parent / "photos-tar/0001.tar"
+    shard.write_bytes(shard.read_bytes()[:cut])
+    with pytest.raises(UserError, match=r"0001\.tar is no whole"):
+        load_webdataset(path)
+
+
+def test_a_shard_that_changes_under_a_run_is_not_taken_for_damage(photos):
+    data = loaded(packed(photos, "tar"))
+    data.train.reader._give_up()
+    (photos.parent / "photos-tar/0001.tar").write_bytes(bytes(50_000))
+    with pytest.raises(UserError, match="has changed since it was indexed"):
+        data.train.fetch(np.arange(40))
+    assert not data.train.damaged
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a,b\n1,2", "no clear image column. Its columns are: a, b"),
+        ("file,url\nx,y", "no clear image column. Its columns are: file, url"),
+        ("path,class,category\nx,y,z", "no clear label column"),
+        ("path,label\ntrain/red/00.png,a\n,b", "row 2 names no image"),
+        ("path,label\ntrain/red/00.png,a\ntrain/red/00.png,b", "is in two rows"),
+        ("path,label\n", "hold no images"),
+    ],
+)
+def test_an_unclear_table_is_refused(text, said, photos):
+    (photos / "t.csv").write_text(text)
+    with pytest.raises(UserError, match=said):
+        load_table(photos / "t.csv")
+
+
+def test_labels_that_look_like_numbers_stay_as_typed(photos):
+    (photos / "t.csv").write_text("path\tlabel\n./train/red/00.png\t007\ntrain\\red\\01.png\t1.10")
+    data = load_table(photos / "t.csv")
+    assert data.classes == ["007", "1.10"]
+    assert keys(data.train) == ["train/red/00.png", "train/red/01.png"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "tar"])
+def test_python_tells_the_form_from_the_path(kind, photos, tmp_path):
+    choice, path = (word.partition("=")[2] for word in packed(photos, kind))
+    deepal.run("linear", path, budget=20, out=tmp_path / "run", settings={"train.steps": 5})
+    assert RunFolder(tmp_path / "run").config.choices.data == choice

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from deepal.data import load_folder, storage
+from deepal.store import RunFolder
+from tests.packing import packed, rows_of, served
+
+pytest.importorskip("pyarrow")
+pytest.importorskip("aiohttp")
+
+
+@pytest.fixture
+def server(photos, monkeypatch):
+    monkeypatch.setattr(storage, "WAITS_S", (0, 0))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with served(photos.parent) as server:
+        yield server
+
+
+@pytest.fixture
+def urls(server, photos, tmp_path):
+    rows = (f"{server.url}/photos/{k}?token=SECRET,{s},{c}" for k, s, c in rows_of(photos))
+    (tmp_path / "urls.csv").write_text("\n".join(["url,split,label", *rows]))
+    return "data=table", "data.path=urls.csv"
+
+
+def embed(cli, vit, *data, out):
+    return cli("embed", *data, "model=hf", f"model.pretrained={vit}", "train.precision=32", f"out={out}")
+
+
+def features(folder):
+    return np.load(folder / "x_train.npy").astype(float)
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_an_outage_is_never_taken_for_damage(status, server, urls, photos, vit, cli, tmp_path):
+    server.fault = lambda path: "train/red/1" in path and status
+    code, _, said = embed(cli, vit, *urls, out="a")
+    assert code == 2 and "Nothing is lost" in said
+    assert "left out" not in said and "SECRET" not in said
+    server.fault = lambda path: None
+    assert embed(cli, vit, *urls, out="a")[0] == 0
+    assert embed(cli, vit, "data=folder", "data.path=photos", "cache=other", out="b")[0] == 0
+    assert features(tmp_path / "a") == pytest.approx(features(tmp_path / "b"), abs=2e-3)
+
+
+def test_a_read_is_tried_again_and_only_a_missing_image_is_left_out(server, urls, vit, cli, photos):
+    server.fault = lambda path: server.asked.count(path) == 1 and 503
+    (photos / "train/red/07.png").unlink()
+    code, _, said = embed(cli, vit, *urls, out="a")
+    assert code == 0 and said.count("left out") == 1 and "red/07.png is gone" in said
+    assert len(features(photos.parent / "a")) == 39
+
+
+def test_credentials_stay_out_of_what_is_written(urls, vit, cli, tmp_path):
+    assert cli("run", *urls, "model=linear", "train.steps=5", "loop.budget=20", "out=a")[0] == 0
+    assert cli("report", "a")[0] == embed(cli, vit, *urls, out="a/features")[0] == 0
+    assert len(RunFolder(tmp_path / "a").log.labels) == 20
+    assert not [file for file in (tmp_path / "a").rglob("*.*") if b"SECRET" in file.read_bytes()]
+    code, _, said = cli("run", "data=table", "data.path='http://me:SECRET@127.0.0.1:1/t.csv'")
+    assert code == 2 and "credentials" in said and "SECRET" not in said
+
+
+def test_a_server_that_knows_no_ranges_still_gives_the_right_bytes(server, photos):
+    from deepal.data import load_webdataset
+
+    packed(photos, "tar")
+    data, ids = load_webdataset(f"{server.url}/photos-tar/{{0000..0003}}.tar"), np.arange(40)
+    assert data.train.fetch(ids).equal(load_folder(photos).train.fetch(ids))
+
+
+def test_a_folder_is_read_through_any_file_system(photos):
+    import fsspec
+
+    memory = fsspec.filesystem("memory")
+    memory.put(str(photos), "/bucket", recursive=True)
+    try:
+        data, plain, ids = load_folder("memory://bucket"), load_folder(photos), np.arange(40)
+        assert data.train.fetch(ids).equal(plain.train.fetch(ids))
+        assert [*data.truth, *data.test_truth] == [*plain.truth, *plain.test_truth]
+    finally:
+        memory.rm("/bucket", recursive=True)
