@@ -119,9 +119,7 @@ class RunBuilder:
             reading.tell_of(data, setup)
             if team := held.enter_context(team_of(config.devices, self.device)):
                 job = config.changed({"strategy": "random"})  # The others neither choose nor label.
-                held.enter_context(
-                    team.working_on((job, data.classes, listing.positions))
-                )
+                held.enter_context(team.working_on((job, data.classes, listing.positions)))
 
             names = None
             if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):

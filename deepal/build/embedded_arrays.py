@@ -13,28 +13,27 @@ from deepal import __version__
 from deepal.build.from_python import as_data
 from deepal.build.model_setup import ModelSetup, set_up_model, usual_encoder
 from deepal.build.reading import tell_of
-from deepal.data.embedded_images import describe_images, write_index
-from deepal.data.encoded import ImageSource
-from deepal.inference.embedding.parts import FeatureParts
-from deepal.inference.embedding.sharing import Embedded, embed_all, embed_share, features_of
-from deepal.runtime.keys import PackedKeys
-from deepal.runtime.launched import array_task, own_share
-from deepal.runtime.processes import team_of
-from deepal.runtime.team import Team
-from deepal.config.run_config import DataConfig, RunConfig
+from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
-from deepal.data import Data, Source
+from deepal.data import Data
 from deepal.data.arrays import NAMES
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
 from deepal.data.embedded import INDEXES, KEYS, NOTE, read_note
+from deepal.data.embedded_images import describe_images, write_index
+from deepal.data.encoded import ImageSource
 from deepal.data.source import NoClasses, digest
 from deepal.data.transfer import COPY_BYTES
 from deepal.errors import UserError
-from deepal.inference.embedding import Features
+from deepal.inference.embedding.parts import FeatureParts
+from deepal.inference.embedding.sharing import Embedded, embed_all, embed_share, features_of
 from deepal.records import Ids
 from deepal.runtime import atomic
 from deepal.runtime.devices import choose_device, determinism
+from deepal.runtime.keys import PackedKeys
+from deepal.runtime.launched import array_task, own_share
+from deepal.runtime.processes import team_of
+from deepal.runtime.team import Team
 from deepal.store.tables import write_csv
 
 log = logging.getLogger(__name__)

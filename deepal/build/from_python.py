@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays, storage
-from deepal.data.kinds import indexed_kind
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
 from deepal.data.decoder import Decoder
+from deepal.data.kinds import indexed_kind
 from deepal.data.labels import numbered, with_labels
 from deepal.data.source import class_names, digest
 from deepal.errors import UserError

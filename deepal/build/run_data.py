@@ -9,22 +9,21 @@ from deepal.data import ArraySource, Data, Source
 from deepal.data.arrays import Upright
 from deepal.data.augment import Augment
 from deepal.data.cache import cache_folder, decode_once, own_cache
+from deepal.data.encoded import ImageSource
 from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.inference.embedding import Features, Remembered
 from deepal.inference.embedding.backlog import Backlog, first_sample
-from deepal.data.encoded import ImageSource
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import embed_all, features_of
-from deepal.runtime.team import Team
 from deepal.models import linear
 from deepal.models.classifier import recipe_of
 from deepal.models.names import Names
 from deepal.models.network import laid_out_for
+from deepal.runtime.team import Team
 from deepal.store.listing import Listing
 from deepal.training import Fitter
-
 
 
 @dataclass
@@ -47,7 +46,12 @@ class RunData:
 
 
 def prepare_data(
-    setup: ModelSetup, data: Data, listing: Listing, late: Source | None, gradual: bool, team: Team | None = None
+    setup: ModelSetup,
+    data: Data,
+    listing: Listing,
+    late: Source | None,
+    gradual: bool,
+    team: Team | None = None,
 ) -> RunData:
     """gradual: whether rounds may start before the whole pool is embedded."""
     config, model, device = setup.config, setup.model, setup.device

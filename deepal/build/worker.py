@@ -5,9 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from deepal.build.embedded_arrays import help_embed
 from deepal.build.model_setup import set_up_model
@@ -21,7 +21,6 @@ from deepal.runtime.cards import take_device
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import connect
 from deepal.runtime.team import Dismissed, Team
-from deepal.store.catalog import Catalog
 from deepal.store.listing import Listing
 
 

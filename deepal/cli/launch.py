@@ -32,7 +32,10 @@ OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), 
 
 
 def launch(
-    command: str, arguments: Sequence[str], alone: Callable[[RunConfig], None] = run_alone, tasks: int = 0
+    command: str,
+    arguments: Sequence[str],
+    alone: Callable[[RunConfig], None] = run_alone,
+    tasks: int = 0,
 ) -> int:
     """alone: what is done with the config, outside a sweep. tasks: how many are to share that."""
     task = _Task(command, arguments, _config_dirs(arguments), alone, tasks)

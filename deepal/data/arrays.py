@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from deepal.data.embedded import read_embedded
 from deepal.data.decoder import Decoder
+from deepal.data.embedded import read_embedded
 from deepal.data.embedded_images import EmbeddedImages
-from deepal.data.reader import StoredFile
 from deepal.data.labels import with_labels
+from deepal.data.reader import StoredFile
 from deepal.data.source import Data, Source, View, digest
 from deepal.data.transfer import send
 from deepal.errors import UserError
@@ -81,7 +81,9 @@ def channels_first(items: Tensor) -> Tensor:
     return items
 
 
-def load_arrays(path: str | Path | None, classes: Iterable[object] | None = None, images: str | None = None) -> Data:
+def load_arrays(
+    path: str | Path | None, classes: Iterable[object] | None = None, images: str | None = None
+) -> Data:
     """Read an .npz file, or map a folder of .npy files. images: where embedded ones lie now."""
     if path is None:
         raise UserError("data=arrays needs data.path: an .npz file or a folder of .npy files.")

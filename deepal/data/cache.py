@@ -140,7 +140,9 @@ class Cached(View):
         missing, batch = self.missing, self.batch
         with progress.long_task(self.title if missing else None, missing) as advance:
             for wait in (0, -1):
-                for ids, following in pairwise(chain(self._missing(batch), [np.empty(0, np.int64)])):
+                for ids, following in pairwise(
+                    chain(self._missing(batch), [np.empty(0, np.int64)])
+                ):
                     claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
                     with suppress(Timeout), FileLock(claim, timeout=wait):
                         self._reopen()

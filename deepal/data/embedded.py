@@ -1,8 +1,8 @@
 """What `deepal embed` writes beside its arrays: the items' keys, the classes and the encoder."""
 
 import json
-from dataclasses import dataclass, field
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from deepal.data import storage
 from deepal.data.decoder import Decoder
 from deepal.data.embedded_images import EmbeddedImages
-from deepal.runtime.keys import Columns, PackedKeys
 from deepal.errors import UserError
+from deepal.runtime.keys import Columns, PackedKeys
 
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}

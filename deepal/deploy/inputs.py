@@ -1,22 +1,22 @@
 """The items at a path, in the form that a trained model takes."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from contextlib import suppress
 from deepal.config.run_config import RunConfig
+from deepal.data import ArraySource, Source, storage
+from deepal.data.arrays import read_arrays
 from deepal.data.cache import cache_folder
+from deepal.data.embedded import read_embedded
+from deepal.data.encoded import ImageSource
+from deepal.data.folder import FolderReader
 from deepal.data.indexed.rows import Rows
 from deepal.data.indexed.table_files import NoSuchColumn
 from deepal.data.kinds import indexed_kind
 from deepal.data.layout import images_under
-from deepal.data import ArraySource, Source, storage
-from deepal.data.arrays import read_arrays
-from deepal.data.embedded import read_embedded
-from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader, image_keys
 from deepal.data.reader import Reader
 from deepal.data.source import View
 from deepal.data.survey import passed_over

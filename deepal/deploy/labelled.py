@@ -1,5 +1,6 @@
 """Labelled items to judge a model on, and never one that it was trained on."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,12 @@ from deepal.data import Data, Source
 from deepal.data.arrays import read_arrays
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
+from deepal.data.indexed.load import class_numbers
+from deepal.data.indexed.rows import Rows
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
 from deepal.data.source import Reordered, digest
 from deepal.data.splits import Splits, split_named
-from deepal.data.indexed.load import class_numbers
-from deepal.data.indexed.rows import Rows
-import os
 from deepal.deploy.inputs import as_taken, holds_arrays, images_of, indexed_at, items_at, rows_at
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed

@@ -32,7 +32,8 @@ def read(path: str | Path) -> dict[str, Tensor]:
 def digest_of(tensors: Iterable[Tensor]) -> str:
     hasher = hashlib.sha256()
     for tensor in tensors:
-        hasher.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        flat = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+        hasher.update(flat.view(torch.uint8).numpy().data)
     return hasher.hexdigest()[:24]
 
 

@@ -79,8 +79,8 @@ def test_labels_stay_with_their_images_as_rows_come_and_go(kind, photos, cli, tm
     (photos / moved).rename(photos / "train/red/moved.png")
     shutil.copy(photos / "test/red/00.png", photos / "train/blue/+.png")
     packed(photos, kind, labels=False)
-    status, _, notices = cli(*words)
-    assert status == 0 and "1 added, 1 removed, 1 renamed" in notices
+    assert "1 added, 1 removed, 1 renamed" in cli(*words)[2]
+    assert cli(*words, "accept_changes=true")[0] == 0
     said["train/red/moved.png"] = said.pop(moved)
     assert labels(tmp_path / "run") == said
 
@@ -89,7 +89,9 @@ def test_hugging_faces_class_numbers_get_their_names(photos, tmp_path):
     images = [{"bytes": f.read_bytes(), "path": "a.png"} for f in sorted(photos.glob("test/*/*"))]
     about = {"info": {"features": {"label": {"names": ["z", "unused", "a"]}}}}
     rows = pa.table({"image": images, "label": [0] * 5 + [2] * 4 + [-1]})
-    pq.write_table(rows.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "t.pq")
+    pq.write_table(
+        rows.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "t.pq"
+    )
     data = load_table(tmp_path / "t.pq")
     assert data.classes == ["z", "unused", "a"] and data.truth is None
     assert data.initial_labels == dict(enumerate("zzzzzaaaa"))

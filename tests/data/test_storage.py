@@ -25,7 +25,9 @@ def urls(server, photos, tmp_path):
 
 
 def embed(cli, vit, *data, out):
-    return cli("embed", *data, "model=hf", f"model.pretrained={vit}", "train.precision=32", f"out={out}")
+    return cli(
+        "embed", *data, "model=hf", f"model.pretrained={vit}", "train.precision=32", f"out={out}"
+    )
 
 
 def features(folder):

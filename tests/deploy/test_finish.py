@@ -174,7 +174,7 @@ def test_replaced_images_are_labelled_anew_and_touched_ones_cost_nothing(tmp_pat
     rng, pool, truth = np.random.default_rng(0), tmp_path / "pool", {}
 
     def draw(name, colour):
-        pixels = rng.integers(100, size=(4, 4, 3)) + (150, 0, 0)
+        pixels = rng.integers(100, size=(4, 4, 3)) + np.array([150, 0, 0])
         Image.fromarray(np.uint8(pixels if colour == "red" else pixels[..., ::-1])).save(
             pool / name
         )

@@ -39,7 +39,9 @@ def assert_true_to(photos, plain_features):
     assert np.stack([*found.values()]) == pytest.approx(expected, abs=0.03)
 
 
-def test_tasks_share_the_work_and_the_last_writes(embed, photos, embedded, plain_features, monkeypatch):
+def test_tasks_share_the_work_and_the_last_writes(
+    embed, photos, embedded, plain_features, monkeypatch
+):
     data = packed(photos, "tar")
     monkeypatch.setattr("filelock.BaseFileLock.acquire", lambda *_, **__: pytest.fail("a lock"))
     for task in (2, 0):
@@ -63,7 +65,9 @@ def test_a_lost_part_alone_is_made_again(embed, photos, embedded, plain_features
     assert_true_to(photos, plain_features)
 
 
-def test_a_new_shard_and_a_replaced_image_cost_only_their_parts(embed, photos, embedded, plain_features):
+def test_a_new_shard_and_a_replaced_image_cost_only_their_parts(
+    embed, photos, embedded, plain_features
+):
     data = packed(photos, "tar")
     for task in range(3):
         embed(*data, task=task)
@@ -111,7 +115,7 @@ def test_features_find_their_pictures_after_a_move(kind, embed, photos, cli):
     root = photos if kind in ("folder", "csv") else Path(data[1].partition("=")[2])
     shutil.copytree(root, "laptop")
     root.rename("cluster")
-    words = "run", "data=arrays", "data.path=f", "labeler=files"
+    words = "run", "data=arrays", "data.path=f", "labeler=files", "loop.budget=40"
     assert "Set data.images" in cli(*words, "out=blind")[2]
     assert cli(*words, "data.images=laptop", "out=seen")[::2] == (0, "")
     assert "<img" in Path("seen/rounds/000/query.html").read_text()

@@ -1,8 +1,6 @@
 """An encoder's features as a source: made once, and kept in the cache."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 
@@ -11,8 +9,7 @@ import torch
 from torch import Tensor
 
 from deepal.data import Source
-from deepal.data.cache import Cached, checksums, writing
-from deepal.data.encoded import ImageSource
+from deepal.data.cache import Cached, writing
 from deepal.data.source import View
 from deepal.inference.embedding.embedder import CONTENTS, Embedder
 from deepal.inference.embedding.encoder import Encoder
