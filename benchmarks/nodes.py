@@ -96,7 +96,9 @@ def check(settings: list[str]) -> None:
     assert kept.items() < parts().items(), "A finished part was made again."
     alone("embed", *settings, "cache=other", "out=one")
     assert by_key(load_arrays("one").train) == by_key(load_arrays("two").train)
-    print(f"Embedding: {len(kept)} of {len(parts())} parts outlived a killed node. The features are one process's.")
+    print(
+        f"Embedding: {len(kept)} of {len(parts())} parts outlived a killed node. The features are one process's."
+    )
 
     words = ["run", *shared, "strategy=kl_consensus", "train.steps=100", "loop.budget=100"]
     on_both(*words, "out=run", kill_when=Path("run/metrics.csv").exists)

@@ -125,7 +125,9 @@ def embedded(name: str, setup: ModelSetup, data: dict[str, str]) -> tuple[dict, 
 
     def embed() -> None:
         loaded = load_configured(configured(name, data).data, cache=cache)
-        found.append(loaded.through(lambda x: features_of(setup.decoded(x), setup.encoder, Path(cache))))
+        found.append(
+            loaded.through(lambda x: features_of(setup.decoded(x), setup.encoder, Path(cache)))
+        )
         embed_all(found[0])
 
     with tempfile.TemporaryDirectory() as cache:
@@ -220,7 +222,9 @@ def main() -> int:
 
             (system := s3fs.S3FileSystem()).mkdir("bucket")
             system.put(f"{photos.parent}/", "bucket", recursive=True, batch_size=16)
-            fine = [compare(m, forms, server, photos.parent, options.repeats) for m in options.models]
+            fine = [
+                compare(m, forms, server, photos.parent, options.repeats) for m in options.models
+            ]
             if not options.no_outage:
                 survive_outage(server, photos, scratch)
         finally:

@@ -78,7 +78,9 @@ def main() -> None:
             for times in found.values():
                 words = [sys.executable, "-m", "benchmarks.table", "--open", table, out]
                 times.append(json.loads(subprocess.check_output(words).splitlines()[-1]))
-    print("| opening | {:,} rows | {:,} | ratio | bytes for each further row |".format(*options.rows))
+    print(
+        "| opening | {:,} rows | {:,} | ratio | bytes for each further row |".format(*options.rows)
+    )
     for name, (small, large) in found.items():
         cells = (f"{one['seconds']:.1f} s, {one['bytes'] / 1e6:.0f} MB" for one in (small, large))
         growth = (large["bytes"] - small["bytes"]) / (options.rows[1] - options.rows[0])

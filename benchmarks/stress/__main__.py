@@ -16,10 +16,11 @@ from benchmarks.stress.faults import Faults
 from benchmarks.stress.kills import cases, kill_often
 from benchmarks.stress.long import level_off, long_cases
 from benchmarks.stress.process import warm_up
+from benchmarks.stress.projects import Projects
 from benchmarks.stress.runs import Bench
 from tests.mocks.label_studio import LEGACY
 
-PARTS = ("kills", "faults", "long")
+PARTS = ("kills", "faults", "projects", "long")
 
 
 def checks(
@@ -39,6 +40,10 @@ def checks(
         faults = Faults(bench, rng, arguments.small_disk)
         for name in (name for name in vars(Faults) if not name.startswith("_")):
             yield name.replace("_", " "), getattr(faults, name)
+    if "projects" in parts:
+        projects = Projects(bench, rng)
+        for name in (name for name in vars(Projects) if not name.startswith("_")):
+            yield name.replace("_", " "), getattr(projects, name)
     if "long" in parts:
         for case in long_cases(bench):
             yield f"100 rounds: {case.name}", partial(level_off, bench, case)

@@ -17,6 +17,8 @@ from benchmarks.stress.process import Command, at_write
 from benchmarks.stress.runs import Bench, require_twins, saved_lines
 from deepal.store import RunFolder
 
+Start = Callable[[list[str]], tuple[Command, Timer | None]]
+
 
 @dataclass
 class Case:
@@ -52,30 +54,37 @@ def kill_often(bench: Bench, case: Case, kills: int, rng: Generator) -> str:
     commands = complete(bench, case, twin)
     seconds, runs = (time.monotonic() - started) / commands, 0
 
-    def start(out: Path, words: list[str]) -> tuple[Command, Timer | None]:
-        if kills < 1:
-            return Command(words), None
-        if kills % 2:
-            return Command(words, at_write(rng.integers(1, 40), out, _die)), None
-        command = Command(words)
-        return command, Timer(rng.uniform(0, seconds), command.send, [signal.SIGKILL])
-
     def count(command: Command) -> None:
         nonlocal kills
         kills -= command.status == -signal.SIGKILL
 
     while kills > 0:
         out, runs = bench.new_folder(), runs + 1
-        complete(bench, case, out, partial(start, out), count)
+        complete(bench, case, out, killer(out, rng, seconds, kills), count)
         require_twins(out, twin)
     return f"runs equal to their twin: {runs}"
+
+
+def killer(out: Path, rng: Generator, seconds: float, kills: int) -> Start:
+    """Starts commands, and kills them until that has come in time for `kills` of them."""
+    started: list[Command] = []
+
+    def start(words: list[str]) -> tuple[Command, Timer | None]:
+        left = kills - sum(command.status == -signal.SIGKILL for command in started)
+        sabotage = at_write(rng.integers(1, 40), out, die) if left % 2 else None
+        started.append(command := Command(words, sabotage))
+        if sabotage or not left:
+            return command, None
+        return command, Timer(rng.uniform(0, seconds), command.send, [signal.SIGKILL])
+
+    return start
 
 
 def complete(
     bench: Bench,
     case: Case,
     out: Path,
-    start: Callable[[list[str]], tuple[Command, Timer | None]] = lambda w: (Command(w), None),
+    start: Start = lambda w: (Command(w), None),
     ended: Callable[[Command], None] = lambda command: None,
 ) -> int:
     """Give the command until the run is over. Returns how often that was."""
@@ -89,7 +98,7 @@ def complete(
         if timer:
             timer.cancel()
             timer.join()
-        command.expect(0, -signal.SIGKILL, *([130] if case.person is AtPage else []))
+        command.expect(0, -signal.SIGKILL, *([130] if issubclass(case.person, AtPage) else []))
         ended(command)
         person.afterwards()
         assert saved_lines(out).startswith(kept), f"{out} has lost labels."
@@ -99,5 +108,5 @@ def complete(
     raise AssertionError(f"{out} never ends.")
 
 
-def _die() -> None:
+def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-NAMING = ("data.classes", "data.descriptions", "data.labels", "data.path", "strategy.target")
-NAMING += ("data.images", "data.image_column")
+_OF_DATA = ("classes", "descriptions", "labels", "path", "images", "image_column")
+NAMING = (*(f"data.{key}" for key in _OF_DATA), "strategy.target")
 _MARK = "deepal__typed__"  # With this before it, Hydra takes a word for text.
 _WORD = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|([^\s,:\[\]{}()'"][^,:\[\]{}()'"]*)""")
 _CONVERTED = re.compile(r"[-+]?([\d_.]+(e[-+]?[\d_]+)?|inf|nan)|true|false|null", re.I)

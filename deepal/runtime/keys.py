@@ -69,7 +69,8 @@ class Columns:
                     yield batch.select(names)
 
     def numbers(self, name: str, dtype: type = np.int64) -> NDArray[Any]:
-        found, start = np.empty(len(self), dtype), 0
+        found: NDArray[Any] = np.empty(len(self), dtype)
+        start = 0
         for batch in self.batches(name):
             found[start : (start := start + len(batch))] = batch[name].to_numpy()
         return found

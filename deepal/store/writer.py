@@ -190,9 +190,9 @@ class Store(RunFolder):
         known = self.catalog.contents.keys() | self.catalog.left_out.keys()
         if new := [id for id in ids if id not in known and id < self.items]:
             contents: dict[int, str] = {}
-            for ids in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
-                contents |= zip(ids.tolist(), self.source.contents(ids) or [], strict=True)
-                self.catalog.looks |= {id: look(self.source.file(id)) for id in ids.tolist()}
+            for some in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
+                contents |= zip(some.tolist(), self.source.contents(some) or [], strict=True)
+                self.catalog.looks |= {id: look(self.source.file(id)) for id in some.tolist()}
             self.catalog.contents |= contents
             self.catalog.save(self.root)
 

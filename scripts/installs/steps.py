@@ -16,6 +16,7 @@ from pathlib import Path
 from installs.bench import PINS, ROOT, Bench, Shell, expect
 from installs.user import (
     PHOTOS,
+    finish_and_ship,
     imports_from,
     label_photos,
     learn_digits,
@@ -45,17 +46,21 @@ def wheel(bench: Bench) -> str:
     user = new_user(bench, "wheel")
     imports_from(user, bench.installed)
     main_job(user, bench.installed)
+    venv = bench.layer("wheel")  # The extra must not stay in the shared environment.
+    bench.pip_install(venv, "--ignore-installed", "--no-deps", bench.wheel)
+    finish_and_ship(user, venv)
     return f"{bench.wheel.name}, {len(held)} files"
 
 
 def git(bench: Bench) -> str:
-    """install HEAD from a git URL, and run"""
+    """install HEAD from a git URL, and go from photos to a labelled pool and an ONNX model"""
     commit = Shell(ROOT)("git", "rev-parse", "HEAD").strip()
     venv, user = bench.layer("git"), new_user(bench, "git")
     # Or pip would take the borrowed deepal, whose version is the same.
     bench.pip_install(venv, "--ignore-installed", "--no-deps", f"git+{ROOT.as_uri()}@{commit}")
     imports_from(user, venv)
-    learn_digits(user, venv)
+    label_photos(user, venv)
+    finish_and_ship(user, venv)
     return commit[:7]
 
 

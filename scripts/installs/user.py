@@ -58,6 +58,21 @@ def label_photos(user: Shell, venv: Venv) -> None:
     expect(re.findall(r"\t(\w+)\t", said) == ["red", "blue"], f"The exported model said:\n{said}")
 
 
+def finish_and_ship(user: Shell, venv: Venv) -> None:
+    """The rest of the pool, through sheets; then ONNX, with the extra that the refusal names."""
+    finish = (venv.deepal, "finish", "pets", "--error", "0.2", "--out", "labelled")
+    while "certificate" not in user(*finish):
+        fill_in(max((user.folder / "pets").glob("rounds/*/query.csv")))
+    rows = rows_of(user.folder / "labelled/labels.csv")
+    wrong = sum(row["label"] != colour_of(row["key"]) for row in rows)
+    expect(len(rows) == 40 and wrong <= 8, f"{wrong} of {len(rows)} labels are wrong.")
+    export = (venv.deepal, "export", "pets", "--format", "onnx", "--out", "onnx")
+    Shell(user.folder)("sh", "-c", user(*export, status=2).strip().rpartition("\n")[2])
+    user(*export)
+    said = user(venv.python, "onnx/predict.py", "photos/red-0.bmp", "photos/blue-0.bmp")
+    expect(re.findall(r"\t(\w+)\t", said) == ["red", "blue"], f"The ONNX model said:\n{said}")
+
+
 def stream_synthesize_and_report(user: Shell, venv: Venv) -> None:
     teacher = ("labeler=teacher", "labeler.path=runs/digits")
     for command, settings in (("stream", ()), ("synthesize", teacher)):
@@ -80,6 +95,8 @@ def optional_features(server: str) -> list[tuple[tuple[str, ...], str]]:
         ((*folder, "model=timm"), "timm"),
         ((*folder, "model=cnn", "labeler=label_studio", f"labeler.url={server}"), "httpx"),
         ((*folder, "model=cnn", "data.path=phone"), "pillow_heif"),
+        (("run", "data=table", "data.path=rows.csv"), "pyarrow"),
+        (("run", "data=folder", "data.path=s3://bucket"), "s3fs"),
         (("run", "-m", "hydra/launcher=local"), "hydra_plugins.hydra_joblib_launcher"),
         (("run", "-m", "hydra/launcher=slurm"), "hydra_plugins.hydra_submitit_launcher"),
         *((("run", f"logger={name}"), name) for name in ("tensorboard", "mlflow", "wandb")),

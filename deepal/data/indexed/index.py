@@ -40,10 +40,10 @@ def index_rows(key: Any, **columns: Any) -> Any:
     """A batch of an index. A column is an array, a list, or one value for all rows."""
     pa, count = arrow(), len(key)
     given = {"key": key, "spare": "", "start": 0, "size": -1, "checksum": 0} | columns
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, kind in COLUMNS.items():
         if name.endswith("_hash"):
-            value = hashes_of(arrays[name.removesuffix("_hash")])
+            value: Any = hashes_of(arrays[name.removesuffix("_hash")])
         elif isinstance(value := given.get(name), str | int | None):
             value = pa.repeat(pa.scalar(value, pa.type_for_alias(kind)), count)
         arrays[name] = pa.array(value, kind) if isinstance(value, list | np.ndarray) else value

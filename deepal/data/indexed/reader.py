@@ -79,7 +79,7 @@ class IndexedReader(FetchingReader):
     @property
     def marks(self) -> Ids | None:
         if self._watched or self.index.cell("size", 0) < 0:
-            return self._watched and self._watched.sizes
+            return self._watched.sizes if self._watched else None
         return self.sizes << 32 | self.index.numbers("checksum")
 
     @cached_property

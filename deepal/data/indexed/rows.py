@@ -31,7 +31,7 @@ class Coded:
     values: list[str | None]
     codes: np.ndarray
 
-    def where(self, wanted: Sequence[object]) -> np.ndarray:
+    def where(self, wanted: Sequence[object] | np.ndarray) -> np.ndarray:
         """A mask. wanted: for each of the values, whether it is."""
         return np.array(wanted, bool)[self.codes]
 

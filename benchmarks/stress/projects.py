@@ -1,0 +1,166 @@
+"""SIGKILL in what a project adds to a run: embedding, new classes, colleagues and the finish."""
+
+import re
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+from numpy.random import Generator
+
+from benchmarks.stress.kills import Case, complete, die, killer
+from benchmarks.stress.people import AtPage, verdict
+from benchmarks.stress.process import Command, at_write
+from benchmarks.stress.runs import BUDGET, Bench, make_photos, outcome, saved_lines
+from deepal.store import RunFolder
+
+KILLS = 16
+NAMES = ("one", "two", "three")
+
+
+class Colleagues(AtPage):
+    """Three browsers, which answer at the same moments."""
+
+    def __init__(self, out: Path) -> None:
+        super().__init__(out)
+        self.by: dict[int, str] = {}
+
+    def attend(self, command: Command) -> None:
+        time.sleep(0.005)
+        if not self.left and (found := re.search(r"(http://\S+)/(\?token=\S+)\n", command.said)):
+            with ThreadPoolExecutor(len(NAMES)) as pool:
+                if any([*pool.map(lambda name: self._answer(*found.groups(), name), NAMES)]):
+                    self.left = True
+                    command.send(signal.SIGINT)
+
+    def _answer(self, address: str, token: str, name: str) -> bool:
+        """Whether the run is over."""
+        who = f"{token}&name={name}&seat={name}&want=1"
+        with suppress(httpx.TransportError):
+            state = self.client.get(f"{address}/api/state{who}").json()
+            if state["items"] and not state["working"]:
+                id = state["items"][0]["id"]
+                changes = {"changes": [{"id": id, "to": {"label": verdict(id)}}]}
+                reply = self.client.post(f"{address}/api/answers{who}", json=changes)
+                assert reply.is_success and not reply.json()["refused"], reply.text
+                assert id not in self.by, f"Item {id} was dealt to {self.by.get(id)} and {name}."
+                self.by[id] = name
+                self.acknowledged.add(id)
+            return bool(state["stopped"] and not state["working"])
+        return False
+
+    def afterwards(self) -> None:
+        super().afterwards()
+        latest = RunFolder(self.out).log.latest if self.by else {}
+        assert all(latest[id]["by"] == name for id, name in self.by.items()), "Another's name."
+
+
+class Projects:
+    """Every public method is one check."""
+
+    def __init__(self, bench: Bench, rng: Generator) -> None:
+        self._bench, self._rng = bench, rng
+
+    def embedding_in_the_background(self) -> str:
+        """How much is embedded depends on the clock, so only the features have a twin."""
+        bench, photos = self._bench, make_photos(self._bench.new_folder(), 12_000)
+        settings, partial = (f"data.path={photos}", *bench.frozen), []
+
+        def features(cache: Path) -> bytes:
+            words = bench.words("embed", out := bench.new_folder(), *settings, f"cache={cache}")
+            Command(words).expect(0)
+            return (out / "x_train.npy").read_bytes()
+
+        def ended(command: Command) -> None:
+            shares = [np.load(f).astype(bool).mean() for f in cache.glob("features-*/*/done.npy")]
+            partial.append(command.status < 0 and 0.02 < min(shares, default=0) < 1)
+
+        expected = features(bench.new_folder())
+        while sum(partial) < KILLS // 2:
+            assert len(partial) < 20 * KILLS, "No kill comes while the pool is being embedded."
+            cache, out = bench.new_folder(), bench.new_folder()
+            case = Case("", "run", (*settings, f"cache={cache}", "labeler=files"), AtPage)
+            complete(bench, case, out, killer(out, self._rng, 3, 4), ended)
+            outcome(out)
+            assert features(cache) == expected, f"{cache} holds other features."
+        return f"{sum(partial)} kills with the pool partly embedded"
+
+    def several_people(self) -> str:
+        kills, runs = 0, 0
+        while kills < KILLS:
+            out, runs = self._bench.new_folder(), runs + 1
+            start, used = killer(out, self._rng, 2, 6), []
+            complete(
+                self._bench,
+                Case("", "run", ("labeler=files",), Colleagues),
+                out,
+                start,
+                used.append,
+            )
+            kills += sum(command.status < 0 for command in used)
+            outcome(out)
+            people = {line["by"] for line in RunFolder(out).log.latest.values()}
+            assert people == {*NAMES}, f"Only {people} were dealt images."
+        return f"{kills} kills in {runs} runs"
+
+    def class_changes(self) -> str:
+        """Killed at each write in turn. What is left to do is read from the run's classes."""
+        bench, halfway = self._bench, self._bench.new_folder()
+        Command(bench.words("run", halfway, "loop.budget=12")).expect(0)
+        changes = {"red": ["--rename", "red", "crimson"], "green": ["--remove", "green"]}
+
+        def changed(sabotage_at: int | None) -> tuple[Path, bool]:
+            out, was_killed = shutil.copytree(halfway, bench.new_folder()), False
+            for name, words in changes.items():
+                sabotage = sabotage_at and at_write(sabotage_at, out, die)
+                command = Command(["classes", out, *words], sabotage)
+                command.expect(0, -signal.SIGKILL)
+                was_killed |= bool(command.status)
+                if name in RunFolder(out).classes:
+                    Command(["classes", out, *words]).expect(0)
+            Command(bench.words("run", out)).expect(0)
+            assert saved_lines(out).startswith(saved_lines(halfway)), f"{out} has lost labels."
+            return out, was_killed
+
+        twin = RunFolder(changed(None)[0])
+        assert twin.classes == ["blue", "crimson"] and len(twin.log.labels) == BUDGET
+        for write in range(1, 100):
+            out, was_killed = changed(write)
+            run = RunFolder(out)
+            assert (run.classes, run.log.labels) == (twin.classes, twin.log.labels), out
+            if not was_killed:
+                return f"killed at each of {write - 1} writes"
+        raise AssertionError("The change never ends.")
+
+    def finishing(self) -> str:
+        bench, trained, kills = self._bench, self._bench.new_folder(), 0
+        Command(bench.words("run", trained, "train.steps=60")).expect(0)
+
+        def finished(start: Callable[[Path], Callable]) -> tuple[bytes, int]:
+            out = shutil.copytree(trained, bench.new_folder())
+            begin, killed, kept = start(out), 0, b""
+            while True:
+                command, timer = begin(["finish", out, "--error", "0.1", "--out", out / "done"])
+                if timer:
+                    timer.start()
+                command.expect(0, -signal.SIGKILL)
+                assert saved_lines(out).startswith(kept), f"{out} has lost labels."
+                kept, killed = saved_lines(out), killed + bool(command.status)
+                if not command.status:
+                    break
+            assert len(kept.splitlines()) == len(RunFolder(out).log.labels), "Bought twice."
+            assert "Promised." in (out / "done/certificate.txt").read_text()
+            assert not [*out.rglob(".*partial*")], f"{out} holds scratch files."
+            return (out / "done/labels.csv").read_bytes(), killed
+
+        expected, _ = finished(lambda out: lambda words: (Command(words), None))
+        while kills < 2 * KILLS:
+            labels, killed = finished(lambda out: killer(out, self._rng, 1, 4))
+            assert labels == expected, "The labels differ from those of an unbroken finish."
+            kills += killed
+        return f"{kills} kills"
