@@ -57,17 +57,18 @@ def on_both(*words: str, kill_when: Callable[[], object] | None = None) -> str:
     """What the first node said. kill_when: the second is killed once this holds."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=10.77.0.1", "--master-port=29500"]
+    command = ["-m", "--", "deepal", *words]
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "wire", "OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryFile("w+") as log:
         nodes = [
             subprocess.Popen(
-                ["ip", "netns", "exec", node, *torchrun, f"--node-rank={rank}", "-m", "--", "deepal", *words],
+                ["ip", "netns", "exec", node, *torchrun, f"--node-rank={rank}", *command],
                 env=variables,
                 stdout=log,
                 stderr=log,
             )
             for rank, node in enumerate(NODES)
-        ]  # fmt: skip
+        ]
         if kill_when:
             while not kill_when() and nodes[0].poll() is None:
                 time.sleep(0.02)
@@ -97,7 +98,8 @@ def check(settings: list[str]) -> None:
     alone("embed", *settings, "cache=other", "out=one")
     assert by_key(load_arrays("one").train) == by_key(load_arrays("two").train)
     print(
-        f"Embedding: {len(kept)} of {len(parts())} parts outlived a killed node. The features are one process's."
+        f"Embedding: {len(kept)} of {len(parts())} parts outlived a killed node.",
+        "The features are those of one process.",
     )
 
     words = ["run", *shared, "strategy=kl_consensus", "train.steps=100", "loop.budget=100"]

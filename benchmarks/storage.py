@@ -120,7 +120,7 @@ def configured(name: str, data: dict[str, str]) -> RunConfig:
 
 
 def embedded(name: str, setup: ModelSetup, data: dict[str, str]) -> tuple[dict, float]:
-    """Each key's features, and images a second from an empty cache, listing and indexing included."""
+    """Each key's features, and images a second, listing and indexing included."""
     found = []
 
     def embed() -> None:
@@ -150,7 +150,8 @@ def compare(name: str, forms: dict, server: Minio, root: Path, repeats: int) -> 
         rates = []
         for data in (local, remote) * repeats:
             rows, rate = embedded(name, setup, data)
-            assert rows == (expected := expected or rows), f"{data} gives other features."
+            expected = expected or rows
+            assert rows == expected, f"{data} gives other features."
             rates.append(rate)
         share = statistics.median(np.divide(rates[1::2], rates[::2]))
         here, there = statistics.median(rates[::2]), statistics.median(rates[1::2])

@@ -109,6 +109,7 @@ def test_the_python_examples_run_as_written(tmp_path, monkeypatch):
     names = {}
     for block in blocks(ROOT / "docs/python.md", "python"):
         exec(block, names)
+    assert Path("labelled/labels.csv").exists() and Path("model/model.pt2").exists()
     assert names["result"].history[-1]["accuracy"] > 0.6
     assert not set(names["picks"].ids) & set(names["result"].labels)
 

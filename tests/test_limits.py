@@ -1,4 +1,4 @@
-"""Up to each limit of docs/limits.md the input is read. Past it, a refusal costs little memory."""
+"""Up to each limit of docs/install.md the input is read. Past it, a refusal costs little memory."""
 
 import asyncio
 import csv

@@ -1,4 +1,4 @@
-"""The five uncertainty scores, in one pass over the logits. See docs/kernel.md."""
+"""The five uncertainty scores, in one pass over the logits. See docs/strategies.md."""
 
 from deepal.kernels.dispatch import score
 from deepal.kernels.head import FoldedHead

@@ -133,7 +133,7 @@ def test_wandb_gets_one_run_for_each_job(cli, tmp_path, monkeypatch):
 
 
 def test_the_documented_strategy_runs_from_outside_the_checkout(tmp_path):
-    page = (ROOT / "docs/plug-ins.md").read_text()
+    page = (ROOT / "docs/python.md").read_text()
     for name, text in re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", page, re.S):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
