@@ -20,7 +20,7 @@ from deepal.data.arrays import NAMES
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
 from deepal.data.embedded import INDEXES, KEYS, NOTE, read_note
-from deepal.data.embedded_images import describe_images, write_index
+from deepal.data.embedded_images import common_root, describe_images, write_index
 from deepal.data.encoded import ImageSource
 from deepal.data.source import NoClasses, digest
 from deepal.data.transfer import COPY_BYTES
@@ -110,13 +110,16 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
             atomic.clear_scraps(out)
         atomic.write_text(out / NOTE, json.dumps(note | {"complete": False}))
         written, images = [], {}
+        bases = [getattr(features, "base", None) for features in (data.train, data.test)]
+        files = [base for base in bases if isinstance(base, ImageSource)]
+        root = common_root(files) if files else ""
         splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
         for split, (features, truth) in splits.items():
             if isinstance(features, Embedded):
                 ids = np.delete(np.arange(len(features)), features.damaged())
-                written += _write_split(out, split, features, ids, truth)
+                written += _write_split(out, split, features, ids, truth, root)
                 if isinstance(features.base, ImageSource):
-                    images[f"x_{split}"] = describe_images(features.base, ids)
+                    images[f"x_{split}"] = describe_images(features.base, ids, root)
         if given := data.initial_labels:
             ids = np.array(sorted(given))
             rows = ((data.train.key(id), given[id]) for id in ids[~data.train.failed(ids)].tolist())
@@ -173,9 +176,9 @@ def _load(config: RunConfig, given: Any) -> Data:
 
 
 def _write_split(
-    out: Path, split: str, features: Embedded, ids: Ids, labels: Ids | None
+    out: Path, split: str, features: Embedded, ids: Ids, labels: Ids | None, root: str
 ) -> list[str]:
-    """The items `ids`. Returns the names of the files."""
+    """The items `ids`. root: of their images. Returns the names of the files."""
     name, written = f"x_{split}", [f"x_{split}.npy"]
     width, step = features.encoder.width, max(1, COPY_BYTES // features.item_bytes)
     with atomic.replacing(out / written[-1]) as scratch, scratch.open("wb") as file:
@@ -189,7 +192,7 @@ def _write_split(
             np.save(scratch, labels[ids])
     if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
         written.append(INDEXES[name])
-        write_index(out / written[-1], keys, ids)
+        write_index(out / written[-1], keys, ids, root)
     elif features.file(0):
         written.append(KEYS[name])
         names = [*map(features.key, ids.tolist())]

@@ -95,8 +95,10 @@ class StreamScenario(PoolScenario):
         on_a_pool["semi_supervised"] = config.semi_supervised
         if used := [key for key, value in on_a_pool.items() if value]:
             raise UserError(f"{used[0]} needs a pool, and a stream keeps none. Leave it out.")
-        if self.watching and config.choices.data != "folder":
-            raise UserError("stream.watch needs a folder: add data=folder data.path=FOLDER.")
+        if self.watching and (config.choices.data != "folder" or "://" in str(config.data.path)):
+            raise UserError(
+                "stream.watch needs a folder on this disk: add data=folder data.path=FOLDER."
+            )
         if self.watching and config.choices.labeler == "simulated":
             raise UserError("New images come without labels to simulate. Choose another labeler.")
 

@@ -50,6 +50,7 @@ def _write(config: "RunConfig") -> None:
     if (out := write_features(config)) is None:
         return
     settings = ["data=arrays", f"data.path={out}"]
+    settings += ["data.multilabel=true"] * config.data.multilabel
     own = out / "labels.csv"
     if labels := config.data.labels or (own.exists() and own):
         settings.append(f"data.labels={labels}")

@@ -38,6 +38,10 @@ def launch(
     tasks: int = 0,
 ) -> int:
     """alone: what is done with the config, outside a sweep. tasks: how many are to share that."""
+    for word in (word for word in arguments if re.match(r"data\.(path|images)=.*://", word)):
+        from deepal.data.storage import absolute
+
+        absolute(word.partition("=")[2].strip("'\""))  # A sweep would save any credentials at once.
     task = _Task(command, arguments, _config_dirs(arguments), alone, tasks)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run

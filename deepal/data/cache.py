@@ -59,6 +59,12 @@ def checksums(rows: np.ndarray) -> np.ndarray:
     return (1 + octets.sum(tuple(range(1, rows.ndim)), np.uint64) % 255).astype(np.uint8)
 
 
+def may_have_changed(source: Source, ids: Ids) -> np.ndarray:
+    """A mask. Where only a read would tell, that is all of them."""
+    is_blind = isinstance(source, ImageSource) and not source.reader.sees_changes
+    return source.touched(ids) | is_blind
+
+
 def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
     """A mask of the rows that are of other pictures."""
     kept, now = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (kept, now))
@@ -156,7 +162,7 @@ class Cached(View):
         return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
 
     def outdated(self, ids: Ids) -> np.ndarray:
-        mask = self.touched(ids) & (self.done[ids] > 0)
+        mask = may_have_changed(self.base, ids) & (self.done[ids] > 0)
         if mask.any():
             mask[mask] = differ(self.rows[ids[mask]], self.afresh(ids[mask]))
         return mask

@@ -1,9 +1,11 @@
 """The images that `deepal embed` made features of, for the people who label those."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +66,30 @@ class EmbeddedImages:
         return False
 
 
-def describe_images(images: ImageSource, ids: Ids) -> dict[str, Any]:
+def common_root(sources: Sequence[ImageSource]) -> str:
+    """Where all their images lie. For a table of absolute paths, that is not its own folder."""
+    root = storage.absolute(sources[0].reader.root)
+    ends: list[str] = []
+    for keys in (source.keys for source in sources):
+        if not isinstance(keys, PackedKeys) or keys.columns.cell("size", 0) >= 0:
+            return root
+        import pyarrow.compute as pc
+
+        for batch in filter(len, keys.columns.batches("key")):
+            ends += pc.min_max(batch[0]).as_py().values()
+    shared = commonprefix(ends).rpartition("/")[0]  # noqa: RUF071 (URLs too)
+    return shared if Path(shared).is_absolute() or re.match(r"\w+://[^?]+$", shared) else root
+
+
+def describe_images(images: ImageSource, ids: Ids, root: str) -> dict[str, Any]:
     """What finds the `ids` again, beside their keys."""
-    sample = images.contents(ids[spread(len(ids), COMPARED)])
-    return {"root": storage.absolute(images.reader.root), "sample": sample}
+    return {"root": root, "sample": images.contents(ids[spread(len(ids), COMPARED)])}
 
 
-def write_index(path: Path, keys: PackedKeys, ids: Ids) -> None:
+def write_index(path: Path, keys: PackedKeys, ids: Ids, root: str) -> None:
     """The rows `ids` of an index. A URL is left as its key has it, without credentials."""
+    import pyarrow.compute as pc
+
     pa, rows = arrow(), keys.columns.rows
     chosen = Columns(keys.columns.files, ids if rows is None else rows[ids])
 
@@ -79,7 +97,8 @@ def write_index(path: Path, keys: PackedKeys, ids: Ids) -> None:
         columns = {name: batch[name] for name in COLUMNS}
         columns |= {"key": batch[keys.name], "key_hash": batch[f"{keys.name}_hash"]}
         if len(batch) and np.all(batch["size"].to_numpy() < 0):
-            columns["file"] = pa.nulls(len(batch), pa.string())
+            below = pc.utf8_slice_codeunits(batch["key"], len(root) + 1)
+            columns["file"] = pc.if_else(pc.starts_with(batch["key"], f"{root}/"), below, None)
         return pa.record_batch(columns, pa.schema(COLUMNS))
 
     write_batches(path, pa.schema(COLUMNS), map(cleaned, chosen.batches(*COLUMNS)))

@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
@@ -180,9 +182,9 @@ def remark_on(key: str, note: str) -> str:
 
 def _content(stored: StoredFile) -> str:
     """With the `digest` of its bytes, which are never all in memory."""
-    if not stored.exists():
+    if not stored.exists() or (isinstance(stored, Path) and stored.is_dir()):
         return GONE
     with stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")
-        return f"{file.tell()}-{hasher.hexdigest()[:24]}"
+        return f"{file.seek(0, os.SEEK_END)}-{hasher.hexdigest()[:24]}"

@@ -18,13 +18,13 @@ from deepal.data.source import digest
 from deepal.records import Ids
 
 KEPT_BYTES, KEPT_IMAGES = 1 << 30, 4096
+MOST_BATCH, LEAST_BATCH = 512, 16
 
 
 class FetchingReader(Reader):
     """The latest images stay in memory, since each is hashed, and then decoded."""
 
     sees_changes = False
-    batch = 512
 
     def __init__(self) -> None:
         self._kept: dict[int, Future[bytes]] = {}
@@ -35,6 +35,15 @@ class FetchingReader(Reader):
     @abstractmethod
     def load(self, id: int) -> bytes:
         """On any thread. FileNotFoundError says that this one image is gone."""
+
+    @property
+    def batch(self) -> int:  # type: ignore[override]
+        """Three fit in memory: the last, this one and the next."""
+        with self._lock:
+            fitting = (
+                KEPT_BYTES * len(self._sizes) // (3 * self._bytes) if self._bytes else MOST_BATCH
+            )
+        return min(max(fitting, LEAST_BATCH), MOST_BATCH)
 
     def file(self, id: int) -> StoredFile:
         return _Fetched(self, int(id) % len(self.keys))

@@ -134,7 +134,7 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
         enable_heic()
     try:
         file = path.open("rb")  # Any other failure to open it is a fault of the system.
-    except FileNotFoundError as error:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
         raise Gone("it is gone") from error
     try:
         with file, _gate.our_limit():

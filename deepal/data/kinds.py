@@ -10,7 +10,7 @@ from deepal.data.indexed.table_files import KINDS
 
 def indexed_kind(place: str) -> str | None:
     """`table` or `webdataset`. Beside images, such files are not the data."""
-    if kind := _of_name(place) if not Path(place).is_dir() else None:
+    if kind := _of_name(place.partition("?")[0]) if not Path(place).is_dir() else None:
         return kind
     if storage.is_url(place):
         names = iter([file.name for file in storage.find(place)[1]])

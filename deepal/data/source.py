@@ -246,7 +246,7 @@ class Data:
         if len(self.classes) < 2:
             raise UserError(
                 f'The data has one class only, "{self.classes[0]}". '
-                "A classifier needs two or more: add items of another class."
+                "A classifier needs two or more: add items of another class, or set data.classes."
             )
         name, count = Counter(self.classes).most_common(1)[0]
         if count > 1:

@@ -25,12 +25,14 @@ BLOCK_BYTES = 8 << 20
 MOST_FILES = 50_000
 
 # Each with what takes its place. Arrow and Python read these alike.
+_SECRET_NAMES = (
+    r"(x-amz|x-goog)-[\w-]+|sig|expires|auth|jwt|policy|key-pair-id"
+    r"|[\w-]*(token|keyid|signature|secret|password|credential|(api|access|subscription).?key)"
+)
 SECRETS = (
-    (r"://[^/@]+@", "://"),
-    (
-        r"(?i)([?&])((x-amz|x-goog)-[\w-]+|\w*(token|key|keyid|signature)|sig|expires)=[^&\s']*",
-        r"\1",
-    ),
+    (r"((https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)[^/@]+@", r"\1"),  # Azure's @ is no login.
+    (rf"(?i)([?&])({_SECRET_NAMES})=[^&\s']*", r"\1"),
+    (r"([?&])key=[\w-]{20,}(&|$)", r"\1"),  # A short one, or a path, names the image.
     (r"([?&])&+", r"\1"),
     (r"[?&]$", ""),
 )
@@ -48,6 +50,11 @@ class Listed:
     place: str
     size: int
     version: str
+
+    @property
+    def address(self) -> str:
+        """What finds it from there."""
+        return self.name if self.place.endswith(self.name) else self.place
 
 
 def is_url(place: object) -> bool:
@@ -102,6 +109,9 @@ def opened(file: Listed) -> BinaryIO:
 def find(pattern: str) -> tuple[str, list[Listed]]:
     """The file, the files under the folder, or those that fit the pattern; and their folder."""
     pattern = pattern.rstrip("/")
+    if pattern.startswith("http") and "?" in pattern:  # A query, and no pattern.
+        root, _, name = pattern.partition("?")[0].rpartition("/")
+        return root, [*filter(None, [described(pattern, name)])]
     fixed = re.split(r"[*?\[{]", pattern)[0]
     if fixed == pattern or Path(pattern).exists():
         if file := described(pattern, Path(pattern).name):
@@ -174,7 +184,7 @@ def _expanded(pattern: str) -> Iterator[str]:
 
 
 def _listed(name: str, place: str, info: dict[str, Any]) -> Listed:
-    known = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
+    known = ("ETag", "etag", "md5Hash", "LastModified", "Last-Modified", "mtime", "created")
     version = next((str(info[key]) for key in known if info.get(key)), "")
     return Listed(name, place, info["size"] or 0, version)
 
@@ -197,7 +207,7 @@ def _tried(place: str, action: Callable[[], T]) -> T:
                 cure = "Check the address and the credentials" if wait else "Wait until it is back"
                 raise Outage(
                     f"{without_secrets(place)} cannot be read ({without_secrets(said)}).\n"
-                    f"{cure}, and repeat the command. Nothing is lost."
+                    f"{cure}, or take it out of the data, and repeat the command. Nothing is lost."
                 ) from None
             sleep(wait)
     raise AssertionError

@@ -1,6 +1,7 @@
 """The items at a path, in the form that a trained model takes."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,11 +47,11 @@ def items_at(place: str, trained: Trained, config: RunConfig) -> Source:
     return images_of(reader(keys), trained)
 
 
-def indexed_at(place: str, config: RunConfig) -> Rows | None:
+def indexed_at(place: str, config: RunConfig, classes: Sequence[str] = ()) -> Rows | None:
     """A table is read by the columns of the run's own, if it has them."""
     cache = cache_folder(config.cache)
     if (kind := indexed_kind(place)) != "table":
-        return Rows.of_shards(place, cache) if kind else None
+        return Rows.of_shards(place, cache, classes) if kind else None
     image, label = (config.data.option(f"{name}_column") for name in ("image", "label"))
     for columns in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):

@@ -12,12 +12,12 @@ from deepal.data import Data, Source
 from deepal.data.arrays import read_arrays
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
-from deepal.data.indexed.load import class_numbers
+from deepal.data.indexed.labels import class_numbers
 from deepal.data.indexed.rows import Rows
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
 from deepal.data.source import Reordered, digest
-from deepal.data.splits import Splits, split_named
+from deepal.data.splits import Splits
 from deepal.deploy.inputs import as_taken, holds_arrays, images_of, indexed_at, items_at, rows_at
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
@@ -71,7 +71,7 @@ class LabelledSets:
     def _at(self, place: str) -> tuple[Source, dict[int, str]]:
         if holds_arrays(place):
             return self._arrays(Path(place))
-        rows = indexed_at(place, self.run.config)
+        rows = indexed_at(place, self.run.config, self.run.classes)
         return self._indexed(rows) if rows else self._folder(place)
 
     def _indexed(self, rows: Rows) -> tuple[Source, dict[int, str]]:
@@ -81,7 +81,7 @@ class LabelledSets:
         names, numbers = class_numbers(rows, known, classes.multilabel)
         distinct = rows.distinct()
         numbers = numbers[rows.labels.codes[distinct]]
-        are_tests = [split_named(split or "") == "test" for split in rows.splits.values]
+        are_tests = [split == "test" for split in rows.splits.values]
         tested = rows.splits.where(are_tests)[distinct] & (numbers >= 0)
         ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
         labels = {id: classes.present(names[numbers[id]]) for id in ids}

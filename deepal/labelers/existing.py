@@ -53,6 +53,7 @@ class _Imported(Sheet):
         super().__init__(path, items, run.class_list, source="data.labels")
         self.keys = by_any_name(items)
         pool = run.config.data.path
+        pool = pool and (Path(pool).parent if Path(pool).is_file() else Path(pool))  # of a table
         self.roots = (
             {posixpath.normpath(Path(pool).as_posix()), Path(pool).resolve().as_posix()}
             if pool
@@ -96,6 +97,8 @@ class _Imported(Sheet):
         path = name.strip()
         path = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
         path = posixpath.normpath(path.replace("\\", "/"))
+        if whole := {f"{root}/{path}" for root in self.roots} & self.keys.exact.keys():
+            return min(whole)
         below = (path.removeprefix(f"{root}/") for root in self.roots)
         return next((key for key in below if key != path), name)
 

@@ -169,3 +169,75 @@ def test_python_tells_the_form_from_the_path(kind, photos, tmp_path):
     choice, path = (word.partition("=")[2] for word in packed(photos, kind))
     deepal.run("linear", path, budget=20, out=tmp_path / "run", settings={"train.steps": 5})
     assert RunFolder(tmp_path / "run").config.choices.data == choice
+
+
+def written(photos, header, *cells, name="t.csv"):
+    rows = (f"train/red/{n:02d}.png,{cell}" for n, cell in enumerate(cells))
+    (photos / name).write_text("\n".join([header, *rows]))
+    return photos / name
+
+
+def said(data):
+    given = data.initial_labels or dict(enumerate(np.array(data.classes)[data.truth].tolist()))
+    return [given.get(id) for id in np.argsort(keys(data.train)).tolist()]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "meant"),
+    [
+        (["0.0", "1.0", "-1.0", ""], {"classes": ["a", "b"]}, ["a", "b", None, None]),
+        (["a", "NA", "b"], {}, ["a", None, "b"]),
+        (["EU", "NA"], {"classes": ["EU", "NA"]}, ["EU", "NA"]),
+        (["-1", "0", "1"], {"classes": [-1, 0, 1]}, ["-1", "0", "1"]),
+        ([' "a"', ' "b"\n,\n,'], {}, ["a", "b"]),
+        (["a\ntrain/red/09.png", "b"], {}, ["a", "b", None]),
+        (["\"['b', 'a']\"", "[]"], {"multilabel": True}, ["a|b", "none"]),
+        (['"[0, 1, 0]"', '"[1, 0, 1]"'], {"multilabel": True, "classes": [*"abc"]}, ["b", "a|c"]),
+    ],
+)
+def test_labels_as_other_programs_write_them(cells, options, meant, photos):
+    assert said(load_table(written(photos, "path,label", *cells), **options)) == meant
+
+
+@pytest.mark.parametrize("header", ["path,label,set,split", "path,label,set,partition"])
+def test_a_split_is_found_beside_columns_that_only_sound_like_one(header, photos):
+    data = load_table(written(photos, header, "a,x,train", "b,y,train", "a,x,Test"))
+    assert keys(data.test) == ["train/red/02.png"] and len(data.train) == 2
+
+
+def test_a_paths_top_folder_is_its_split_and_a_lone_split_is_the_pool(photos):
+    rows = "\n".join(["path,label", *(f"{key},{name}" for key, _, name in rows_of(photos))])
+    (photos / "t.csv").write_text(rows)
+    assert keys(load_table(photos / "t.csv").test) == keys(load_folder(photos).test)
+    data = load_table(written(photos, "path,label", "a", "b", name="blood_test.csv"))
+    assert len(data.train) == 2 and data.test is None
+
+
+def test_a_plain_tar_of_a_folder_reads_as_that_folder(photos, tmp_path):
+    a, b, c = (file.read_bytes() for file in sorted(photos.glob("test/red/*"))[:3])
+    members = [("red/2024.01.05.png", a), ("blue/2024.01.06 10.30.png", b), ("x.png", c)]
+    write_tar(tmp_path / "s/0.tar", [("x.cls", b"blue"), *members])
+    assert said(load_webdataset(tmp_path / "s", ["red", "blue"])) == ["blue", "red", "blue"]
+    everything = [(f"photos/{key}", (photos / key).read_bytes()) for key, *_ in rows_of(photos)]
+    write_tar(tmp_path / "whole/0.tar", everything)
+    data = load_webdataset(tmp_path / "whole")
+    assert said(data) == said(load_folder(photos)) and len(data.test) == 10
+
+
+def test_a_column_that_json_lines_has_only_later_counts(photos, monkeypatch):
+    monkeypatch.setattr("deepal.data.indexed.table_files.JSON_BYTES", 1)
+    rows = [{"image": "train/red/00.png"}, {"image": "train/red/01.png", "label": "a"}]
+    (photos / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert said(load_table(photos / "t.jsonl", ["a", "b"])) == [None, "a"]
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_existing_labels_name_a_tables_images_by_either_path(absolute, photos, cli, tmp_path):
+    own, theirs = (f"{photos}/", "") if absolute else ("", f"{photos}/")
+    (photos / "t.csv").write_text(
+        "\n".join(["path", *(own + row[0] for row in rows_of(photos)[10:])])
+    )
+    (tmp_path / "mine.csv").write_text(f"key,label\n{theirs}train/red/03.png,red")
+    data = "data=table", "data.path=photos/t.csv", "data.classes=[red,blue]", "data.labels=mine.csv"
+    assert cli("run", *data, *QUICK)[0] == 0
+    assert labels(tmp_path / "run") == {f"{own}train/red/03.png": "red"}

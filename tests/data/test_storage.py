@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,33 @@ def test_a_folder_is_read_through_any_file_system(photos):
         assert [*data.truth, *data.test_truth] == [*plain.truth, *plain.test_truth]
     finally:
         memory.rm("/bucket", recursive=True)
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://h/a?api-key=1&password=2&auth=3&client_secret=4&w=5", "https://h/a?w=5"),
+        ("https://h/get?key=train/red/00.png", None),
+        ("https://h/a?key=" + "x" * 39, "https://h/a"),
+        ("abfss://box@account.dfs.core.windows.net/a.png", None),
+    ],
+)
+def test_a_key_loses_credentials_and_nothing_else(url, key):
+    assert storage.without_secrets(url) == (key or url)
+
+
+def test_a_table_on_the_web_is_read_again_when_it_changes(server, photos):
+    from deepal.data import load_table
+
+    for time, name in enumerate(["cat", "dog"]):
+        (photos / "t.csv").write_text(f"path,label\ntrain/red/00.png,ant\ntrain/red/01.png,{name}")
+        os.utime(photos / "t.csv", (time, time))
+        assert load_table(f"{server.url}/photos/t.csv?download=true").classes == ["ant", name]
+
+
+def test_an_image_replaced_under_its_url_is_not_asked_for(server, urls, photos, cli, monkeypatch):
+    monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
+    words = "run", *urls, "model=linear", "train.steps=5", "loop.budget=40"
+    assert cli(*words, "out=a")[0] == 0
+    (photos / "train/red/02.png").write_bytes((photos / "test/blue/00.png").read_bytes())
+    assert "02.png is replaced, and is left out" in cli(*words, "out=b")[2]

@@ -29,9 +29,9 @@ COLUMNS = {
     "size": "int64",  # −1 for a whole file.
     "checksum": "int64",
     "label": "string",
-    "split": "string",
+    "split": "string",  # train, test or val
 }
-MARKED = "\0"  # Before a label that is a list of classes, and not text.
+MARKED = "\0"  # Before a label that was a list, and is now its text.
 
 Indexer = Callable[[Listed, Path], Iterable[Any]]
 
@@ -50,6 +50,19 @@ def index_rows(key: Any, **columns: Any) -> Any:
     return pa.record_batch(arrays, pa.schema(COLUMNS))
 
 
+def by_value(texts: Any, change: Callable[[str], str]) -> Any:
+    """An Arrow array, changed once for each value that it has. An empty result is null."""
+    coded = texts.dictionary_encode()
+    changed = [change(text) or None for text in coded.dictionary.to_pylist()]
+    return arrow().array(changed, "string").take(coded.indices)
+
+
+def top_folders(keys: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.struct_field(pc.extract_regex(keys, r"^(?P<top>[^/]+)/"), "top")
+
+
 def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path) -> list[Path]:
     """The index of each file. Processes that start together begin at different files.
 
@@ -63,12 +76,17 @@ def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path
     paths = [
         at / f"{digest(f.version, str(f.size))}.arrow" for at, f in zip(folders, files, strict=True)
     ]
-    due, (place, count) = [n for n, path in enumerate(paths) if not path.exists()], own_share()
+
+    def is_due(n: int) -> bool:
+        return not (files[n].version and paths[n].exists())  # A web server may give no version.
+
+    due, (place, count) = [*filter(is_due, range(len(files)))], own_share()
     if sum(files[n].size for n in due) > 1e8:
         log.info("Indexing %s files, once.", f"{len(due):,}")
     with progress.long_task("Indexing" if due else None, len(due)) as advance:
         for n in sorted(due, key=lambda n: (n - place * len(files) // count) % len(files)):
-            if not (path := paths[n]).exists():
+            if is_due(n):
+                path = paths[n]
                 with writing(cache):
                     path.parent.mkdir(parents=True, exist_ok=True)
                 for old in (old for old in path.parent.iterdir() if path.stem not in old.name):

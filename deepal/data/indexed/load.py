@@ -10,14 +10,12 @@ from deepal.data.cache import cache_folder
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import ending
-from deepal.data.indexed.index import MARKED
+from deepal.data.indexed.labels import class_numbers, names_said, remarks_on_gaps
 from deepal.data.indexed.rows import Rows
 from deepal.data.indexed.table_files import PARQUET, open_table
 from deepal.data.source import Data, class_names
-from deepal.data.splits import split_named
 from deepal.data.survey import deep_range, survey
-from deepal.errors import UserError, suggest
-from deepal.records import as_label, classes_in
+from deepal.errors import UserError
 
 
 def load_table(
@@ -45,20 +43,21 @@ def load_webdataset(
 ) -> Data:
     if path is None:
         raise UserError("data=webdataset needs data.path: a folder of tar files, or a pattern.")
-    rows = Rows.of_shards(storage.absolute(path), cache_folder(cache))
-    return as_data(rows, [] if classes is None else class_names(classes), decoder, multilabel)
+    names = [] if classes is None else class_names(classes)
+    rows = Rows.of_shards(storage.absolute(path), cache_folder(cache), names)
+    return as_data(rows, names, decoder, multilabel)
 
 
 def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel: bool) -> Data:
     """As in a folder: labelled test rows are the test set, and other splits are not used."""
     names, numbers = class_numbers(rows, classes, multilabel)
-    kinds = [split_named(value or "") for value in rows.splits.values]
+    kinds = [value or "" for value in rows.splits.values]
     labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
     tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled & distinct
     offered = [kind in ("", "train") or "train" not in kinds for kind in kinds]
     pooled = rows.splits.where(offered) & ~tested & distinct
-    if not pooled.any():
-        raise UserError(f"The files in {rows.root} hold test images only. Add those to label.")
+    if not pooled.any():  # One split, given by itself, is there to be labelled.
+        pooled, tested = distinct, tested & False
     pool, decoder = rows.reader(pooled), decoder or Decoder()
     decoder = decoder if decoder.range else Decoder(deep_range(pool))
     seen = survey(pool, decoder, rows.root)
@@ -86,51 +85,14 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         test_truth=numbers[rows.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
-        remarks=[*rows.remarks, f"Rows: {said}."],
+        remarks=[*rows.remarks, *remarks_on_gaps(rows, numbers), f"Rows: {said}."],
     )
-
-
-def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[list[str], np.ndarray]:
-    """The classes, and the number of each of the rows' label values, or −1.
-
-    With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
-    """
-    if key := rows.conflict():
-        raise UserError(
-            f"{key} is in two rows, with other labels or splits. Keep one. "
-            "Several classes go in one cell, as a|b, with data.multilabel=true."
-        )
-    if rows.has_lists and not multilabel:
-        raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
-    said = [
-        None if value is None else classes_in(value.removeprefix(MARKED)) if multilabel else [value]
-        for value in rows.labels.values
-    ]
-    found = {name.strip() for parts in said for name in parts or ()}
-    are_numbers = all(map(str.isdecimal, found))
-    names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
-    meant = {name.casefold(): name for name in names} | {name: name for name in names}
-    if are_numbers and not any(map(str.isdecimal, names)):
-        meant |= {str(number): name for number, name in enumerate(names)}
-    for name in sorted(found - meant.keys()):
-        if name.casefold() not in meant:
-            raise UserError(
-                f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
-                "Correct it, or list every class in data.classes."
-            )
-        meant[name] = meant[name.casefold()]
-    joined = as_label if multilabel else next
-    labels = [None if parts is None else joined(meant[n.strip()] for n in parts) for parts in said]
-    names = [*dict.fromkeys([*names, *filter(None, labels)])]
-    places = {name: number for number, name in enumerate(names)}
-    return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
 
 
 def _stated_classes(rows: Rows, path: str) -> list[str]:
     """Those that a Parquet file names for its labels, in their order, used or not."""
     first = next((file for file in storage.find(path)[1] if ending(file.name) in PARQUET), None)
     stated = open_table(first, bool, len).classes.values() if first else ()
-    labels = filter(None, rows.labels.values)
-    used = {name for label in labels for name in classes_in(label.removeprefix(MARKED))}
+    used = {name for some in names_said(rows, (), True) for name in some or ()} if stated else set()
     fitting = (class_names(names) for names in stated if used <= {*class_names(names)})
     return next(fitting, [])

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
 
 from deepal.data import storage
 from deepal.data.folder import ending
-from deepal.data.indexed.index import MARKED, indexed
+from deepal.data.indexed.index import by_value, indexed, top_folders
 from deepal.data.indexed.reader import IndexedReader
 from deepal.data.indexed.shards import index_shard
 from deepal.data.indexed.table_files import KINDS
 from deepal.data.labels import MOST_CLASSES
+from deepal.data.splits import Splits
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.keys import Columns, arrow
 
 SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refused by name.
-_NO_LABEL = (None, "", "-1")
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Rows:
     root: str
     index: Columns
     remarks: list[str]
+    class_folders: Sequence[str] = ()
 
     @classmethod
     def of_tables(
@@ -69,14 +70,15 @@ class Rows:
         )._filled()
 
     @classmethod
-    def of_shards(cls, path: str, cache: Path) -> Self:
+    def of_shards(cls, path: str, cache: Path, classes: Sequence[str] = ()) -> Self:
+        """A top folder that is named as one of `classes` labels its images."""
         root, files = storage.find(path)
         shards = [f for f in files if f.name.lower().endswith(SHARDS)]
         if not shards:
             raise UserError(
                 f"There is no .tar file at {path}. Give a folder of them, or a pattern."
             )
-        return cls(root, Columns(indexed(shards, index_shard, "", cache)), [])._filled()
+        return cls(root, Columns(indexed(shards, index_shard, "", cache)), [], classes)._filled()
 
     def __len__(self) -> int:
         return len(self.index)
@@ -85,16 +87,12 @@ class Rows:
     def labels(self) -> Coded:
         """None where a row has none."""
         found = self._coded("label")
-        found.values = [None if v in _NO_LABEL else normalize("NFC", str(v)) for v in found.values]
+        found.values = [normalize("NFC", value) if value else None for value in found.values]
         return found
 
     @cached_property
     def splits(self) -> Coded:
         return self._coded("split")
-
-    @property
-    def has_lists(self) -> bool:
-        return any(value and value.startswith(MARKED) for value in self.labels.values)
 
     def reader(self, mask: np.ndarray) -> IndexedReader:
         rows = None if mask.all() else np.flatnonzero(mask)
@@ -107,17 +105,25 @@ class Rows:
         mask = np.ones(len(self), bool)
         first: dict[str, int] = {}
         for row in self._repeats.tolist() if self._keyed_by == "key" else ():
-            mask[row] = first.setdefault(self.index.cell("key", row), row) == row
+            earlier = first.setdefault(key := self.index.cell("key", row), row)
+            if self.index.cell("file", earlier) != self.index.cell("file", row):
+                raise UserError(
+                    f"Two rows have the URL {key}, but for what looks like credentials, which a "
+                    "key cannot hold. Keep one of them, or download the images."
+                )
+            mask[row] = earlier == row
         return mask
 
-    def conflict(self) -> str | None:
-        """A file that is named twice, with other labels or in other splits."""
-        said: dict[str, tuple[object, object]] = {}
+    def require_consistent(self) -> None:
+        """Rows that name one file must say the same of it."""
+        said: dict[str, tuple[object, ...]] = {}
         for row in self._repeats.tolist() if self._keyed_by == "key" else ():
             now = tuple(column.values[column.codes[row]] for column in (self.labels, self.splits))
-            if said.setdefault(key := self.index.cell("key", row), (now[0], now[1])) != now:
-                return key
-        return None
+            if said.setdefault(key := self.index.cell("key", row), now) != now:
+                raise UserError(
+                    f"{key} is in two rows, with other labels or splits. Keep one. "
+                    "Several classes go in one cell, as a|b, with data.multilabel=true."
+                )
 
     def _filled(self) -> Self:
         if not len(self):
@@ -141,8 +147,10 @@ class Rows:
     def _coded(self, name: str) -> Coded:
         places: dict[str | None, int] = {}
         codes, start = np.empty(len(self), np.int32), 0
-        for batch in self.index.batches(name):
-            coded = batch[0].dictionary_encode(null_encoding="encode")
+        by_folder = name == "label" and self.class_folders
+        for batch in self.index.batches(name, *(["key"] if by_folder else [])):
+            column = _or_folder(batch[0], batch[1], self.class_folders) if by_folder else batch[0]
+            coded = column.dictionary_encode(null_encoding="encode")
             own = [places.setdefault(value, len(places)) for value in coded.dictionary.to_pylist()]
             codes[start : (start := start + len(batch))] = np.array(own, int)[
                 coded.indices.to_numpy()
@@ -153,3 +161,10 @@ class Rows:
                     "values. Set data.label_column to another, or to false."
                 )
         return Coded([*places], codes)
+
+
+def _or_folder(labels: Any, keys: Any, classes: Sequence[str]) -> Any:
+    import pyarrow.compute as pc
+
+    splits = Splits(classes)
+    return pc.coalesce(labels, by_value(top_folders(keys), lambda top: splits.class_of(f"{top}/")))

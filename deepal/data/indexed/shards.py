@@ -4,7 +4,7 @@ import json
 import tarfile
 import zlib
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +13,58 @@ from deepal.data.folder import ending, is_hidden
 from deepal.data.indexed.index import MARKED, index_rows
 from deepal.data.splits import Splits, split_of_file
 from deepal.errors import UserError
-from deepal.records import as_label
 from deepal.runtime.keys import BATCH
 
-LABEL_ENDINGS = ("cls", "cls.txt", "class", "label", "label.txt")
+LABEL_ENDINGS = ("cls", "cls.txt", "class", "label", "label.txt", "json")
 MOST_BYTES = 1 << 30  # of one member
+_SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
 
 
 def index_shard(shard: storage.Listed, _: Path) -> Iterator[Any]:
     rows = _rows(shard)
     while some := [*islice(rows, BATCH)]:
         columns = {name: [row[name] for row in some] for name in some[0]}
-        yield index_rows(**columns, file=shard.name)
+        yield index_rows(**columns, file=shard.address)
 
 
 def _rows(shard: storage.Listed) -> Iterator[dict[str, Any]]:
-    splits = Splits()
-    for _, members in groupby(_members(shard), lambda pair: _parts(pair[0].name)[0]):
-        found, label = [], None
-        for member, content in members:
-            kind = _parts(member.name)[1]
-            if ending(member.name) in images.SUFFIXES:
-                found.append((member, zlib.crc32(content)))
-            elif kind in LABEL_ENDINGS or (kind == "json" and label is None):
-                label = _label(content, kind, f"{shard.name}/{member.name}")
-        # A further image is a mask or a depth map, unless the names only happen to start alike.
-        least = min((member.name.count(".") for member, _ in found), default=0)
-        for member, checksum in (pair for pair in found if pair[0].name.count(".") == least):
-            key = member.name.removeprefix("./").encode(errors="backslashreplace").decode()
-            yield {
-                "key": key,
-                "spare": f"{shard.name}/{key}",
-                "start": member.offset_data,
-                "size": member.size,
-                "checksum": checksum,
-                "label": label or splits.test_class(key) or splits.class_of(key) or None,
-                "split": splits.of(key) or split_of_file(shard.name),
-            }
+    found: dict[str, tuple[int, int, int]] = {}
+    labels: dict[str, str | None] = {}
+    for member, content in _members(shard):
+        key = member.name.removeprefix("./").encode(errors="backslashreplace").decode()
+        if ending(key) in images.SUFFIXES:
+            if key in found:
+                raise UserError(f"{shard.place} has {key} twice. Give each image its own name.")
+            found[key] = member.offset_data, member.size, zlib.crc32(content)
+        elif kind := next((k for k in LABEL_ENDINGS if key.lower().endswith(f".{k}")), None):
+            sample, label = key[: -len(kind) - 1], _label(content, kind, f"{shard.name}/{key}")
+            if label is not None and (kind != "json" or sample not in labels):
+                labels[sample] = label
+    stems = {key.rpartition(".")[0] for key in found}
+    for key, (start, size, checksum) in found.items():
+        stem = key.rpartition(".")[0]
+        if "." in stem.rpartition("/")[2] and stem.rpartition(".")[0] in stems:
+            continue  # 1.mask.png beside 1.png
+        inner = _from_split_on(key)
+        label = labels.get(stem) or labels.get(_sample(key))
+        yield {
+            "key": key,
+            "spare": f"{shard.name}/{key}",
+            "start": start,
+            "size": size,
+            "checksum": checksum,
+            "label": label or _SPLITS.test_class(inner) or _SPLITS.class_of(inner) or None,
+            "split": _SPLITS.of(inner) or split_of_file(shard.name) or None,
+        }
+
+
+def _from_split_on(key: str) -> str:
+    """
+    >>> _from_split_on("photos/train/cat/1.png"), _from_split_on("photos/1.png")
+    ('train/cat/1.png', 'photos/1.png')
+    """
+    rest = key.partition("/")[2]
+    return rest if _SPLITS.of(rest) and not _SPLITS.of(key) else key
 
 
 def _members(shard: storage.Listed) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
@@ -62,9 +77,7 @@ def _members(shard: storage.Listed) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
                 if member.isfile() and is_shown and (content := archive.extractfile(member)):
                     yield member, content.read()
             file.seek(archive.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(
-                tarfile.BLOCKSIZE
-            ):  # tarfile just stops there.
+            if file.read(len(_END)) != _END:  # tarfile just stops there.
                 raise tarfile.ReadError("it breaks off")
     except tarfile.TarError as error:
         raise UserError(
@@ -73,14 +86,13 @@ def _members(shard: storage.Listed) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
         ) from error
 
 
-def _parts(name: str) -> tuple[str, str]:
+def _sample(key: str) -> str:
     """
-    >>> _parts("a.b/c.cls.txt")
-    ('a.b/c', 'cls.txt')
+    >>> _sample("a.b/c.left.png")
+    'a.b/c'
     """
-    folder, slash, last = name.rpartition("/")
-    stem, _, kind = last.partition(".")
-    return folder + slash + stem, kind.lower()
+    folder, slash, last = key.rpartition("/")
+    return folder + slash + last.partition(".")[0]
 
 
 def _label(content: bytes, kind: str, name: str) -> str | None:
@@ -93,5 +105,5 @@ def _label(content: bytes, kind: str, name: str) -> str | None:
     )
     label = next((value for value in given if value is not None), None)
     if isinstance(label, list):
-        return MARKED + as_label(map(str, label))
+        return MARKED + repr([*map(str, label)])
     return None if label is None else str(label).strip()

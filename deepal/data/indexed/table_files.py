@@ -12,7 +12,7 @@ from deepal.data import storage
 from deepal.data.csv_format import HEADER_BYTES, cells, csv_format
 from deepal.data.folder import ending
 from deepal.errors import UserError
-from deepal.runtime.keys import arrow
+from deepal.runtime.keys import BATCH, arrow
 
 PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
 KINDS = PARQUET, JSON_LINES, CSV
@@ -97,13 +97,22 @@ def _csv(
         options = {"skip_rows": rows.line_num, "column_names": header, "use_threads": False}
         options["encoding"] = encoding.removesuffix("-sig")
         types = dict.fromkeys(columns, pa.string())  # Or 007 would become 7.
+        short: list[str] = []  # Rows without their last, empty cells. Arrow can only skip them.
+
+        def set_aside(row: Any) -> str:
+            short.append(row.text)
+            return "skip" if row.actual_columns < row.expected_columns else "error"
+
         with opener() as plain:
             yield from csv.open_csv(
                 plain,
                 csv.ReadOptions(block_size=LONGEST_ROW, **options),
-                csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=set_aside),
                 csv.ConvertOptions(column_types=types, include_columns=columns),
             )
+        rest = (dict(zip(header, next(cells([row], separator)), strict=False)) for row in short)
+        while some := [*islice(rest, BATCH)]:
+            yield pa.RecordBatch.from_pylist(some, pa.schema(types))
 
     return TableFile(header, batches)
 
@@ -121,8 +130,8 @@ def _json_lines(file: storage.Listed) -> TableFile:
         for some in filter(None, records()):
             yield arrow().record_batch({c: _array([row.get(c) for row in some]) for c in columns})
 
-    first = (record for some in islice(records(), 1) for record in some)
-    return TableFile([*dict.fromkeys(name for record in first for name in record)], batches)
+    names = dict.fromkeys(name for some in records() for record in some for name in record)
+    return TableFile([*names], batches)
 
 
 def _array(values: Sequence[Any]) -> Any:
@@ -131,14 +140,8 @@ def _array(values: Sequence[Any]) -> Any:
     def as_text(value: Any) -> Any:
         if isinstance(value, list):
             return [*map(as_text, value)]
-        is_whole = isinstance(value, float) and value.is_integer()
-        is_gap = value is None or value != value
-        return (
-            None
-            if is_gap
-            else value
-            if isinstance(value, dict)
-            else str(int(value) if is_whole else value)
-        )
+        if value is None or isinstance(value, dict):
+            return value
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     return arrow().array([*map(as_text, values)])

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,11 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepal.data import storage
-from deepal.data.indexed.index import MARKED, index_rows
+from deepal.data.indexed.index import MARKED, by_value, index_rows, top_folders
 from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
-from deepal.data.splits import split_of_file
+from deepal.data.splits import split_named, split_of_file
 from deepal.errors import UserError
-from deepal.records import as_label
 from deepal.runtime import atomic
 
 USUAL = {
@@ -45,7 +45,7 @@ USUAL = {
         "picture",
     ],
     "label": "label labels class classes classname category target tags y".split(),  # noqa: SIM905
-    "split": ["split", "subset", "set"],
+    "split": ["split", "subset", "set", "partition"],
     "name": ["key", "id", "imageid", "name", "filename", "path", "imagepath"],
 }
 # A data URL, or what the base 64 of a JPEG, a PNG, a GIF or a WebP starts with.
@@ -78,14 +78,16 @@ class TableIndexer:
         assert image
         others = [column for column in table.columns if column != image]
         label = _choose("label", self.label, others, file)
-        split, name = (next(iter(_usual(kind, others)), None) for kind in ("split", "name"))
+        splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
+        name = next(iter(_usual("name", others)), None)
+        wanted = [*dict.fromkeys(filter(None, (image, label, name, *splits)))]
         start, spill = 0, None
         with ExitStack() as held:
-            for batch in table.batches([*dict.fromkeys(filter(None, (image, label, split, name)))]):
-                found = {"split": _text(batch[split]) if split else split_of_file(file.name)}
+            for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
+                content, path = _bytes_and_path(batch[image])
+                found = {"split": _splits([batch[column] for column in splits], file, path)}
                 if label:
                     found["label"] = _labels(batch[label], table.classes.get(label))
-                content, path = _bytes_and_path(batch[image])
                 rows, start = range(start, start + len(batch)), start + len(batch)
                 if content is None:
                     yield index_rows(**_of_paths(path, file, rows), **found)
@@ -99,7 +101,7 @@ class TableIndexer:
                     found |= _spilled(content, spill) | {"file": str(kept_bytes.absolute())}
                 else:
                     found |= _measured(content) | {
-                        "file": file.name,
+                        "file": file.address,
                         "column": image,
                         "start": [*rows],
                     }
@@ -135,7 +137,34 @@ def _choose(kind: str, given: str | None, columns: list[str], file: storage.List
 
 
 def _text(column: Any) -> Any:
-    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+    """A quote that follows a separator and a space comes through Arrow's parser."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    is_quoted = pc.any(pc.starts_with(text, '"')).as_py()
+    return pc.replace_substring_regex(text, '^"(.*)"$', r"\1") if is_quoted else text
+
+
+def _without_blank_rows(batch: Any) -> Any:
+    """As a spreadsheet leaves them below its last row."""
+    if not all(pa.types.is_string(column.type) for column in batch.columns):
+        return batch
+    filled = (pc.not_equal(column.fill_null(""), "") for column in batch.columns)
+    return batch.filter(reduce(pc.or_, filled))
+
+
+def _splits(columns: list[Any], file: storage.Listed, paths: Any) -> Any:
+    """What a column says, or else the file's name, or else the top folder of each path."""
+    said = [by_value(_text(column), split_named) for column in columns]
+    if own := split_of_file(file.name):
+        return pc.coalesce(*said, own) if said else own
+    if paths is not None and not any(column.null_count < len(column) for column in said):
+        said = [by_value(top_folders(_tidied(paths)), split_named)]
+    return pc.coalesce(*said) if said else None
+
+
+def _tidied(paths: Any) -> Any:
+    if not pc.any(pc.match_substring_regex(paths, r"\\|^\./")).as_py():
+        return paths
+    return pc.replace_substring_regex(pc.replace_substring(paths, "\\", "/"), r"^\./", "")
 
 
 def _bytes_and_path(column: Any) -> tuple[Any, Any]:
@@ -145,7 +174,12 @@ def _bytes_and_path(column: Any) -> tuple[Any, Any]:
         filled = {name: part for name, part in parts.items() if part.null_count < len(part)}
         if not {"bytes", "path"} & filled.keys():
             raise ValueError("its images have neither `bytes` nor `path`")
+        if "path" in filled and "bytes" in filled:
+            if pc.any(pc.and_(filled["bytes"].is_null(), filled["path"].is_valid())).as_py():
+                raise ValueError("some of its images have bytes, and others only a path")
         return filled.get("bytes"), _text(filled["path"]) if "path" in filled else None
+    if pa.types.is_nested(column.type):
+        raise ValueError("it has several images a row, and each needs a row of its own")
     if "binary" in str(column.type):
         return column, None
     text = _text(column)
@@ -161,8 +195,7 @@ def _of_paths(paths: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
         raise UserError(
             f"{file.place}: row {rows[gap] + 1} names no image. Fill it in, or remove it."
         )
-    if pc.any(pc.match_substring_regex(paths, r"\\|^\./")).as_py():
-        paths = pc.replace_substring_regex(pc.replace_substring(paths, "\\", "/"), r"^\./", "")
+    paths = _tidied(paths)
     if folder := posixpath.dirname(file.name):
         joined = pc.binary_join_element_wise(f"{folder}/", paths, "")
         paths = pc.if_else(pc.match_substring_regex(paths, r"^(/|\w+:/)"), paths, joined)
@@ -204,7 +237,7 @@ def _labels(column: Any, names: list[str] | None) -> Any:
 
     if "list" in str(column.type):
         lists = column.to_pylist()
-        return [None if row is None else MARKED + as_label(map(named, row)) for row in lists]
+        return [None if row is None else MARKED + repr([*map(named, row)]) for row in lists]
     if pa.types.is_floating(column.type):  # As pandas stores numbers with gaps.
         column = pc.if_else(pc.is_nan(column), None, column)
     if names:

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from deepal.data import Source
-from deepal.data.cache import differ, writing
+from deepal.data.cache import differ, may_have_changed, writing
 from deepal.data.encoded import ImageSource
 from deepal.data.source import View, digest, spread
 from deepal.inference.embedding.embedder import Embedder
@@ -108,7 +108,7 @@ class FeatureParts(View):
         return ids
 
     def outdated(self, ids: Ids) -> np.ndarray:
-        if (mask := self.touched(ids)).any():
+        if (mask := may_have_changed(self.base, ids)).any():
             now = self.encoder.embed_images(self.base, ids[mask])
             mask[mask] = differ(self.fetch(ids[mask]).numpy(), now.numpy())
         return mask

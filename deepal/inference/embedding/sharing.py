@@ -5,6 +5,7 @@ from pathlib import Path
 
 from deepal.data import Data, Source
 from deepal.data.cache import own_cache, writing
+from deepal.data.storage import Outage
 from deepal.inference.embedding.encoder import Encoder
 from deepal.inference.embedding.features import Features, shelf_of
 from deepal.inference.embedding.parts import FOLDER, FeatureParts
@@ -33,8 +34,13 @@ def embed_share(data: Data, team: Team | None) -> int:
     splits = _splits(data)
     if missing := sum(features.missing for features in splits):
         log.info("Embedding %d images, once. An interrupted pass goes on later.", missing)
-    for features in splits:
-        features.fill_share() if isinstance(features, FeatureParts) else features.fill_all()
+    try:
+        for features in splits:
+            features.fill_share() if isinstance(features, FeatureParts) else features.fill_all()
+    except Outage:
+        if team:
+            team.in_step = False  # The others would not listen until their shares are done.
+        raise
     if team:
         team.meet()
     return sum(features.missing for features in splits)

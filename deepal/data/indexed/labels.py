@@ -1,0 +1,99 @@
+"""What the label cells of tables and shards mean."""
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from deepal.data.indexed.index import MARKED
+from deepal.data.indexed.rows import Rows
+from deepal.errors import UserError, suggest
+from deepal.records import as_label, classes_in
+
+GAPS = ("-1", "NA", "N/A", "nan", "NaN", "null", "NULL")  # As other programs write "no label".
+_FLAGS = {"0": False, "1": True, "False": False, "True": True}
+
+Said = list[list[str] | None]
+
+
+def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[list[str], np.ndarray]:
+    """The classes, and the number of each of the rows' label values, or −1.
+
+    With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
+    """
+    rows.require_consistent()
+    if not multilabel and any(
+        value and _as_list(value) is not None for value in rows.labels.values
+    ):
+        raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
+    said = names_said(rows, classes, multilabel)
+    found = {name for parts in said for name in parts or ()}
+    are_numbers = all(map(str.isdecimal, found))
+    names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
+    meant = {name.casefold(): name for name in names} | {name: name for name in names}
+    if are_numbers and not any(map(str.isdecimal, names)):
+        meant |= {str(number): name for number, name in enumerate(names)}
+    for name in sorted(found - meant.keys()):
+        if name.casefold() not in meant:
+            raise UserError(
+                f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
+                "Correct it, or list every class in data.classes."
+            )
+        meant[name] = meant[name.casefold()]
+    joined = as_label if multilabel else next
+    labels = [None if parts is None else joined(meant[name] for name in parts) for parts in said]
+    names = [*dict.fromkeys([*names, *filter(None, labels)])]
+    places = {name: number for number, name in enumerate(names)}
+    return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
+
+
+def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
+    """For each of the rows' label values, or None where that is no label."""
+
+    def parts(value: str | None) -> list[str] | None:
+        if not value or (value in GAPS and value not in classes):
+            return None
+        listed = _as_list(value) if multilabel else [value]
+        return [name.strip() for name in (classes_in(value) if listed is None else listed)]
+
+    said = [*map(parts, rows.labels.values)]
+    found = {name for some in said for name in some or ()}
+    # pandas writes 1.0 in a column of whole numbers that has gaps.
+    if all(re.fullmatch(r"-?\d+\.0", name) for name in found) and not found & {*classes}:
+        said = [some and [name.removesuffix(".0") for name in some] for some in said]
+        said = [None if some == ["-1"] and "-1" not in classes else some for some in said]
+    return _from_flags(said, classes, rows.root) if multilabel else said
+
+
+def remarks_on_gaps(rows: Rows, numbers: np.ndarray) -> list[str]:
+    values = zip(rows.labels.values, numbers, strict=True)
+    return [
+        f'The label "{value}" counts as none. If it is a class, list it in data.classes.'
+        for value, number in values
+        if value and number < 0
+    ]
+
+
+def _as_list(value: str) -> list[str] | None:
+    """A real list, or one that a CSV holds as text."""
+    if (text := value.removeprefix(MARKED)).startswith("[") and text.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [*map(str, ast.literal_eval(text))]
+    return None
+
+
+def _from_flags(said: Said, classes: Sequence[str], root: str) -> Said:
+    """Lists of one length that hold only 0 and 1 have a flag for each class."""
+    lists = [some for some in said if some is not None]
+    lengths = {*map(len, lists)}
+    if len(lengths) != 1 or lengths <= {0, 1} or any({*some} - _FLAGS.keys() for some in lists):
+        return said
+    if classes and len(classes) < max(lengths):
+        raise UserError(
+            f"The labels in {root} have {max(lengths)} flags each, but data.classes has "
+            f"{len(classes)} names. Name a class for each flag."
+        )
+    names = classes or [*map(str, range(max(lengths)))]
+    return [some and [names[n] for n, flag in enumerate(some) if _FLAGS[flag]] for some in said]
