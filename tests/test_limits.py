@@ -32,7 +32,7 @@ from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
 
 MB = 10**6
-ABOUT = {"input": {"shape": [3, 4, 4]}, "decoder": {}, "least_side": 4}
+ABOUT = {"input": {"shape": [3, 4, 4]}, "decoder": {}, "framing": {}, "least_side": 4}
 EXPORTED = runpy.run_path(Path(deepal.__file__).parent / "deploy/exported_predict.py")
 
 

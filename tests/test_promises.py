@@ -9,8 +9,10 @@ from pkgutil import resolve_name
 import pytest
 import yaml
 
+import deepal
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, save_weights
+from tests.formats.oracle import by_colour
 
 surface = pytest.importorskip("tests.surface", reason="needs the page extra").surface
 
@@ -84,7 +86,7 @@ def test_a_format_1_run_opens_whole_and_resumes(name, old, cli):
     assert header(run.round_folder(run.round - 1) / "query.csv") == "id,key,score,label"
 
 
-@pytest.mark.parametrize("name", ["multilabel", "reclassed"])
+@pytest.mark.parametrize("name", ["multilabel", "reclassed", "table", "finishing"])
 def test_a_format_2_run_opens_whole_and_resumes(name, old, cli):
     shutil.copytree(HERE / "formats" / "2", old, dirs_exist_ok=True)
     words, run = json.loads((old / "commands.json").read_text())[name], RunFolder(old / name)
@@ -100,6 +102,15 @@ def test_a_format_2_run_opens_whole_and_resumes(name, old, cli):
     assert cli(*words)[0] == cli(*words, *function, "loop.budget=24")[0] == 0
     run = RunFolder(old / name)
     assert labels.items() < {run.key(id): label for id, label in run.log.labels.items()}.items()
+
+
+def test_a_format_2_finish_goes_on_with_its_sample(old, cli):
+    shutil.copytree(HERE / "formats" / "2", old, dirs_exist_ok=True)
+    run = RunFolder(old / "finishing")
+    sample, spent = run.open_query().ids.tolist(), len(run.log.labels)
+    assert deepal.finish("finishing", error=0.25, out="done", labeler=by_colour)
+    bought = [int(row["id"]) for row in rows(old / "done/labels.csv") if row["source"] == "human"]
+    assert {*sample} < {*bought} and len(bought) > spent
 
 
 def test_a_setting_that_a_folder_predates_reads_as_its_default(old, cli):

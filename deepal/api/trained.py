@@ -12,7 +12,6 @@ from deepal.build.reopen import follow_classes, saved_data
 from deepal.config import checks
 from deepal.data import Data, storage
 from deepal.deploy import export as exporting
-from deepal.deploy.evaluate import write_evaluation
 from deepal.deploy.inputs import items_at
 from deepal.deploy.labelled import LabelledSets
 from deepal.deploy.predict import predictions
@@ -80,6 +79,8 @@ def evaluate(
     path: a labelled folder, table, shards or arrays. Without it, the test set, or else the audit.
     audit: the audit, even beside a test set. out: the folder to write, in place of RUN/evaluation.
     """
+    from deepal.deploy.evaluate import write_evaluation  # Its plots are slow to import.
+
     chosen, trained, folder = choose_device(str(device)), _model_of(run), RunFolder(folder_of(run))
 
     def data() -> Data:

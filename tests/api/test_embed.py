@@ -147,7 +147,7 @@ def test_arrays_of_images_are_embedded_from_python(vit, tmp_path, plain_features
     [
         ([], "needs out"),
         (["out=mine"], "Set out to a new folder"),
-        (["out=x", "devices=2"], "once for each GPU"),
+        (["out=x", "--tasks", "0"], "from 1 to"),
         (["out=x", "-m"], "once for each model"),
         (["out=x", "model=cnn"], "Set model.pretrained"),
     ],

@@ -118,7 +118,7 @@ def test_features_find_their_pictures_after_a_move(kind, embed, photos, cli):
     words = "run", "data=arrays", "data.path=f", "labeler=files", "loop.budget=40"
     assert "Set data.images" in cli(*words, "out=blind")[2]
     assert cli(*words, "data.images=laptop", "out=seen")[::2] == (0, "")
-    assert "<img" in Path("seen/rounds/000/query.html").read_text()
+    assert "<img" in Path("seen/rounds/000/sheet.html").read_text()
     source = load_arrays("f", images="laptop").train
     original = Path("cluster") if root == photos else photos
     for id in range(40):
@@ -138,3 +138,8 @@ def test_a_table_of_absolute_paths_finds_its_pictures_after_a_move(embed, photos
     photos.rename("laptop")
     source = load_arrays("f", ["a", "b"], "laptop").train
     assert source.file(7) == Path("laptop", Path(source.key(7)).relative_to(photos)).absolute()
+
+
+def test_several_devices_embed_together(embed, photos, plain_features):
+    embed(*packed(photos, "tar"), "devices=2", "device=cpu")
+    assert_true_to(photos, plain_features)

@@ -107,7 +107,9 @@ def _csv(
             yield from csv.open_csv(
                 plain,
                 csv.ReadOptions(block_size=LONGEST_ROW, **options),
-                csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=set_aside),
+                csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside
+                ),
                 csv.ConvertOptions(column_types=types, include_columns=columns),
             )
         rest = (dict(zip(header, next(cells([row], separator)), strict=False)) for row in short)

@@ -174,9 +174,9 @@ def _bytes_and_path(column: Any) -> tuple[Any, Any]:
         filled = {name: part for name, part in parts.items() if part.null_count < len(part)}
         if not {"bytes", "path"} & filled.keys():
             raise ValueError("its images have neither `bytes` nor `path`")
-        if "path" in filled and "bytes" in filled:
-            if pc.any(pc.and_(filled["bytes"].is_null(), filled["path"].is_valid())).as_py():
-                raise ValueError("some of its images have bytes, and others only a path")
+        has_both = {"bytes", "path"} <= filled.keys()
+        if has_both and parts["path"].filter(parts["bytes"].is_null()).drop_null():
+            raise ValueError("some of its images have bytes, and others only a path")
         return filled.get("bytes"), _text(filled["path"]) if "path" in filled else None
     if pa.types.is_nested(column.type):
         raise ValueError("it has several images a row, and each needs a row of its own")

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit, logit, ndtri
 
 from deepal.deploy.finishing.tally import Tally
 from deepal.records import Ids
@@ -100,7 +100,7 @@ class Forecast:
 
     def chances(self, doubts: np.ndarray) -> np.ndarray:
         """Of an error, as the answers so far correct the model's own."""
-        return expit(_terms(doubts) @ self._correction)
+        return _sigmoid(_terms(doubts) @ self._correction)
 
     @property
     def _needs_pilot(self) -> bool:
@@ -125,7 +125,7 @@ class Forecast:
 
         weights = prior
         for _ in range(20):  # Newton's steps, shortened where they would overshoot
-            p = expit(x @ weights)
+            p = _sigmoid(x @ weights)
             curvature = (x.T * p * (1 - p)) @ x + np.diag(firmness)
             step = np.linalg.solve(curvature, x.T @ (p - y) + firmness * (weights - prior))
             if np.abs(step).max() < 0.01:
@@ -155,7 +155,7 @@ class Forecast:
 
 def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> Plan:
     """The cut and the sample whose bound should just fit. This approximates `most_errors`."""
-    rest, z = np.maximum(cuts[-1] - cuts, 1)[:, None], ndtri(1 - risk)
+    rest, z = np.maximum(cuts[-1] - cuts, 1)[:, None], -NormalDist().inv_cdf(risk)
     sizes = np.unique(np.geomspace(5, max(cuts[-1], 5), 64).astype(int))
     seen = sizes * left[:, None] / rest
     seen += ILL_LUCK * np.sqrt(seen)
@@ -170,9 +170,14 @@ def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> Plan:
 
 def _terms(doubts: np.ndarray) -> np.ndarray:
     """[n, 3]. The surest guesses get a slope of their own, since that is where models boast."""
-    odds = logit(np.clip(doubts.astype(float), 1e-6, 0.999))
+    chances = np.clip(doubts.astype(float), 1e-6, 0.999)
+    odds = np.log(chances / (1 - chances))
     return np.stack([np.ones_like(odds), np.maximum(odds, -2), np.minimum(odds + 2, 0)], 1)
 
 
 def _integral(values: np.ndarray, places: Ids) -> np.ndarray:
     return np.r_[0, np.cumsum((values[1:] + values[:-1]) / 2 * np.diff(places))]
+
+
+def _sigmoid(odds: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -odds))
