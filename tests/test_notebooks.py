@@ -52,12 +52,15 @@ def test_the_folder_holds_notebooks():
 
 
 @each_notebook
-def test_a_notebook_runs_and_draws(path, client, tmp_path):
+def test_a_notebook_runs_and_draws(path, client, tmp_path, photos, siglip):
     notebook = client.nb = nbformat.read(path, as_version=4)
     afresh = f"import os\nos.chdir({str(tmp_path)!r})\n%reset -f"
     notebook.cells.insert(0, new_code_cell(afresh))
     for cell in notebook.cells:
         cell.get("outputs", []).clear()
+        cell.source = cell.source.replace(
+            '"photos"), {}', '"photos"), {"model.pretrained": "siglip"}'
+        )
     for index, cell in enumerate(notebook.cells):
         client.execute_cell(cell, index)
     assert errors(notebook) == []
