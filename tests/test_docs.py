@@ -68,6 +68,12 @@ def desk(tmp_path, monkeypatch, vit, siglip):
     for name in ("new-photos", "inbox"):
         shutil.copytree(tmp_path / "photos", tmp_path / name)
 
+    for number, pixels in enumerate(np.random.default_rng(1).integers(256, size=(4, 8, 8, 3))):
+        (folder := tmp_path / "labelled-photos" / ("cat", "dog")[number % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+
     def label(root, settings, port, browser, proxy):
         with Session(root, settings) as session:
             session._advance()
@@ -92,6 +98,11 @@ def test_the_commands_of_a_page_run_in_order(page, desk, cli):
             assert status == (130 if "stream.watch=true" in words else 0), (words, said)
         elif "--config-dir" not in words:  # tests/cli/test_sweeps.py runs that example.
             assert cli(*words, "--cfg", "job")[0] == 0, words
+
+
+def test_the_first_three_pages_share_one_run():
+    pages = (ROOT / f"docs/{name}.md" for name in ("your-images", "page", "finishing"))
+    assert len({blocks(page, "sh")[0].splitlines()[0] for page in pages}) == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
