@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepal.data import Source
+from deepal.data import ArraySource, Source
 from deepal.data.cache import CacheError
+from deepal.deploy.close_calls import CloseCalls
 from deepal.deploy.trained import Frozen, Trained
 from deepal.inference.chunks import Chunker
-from deepal.inference.embedding import Features
+from deepal.inference.embedding import Encoder, Features
 from deepal.inference.embedding.sharing import Embedded, features_of
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall, task_for
@@ -45,9 +46,28 @@ def chances_of(
             model, example = frozen.head, features.sample(1)
             features.damaged()  # An earlier pass may have found the damage.
         network = Network(model.to(device), example, multilabel=trained.multilabel)
+        is_rounded = frozen and features.encoder.precision != "32"
+        calls = _close_calls(features, network, trained.multilabel) if is_rounded else None
         for ids, found in probabilities(network, source, Remaining(len(source)), Chunker(network)):
             sound = ~source.failed(ids)
-            yield ids[sound], found.cpu()[sound]
+            ids, found = ids[sound], found.cpu()[sound]
+            yield ids, calls.settled(ids, found) if calls else found
+
+
+def _close_calls(features: Embedded, head: Network, multilabel: bool) -> CloseCalls:
+    images, fast = features.base, features.encoder
+    exact = Encoder(fast.model, images, fast.device, "32")
+
+    def chances(rows: Tensor) -> Tensor:
+        chunks = probabilities(head, ArraySource(rows), Remaining(len(rows)), Chunker(head))
+        return torch.cat([found.cpu() for _, found in chunks])
+
+    return CloseCalls(
+        images,
+        rounded=lambda ids: chances(features.fetch(ids)),
+        exact=lambda ids: chances(exact.embed_images(images, ids)),
+        multilabel=multilabel,
+    )
 
 
 def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Embedded:

@@ -1,0 +1,50 @@
+"""Predictions that an encoder's rounding could tip are made again in the export's float32."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepal.data import Source
+from deepal.data.source import spread
+from deepal.records import Ids
+
+SAMPLED, DEVIATIONS = 24, 3
+
+
+@dataclass
+class CloseCalls:
+    """rounded, exact: from ids of `source` to their probabilities [n, C], on the CPU."""
+
+    source: Source
+    rounded: Callable[[Ids], Tensor]
+    exact: Callable[[Ids], Tensor]
+    multilabel: bool
+
+    def settled(self, ids: Ids, chances: Tensor) -> Tensor:
+        is_close = (self._leads(chances, chances).abs() < self._reach).numpy()
+        if is_close.any():
+            chances = chances.clone()
+            chances[is_close] = self.exact(ids[is_close])
+        return chances
+
+    @cached_property
+    def _reach(self) -> float:
+        """How far rounding moves a lead, as a sample shows."""
+        ids = spread(len(self.source), SAMPLED)
+        if not len(ids := ids[~self.source.failed(ids)]):
+            return np.inf
+        rounded = self.rounded(ids)
+        moves = self._leads(self.exact(ids), rounded) - self._leads(rounded, rounded)
+        return DEVIATIONS * float(moves.square().mean().sqrt())
+
+    def _leads(self, chances: Tensor, judged_by: Tensor) -> Tensor:
+        """[n]: the log odds of each item's closest decision, which `judged_by` picks."""
+        if self.multilabel:
+            closest = (judged_by - 0.5).abs().argmin(1, keepdim=True)
+            return torch.logit(chances.gather(1, closest)[:, 0], 1e-6)
+        pair = chances.gather(1, judged_by.topk(2).indices).clamp(min=1e-30).log()
+        return pair[:, 0] - pair[:, 1]
