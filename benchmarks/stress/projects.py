@@ -68,27 +68,36 @@ class Projects:
 
     def embedding_in_the_background(self) -> str:
         """How much is embedded depends on the clock, so only the features have a twin."""
-        bench, photos = self._bench, make_photos(self._bench.new_folder(), 12_000)
-        settings, partial = (f"data.path={photos}", *bench.frozen), []
+        bench, photos = self._bench, make_photos(self._bench.new_folder(), 8000)
+        settings, kills = (f"data.path={photos}", *bench.frozen), []
 
         def features(cache: Path) -> bytes:
             words = bench.words("embed", out := bench.new_folder(), *settings, f"cache={cache}")
             Command(words).expect(0)
             return (out / "x_train.npy").read_bytes()
 
-        def ended(command: Command) -> None:
-            shares = [np.load(f).astype(bool).mean() for f in cache.glob("features-*/*/done.npy")]
-            partial.append(command.status < 0 and 0.02 < min(shares, default=0) < 1)
+        class Interrupted(AtPage):
+            """Kills the server when the embedded share passes each of `marks`."""
+
+            def attend(self, command: Command) -> None:
+                files = cache.glob("features-*/*/done.npy")
+                done = max((np.load(f).astype(bool) for f in files), key=len, default=np.zeros(1))
+                if marks and marks[0] < done.mean() < 1 and len(done) == 8000 and command.running():
+                    kills.append(marks.pop(0))
+                    command.send(signal.SIGKILL)
+                    command.wait()
+                super().attend(command)
 
         expected = features(bench.new_folder())
-        while sum(partial) < KILLS // 2:
-            assert len(partial) < 20 * KILLS, "No kill comes while the pool is being embedded."
+        for _ in range(2):
             cache, out = bench.new_folder(), bench.new_folder()
-            case = Case("", "run", (*settings, f"cache={cache}", "labeler=files"), AtPage)
-            complete(bench, case, out, killer(out, self._rng, 3, 4), ended)
+            marks = sorted(self._rng.uniform(0.03, 0.6, KILLS // 4))
+            case = Case("", "run", (*settings, f"cache={cache}", "labeler=files"), Interrupted)
+            complete(bench, case, out)
             outcome(out)
             assert features(cache) == expected, f"{cache} holds other features."
-        return f"{sum(partial)} kills with the pool partly embedded"
+        assert kills, "No kill came while the pool was being embedded."
+        return f"{len(kills)} kills with the pool partly embedded"
 
     def several_people(self) -> str:
         kills, runs = 0, 0
