@@ -91,7 +91,7 @@ class Projects:
         expected = features(bench.new_folder())
         for _ in range(2):
             cache, out = bench.new_folder(), bench.new_folder()
-            marks = sorted(self._rng.uniform(0.03, 0.6, KILLS // 4))
+            marks = sorted(self._rng.uniform(0.02, 0.12, KILLS // 4))
             case = Case("", "run", (*settings, f"cache={cache}", "labeler=files"), Interrupted)
             complete(bench, case, out)
             outcome(out)
