@@ -94,10 +94,10 @@ def read(place: str, start: int = 0, size: int | None = None) -> bytes:
         with Path(place).open("rb") as file:
             file.seek(start)
             return file.read(size)
-    span = () if size is None else (start, start + size)
-    found = _tried(place, lambda: _system(place).cat_file(place, *span))
+    span = {} if size is None else {"start": start, "end": start + size}
+    found = _tried(place, lambda: _system(place).cat_file(place, **span))
     is_whole = size is not None and len(found) > size  # A plain web server knows no ranges.
-    return found[slice(*span)] if is_whole else found
+    return found[start : span["end"]] if is_whole else found
 
 
 def opened(file: Listed) -> BinaryIO:
