@@ -143,19 +143,22 @@ def by_key(source) -> dict[str, bytes]:
 
 def compare(name: str, forms: dict, server: Minio, root: Path, repeats: int) -> bool:
     setup, expected, fine = model_for(name, forms["folder"]), None, True
-    print(f"\n| {name} from | on disk, images/s | S3 with {DELAY_S * 1000:.0f} ms a read | share |")
+    print(
+        f"\n| {name} from | disk, images/s | S3 + {DELAY_S} s | share | reads an image |"
+    )
     server.delay = DELAY_S
     for kind, local in forms.items():
         remote = local | {"data.path": local["data.path"].replace(str(root), "s3://bucket")}
-        rates = []
+        rates, server.requests = [], 0
         for data in (local, remote) * repeats:
             rows, rate = embedded(name, setup, data)
             expected = expected or rows
             assert rows == expected, f"{data} gives other features."
             rates.append(rate)
         share = statistics.median(np.divide(rates[1::2], rates[::2]))
+        reads = server.requests / repeats / len(rows)
         here, there = statistics.median(rates[::2]), statistics.median(rates[1::2])
-        print(f"| {kind} | {here:.1f} | {there:.1f} | {share:.0%} |", flush=True)
+        print(f"| {kind} | {here:.1f} | {there:.1f} | {share:.0%} | {reads:.2f} |", flush=True)
         fine &= share >= LEAST_SHARE
     print(f"All {len(expected):,} images have the same features in each form, to the bit.")
     return fine
@@ -203,7 +206,7 @@ def main() -> int:
     parser.add_argument("photos", type=Path, help="with train/<class>/ and test/<class>/")
     parser.add_argument("--minio", default="minio", help="the server's program")
     parser.add_argument("--images", type=int, default=600)
-    parser.add_argument("--models", nargs="*", choices=MODELS, default=[*MODELS])
+    parser.add_argument("--models", nargs="*", choices=MODELS, default=["resnet18"])
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--no-outage", action="store_true")
     options = parser.parse_args()

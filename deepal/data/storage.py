@@ -239,6 +239,8 @@ def _system_for(protocol: str) -> Any:
     except (ImportError, ValueError) as error:
         raise UserError(f"{protocol}:// cannot be read: {error}.") from error
     system.retries = 1  # Ours take the place of its own.
+    if protocol in ("s3", "s3a"):
+        system.max_concurrency = 1  # Or each read would first ask for the file's size.
     return system
 
 

@@ -70,7 +70,10 @@ def test_a_server_that_knows_no_ranges_still_gives_the_right_bytes(server, photo
 
     packed(photos, "tar")
     data, ids = load_webdataset(f"{server.url}/photos-tar/{{0000..0003}}.tar"), np.arange(40)
+    data.train.reader._give_up()
+    server.asked.clear()
     assert data.train.fetch(ids).equal(load_folder(photos).train.fetch(ids))
+    assert len(server.asked) == 4  # One for each shard
 
 
 def test_a_folder_is_read_through_any_file_system(photos):

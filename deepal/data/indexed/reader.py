@@ -2,7 +2,9 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -20,7 +22,7 @@ from deepal.runtime.keys import Columns, PackedKeys, arrow
 
 MOST_WATCHED = 200_000  # Up to so many files on this disk are each checked for changes.
 KEPT_PARQUET_BYTES = 1 << 30
-BLOCK_ROWS = 64
+BLOCK_ROWS, SPAN_BYTES = 64, 2 << 20
 
 
 class IndexedReader(FetchingReader):
@@ -32,6 +34,7 @@ class IndexedReader(FetchingReader):
         super().__init__()
         self.root, self.index, self.keys = root, index, PackedKeys(index, keys)
         self._parquet = _ParquetImages()
+        self._spans: dict[int, _Span] = {}
 
     def file(self, id: int) -> StoredFile:
         is_plain = self.index.cell("size", id) < 0 and not storage.is_url(place := self._place(id))
@@ -39,6 +42,7 @@ class IndexedReader(FetchingReader):
 
     def expect(self, ids: Ids) -> None:
         if len(ids) and not isinstance(self.file(ids[0]), Path):
+            self._join_neighbours([id for id in ids.tolist() if id not in self._kept])
             super().expect(ids)
 
     def load(self, id: int) -> bytes:
@@ -48,6 +52,8 @@ class IndexedReader(FetchingReader):
         try:
             if column := cell("column"):
                 found = self._parquet.read(place, column, cell("start"))
+            elif span := self._spans.pop(id, None):
+                found = span.read(cell("start"), size)
             else:
                 found = storage.read(place, cell("start"), size) if size else b""
         except (OSError, IndexError, KeyError, arrow().ArrowException):
@@ -107,8 +113,50 @@ class IndexedReader(FetchingReader):
         places = [storage.below(self.root, key) for key in self.keys]
         return None if any(map(storage.is_url, places)) else FolderReader(Path(), places)
 
+    def _join_neighbours(self, ids: list[int]) -> None:
+        """Images that follow each other in a remote shard come in one read."""
+        if not storage.is_url(self.root) or self.index.cell("size", 0) < 0:
+            return
+        span, spans = None, {}
+        for before, id in pairwise([-2, *ids]):
+            if self.index.cell("column", id):
+                return
+            place, start = self._place(id), self.index.cell("start", id)
+            end = start + self.index.cell("size", id)
+            follows = span and id == before + 1 and place == span.place
+            if not (span and follows and span.end <= start and end - span.start <= SPAN_BYTES):
+                span = _Span(place, start, end)
+            span.end = end
+            spans[id] = span
+        self._spans |= spans  # Only now, since another thread may read one at once.
+
+    def _give_up(self) -> None:
+        self._spans.clear()
+        super()._give_up()
+
     def _place(self, id: int) -> str:
         return storage.below(self.root, self.index.cell("file", id) or self.index.cell("key", id))
+
+
+@dataclass
+class _Span:
+    place: str
+    start: int
+    end: int
+    _lock: Lock = field(default_factory=Lock)
+    _found: bytes | storage.Outage | None = None
+
+    def read(self, start: int, size: int) -> bytes:
+        """An outage is met once, and not by each image in turn."""
+        with self._lock:
+            if self._found is None:
+                try:
+                    self._found = storage.read(self.place, self.start, self.end - self.start)
+                except storage.Outage as outage:
+                    self._found = outage
+        if isinstance(self._found, storage.Outage):
+            raise self._found
+        return self._found[start - self.start : start - self.start + size]
 
 
 class _ParquetImages:
