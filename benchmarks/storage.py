@@ -143,9 +143,7 @@ def by_key(source) -> dict[str, bytes]:
 
 def compare(name: str, forms: dict, server: Minio, root: Path, repeats: int) -> bool:
     setup, expected, fine = model_for(name, forms["folder"]), None, True
-    print(
-        f"\n| {name} from | disk, images/s | S3 + {DELAY_S} s | share | reads an image |"
-    )
+    print(f"\n| {name} from | disk, images/s | S3 + {DELAY_S} s | share | reads an image |")
     server.delay = DELAY_S
     for kind, local in forms.items():
         remote = local | {"data.path": local["data.path"].replace(str(root), "s3://bucket")}
