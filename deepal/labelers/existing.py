@@ -53,7 +53,7 @@ class _Imported(Sheet):
         super().__init__(path, items, run.class_list, source="data.labels")
         self.keys = by_any_name(items)
         pool = run.config.data.path
-        pool = pool and (Path(pool).parent if Path(pool).is_file() else Path(pool))  # of a table
+        pool = str(Path(pool).parent) if pool and Path(pool).is_file() else pool  # of a table
         self.roots = (
             {posixpath.normpath(Path(pool).as_posix()), Path(pool).resolve().as_posix()}
             if pool

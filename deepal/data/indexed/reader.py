@@ -123,7 +123,7 @@ class IndexedReader(FetchingReader):
                 return
             place, start = self._place(id), self.index.cell("start", id)
             end = start + self.index.cell("size", id)
-            follows = span and id == before + 1 and place == span.place
+            follows = span is not None and id == before + 1 and place == span.place
             if not (span and follows and span.end <= start and end - span.start <= SPAN_BYTES):
                 span = _Span(place, start, end)
             span.end = end
