@@ -20,6 +20,7 @@ SMALL = {"strategy": "margin", "initial": 6, "batch": 6, "settings": {"train.ste
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
+@pytest.mark.slow
 def test_killed_runs_equal_their_twins():
     command = [sys.executable, "-m", "benchmarks.stress", "--part", "kills", "--kills", "40"]
     root = Path(__file__).parents[1]

@@ -63,6 +63,7 @@ def test_a_missing_logger_names_its_package(monkeypatch, tmp_path):
     assert command_in(raised.value) == [*PIP, "wandb"]
 
 
+@pytest.mark.slow
 def test_a_name_beyond_the_output_encoding_is_escaped(tmp_path):
     settings = ['out="猫"', "train.steps=1", "loop.initial=5", "loop.budget=5"]
     done = subprocess.run(

@@ -143,7 +143,9 @@ def test_the_exported_script_has_the_same_limit_and_sees_the_same_pixels(tmp_pat
     Image.new("RGBA", (4, 4), (200, 0, 0, 100)).save(tmp_path / "clear.png")
     Image.fromarray(np.full((4, 4), np.uint16(32896))).save(tmp_path / "deep.png")
     for path in tmp_path.iterdir():
-        assert np.array_equal(EXPORTED["load"](path, ABOUT), images.decode(path, (4, 4)))
+        assert np.array_equal(
+            EXPORTED["load"](path, ABOUT).transpose(1, 2, 0), images.decode(path, (4, 4))
+        )
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     with pytest.raises(ValueError, match=f"the limit is {images.MOST_PIXELS:,}"):
         EXPORTED["load"](png_that_claims(tmp_path / "scan.png", 30_000, 30_000), ABOUT)

@@ -143,6 +143,7 @@ def test_names_guide_it_from_the_start_and_lose_their_say_when_wrong(named, tmp_
     assert wrong.history[-1]["trust_names"] < 0.2 and wrong.history[-1]["mean_ap"] > 0.9
 
 
+@pytest.mark.slow
 def test_folders_predict_and_the_exported_script_agree(tmp_path, cli):
     rng = np.random.default_rng(0)
     for name, colour in {"red": (1, 0), "blue": (0, 1), "blue|red": (1, 1), "none": (0, 0)}.items():

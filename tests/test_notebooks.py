@@ -52,6 +52,7 @@ def test_the_folder_holds_notebooks():
 
 
 @each_notebook
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws(path, client, tmp_path, photos, siglip):
     notebook = client.nb = nbformat.read(path, as_version=4)
     afresh = f"import os\nos.chdir({str(tmp_path)!r})\n%reset -f"

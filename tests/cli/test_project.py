@@ -115,6 +115,7 @@ def test_a_wrong_label_is_doubted_and_corrected_for_good(project, cli):
         assert project.labels()[row["key"]] == row["label"]
 
 
+@pytest.mark.slow
 def test_a_correction_that_was_overruled_counts_again_in_a_new_list_of_doubts(project, cli):
     project.run()
     row = project.fill(0)[0]
@@ -242,6 +243,7 @@ def test_no_name_becomes_a_formula_or_markup(project, cli, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["model=cnn", "model=resnet18 data.size=24"])
+@pytest.mark.slow
 def test_the_export_runs_without_deepal_and_agrees_with_predict(
     project, cli, photos, tmp_path, model
 ):

@@ -66,6 +66,7 @@ def test_a_sweep_from_a_file_gives_each_job_a_folder_even_one_that_cannot_resolv
     assert sum("nope" in log.read_text() for log in tmp_path.glob("runs/*/job.log")) == 2
 
 
+@pytest.mark.slow
 def test_jobs_run_side_by_side_under_joblib(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     words = ["-m", "hydra/launcher=local", "strategy=random", "loop.batch=0,20", "seed=0,1", *SMALL]
@@ -132,6 +133,7 @@ def test_wandb_gets_one_run_for_each_job(cli, tmp_path, monkeypatch):
     assert ids[0] != ids[1]
 
 
+@pytest.mark.slow
 def test_the_documented_strategy_runs_from_outside_the_checkout(tmp_path):
     page = (ROOT / "docs/python.md").read_text()
     for name, text in re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", page, re.S):

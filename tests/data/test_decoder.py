@@ -156,6 +156,7 @@ def test_bytes_count_for_more_than_endings(tmp_path):
     assert "5 files" in data.remarks[0] and "2 .txt" in data.remarks[0]
 
 
+@pytest.mark.slow
 def test_the_exported_script_gives_the_runs_answers_with_no_deepal(tmp_path, cli):
     rng = np.random.default_rng(0)
     for number in range(12):

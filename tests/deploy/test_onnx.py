@@ -31,7 +31,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.slow] * (c != "names")) for c in CASES]
+)
 def test_the_script_and_any_batch_agree_with_predict(case, oblong, vit, siglip, cli, tmp_path):
     model, settings = CASES[case]
     settings = (

@@ -75,6 +75,7 @@ class Project:
 
 
 @pytest.mark.parametrize(("seed", "tests"), [(0, 0), (1, 20), (2, 0)])
+@pytest.mark.slow
 def test_figures_stay_true_through_a_projects_changes(tmp_path, cli, seed, tests):
     project = Project(tmp_path, cli, seed, loop_audit=8, loop_check=seed * 2)
     project.add(tests, test=True)

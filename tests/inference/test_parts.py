@@ -140,6 +140,7 @@ def test_a_table_of_absolute_paths_finds_its_pictures_after_a_move(embed, photos
     assert source.file(7) == Path("laptop", Path(source.key(7)).relative_to(photos)).absolute()
 
 
+@pytest.mark.slow
 def test_several_devices_embed_together(embed, photos, plain_features):
     embed(*packed(photos, "tar"), "devices=2", "device=cpu")
     assert_true_to(photos, plain_features)

@@ -90,6 +90,7 @@ def test_a_second_process_loads_the_kernel_from_the_disk(tmp_path):
     assert hits == 1
 
 
+@pytest.mark.slow
 def test_with_no_folder_to_write_on_a_cpu_without_avx(tmp_path, assert_matches_scipy):
     # Permissions do not stop root, but a file where each cache folder would go does.
     package = tmp_path / "deepal"

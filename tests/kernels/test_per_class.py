@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import special
 
 import deepal
 from deepal.kernels import SCORES, FoldedHead, reference
@@ -23,7 +23,7 @@ def score(request):
 
 def expected(logits):
     z = logits.double().numpy()
-    p, spread = special.expit(z), lambda p: stats.entropy(np.stack([p, 1 - p]))
+    p, spread = special.expit(z), lambda p: special.entr(p) + special.entr(1 - p)
     mean = p.mean(0)
     scores = {
         "least_confidence": 1 - np.maximum(mean, 1 - mean).prod(1),

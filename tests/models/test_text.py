@@ -47,6 +47,7 @@ def test_joined_features_are_those_of_each_encoder(siglip, vit, oblong, tmp_path
     assert torch.cosine_similarity(*map(torch.tensor, (both[:, 64:], second))).min() > 0.99
 
 
+@pytest.mark.slow
 def test_a_joined_run_exports_what_it_predicts(run, cli, siglip, vit, oblong, tmp_path):
     joined = "model=siglip2_dinov2", f"model.pretrained={siglip[0]}", f"model.second={vit}"
     assert run(*joined, "out=run")[0] == cli("export", "run", "--out", "model")[0] == 0

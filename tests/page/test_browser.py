@@ -9,6 +9,7 @@ from benchmarks.page import labelling
 from tests.page.person import Person
 
 
+@pytest.mark.slow
 def test_two_batches_by_keyboard_with_undo_skip_and_a_restart(start, visit, serve, logged):
     run = start(budget=7)
     with labelling(run, "--port", "0") as address:
@@ -44,6 +45,7 @@ def test_two_batches_by_keyboard_with_undo_skip_and_a_restart(start, visit, serv
     assert not any(token in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve, logged):
     markup, server = "<img src=x>", serve(start(budget=8))
     ann = visit(server)

@@ -94,6 +94,7 @@ def words_of(settings):
     return [f"{key}={value}".replace("'", "") for key, value in settings.items()]
 
 
+@pytest.mark.slow
 def test_a_kill_loses_nothing_and_the_same_command_goes_on(
     settings, serve, tmp_path, embedded, logged, plain_features, cli
 ):

@@ -89,6 +89,7 @@ def test_a_proxy_is_served_only_when_it_is_named(start, serve, cli):
     assert status == 2 and "TLS" in said
 
 
+@pytest.mark.slow
 def test_a_newcomer_gives_a_name_and_gets_the_images_of_one_who_leaves(start, serve, visit, logged):
     ann = visit(server := serve(start()), "Ann")
     ann.say("g")
@@ -114,6 +115,7 @@ def test_a_newcomer_gives_a_name_and_gets_the_images_of_one_who_leaves(start, se
     bob.reads("#notices", f"and Cy said “none of these”. It is now “{logged()[-1][1]}”")
 
 
+@pytest.mark.slow
 def test_four_browsers_give_200_answers_with_undos_and_a_restart(start, serve, visit, tmp_path):
     for number in range(100):
         for name, colour in (("red", (200, number, 0)), ("blue", (0, number, 200))):

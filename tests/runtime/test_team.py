@@ -33,6 +33,7 @@ def picks(run, round):
         return [row["id"] for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_from_one_checkpoint_any_number_of_processes_picks_and_measures_alike(
     cli, words, tmp_path, device
 ):
@@ -59,6 +60,7 @@ def test_from_one_checkpoint_any_number_of_processes_picks_and_measures_alike(
     assert found[0] == found[1] == found[2]
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_sweep_shares_one_team_and_survives_a_bad_job(words, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

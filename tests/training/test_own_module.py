@@ -151,6 +151,7 @@ class Noting(Hinge):
             json.dump([seen, self.layers[0].weight.tolist()], file)
 
 
+@pytest.mark.slow
 def test_by_its_target_and_under_ddp(cli, blobs_file, tmp_path):
     (tmp_path / "mine/model").mkdir(parents=True)
     (tmp_path / "mine/model/own.yaml").write_text("_target_: tests.training.test_own_module.Noting")
