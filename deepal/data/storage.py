@@ -27,9 +27,10 @@ MOST_FILES = 50_000
 # Each with what takes its place. Arrow and Python read these alike.
 _SECRET_NAMES = (
     r"(x-amz|x-goog)-[\w-]+|sig|expires|auth|jwt|policy|key-pair-id"
-    r"|[\w-]*(token|keyid|signature|secret|password|credential|(api|access|subscription).?key)"
+    r"|[\w-]*(token|keyid|signature|secret|password|credential)|[\w-]+key"
 )
 SECRETS = (
+    (r"://[^/@:]*:[^/@]*@", "://"),
     (r"((https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)[^/@]+@", r"\1"),  # Azure's @ is no login.
     (rf"(?i)([?&])({_SECRET_NAMES})=[^&\s']*", r"\1"),
     (r"([?&])key=[\w-]{20,}(&|$)", r"\1"),  # A short one, or a path, names the image.

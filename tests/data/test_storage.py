@@ -93,6 +93,7 @@ def test_a_folder_is_read_through_any_file_system(photos):
     ("url", "key"),
     [
         ("https://h/a?api-key=1&password=2&auth=3&client_secret=4&w=5", "https://h/a?w=5"),
+        ("oss://me:pw@box/a?secret_key=1&private_key=2", "oss://box/a"),
         ("https://h/get?key=train/red/00.png", None),
         ("https://h/a?key=" + "x" * 39, "https://h/a"),
         ("abfss://box@account.dfs.core.windows.net/a.png", None),
