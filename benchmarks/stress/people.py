@@ -96,7 +96,7 @@ class AtPage(Nobody):
 
     def __init__(self, out: Path) -> None:
         super().__init__(out)
-        self.acknowledged: set[int] = set()
+        self.acknowledged: dict[int, str | None] = {}  # with who answered
         self.client, self.left = httpx.Client(timeout=30, trust_env=False), False
 
     def command(self, words: list[str]) -> list[str]:
@@ -107,21 +107,27 @@ class AtPage(Nobody):
         super().attend(command)
         if self.left or not (found := re.search(r"(http://\S+)/(\?token=\S+)\n", command.said)):
             return
+        if self.visit(found[1], found[2]):
+            self.left = True
+            command.send(signal.SIGINT)
+
+    def visit(self, address: str, query: str, name: str | None = None) -> bool:
+        """Answer one item, if there is any. Returns whether the run is over."""
         with suppress(httpx.TransportError):
-            state = self.client.get(f"{found[1]}/api/state{found[2]}").json()
+            state = self.client.get(f"{address}/api/state{query}").json()
             if state["items"] and not state["working"]:
                 id = state["items"][0]["id"]
                 changes = {"changes": [{"id": id, "to": {"label": verdict(id)}}]}
-                reply = self.client.post(f"{found[1]}/api/answers{found[2]}", json=changes)
+                reply = self.client.post(f"{address}/api/answers{query}", json=changes)
                 assert reply.is_success and not reply.json()["refused"], reply.text
                 assert id not in self.acknowledged, f"Item {id} was asked for again."
-                self.acknowledged.add(id)
-            elif state["stopped"] and not state["working"]:
-                self.left = True
-                command.send(signal.SIGINT)
+                self.acknowledged[id] = name
+                return False
+            return bool(state["stopped"] and not state["working"])
+        return False
 
     def afterwards(self) -> None:
         self.left = False
         if self.acknowledged:
-            lost = self.acknowledged - RunFolder(self.out).log.labels.keys()
+            lost = self.acknowledged.keys() - RunFolder(self.out).log.labels.keys()
             assert not lost, f"The acknowledged labels of {lost} are lost."

@@ -1,20 +1,16 @@
 """SIGKILL in what a project adds to a run: embedding, new classes, colleagues and the finish."""
 
-import re
 import shutil
 import signal
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import numpy as np
 from numpy.random import Generator
 
 from benchmarks.stress.kills import Case, complete, die, killer
-from benchmarks.stress.people import AtPage, verdict
+from benchmarks.stress.people import AtPage
 from benchmarks.stress.process import Command, at_write
 from benchmarks.stress.runs import BUDGET, Bench, make_photos, outcome, saved_lines
 from deepal.store import RunFolder
@@ -26,38 +22,19 @@ NAMES = ("one", "two", "three")
 class Colleagues(AtPage):
     """Three browsers, which answer at the same moments."""
 
-    def __init__(self, out: Path) -> None:
-        super().__init__(out)
-        self.by: dict[int, str] = {}
+    def visit(self, address: str, query: str, name: str | None = None) -> bool:
+        def as_person(name: str) -> bool:
+            return AtPage.visit(self, address, f"{query}&name={name}&seat={name}&want=1", name)
 
-    def attend(self, command: Command) -> None:
-        time.sleep(0.005)
-        if not self.left and (found := re.search(r"(http://\S+)/(\?token=\S+)\n", command.said)):
-            with ThreadPoolExecutor(len(NAMES)) as pool:
-                if any([*pool.map(lambda name: self._answer(*found.groups(), name), NAMES)]):
-                    self.left = True
-                    command.send(signal.SIGINT)
-
-    def _answer(self, address: str, token: str, name: str) -> bool:
-        """Whether the run is over."""
-        who = f"{token}&name={name}&seat={name}&want=1"
-        with suppress(httpx.TransportError):
-            state = self.client.get(f"{address}/api/state{who}").json()
-            if state["items"] and not state["working"]:
-                id = state["items"][0]["id"]
-                changes = {"changes": [{"id": id, "to": {"label": verdict(id)}}]}
-                reply = self.client.post(f"{address}/api/answers{who}", json=changes)
-                assert reply.is_success and not reply.json()["refused"], reply.text
-                assert id not in self.by, f"Item {id} was dealt to {self.by.get(id)} and {name}."
-                self.by[id] = name
-                self.acknowledged.add(id)
-            return bool(state["stopped"] and not state["working"])
-        return False
+        with ThreadPoolExecutor(len(NAMES)) as pool:
+            return any([*pool.map(as_person, NAMES)])
 
     def afterwards(self) -> None:
         super().afterwards()
-        latest = RunFolder(self.out).log.latest if self.by else {}
-        assert all(latest[id]["by"] == name for id, name in self.by.items()), "Another's name."
+        latest = RunFolder(self.out).log.latest if self.acknowledged else {}
+        assert all(latest[id]["by"] == by for id, by in self.acknowledged.items()), (
+            "Another's name."
+        )
 
 
 class Projects:
