@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from deepal.data import storage
-from deepal.data.decoder import Decoder
+from deepal.data.configured import decoder_of
 from deepal.data.embedded_images import EmbeddedImages
 from deepal.errors import UserError
 from deepal.runtime.keys import Columns, PackedKeys
@@ -53,7 +53,7 @@ class Embedded:
             found, span = self.note.get("images", {}).get(array), self.note.get("range")
             if found and keys:
                 root = storage.absolute(found["root"] if root is None else root).rstrip("/")
-                decoder = Decoder((span[0], span[1]) if span else None)
+                decoder = decoder_of(span, None)
                 return EmbeddedImages(root, keys, [*map(str, found["sample"])], decoder)
         except (AttributeError, LookupError, TypeError) as error:
             assert self.folder

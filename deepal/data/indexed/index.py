@@ -17,7 +17,7 @@ from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "1"
+VERSION = "2"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
@@ -31,7 +31,6 @@ COLUMNS = {
     "label": "string",
     "split": "string",  # train, test or val
 }
-MARKED = "\0"  # Before a label that was a list, and is now its text.
 
 Indexer = Callable[[Listed, Path], Iterable[Any]]
 

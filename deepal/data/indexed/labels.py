@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from deepal.data.indexed.index import MARKED
 from deepal.data.indexed.rows import Rows
 from deepal.errors import UserError, suggest
 from deepal.records import as_label, classes_in
@@ -77,10 +76,10 @@ def remarks_on_gaps(rows: Rows, numbers: np.ndarray) -> list[str]:
 
 
 def _as_list(value: str) -> list[str] | None:
-    """A real list, or one that a CSV holds as text."""
-    if (text := value.removeprefix(MARKED)).startswith("[") and text.endswith("]"):
+    """The index holds a list as Python writes it, and so do some CSV files."""
+    if value.startswith("[") and value.endswith("]"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [*map(str, ast.literal_eval(text))]
+            return [*map(str, ast.literal_eval(value))]
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from deepal.data import images, storage
 from deepal.data.folder import ending, is_hidden
-from deepal.data.indexed.index import MARKED, index_rows
+from deepal.data.indexed.index import index_rows
 from deepal.data.splits import Splits, split_of_file
 from deepal.errors import UserError
 from deepal.runtime.keys import BATCH
@@ -105,5 +105,5 @@ def _label(content: bytes, kind: str, name: str) -> str | None:
     )
     label = next((value for value in given if value is not None), None)
     if isinstance(label, list):
-        return MARKED + repr([*map(str, label)])
+        return repr([*map(str, label)])
     return None if label is None else str(label).strip()

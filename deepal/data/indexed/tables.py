@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepal.data import storage
-from deepal.data.indexed.index import MARKED, by_value, index_rows, top_folders
+from deepal.data.indexed.index import by_value, index_rows, top_folders
 from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
 from deepal.data.splits import split_named, split_of_file
 from deepal.errors import UserError
@@ -237,7 +237,7 @@ def _labels(column: Any, names: list[str] | None) -> Any:
 
     if "list" in str(column.type):
         lists = column.to_pylist()
-        return [None if row is None else MARKED + repr([*map(named, row)]) for row in lists]
+        return [None if row is None else repr([*map(named, row)]) for row in lists]
     if pa.types.is_floating(column.type):  # As pandas stores numbers with gaps.
         column = pc.if_else(pc.is_nan(column), None, column)
     if names:

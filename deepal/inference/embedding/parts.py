@@ -97,15 +97,18 @@ class FeatureParts(View):
         self._fill([due[n] for n in order])
 
     def damaged(self) -> Ids:
+        ids = self._listed_as_damaged()
+        if isinstance(self.base, ImageSource):
+            self.base.damaged.update(ids.tolist())
+        return ids
+
+    def _listed_as_damaged(self) -> Ids:
         names = _names_in(self.parts[0].file.parent)
         found = [np.empty(0, np.int64)]
         for part in (part for part in self.parts if part.damage.name in names):
             with suppress(FileNotFoundError):  # Another process has just mended it.
                 found.append(part.start + np.fromfile(part.damage, "<i8"))
-        ids = np.concatenate(found)
-        if isinstance(self.base, ImageSource):
-            self.base.damaged.update(ids.tolist())
-        return ids
+        return np.concatenate(found)
 
     def outdated(self, ids: Ids) -> np.ndarray:
         if (mask := may_have_changed(self.base, ids)).any():
@@ -117,9 +120,7 @@ class FeatureParts(View):
         """A sample of the damaged images is read again, and all if any of those decodes now."""
         if not isinstance(self.base, ImageSource):
             return
-        known = {*self.base.damaged}
-        ids = self.damaged()
-        self.base.damaged.intersection_update(known)
+        ids = self._listed_as_damaged()
         sample, mended = ids[spread(len(ids), RECHECKED)], ids[:0]
         if len(self.base.unreadable(sample)) < len(sample):
             mended = np.setdiff1d(ids, self.base.unreadable(ids))
