@@ -181,3 +181,18 @@ def test_the_design_is_the_greedy_choice_of_brute_force():
         gains = {j: tells[j] * (variance(chosen) - variance([*chosen, j])) for j in range(30)}
         chosen.append(max(gains.keys() - chosen, key=gains.get))
     assert reduce_variance(whitened(x, labeled), matters, tells, 6)[0].tolist() == chosen
+
+
+def test_a_class_that_no_label_has_is_not_predicted_after_training_by_steps(photos, tmp_path):
+    from PIL import Image
+
+    files = sorted(photos.glob("train/*/*"))
+    x = np.stack([np.array(Image.open(file)) for file in files])
+    y = np.array([[file.parent.name == name for name in ("red", "blue", "x")] for file in files])
+    x[::3] = 60  # Like the mean image, so that only the bias decides.
+    settings = {"data.multilabel": True}
+    result = deepal.run("linear", (x, y), budget=20, out=tmp_path / "run", settings=settings)
+    np.save(tmp_path / "x.npy", x)
+    assert (
+        max(row[-1] for row in deepal.predict(result, tmp_path / "x.npy", probabilities=True)) < 0.5
+    )

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 
+from deepal.runtime import paths
 from deepal.store import RunFolder
 from deepal.store.reclassing import change_classes
 
@@ -23,7 +23,7 @@ def classes(
     add: new names. rename: old names to new ones; a name that exists merges the two.
     remove: classes whose images are then asked for again. They are done in this order.
     """
-    root = Path(run).expanduser()
+    root = paths.local(run)
     added, removed = ([names] if isinstance(names, str) else [*names] for names in (add, remove))
     if added or rename or removed:
         log.info("\n".join(change_classes(root, added, [*(rename or {}).items()], removed)))

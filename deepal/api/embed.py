@@ -13,6 +13,7 @@ from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError
+from deepal.runtime import paths
 
 
 def embed(
@@ -40,4 +41,4 @@ def embed(
     given = named | {"out": out, "device": str(device)} | (settings or {})
     config = RunConfig.parse(presets.overridden(presets.chosen("run", groups), given))
     write_features(config, None if stored else data)
-    return Path(out).expanduser()
+    return paths.local(out)

@@ -13,6 +13,7 @@ from deepal.build.finish import finish_pool
 from deepal.build.reopen import builder_of
 from deepal.errors import UserError
 from deepal.labelers import Labeler
+from deepal.runtime import paths
 from deepal.store import RunFolder
 
 
@@ -32,7 +33,7 @@ def finish(
     """
     if isinstance(error, bool) or not isinstance(error, Real) or not 0 <= float(error) < 1:
         raise UserError(f"--error is {error!r}. Give a fraction below 1, such as 0.03 for 3%.")
-    root, folder = folder_of(run), Path(out).expanduser()
+    root, folder = folder_of(run), paths.local(out)
     if isinstance(run, Result) and (builder := run._builder):
         builder = builder.again(RunFolder(root).config.loop.budget, labeler)
     else:

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from deepal.reporting.build import build_report
+from deepal.runtime import paths
 
 log = logging.getLogger(__name__)
 
@@ -14,6 +15,6 @@ def report(folder: str | PathLike[str], *, target: float | None = None) -> Path:
 
     target: count the labels needed for this accuracy, in place of random's final one.
     """
-    root = Path(folder).expanduser()
+    root = paths.local(folder)
     log.info(build_report(root, target))
     return root / "report.html"

@@ -10,6 +10,7 @@ from torch import nn
 from deepal.api.options import Options, compose
 from deepal.build.builder import RunBuilder
 from deepal.build.runner import run_loop
+from deepal.runtime import paths
 from deepal.strategies import Strategy
 
 
@@ -29,7 +30,7 @@ class Result:
 
 
 def folder_of(run: str | PathLike[str] | Result) -> Path:
-    return run.out if isinstance(run, Result) else Path(run).expanduser()
+    return run.out if isinstance(run, Result) else paths.local(run)
 
 
 def run(
@@ -79,7 +80,7 @@ def synthesize(
 
 def _complete(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
-    folder = builder.folder_in(Path("runs")) if out is None else Path(out).expanduser()
+    folder = builder.folder_in(Path("runs")) if out is None else paths.local(out)
     store, over = run_loop(builder, folder, options.get("verbose", True))
     return Result(
         builder.model_in_use(), store.history, store.log.labels, folder, not over, builder

@@ -1,12 +1,12 @@
 """Searching a run's pool, from Python."""
 
 from os import PathLike
-from pathlib import Path
 
 from deepal.build.reopen import builder_of
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import Silent
+from deepal.runtime import paths
 
 
 def search(
@@ -23,7 +23,7 @@ def search(
     top: how many. A score is the cosine of the two embeddings.
     """
     checks.whole("top", top)
-    root = Path(run).expanduser()
+    root = paths.local(run)
     with (builder := builder_of(root, Silent())).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
         if not finder.has_fixed_features:

@@ -16,6 +16,7 @@ from deepal.deploy.inputs import items_at
 from deepal.deploy.labelled import LabelledSets
 from deepal.deploy.predict import predictions
 from deepal.deploy.trained import Trained, load_trained
+from deepal.runtime import paths
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
 from deepal.store.tables import require_replaceable, write_csv
@@ -52,11 +53,11 @@ def predict(
     out: a CSV file, to which the rows are written as they come.
     probabilities: each row goes on with one for each class, in the order of the run's classes.
     """
-    chosen, file = choose_device(str(device)), None if out is None else Path(out).expanduser()
+    chosen, file = choose_device(str(device)), None if out is None else paths.local(out)
     if file:
         require_replaceable(file, HEADER)
     trained = _model_of(run)
-    items = items_at(storage.absolute(path), trained, RunFolder(folder_of(run)).config)
+    items = items_at(storage.absolute(path), trained, RunFolder(folder_of(run)))
     rows = predictions(trained, items, chosen, probabilities)
     if file is None:
         return [(key, label, *map(float, numbers)) for key, label, *numbers in rows]
@@ -89,7 +90,7 @@ def evaluate(
 
     given = None if path is None else storage.absolute(path)
     labelled = LabelledSets(folder, trained, data).choose(given, audit)
-    into = folder.root / "evaluation" if out is None else Path(out).expanduser()
+    into = folder.root / "evaluation" if out is None else paths.local(out)
     found = write_evaluation(folder, trained, labelled, chosen, into)
     summary = "\n".join([f"On {labelled.name}: {found.headline}", *labelled.remarks])
     return Evaluation(found.figures, [*map(asdict, found.classes)], into, summary)
@@ -102,9 +103,7 @@ def export(run: Place | Result, *, out: Place, format: str = "pt2") -> Path:
     format: "pt2" for `torch.export`, or "onnx".
     """
     checks.choice("format", format, exporting.FORMATS)
-    return exporting.export(
-        RunFolder(folder_of(run)), _model_of(run), Path(out).expanduser(), format
-    )
+    return exporting.export(RunFolder(folder_of(run)), _model_of(run), paths.local(out), format)
 
 
 def _model_of(run: Place | Result) -> Trained:

@@ -29,7 +29,7 @@ from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.chunks import Chunker
-from deepal.labelers import Desk, Function, Labeler, Teacher
+from deepal.labelers import Desk, Function, Labeler, Simulated, Teacher
 from deepal.labelers.existing import existing_labels, labels_file
 from deepal.loop import Loop
 from deepal.models import Classifier
@@ -78,7 +78,7 @@ class RunBuilder:
         self.model, self.labeler = model, labeler
         self.device = device or choose_device(config.device)
         self.scenario = scenario_of(config, policy)
-        self.labels_file = labels_file(config.data.labels)
+        self.labels_file = labels_file(config.data.labels, config.cache)
         self.scenario.await_data(config)
         self.loader = reading.Loader(config, data, model)
         self._take(self.loader.config, self.loader.data)
@@ -136,6 +136,9 @@ class RunBuilder:
                 open_store(out, before, config, as_read, listing, source, classes)
             )
             store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
+            if isinstance(labeler, Simulated) and before and _is_relabelled(before, store):
+                store.append(corrected := labeler.corrections(store))
+                log.info("%d labels now differ in the data, and are corrected.", len(corrected))
             self.finder = Finder(store, setup, forms, fitter.network)
             loop = self._loop(store, setup, forms, fitter, labeler)
             self.model_in_use = partial(_whole_model, setup, loop)
@@ -165,8 +168,8 @@ class RunBuilder:
 
     def _settled(self, config: RunConfig, model: str) -> RunConfig:
         """Paths are absolute, so that other commands find them from anywhere."""
-        path = config.data.path and storage.absolute(config.data.path)
-        config = config.changed({"data.path": path, "data.labels": self.labels_file})
+        given = {"data.path": config.data.path, "data.labels": config.data.labels}
+        config = config.changed({key: at and storage.absolute(at) for key, at in given.items()})
         if images := config.data.option("images") if config.choices.data == "arrays" else None:
             config = config.changed({"data.images": storage.absolute(images)})
         config = config.settled("model", model)
@@ -221,6 +224,12 @@ def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
     if setup.encoder is None or loop.trainer.tuned:
         return model
     return nn.Sequential(setup.encoder.layers, model)
+
+
+def _is_relabelled(before: RunFolder, now: RunFolder) -> bool:
+    """Whether the data that answered for a run has changed."""
+    differs = before.manifest["fingerprint"] != now.manifest["fingerprint"]
+    return differs and before.config.choices.labeler == "simulated"
 
 
 def _is_finishing(store: Store) -> bool:

@@ -15,8 +15,7 @@ from deepal.build.model_setup import ModelSetup, set_up_model, usual_encoder
 from deepal.build.reading import tell_of
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
-from deepal.data import Data
-from deepal.data.arrays import NAMES
+from deepal.data import Data, arrays
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
 from deepal.data.embedded import INDEXES, KEYS, NOTE, read_note
@@ -28,7 +27,7 @@ from deepal.errors import UserError
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import Embedded, embed_all, embed_share, features_of
 from deepal.records import Ids
-from deepal.runtime import atomic
+from deepal.runtime import atomic, paths
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.keys import PackedKeys
 from deepal.runtime.launched import array_task, own_share
@@ -38,7 +37,7 @@ from deepal.store.tables import write_csv
 
 log = logging.getLogger(__name__)
 
-FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), *INDEXES.values(), "labels.csv")
+FILES = (*arrays.FILES, "labels.csv")
 # Features need no classes. No folder can have these names.
 NO_CLASSES = ["/0", "/1"]
 
@@ -125,7 +124,7 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
             rows = ((data.train.key(id), given[id]) for id in ids[~data.train.failed(ids)].tolist())
             write_csv(out / "labels.csv", ("key", "label"), rows)
             written.append("labels.csv")
-        for name in {*FILES} - {*written}:
+        for name in {*FILES} - {*written, NOTE}:
             (out / name).unlink(missing_ok=True)
         note = note | {"images": images, "complete": True, "labels": _label_digests(out)}
         atomic.write_text(out / NOTE, json.dumps(note, indent=2) + "\n")
@@ -134,7 +133,7 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
 def _require_only_ours(out: Path) -> None:
     """An earlier output is replaced, but not labels that someone has added to it or edited."""
     if (note := read_note(out)) is None:
-        foreign = [name for name in (*FILES, NOTE) if (out / name).exists()]
+        foreign = [name for name in FILES if (out / name).exists()]
     else:
         written, found = note.get("labels") or {}, _label_digests(out).items()
         foreign = [name for name, now in found if note.get("complete") and written.get(name) != now]
@@ -155,7 +154,7 @@ def _destination(config: RunConfig, given: Any) -> Path:
         raise UserError("deepal embed needs out: the folder to write the features to.")
     if config.devices > 1 and given is not None:
         raise UserError("Each of several devices loads the data itself. Give its path.")
-    out = Path(config.out).expanduser()
+    out = paths.local(config.out)
     _require_only_ours(out)
     if config.data.labels is not None:
         log.info("The features keep their keys, so give data.labels to the run that uses them.")

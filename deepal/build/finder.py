@@ -68,7 +68,8 @@ class Finder:
         chunks = Chunker(self.network).map(cosine, source, ids, 4 * size, "Searching")
         best = ranking.decide([ranking.over(chunks, device)])
         pairs = zip(best.ids.tolist(), best.scores.tolist(), strict=True)
-        return [(id, score) for id, score in pairs if score > -2]
+        stale = {*best.ids[self.data.shown.train.touched(best.ids)].tolist()}
+        return [(id, score) for id, score in pairs if score > -2 and id not in stale]
 
     def example_named(self, name: str) -> Tensor:
         """The features of an image file, or else of the item with that key."""

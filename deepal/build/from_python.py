@@ -16,7 +16,7 @@ from deepal.data import ArraySource, Data, Source, from_arrays, storage
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
 from deepal.data.decoder import Decoder
-from deepal.data.kinds import indexed_kind
+from deepal.data.kinds import files_in, indexed_kind
 from deepal.data.labels import numbered, with_labels
 from deepal.data.source import class_names, digest
 from deepal.errors import UserError
@@ -138,7 +138,7 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
     if data in presets.names("data"):
         return str(data), presets.preset("data", str(data))
     place = storage.absolute(data)
-    if Path(place, "x_train.npy").exists():
+    if place.endswith(".npz") or files_in(place, ["x_train.npy"]):
         name = "arrays"
     else:
         is_folder = storage.is_url(place) or Path(place).is_dir()

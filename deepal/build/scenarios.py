@@ -118,8 +118,8 @@ class StreamScenario(PoolScenario):
             await_first(Path(config.data.path).expanduser())
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
-        if before and before.catalog:
-            first = before.manifest["images"]  # What came later must not change the model's shape.
+        if before and (first := before.manifest.get("images")):
+            # What came later must not change the model's shape.
             data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])
         self.classes = data.classes

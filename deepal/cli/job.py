@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from deepal.cli import messages
 from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
+from deepal.runtime import paths
 from deepal.runtime.launched import launched_rank
 
 
@@ -22,7 +23,7 @@ class JobFailed(Exception):
 
 
 def sweep_root(out: object) -> Path:
-    return Path("runs" if out is None else str(out)).expanduser()
+    return paths.local("runs" if out is None else str(out))
 
 
 def lead_or_serve(lead: Callable[[], object]) -> None:

@@ -23,9 +23,10 @@ def register(commands: Any) -> None:
 
 def _search(arguments: argparse.Namespace) -> None:
     from deepal.api.search import search
+    from deepal.runtime import paths
     from deepal.store.tables import require_replaceable, write_csv
 
-    require_replaceable(out := arguments.out, HEADER)
+    require_replaceable(out := paths.local(arguments.out), HEADER)
     rows = search(arguments.run, arguments.text, like=arguments.like, top=arguments.top)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(out, HEADER, rows)

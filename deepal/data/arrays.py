@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepal.data.decoder import Decoder
-from deepal.data.embedded import read_embedded
+from deepal.data.downloads import on_this_disk
+from deepal.data.embedded import INDEXES, KEYS, NOTE, read_embedded
 from deepal.data.embedded_images import EmbeddedImages
 from deepal.data.labels import with_labels
 from deepal.data.reader import StoredFile
@@ -22,6 +23,7 @@ from deepal.errors import UserError
 from deepal.records import Ids
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
+FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), *INDEXES.values(), NOTE)
 
 
 class ArraySource(Source):
@@ -29,6 +31,7 @@ class ArraySource(Source):
 
     keys: Sequence[str] | None = None
     images: EmbeddedImages | None = None
+    encoder: dict[str, Any] | None = None
 
     def __init__(
         self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
@@ -82,12 +85,15 @@ def channels_first(items: Tensor) -> Tensor:
 
 
 def load_arrays(
-    path: str | Path | None, classes: Iterable[object] | None = None, images: str | None = None
+    path: str | Path | None,
+    classes: Iterable[object] | None = None,
+    images: str | None = None,
+    cache: str | None = None,
 ) -> Data:
     """Read an .npz file, or map a folder of .npy files. images: where embedded ones lie now."""
     if path is None:
         raise UserError("data=arrays needs data.path: an .npz file or a folder of .npy files.")
-    path = Path(str(path)).expanduser()
+    path = on_this_disk(path, cache, FILES)
     if not path.exists():
         raise UserError(
             f"{path} does not exist. Set data.path to an .npz file or a folder of .npy."
@@ -109,7 +115,7 @@ def load_arrays(
     data = from_arrays(arrays, embedded.classes if classes is None else classes, stamp=stamp)
     for name, source in (("x_train", data.train), ("x_test", data.test)):
         if isinstance(source, ArraySource):
-            source.keys = embedded.keys_of(name, len(source))
+            source.keys, source.encoder = embedded.keys_of(name, len(source)), embedded.encoder
             source.images = embedded.images_of(name, source.keys, images)
     return replace(data, encoder=embedded.model)
 

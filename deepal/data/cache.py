@@ -24,7 +24,7 @@ from deepal.data.encoded import ImageSource
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
-from deepal.runtime import atomic, progress
+from deepal.runtime import atomic, paths, progress
 from deepal.runtime.launched import launched_rank
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ MOST_DECODED_BYTES = 4 << 30
 
 def cache_folder(setting: str | None) -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "deepal")
-    return Path(str(setting or os.environ.get("DEEPAL_CACHE") or usual)).expanduser()
+    return paths.local(str(setting or os.environ.get("DEEPAL_CACHE") or usual))
 
 
 def own_cache(cache: Path) -> Path:

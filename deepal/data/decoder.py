@@ -179,13 +179,15 @@ def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Store
         samples = _deep_colour(image, file)
         stored = of_image(image) if samples is None else _of_samples(image, samples)
         stored.notes += notes
-        stored.inverted = tags.get(262) == 0
         yield stored
 
 
 def of_image(image: Image.Image) -> Stored:
     image.load()  # TIFFs turn upright as they load.
     stored = Stored(image, orientation=_orientation(image), profile=image.info.get("icc_profile"))
+    stored.inverted = getattr(image, "tag_v2", {}).get(262) == 0
+    if not stored.profile and image.info.get("nclx_profile", {}).get("color_primaries", 1) > 2:
+        stored.notes.append(PROFILE)
     if image.mode.startswith("I") or image.mode == "F":
         values = np.atleast_3d(np.asarray(image))
         stored.image, stored.values = None, values.astype(values.dtype.newbyteorder("="))

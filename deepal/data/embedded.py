@@ -17,6 +17,8 @@ from deepal.runtime.keys import Columns, PackedKeys
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
+# In the note. Features that differ in the first three mean other things.
+TRUNK, ROUNDING = ("pretrained_digest", "size", "fit"), ("precision", "range")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Embedded:
     classes: list[str] | None
     model: dict[str, Any] | None = None
     note: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def encoder(self) -> dict[str, Any]:
+        """All that decides which features an image gets."""
+        return {name: self.note.get(name) for name in (*TRUNK, *ROUNDING)}
 
     def keys_of(self, array: str, rows: int) -> Sequence[str] | None:
         if self.folder is None or array not in KEYS:

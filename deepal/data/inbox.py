@@ -67,7 +67,7 @@ def await_first(root: Path) -> None:
 
 
 def _pool(root: Path, splits: Splits) -> list[str]:
-    return splits.pool(key for key in list_files(root) if is_image(root, key, splits.former))
+    return splits.pool(key for key in list_files(root) if is_image(key, root / key, splits.former))
 
 
 def _settled(path: Path) -> bool:

@@ -1,5 +1,7 @@
 """Which `data=` choice reads a path, where the user has given only that."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from deepal.data import images, storage
@@ -22,6 +24,13 @@ def indexed_kind(place: str) -> str | None:
             return None
         found.add(_of_name(name))
     return next((kind for kind in ("webdataset", "table") if kind in found), None)
+
+
+def files_in(place: str, names: Iterable[str]) -> list[storage.Listed]:
+    """Those of `names` that a folder has. A server is not asked what lies below a file."""
+    if storage.is_url(place) and (_of_name(place) or re.search(r"[?*{\[]|\.np[yz]$", place)):
+        return []
+    return [*filter(None, (storage.described(f"{place}/{name}", name) for name in names))]
 
 
 def _of_name(name: str) -> str | None:

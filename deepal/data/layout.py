@@ -15,7 +15,7 @@ from deepal.data.folder import FolderReader, ending, image_keys
 from deepal.data.reader import Reader
 from deepal.data.source import Data, class_names
 from deepal.data.splits import Splits, split_named
-from deepal.data.survey import deep_range, passed_over, survey
+from deepal.data.survey import deep_range, kinds_of, passed_over, survey
 from deepal.errors import MOST_SHOWN, UserError, suggest
 from deepal.records import Ids
 
@@ -62,7 +62,7 @@ def load_folder(
         test_truth=_numbers(tests, names) if tests else None,
         mirrors=seen.coloured,
         initial_labels={} if complete else given,
-        remarks=[*remarks, passed_over(others)] if others else remarks,
+        remarks=[*remarks, passed_over(kinds_of(others))] if others else remarks,
     )
 
 
@@ -100,6 +100,7 @@ def _taken_as(
     said = [f"{folder}/ is {role} ({count:,})" for (folder, role), count in counts.items()]
     said[MOST_SHOWN:] = ["and others"] * (len(said) > MOST_SHOWN)
     remarks = [f"Images: {', '.join(said)}."] if said else []
+    remarks += splits.doubts({key.partition("/")[0] for key in pool if "/" in key})
     deeper = {key.rpartition("/")[0] for key in pool if splits.of(key) != "train"}
     for parts in (folder.split("/") for folder in sorted(deeper)):
         for depth in (n for n in range(1, len(parts)) if split_named(parts[n]) == "test"):

@@ -12,6 +12,7 @@ _WORDS = {
     "test": "test(ing|s)?|hold.?out|held.?out",
     "val": "val|valid(at(e|ion))?|dev|eval(uation)?",
 }
+MENTION = "|".join(_WORDS.values())
 _FILLER = r"(?:(?:data|set|split|images?|imgs?|seg)|[\W\d_])*"
 _FORMER = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
 
@@ -35,7 +36,8 @@ def split_mentioned(folder: str) -> str:
     ['test', 'test', 'test', '']
     """
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)
-    return split_named(folder) or next(filter(None, map(split_named, words)), "")
+    found = [*filter(None, map(split_named, words))]
+    return split_named(folder) or ("" if {"train", "test"} <= {*found} else next(iter(found), ""))
 
 
 def split_of_file(path: str) -> str:
@@ -60,8 +62,15 @@ class Splits:
 
     def among(self, keys: Iterable[str]) -> Self:
         tops = {key.partition("/")[0] for key in keys if "/" in key}
-        has_both = {"train", "test"} <= {*map(split_mentioned, tops)}
+        mentioned = {*map(split_mentioned, tops)} - {""}
+        has_both = "train" in mentioned and len(mentioned) > 1
         return replace(self, loose=has_both or "train" in map(split_named, tops))
+
+    def doubts(self, tops: Iterable[str]) -> list[str]:
+        """Of a folder in the pool that may have been meant as a test set."""
+        others = sorted(top for top in tops if not (self.of(f"{top}/") or self._top(f"{top}/")))
+        tests = [top for top in others if split_mentioned(top) == "test" and not self.former]
+        return [f"{top}/ is in the pool. If it is a test set, call it test/." for top in tests[:1]]
 
     def of(self, key: str) -> str:
         """`train`, `test`, `val` or nothing."""

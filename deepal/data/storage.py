@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from deepal.data.folder import is_hidden, list_files
 from deepal.errors import UserError
-from deepal.runtime import extras
+from deepal.runtime import extras, paths
 
 T = TypeVar("T")
 
@@ -26,12 +27,13 @@ MOST_FILES = 50_000
 
 # Each with what takes its place. Arrow and Python read these alike.
 _SECRET_NAMES = (
-    r"(x-amz|x-goog)-[\w-]+|sig|expires|auth|jwt|policy|key-pair-id"
-    r"|[\w-]*(token|keyid|signature|secret|password|credential)|[\w-]+key"
+    r"(x-amz|x-goog)-[\w-]+|sig|expires|auth(orization)?|jwt|policy|key-pair-id|hmac|hdnts|hdnea"
+    r"|[\w-]*(token|keyid|signature|secret|passw(or)?d|pwd|credential)_*|[\w-]+key"
 )
 SECRETS = (
     (r"://[^/@:]*:[^/@]*@", "://"),
     (r"((https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)[^/@]+@", r"\1"),  # Azure's @ is no login.
+    (r"\?(\S*&)?sv=\d{4}-\d\d-\d\d[^\s']*", ""),  # All of Azure's query is its signature.
     (rf"(?i)([?&])({_SECRET_NAMES})=[^&\s']*", r"\1"),
     (r"([?&])key=[\w-]{20,}(&|$)", r"\1"),  # A short one, or a path, names the image.
     (r"([?&])&+", r"\1"),
@@ -64,7 +66,7 @@ def is_url(place: object) -> bool:
 
 def absolute(place: object) -> str:
     """Of a path that the user gave."""
-    text = str(place).removeprefix("file://")
+    text = paths.as_text(place).removeprefix("file://")
     if is_url(text) and without_secrets(text) != text:
         raise UserError(
             f"The address {without_secrets(text)} was given with credentials in it, and would be "
@@ -86,7 +88,12 @@ def without_secrets(text: str) -> str:
 def below(root: str, place: str) -> str:
     """`place` itself, if it is absolute or a URL."""
     place = place.removeprefix("file://")
-    return place if is_url(place) or Path(place).is_absolute() else f"{root}/{place}"
+    if is_url(place) or Path(place).is_absolute():
+        return place
+    if is_url(root) and "../" in place:  # Object storage has no parent folders.
+        protocol, _, rest = root.partition("://")
+        return f"{protocol}://{posixpath.normpath(f'{rest}/{place}')}"
+    return f"{root}/{place}"
 
 
 def read(place: str, start: int = 0, size: int | None = None) -> bytes:

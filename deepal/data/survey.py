@@ -1,7 +1,7 @@
 """What a sample of image files says of them all."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median_low
@@ -57,7 +57,8 @@ def deep_range(reader: Reader) -> Range | None:
     keys, found = reader.keys, []
     named = range(len(keys)) if isinstance(keys, list) else spread(len(keys), 10_000).tolist()
     able = np.array([id for id in named if ending(keys[id]) not in _NEVER_DEEP], np.int64)
-    reader.expect(ids := able[spread(len(able), SURVEYED_FOR_DEPTH)])
+    ids = able[spread(len(able), SURVEYED_FOR_DEPTH)]
+    reader.expect(ids := np.union1d(ids, spread(len(keys), 3)))  # The endings may all be wrong.
     for id in ids.tolist():
         with suppress(images.Damaged):
             if (values := images.deep_values(reader.file(id))) is not None:
@@ -65,13 +66,16 @@ def deep_range(reader: Reader) -> Range | None:
     return usual_range(found) if found else None
 
 
-def passed_over(others: Sequence[str]) -> str:
+def kinds_of(files: Iterable[str]) -> Counter[str]:
+    return Counter(ending(key)[:12] or "with no ending" for key in files)
+
+
+def passed_over(kinds: Counter[str]) -> str:
     """
-    >>> passed_over(["a.txt", "b.TXT", "README"])
+    >>> passed_over(kinds_of(["a.txt", "b.TXT", "README"]))
     'Passed over 3 files that are not read as images: 2 .txt, 1 with no ending.'
     """
-    kinds = Counter(ending(key)[:12] or "with no ending" for key in others)
     shown = [f"{count:,} {kind}" for kind, count in kinds.most_common(6)]
     more = ", and others" if len(kinds) > len(shown) else ""
-    files = "1 file that is" if len(others) == 1 else f"{len(others):,} files that are"
+    files = "1 file that is" if kinds.total() == 1 else f"{kinds.total():,} files that are"
     return f"Passed over {files} not read as images: {', '.join(shown)}{more}."

@@ -1,41 +1,41 @@
 """The items at a path, in the form that a trained model takes."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from deepal.config.run_config import RunConfig
 from deepal.data import ArraySource, Source, storage
-from deepal.data.arrays import read_arrays
+from deepal.data.arrays import FILES, read_arrays
 from deepal.data.cache import cache_folder
-from deepal.data.embedded import read_embedded
+from deepal.data.downloads import on_this_disk
+from deepal.data.embedded import NOTE, TRUNK, read_embedded
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.indexed.rows import Rows
 from deepal.data.indexed.table_files import NoSuchColumn
-from deepal.data.kinds import indexed_kind
+from deepal.data.kinds import files_in, indexed_kind
 from deepal.data.layout import images_under
 from deepal.data.reader import Reader
 from deepal.data.source import View
-from deepal.data.survey import passed_over
+from deepal.data.survey import kinds_of, passed_over
 from deepal.deploy.trained import Trained
 from deepal.errors import UserError
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
+from deepal.store import RunFolder
 
 log = logging.getLogger(__name__)
 
 ARRAY_NAMES = ("x", "x_test", "x_train")
 
 
-def items_at(place: str, trained: Trained, config: RunConfig) -> Source:
+def items_at(place: str, trained: Trained, run: RunFolder) -> Source:
     """An image, a folder of images, tables, shards, or the rows of an array file."""
     if holds_arrays(place):
-        return rows_at(Path(place), trained)[0]
-    if rows := indexed_at(place, config):
+        return rows_at(arrays_at(place, run), trained, run)[0]
+    if rows := indexed_at(place, run):
         return images_of(rows.reader(rows.distinct()), trained)
     if not (storage.is_url(place) or Path(place).exists()):
         raise UserError(f"{place} does not exist. Give images, a table, shards, or an .npy file.")
@@ -43,20 +43,21 @@ def items_at(place: str, trained: Trained, config: RunConfig) -> Source:
         return images_of(FolderReader(Path(place).parent, [Path(place).name]), trained)
     keys, others, reader = images_under(place)
     if others:
-        log.info(passed_over(others))
+        log.info(passed_over(kinds_of(others)))
     return images_of(reader(keys), trained)
 
 
-def indexed_at(place: str, config: RunConfig, classes: Sequence[str] = ()) -> Rows | None:
+def indexed_at(place: str, run: RunFolder, kind: str | None = None) -> Rows | None:
     """A table is read by the columns of the run's own, if it has them."""
+    config, classes = run.config, run.class_list.ever
     cache = cache_folder(config.cache)
-    if (kind := indexed_kind(place)) != "table":
+    if (kind := kind or indexed_kind(place)) != "table":
         return Rows.of_shards(place, cache, classes) if kind else None
     image, label = (config.data.option(f"{name}_column") for name in ("image", "label"))
     for columns in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
-            return Rows.of_tables(place, cache, *columns)
-    return Rows.of_tables(place, cache, None, "false")  # No column is clearly the labels.
+            return Rows.of_tables(place, cache, columns[0], columns[1], classes)
+    return Rows.of_tables(place, cache, None, "false", classes)  # No column is clearly labels.
 
 
 def as_taken(source: Source, trained: Trained) -> Source:
@@ -67,15 +68,25 @@ def as_taken(source: Source, trained: Trained) -> Source:
 
 
 def holds_arrays(place: str) -> bool:
-    path = Path(place)
-    return path.suffix in (".npy", ".npz") or any((path / f"{n}.npy").exists() for n in ARRAY_NAMES)
+    names = [f"{name}.npy" for name in ARRAY_NAMES]
+    return Path(place).suffix in (".npy", ".npz") or bool(files_in(place, names))
 
 
-def rows_at(path: Path, trained: Trained) -> tuple[Source, str]:
+def arrays_at(place: str, run: RunFolder) -> Path:
+    return on_this_disk(place, run.config.cache, (*FILES, "x.npy", "y.npy"))
+
+
+def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
     """Of several arrays, the first that is called x, x_test or x_train; and its name."""
     if not path.exists():
-        raise UserError(f"{path} does not exist. Give an .npy or .npz file on this disk.")
+        raise UserError(f"{path} does not exist. Give an .npy or .npz file.")
     embedded = read_embedded(path if path.is_dir() else path.parent)
+    known = run.catalog.encoder if run.catalog and embedded.folder else None
+    if known and any(known[name] != embedded.encoder[name] for name in TRUNK):
+        raise UserError(
+            f"The features in {path} are of another encoder, size or fit than those of {run.root}. "
+            f"Embed the images as the {NOTE} beside the run's own says."
+        )
     if path.is_dir():
         path = next(file for name in ARRAY_NAMES if (file := path / f"{name}.npy").exists())
     arrays = read_arrays(path, ARRAY_NAMES)

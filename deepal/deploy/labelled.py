@@ -1,7 +1,7 @@
 """Labelled items to judge a model on, and never one that it was trained on."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,25 @@ import torch
 
 from deepal.data import Data, Source
 from deepal.data.arrays import read_arrays
+from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
 from deepal.data.indexed.labels import class_numbers
 from deepal.data.indexed.rows import Rows
+from deepal.data.kinds import files_in
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
 from deepal.data.source import Reordered, digest
 from deepal.data.splits import Splits
-from deepal.deploy.inputs import as_taken, holds_arrays, images_of, indexed_at, items_at, rows_at
+from deepal.deploy.inputs import (
+    arrays_at,
+    as_taken,
+    holds_arrays,
+    images_of,
+    indexed_at,
+    items_at,
+    rows_at,
+)
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
 from deepal.inference.task import is_right, task_for
@@ -30,6 +40,8 @@ from deepal.store import RunFolder
 from deepal.store.listing import match
 
 CHUNK = 256
+# Where an image folder of Hugging Face has its labels.
+METADATA = [f"{at}metadata.{kind}" for at in ("", "train/", "test/") for kind in ("csv", "jsonl")]
 
 
 @dataclass
@@ -70,23 +82,32 @@ class LabelledSets:
 
     def _at(self, place: str) -> tuple[Source, dict[int, str]]:
         if holds_arrays(place):
-            return self._arrays(Path(place))
-        rows = indexed_at(place, self.run.config, self.run.classes)
+            return self._arrays(arrays_at(place, self.run))
+        rows = indexed_at(place, self.run, "table" if files_in(place, METADATA) else None)
         return self._indexed(rows) if rows else self._folder(place)
 
     def _indexed(self, rows: Rows) -> tuple[Source, dict[int, str]]:
         """Beside labelled test rows, nothing else."""
         classes = self.run.class_list
-        known = [*dict.fromkeys([*(classes.original or ()), *classes.names])]
-        names, numbers = class_numbers(rows, known, classes.multilabel)
+        names, numbers = class_numbers(rows, classes.ever, classes.multilabel)
         distinct = rows.distinct()
         numbers = numbers[rows.labels.codes[distinct]]
         are_tests = [split == "test" for split in rows.splits.values]
         tested = rows.splits.where(are_tests)[distinct] & (numbers >= 0)
         ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
-        labels = {id: classes.present(names[numbers[id]]) for id in ids}
         source = images_of(rows.reader(distinct), self.trained)
-        return source, {id: label for id, label in labels.items() if label and classes.fits(label)}
+        return source, self._present({id: names[numbers[id]] for id in ids})
+
+    def _present(self, said: Mapping[int, str]) -> dict[int, str]:
+        """A data set's labels in today's classes, read as those of the run's own data are."""
+        classes = self.run.class_list
+        parts = {label: classes.of(label) for label in {*said.values()}}
+        become = classes.of_data([name for names in parts.values() for name in names])
+        now = {label: [become[name] for name in names] for label, names in parts.items()}
+        kept = {
+            k: classes.label([*map(str, v)]) for k, v in now.items() if {*v} <= {*classes.names}
+        }
+        return {id: kept[label] for id, label in said.items() if label in kept}
 
     def _test_of(self, data: Data) -> tuple[Source, dict[int, str]]:
         if data.test is None or data.test_truth is None:
@@ -107,7 +128,7 @@ class LabelledSets:
         return dict(zip(kept.tolist(), labels, strict=True))
 
     def _arrays(self, path: Path) -> tuple[Source, dict[int, str]]:
-        source, items = rows_at(path, self.trained)
+        source, items = rows_at(path, self.trained, self.run)
         name = "y" + items[1:]
         file = (
             path
@@ -118,6 +139,9 @@ class LabelledSets:
             raise UserError(f"{path} has {items}, but no {name}. Save the labels under that name.")
         classes, embedded = self.run.class_list, read_embedded(file.parent)
         y = embedded.names_of(y) if embedded.classes else y
+        could_name = y.dtype.kind in "iu" and y.ndim == 1 and "0" not in classes.ever
+        if could_name and {*map(str, np.unique(y))} <= {*classes.ever}:  # Classes called 1, 2 and 3
+            y = y.astype(str)
         are_text = y.dtype.kind in "US"
         data = with_labels(
             source, None, source, y, None if are_text else classes.original or classes.names
@@ -127,12 +151,12 @@ class LabelledSets:
 
     def _folder(self, place: str) -> tuple[Source, dict[int, str]]:
         """By its labels.csv, or else by the folders' names. Beside `test/`, nothing else."""
-        source, classes = items_at(place, self.trained, self.run.config), self.run.class_list
+        source, classes = items_at(place, self.trained, self.run), self.run.class_list
         keys = {id: source.key(id) for id in range(len(source))}
         splits = Splits(classes.names).among(keys.values())
         said: dict[int, str | None]
-        if (file := Path(place, "labels.csv")).is_file():
-            sheet = Sheet(file, keys, classes, "")
+        if files := files_in(place, ["labels.csv"]):
+            sheet = Sheet(on_this_disk(files[0].place, self.run.config.cache), keys, classes, "")
             sheet.keys = by_any_name(keys)
             said = {answer.id: answer.label for answer in sheet.answers}
             if sheet.faults:
@@ -149,8 +173,7 @@ class LabelledSets:
             }
             said = {id: names.get(name) for id, name in folders.items()}
         tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
-        labels = {id: classes.present(label) for id, label in (tested or said).items() if label}
-        return source, {id: label for id, label in labels.items() if label and classes.fits(label)}
+        return source, self._present({id: label for id, label in (tested or said).items() if label})
 
     def _pool(self) -> Source:
         data = self.data()

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from deepal.data import Source
+from deepal.data.downloads import on_this_disk
 from deepal.errors import SheetError, UserError
 from deepal.labelers.names import Names, quoted
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
@@ -22,10 +23,10 @@ DOUBTS = "doubts.csv"
 MOST_NAMED = 200_000
 
 
-def labels_file(setting: object) -> Path | None:
+def labels_file(setting: object, cache: str | None) -> Path | None:
     if setting is None:
         return None
-    if not (path := Path(str(setting)).expanduser().absolute()).is_file():
+    if not (path := on_this_disk(setting, cache).absolute()).is_file():
         raise UserError(f"{path} does not exist. Set data.labels to a sheet of key and label.")
     return path
 

@@ -46,6 +46,7 @@ class Sheet:
                 cell = row.get("label", "")
                 if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                     try:
+                        self._require_whole(cell, row.get("beside", ""))
                         yield number, Answer(self._id(row), self._label(cell), source=self.source)
                     except UserError as error:
                         self._fault(f"{self.path}, row {number}: {error}")
@@ -72,6 +73,17 @@ class Sheet:
             name = quoted(row.get("key") or cell)
             raise UserError(f"{name} is not an item that this sheet can label.")
         return id
+
+    def _require_whole(self, cell: str, beside: str) -> None:
+        """A separator may have cut the label in two. A mere note beside it does no harm."""
+        if not beside.strip():
+            return
+        joined = (f"{cell}{mark}{beside}" for mark in (",", ", ", "."))
+        if {*map(self.labels.find, (beside, *joined))} - {None, self.labels.find(cell)}:
+            raise UserError(
+                f"the label {quoted(cell)} goes on in the next cell, {quoted(beside)}. "
+                "Put all of it in one cell, in quotes if it holds the separator."
+            )
 
     def _label(self, cell: str) -> str | None:
         return self.labels.read(cell, hint=self.faults < MOST_SHOWN)

@@ -8,6 +8,7 @@ from deepal.errors import UserError
 from deepal.inference.task import is_right, task_for
 from deepal.labelers.base import Labeler
 from deepal.records import Answer, Query
+from deepal.store import RunFolder
 
 
 class Simulated(Labeler):
@@ -37,8 +38,17 @@ class Simulated(Labeler):
         self.asked = query.ids.tolist()
 
     def poll(self) -> list[Answer]:
-        truth = self.truth[self.asked]
+        return self._answers(self.asked)
+
+    def corrections(self, run: RunFolder) -> list[Answer]:
+        """Of its earlier answers, once the data's labels have changed."""
+        lines = (run.log.latest[id] for id in run.log.labels if id not in run.left_out)
+        own = [x["id"] for x in lines if x["id"] < run.items and not {"source", "by"} & x.keys()]
+        return [now for now in self._answers(own) if now.label != run.log.labels[now.id]]
+
+    def _answers(self, ids: list[int]) -> list[Answer]:
+        truth = self.truth[ids]
         labels = task_for(truth.ndim > 1).decode(truth, self.classes)
         removed = is_right(truth, np.array(REMOVED))
         said = (None if is_gone else label for label, is_gone in zip(labels, removed, strict=True))
-        return [*map(Answer, self.asked, said)]
+        return [*map(Answer, ids, said)]

@@ -44,7 +44,7 @@ def _of_workbook(path: Path) -> Iterator[Row]:
         if header:
             found, places = True, _places(header)
             for number, row in (pair for pair in numbered if pair[1] != header):
-                yield f"{number} of {title}", {name: row[at] for name, at in places}
+                yield f"{number} of {title}", _named(row, places)
     if not found:
         raise SheetError(f"{path} {_NO_HEADER} Restore that row.")
 
@@ -65,12 +65,16 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
                 if not places:
                     header, places = row, _places(row)
                 elif row != header:
-                    yield number, {name: row[at] for name, at in places if at < len(row)}
+                    yield number, _named(row, places)
         except csv.Error as error:
             raise SheetError(
                 f"{path}, row {number + 1} is too long ({error}), and no later row is "
                 "read. Shorten it, or close a quote that was left open."
             ) from error
+
+
+def _named(row: list[str], places: list[tuple[str, int]]) -> dict[str, str]:
+    return {name: row[at] for name, at in places if at < len(row)}
 
 
 def _format(path: Path, known: Sequence[Names[Any]]) -> tuple[str, str]:
@@ -90,8 +94,16 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _places(row: list[str]) -> list[tuple[str, int]]:
-    """Where each of our columns lies, if this row is the header."""
-    header = [COLUMNS.get(plain(cell.lstrip("\ufeff"))) for cell in row]
-    if "label" in header and ("id" in header or "key" in header):
-        return [(name, header.index(name)) for name in set(header) if name]
-    return []
+    """Where each of our columns lies, if this row is the header. Its own name beats an alias.
+
+    `beside` is where more of a label may lie: a second such column, or one with no name after it.
+    """
+    names = [plain(cell.lstrip("\ufeff")) for cell in row]
+    header = [COLUMNS.get(name) for name in names]
+    if "label" not in header or not {"id", "key"} & {*header}:
+        return []
+    places = {name: (names if name in names else header).index(name) for name in header if name}
+    further = [at for at, name in enumerate(names) if name == "label"][1:]
+    if not any(names[(after := places["label"] + 1) : after + 1]):
+        further.append(after)
+    return [*places.items(), *(("beside", at) for at in further[:1])]

@@ -83,7 +83,8 @@ def record(
             continue
         if owner != by and to != Verdict() and "source" not in line:
             disputes[id] = Dispute(owner, now, by, to)
-        if now != (was or Verdict()) or (to == Verdict() and owner not in (None, by)):
+        undoes_anothers = to == Verdict() and owner != by and "source" not in line
+        if now != (was or Verdict()) or undoes_anothers:
             refusals.append(Refusal(id, "conflict", now, owner))
         elif cost > max(room - change.searched * reserved, 0):
             refusals.append(Refusal(id, "budget", now))

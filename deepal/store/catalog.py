@@ -1,10 +1,10 @@
-"""items.json: which file each permanent id stands for, in a run on images."""
+"""items.json: which file each permanent id stands for, in a run on images or their features."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from deepal.runtime import atomic
 from deepal.runtime.keys import Columns, PackedKeys, key_batches, write_keys
@@ -25,6 +25,7 @@ class Catalog:
     looks: a digest of its pixels, by which it is known after its metadata is edited.
     left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, or one of `MEDDLED`.
     originals: for each duplicate, the id that stands for it.
+    encoder: for ready features, what made them. `contents` then holds their sketches.
     """
 
     keys: Sequence[str]
@@ -33,23 +34,24 @@ class Catalog:
     looks: dict[int, str]
     left_out: dict[int, str]
     originals: dict[int, int]
+    encoder: dict[str, Any] | None = None
 
     @classmethod
     def parse(cls, text: str, root: Path) -> Self:
         saved = checked(json.loads(text), Items)
-        by_id = ({int(id): v for id, v in saved[name].items()} for name in _BY_ID)
+        by_id: Any = {name: {int(id): v for id, v in saved[name].items()} for name in _BY_ID}
         keys = saved["keys"]
         if tag := saved.get("packed"):
             keys = PackedKeys(Columns([root / f"keys-{tag}.arrow"]))
             keys.digest = tag
-        return cls(keys, saved["stamp"], *by_id)
+        return cls(keys, saved["stamp"], encoder=saved.get("encoder"), **by_id)
 
     @property
     def is_packed(self) -> bool:
         return isinstance(self.keys, PackedKeys)
 
     def save(self, root: Path) -> None:
-        saved, file = dict(vars(self)), None
+        saved, file = {name: x for name, x in vars(self).items() if x is not None}, None
         if isinstance(keys := self.keys, PackedKeys):
             if not (file := root / f"keys-{keys.digest}.arrow").exists():
                 write_keys(file, key_batches(keys))

@@ -56,6 +56,11 @@ class Classes:
         """Names that an old sheet may hold."""
         return [*dict.fromkeys(old for old, _ in self.changes if old not in self.names)]
 
+    @property
+    def ever(self) -> list[str]:
+        """Those that the data began with, in its order, and then today's."""
+        return [*dict.fromkeys([*self.original, *self.names])]
+
     def now(self, name: str) -> str | None:
         """The class that someone means by `name` today. None if it was removed."""
         since = [at for at, (old, _) in enumerate(self.changes) if old == name]

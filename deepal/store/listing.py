@@ -1,4 +1,4 @@
-"""Matching a folder's files to a run's ids, so that labels stay with their images."""
+"""Matching files, or their features, to a run's ids, so that labels stay with their images."""
 
 import logging
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from deepal.data import Data, Source
+from deepal.data import ArraySource, Data, Source
 from deepal.data.encoded import GONE, ImageSource
 from deepal.data.images import look
-from deepal.data.source import Reordered, spread
+from deepal.data.source import Reordered, digest, spread
 from deepal.records import Ids
 from deepal.runtime.keys import PackedKeys, extended, positions_among
 from deepal.store.catalog import MEDDLED, Catalog
+from deepal.store.sketches import follow_rows, sketches
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +70,11 @@ def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
     afresh: even if no file has changed, as when the damaged ones may decode now.
     """
     files = data.train
+    if isinstance(files, ArraySource) and files.keys:
+        return _match_rows(files, files.keys, before)
     if not isinstance(files, ImageSource):
         return Listing(files)
+    before = None if before and before.encoder is not None else before
     if before and not afresh and before.stamp == files.reader.version:
         listing = _as_before(files, before)
         if files.reader.sees_changes or _still_holds(listing):
@@ -80,11 +84,41 @@ def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
         _leave_out_copies(files, catalog, None)
         return Listing(files, catalog)
     old = before or Catalog([], "", {}, {}, {}, {})
-    followed, contents = _follow(files, old)
+    listing = _relisted(files, files.keys, files.reader.version, old, *_follow(files, old))
+    assert listing.catalog
+    _leave_out_copies(files, listing.catalog, listing.positions)
+    return listing
+
+
+def _match_rows(rows: ArraySource, keys: Sequence[str], before: Catalog | None) -> Listing:
+    names = keys.digest if isinstance(keys, PackedKeys) else "\n".join(keys)
+    stamp = digest(names, rows.fingerprint())
+    if before is None or before.encoder is None:
+        return Listing(rows, Catalog(keys, stamp, {}, {}, {}, {}, rows.encoder))
+    in_place = isinstance(before.keys, PackedKeys) and before.keys.digest == names
+    if in_place and before.stamp == stamp and not before.left_out:  # Spares a huge pool the match.
+        asked = np.array([*before.contents], np.int64)
+        if sketches(rows, asked) == [*before.contents.values()]:
+            return Listing(rows, before)
+    listing = _relisted(rows, keys, stamp, before, *follow_rows(rows, before))
+    assert listing.catalog
+    listing.catalog.encoder = rows.encoder
+    return listing
+
+
+def _relisted(
+    files: Source,
+    present: Sequence[str],
+    stamp: str,
+    old: Catalog,
+    followed: Ids,
+    contents: dict[int, str],
+) -> Listing:
+    """present: the keys of `files`. followed: where each old id lies among them, or −1."""
     is_new = np.ones(len(files), bool)
     is_new[followed[followed >= 0]] = False
     positions = np.concatenate([followed, np.flatnonzero(is_new)])
-    now = ((id, files.keys[followed[id]]) for id in contents if followed[id] >= 0)
+    now = ((id, present[followed[id]]) for id in contents if followed[id] >= 0)
     renamed = {id: key for id, key in now if key != old.keys[id]}
     missing = dict.fromkeys(np.flatnonzero(followed < 0).tolist(), "missing")
     counts = {
@@ -92,11 +126,10 @@ def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
         "removed": sum(old.left_out.get(id) != "missing" for id in missing),
         "renamed": len(renamed),
     }
-    keys = extended(old.keys, renamed, files.keys, is_new)
-    catalog = Catalog(keys, files.reader.version, contents, old.looks, missing, {})
-    _leave_out_copies(files, catalog, positions)
+    keys = extended(old.keys, renamed, present, is_new)
+    catalog = Catalog(keys, stamp, contents, old.looks, missing, {})
     said = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-    return Listing(files, catalog, positions, [f"images: {said}"] if said and before else [])
+    return Listing(files, catalog, positions, [f"images: {said}"] if said and old.keys else [])
 
 
 def _as_before(files: ImageSource, before: Catalog) -> Listing:

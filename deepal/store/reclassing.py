@@ -33,7 +33,8 @@ def change_classes(
 
 def add_class(run: RunFolder, name: str) -> str:
     """It can be answered at once. The caller holds the run's lock, as for all that follows."""
-    update_manifest(run, **run.class_list.adding(name).for_manifest())
+    stopped = {"stopped": None} if run.finishing else {}
+    update_manifest(run, **run.class_list.adding(name).for_manifest(), **stopped)
     if run.class_list.multilabel and (count := len(run.log.labels)):
         return f'Added "{name}". The {count:,} images so far count as lacking it until corrected.'
     return f'Added "{name}".'
@@ -42,7 +43,8 @@ def add_class(run: RunFolder, name: str) -> str:
 def change_class(run: RunFolder, old: str, new: str | None) -> str:
     """Rename or merge `old`, or with no `new` remove it."""
     merges, entries = new in run.classes, _changed(run, run.class_list, old, new).for_manifest()
-    stopped = run.manifest.get("stopped") if new or not run.class_counts()[old] else None
+    needs_work = run.finishing or (new is None and run.class_counts()[old])
+    stopped = None if needs_work else run.manifest.get("stopped")
     update_manifest(run, **entries, stopped=stopped, retrained_before_round=run.round)
     count = follow_last_change(run)
     if new is None:

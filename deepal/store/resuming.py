@@ -3,7 +3,11 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from deepal.config.run_config import RunConfig
+from deepal.data.encoded import ImageSource
+from deepal.data.source import Reordered
 from deepal.errors import UserError
 from deepal.store.catalog import CATALOG
 from deepal.store.changes import changed_data, changed_settings
@@ -21,7 +25,7 @@ def resumed(
     left_out = listing.catalog.left_out if listing.catalog and listing.changes else {}
     lost = run.log.labels.keys() & left_out.keys() - run.left_out.keys()
     # A stream's folder is meant to gain images, and to lose those that were dropped.
-    flowing = config.stream is not None and listing.catalog is not None and not lost
+    flowing = config.stream is not None and manifest["images"] is not None and not lost
     changes = changed_settings(run.config.plain(), config.plain())
     changes += changed_data(run.manifest, manifest, flowing)
     changes += [] if flowing else listing.changes
@@ -44,11 +48,24 @@ def resumed(
             len(lost),
             run.key(min(lost)),
         )
+    if changes and not run.catalog and run.log.labels and _may_have_moved(run, listing):
+        log.warning(
+            "The labels stay with their row numbers, so they are right only if no item has moved. "
+            "If any has, start a new run, and give it the labels under their new rows."
+        )
     manifest["changes"] = run.manifest["changes"]
     if changes:
         log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))
         manifest["changes"].append({"round": run.round, "changed": changes})
     return manifest
+
+
+def _may_have_moved(run: RunFolder, listing: Listing) -> bool:
+    """Rows that were only added at the end leave the others in place."""
+    source, known = listing.loaded, run.manifest["fingerprint"]["pool"]
+    if len(source) > run.items:
+        source = Reordered(source, np.arange(run.items))
+    return source.fingerprint() != known
 
 
 def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: Classes) -> None:
@@ -70,13 +87,20 @@ def require_labels_fit(run: RunFolder, listing: Listing, ids: int, classes: Clas
         )
     pending = [*run.held_out, *run.asked(run.round)]
     beyond = max([*run.log.latest, *pending], default=0) >= ids
-    if beyond or (run.catalog is None) != (listing.catalog is None):
+    is_other_kind = bool(run.manifest.get("images")) != isinstance(listing.loaded, ImageSource)
+    if beyond or is_other_kind or (run.catalog and not listing.catalog):
         raise UserError(
             f"{run.root} has labels or open questions for items that this data lacks.\n"
             "Use the data that the run started with, or set another out."
         )
+    source = listing.loaded
     for id, label in run.log.labels.items():
         key = run.log.latest[id]["key"]
+        if not run.catalog and id < len(source) and key not in (str(id), source.key(id)):
+            raise UserError(
+                f"{run.root} has a label for {key}, whose row now holds {source.key(id)}.\n"
+                "Use the features that the run started with, or set another out."
+            )
         if not classes.fits(label):
             raise UserError(
                 f'{run.root} has item {key} labelled "{label}", which is no longer a class.\n'

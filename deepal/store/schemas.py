@@ -59,6 +59,7 @@ class Items(TypedDict):
     looks: dict[str, str]
     left_out: dict[str, str]
     originals: dict[str, int]
+    encoder: NotRequired[dict]
 
 
 class LogLine(TypedDict):

@@ -18,6 +18,7 @@ from deepal.store.figures import Row, without_figures
 from deepal.store.folder import SAMPLES, RunFolder, importance_of
 from deepal.store.labels import Line
 from deepal.store.reclassing import add_class, update_manifest
+from deepal.store.sketches import sketches
 from deepal.store.tables import is_filled_in, write_csv, write_query
 
 log = logging.getLogger(__name__)
@@ -191,6 +192,9 @@ class Store(RunFolder):
         if new := [id for id in ids if id not in known and id < self.items]:
             contents: dict[int, str] = {}
             for some in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
+                if self.catalog.encoder is not None:
+                    contents |= zip(some.tolist(), sketches(self.source, some), strict=True)
+                    continue
                 contents |= zip(some.tolist(), self.source.contents(some) or [], strict=True)
                 self.catalog.looks |= {id: look(self.source.file(id)) for id in some.tolist()}
             self.catalog.contents |= contents

@@ -148,6 +148,8 @@ class Fitter:
             return measures
         if self.network.multilabel:  # Its pool was too small for the closed form.
             unlabeled = None
+            if fresh and not prior and isinstance(model, Classifier):
+                _start_at_shares(model.head, examples.labels)
         order = examples, rng, unlabeled, validation, prior
         found = self.team.everyone(Fitter._fit, *order)[0] if self.team else self._fit(*order)
         return measures | found
@@ -252,3 +254,10 @@ def _starting_weights(model: nn.Module) -> dict[str, Tensor]:
     if isinstance(model, Classifier):
         state = {k: v for k, v in state.items() if model.pretrained and k.startswith("trunk.")}
     return {name: value.detach().to("cpu", copy=True) for name, value in state.items()}
+
+
+@torch.no_grad()
+def _start_at_shares(head: nn.Linear, labels: Ids) -> None:
+    """Short training would leave a bias near zero, and a rare class would get half the images."""
+    shares = torch.from_numpy((labels.sum(0) + 0.5) / (len(labels) + 1))
+    head.bias.copy_(shares.logit())

@@ -95,3 +95,12 @@ def test_a_gap_among_labels_is_no_class(y):
 def test_labels_name_their_classes(y, classes, expected):
     data = as_data((np.eye(2), y), None, classes)
     assert [data.classes[label] for label in data.truth] == expected
+
+
+def test_an_opened_image_of_deep_colours_is_decoded_as_its_file(tmp_path):
+    import tifffile
+
+    ramp = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([ramp] * 3), photometric="rgb")
+    data = as_data(([Image.open(tmp_path / "a.tif") for _ in "ab"], [0, 1]), None, None)
+    assert np.array_equal(data.train.fetch(np.arange(1))[0, 0], np.floor(ramp * (255 / 4095) + 0.5))

@@ -241,3 +241,105 @@ def test_existing_labels_name_a_tables_images_by_either_path(absolute, photos, c
     data = "data=table", "data.path=photos/t.csv", "data.classes=[red,blue]", "data.labels=mine.csv"
     assert cli("run", *data, *QUICK)[0] == 0
     assert labels(tmp_path / "run") == {f"{own}train/red/03.png": "red"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["['b' 'a c']", "['b']"], ["a c|b", "b"]),
+        (["[1 0 1]", "[0 1 0]"], ["0|2", "1"]),
+        (["[1. 0.]", "[0. 1.]"], ["0", "1"]),
+        (["\"[np.str_('a'), np.str_('b')]\"", '"[b, a]"'], ["a|b", "a|b"]),
+    ],
+)
+def test_lists_as_numpy_writes_them(cells, meant, photos):
+    assert said(load_table(written(photos, "path,label", *cells), multilabel=True)) == meant
+
+
+@pytest.mark.parametrize("kind", ["labels.csv", "train_test.csv", "absolute.csv", "tar"])
+@pytest.mark.parametrize(("train", "test"), [("cars_train", "cars_test"), ("q/train", "q/Test")])
+def test_splits_are_found_in_keys_as_in_a_folder(kind, train, test, photos):
+    for old, new in (("train", train), ("test", test)):
+        (photos / new).parent.mkdir(exist_ok=True)
+        (photos / old).rename(photos / new)
+    files = {file.relative_to(photos).as_posix(): file for file in sorted(photos.rglob("*.png"))}
+    if kind == "tar":
+        write_tar(photos / "0.tar", [(key, file.read_bytes()) for key, file in files.items()])
+    else:
+        rows = (f"{f if kind == 'absolute.csv' else k},{f.parent.name}" for k, f in files.items())
+        (photos / kind).write_text("\n".join(["path,label", *rows]))
+    data = load_webdataset(photos) if kind == "tar" else load_table(photos / kind)
+    assert data.truth.tolist() == [0] * 20 + [1] * 20
+    assert len(data.test) == 10 and all(f"{test}/" in key for key in keys(data.test))
+
+
+@pytest.mark.parametrize("shared", ["", "all/"])
+def test_a_class_that_is_named_like_a_split_is_a_class(shared, photos):
+    files = {
+        f"{shared}{n}/{m}.png": photos / f"train/red/0{m}.png"
+        for m, n in enumerate(["control", "test"] * 2)
+    }
+    write_tar(photos / "s/0.tar", [(key, file.read_bytes()) for key, file in files.items()])
+    for key, file in files.items():
+        (photos / key).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, photos / key)
+    (photos / "t.csv").write_text(
+        "\n".join(["path,label", *(f"{k},{k.split('/')[-2]}" for k in files)])
+    )
+    for data in (load_table(photos / "t.csv"), load_webdataset(photos / "s", ["control", "test"])):
+        assert data.test is None and data.truth.tolist() == [0, 1, 0, 1]
+
+
+def test_a_shard_goes_by_its_members_bytes_and_counts_the_rest(photos, tmp_path):
+    a, b = (file.read_bytes() for file in sorted(photos.glob("test/red/*"))[:2])
+    write_tar(tmp_path / "s/0.tar", [("1.png", a), ("2.img", b), ("1.txt", b"a"), ("2.txt", b"b")])
+    for _ in ("indexed", "from the cache"):
+        data = load_webdataset(tmp_path / "s", ["a", "b"])
+        assert keys(data.train) == ["1.png", "2.img"]
+        assert "Passed over 2 files that are not read as images: 2 .txt." in data.remarks
+
+
+def test_the_columns_are_named_and_a_coordinate_is_no_label(photos):
+    data = load_table(written(photos, "filename,x,y", "1,10", "2,20"), ["a", "b"])
+    assert data.truth is None and not data.initial_labels
+    assert 'The images are in the column "filename", and no column has labels.' in data.remarks
+
+
+def test_partitions_give_their_columns(photos):
+    columns = zip(("path", "split", "label"), zip(*rows_of(photos), strict=True), strict=True)
+    pq.write_to_dataset(pa.table(dict(columns)), photos, partition_cols=["split", "label"])
+    data, plain = load_table(photos), load_folder(photos)
+    assert said(data) == said(plain) and keys(data.test) == keys(plain.test)
+
+
+def test_the_classes_settle_an_encoding_that_was_cached_wrong(photos):
+    path, names = written(photos, "path,label", "γάτα", "σκύλος"), ["γάτα", "σκύλος"]
+    path.write_bytes(path.read_text().encode("cp1253"))
+    load_table(path)
+    assert said(load_table(path, names)) == names
+
+
+def test_a_label_that_is_corrected_in_a_whole_table_is_measured_again(photos, cli, tmp_path):
+    words = "run", *packed(photos, "csv"), *QUICK, "loop.audit=10", "loop.budget=24"
+    assert cli(*words)[0] == 0
+    run, other = RunFolder(tmp_path / "run"), {"red": "blue", "blue": "red"}
+    assert run.figures["audit_accuracy"] == 1
+    audit = {*map(run.key, run.audit)}
+    rows = (f"{k},{s},{other[c] if k in audit else c}" for k, s, c in rows_of(photos))
+    (photos / "rows.csv").write_text("\n".join(["path,split,label", *rows]))
+    assert cli(*words, "accept_changes=true")[0] == 0
+    assert RunFolder(tmp_path / "run").figures["audit_accuracy"] == 0
+
+
+def test_evaluate_reads_a_data_set_as_the_run_does_after_names_are_swapped(photos, cli):
+    data = packed(photos, "csv")
+    assert cli("run", *data, *QUICK, "loop.budget=14")[0] == 0
+    swaps = ("red", "x"), ("blue", "red"), ("x", "blue")
+    assert cli("classes", "run", *(word for pair in swaps for word in ("--rename", *pair)))[0] == 0
+    for path in (None, photos, photos / "rows.csv"):
+        assert deepal.evaluate("run", path).figures["accuracy"] == 1
+    rows = [
+        {"file_name": k.partition("/")[2], "label": c} for k, s, c in rows_of(photos) if s == "test"
+    ]
+    (photos / "test/metadata.jsonl").write_text("\n".join(map(json.dumps, rows[2:])))
+    assert deepal.evaluate("run", photos / "test").figures["items"] == 8

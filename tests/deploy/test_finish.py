@@ -221,3 +221,31 @@ def test_a_raised_budget_ends_a_finish_that_waits(run, truth):
         result = run(budget=60, labeler="files")
         assert not result.waiting and result.history[-1]["labels"] == 70
         assert len(RunFolder(out).labels_for("train")) == 70
+
+
+def test_a_change_of_classes_takes_back_that_it_is_done(run, cli):
+    finish(root := run().out, 0.2)
+    assert "Done" in cli("status", root)[1]
+    cli("classes", root, "--rename", "ant", "bee")
+    assert "repeat the `deepal finish` command" in cli("status", root)[1]
+
+
+def test_files_that_change_while_it_asks_get_no_label_from_the_model(photos, tmp_path):
+    root = deepal.run("linear", photos, budget=20, out=tmp_path / "run", verbose=False).out
+    asked = {line["key"] for line in RunFolder(root).log.latest.values()}
+    gone, replaced = [
+        f for f in photos.glob("train/*/*") if f"{f.relative_to(photos)}" not in asked
+    ][:2]
+
+    class Meddler(Labeler):
+        def submit(self, query):
+            self.ids = query.ids.tolist()
+            gone.unlink(missing_ok=True)
+            Image.new("RGB", (16, 16), "green").save(replaced)
+
+        def poll(self):
+            keys = {id: self.desk.source.key(id) for id in getattr(self, "ids", ())}
+            return [Answer(id, key.split("/")[1]) for id, key in keys.items()]
+
+    done = {row["key"]: row["source"] for row in rows(finish(root, 0.3, labeler=Meddler()))}
+    assert [done[f"{file.relative_to(photos)}"] for file in (gone, replaced)] == ["missing"] * 2

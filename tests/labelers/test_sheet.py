@@ -89,3 +89,17 @@ def test_any_file_gives_known_answers_or_a_clear_error(tmp_path_factory, content
     else:
         assert set(found) <= set(ITEMS)
         assert set(found.values()) <= set(CLASSES)
+
+
+def test_the_label_column_beats_one_that_is_called_class(tmp_path):
+    assert labels(read(tmp_path, "file,key,Class,label\nd.jpg,a.jpg,007,cat")) == {3: "cat"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["key,label\na.jpg,1,5", "key,label,\na.jpg,1,2", "key,label,note,label\na.jpg,1,,2"],
+)
+def test_a_label_that_goes_on_in_another_cell_is_named(text, tmp_path):
+    with pytest.raises(UserError, match="row 2: the label"):
+        labels(read(tmp_path, text, ["1", "1.5", "2"]))
+    assert labels(read(tmp_path, "key,label\na.jpg,1,not sure", ["1", "2"])) == {3: "1"}

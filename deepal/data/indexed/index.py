@@ -1,5 +1,6 @@
 """The index of one table or shard: a row for each image. It is made once, and kept in the cache."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,13 +12,13 @@ from deepal.data.cache import writing
 from deepal.data.source import digest
 from deepal.data.storage import MOST_FILES, Listed
 from deepal.errors import UserError
-from deepal.runtime import progress
+from deepal.runtime import atomic, progress
 from deepal.runtime.keys import arrow, hashes_of, write_batches
 from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "2"
+VERSION = "3"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
@@ -56,10 +57,14 @@ def by_value(texts: Any, change: Callable[[str], str]) -> Any:
     return arrow().array(changed, "string").take(coded.indices)
 
 
-def top_folders(keys: Any) -> Any:
-    import pyarrow.compute as pc
+def leave_note(beside: Path, note: object) -> None:
+    """What an indexer has to say of its file as a whole."""
+    atomic.write_text(beside.with_suffix(".json"), json.dumps(note))
 
-    return pc.struct_field(pc.extract_regex(keys, r"^(?P<top>[^/]+)/"), "top")
+
+def notes_of(indexes: Iterable[Path]) -> list[Any]:
+    files = (index.with_suffix(".json") for index in indexes)
+    return [json.loads(file.read_bytes()) for file in files if file.exists()]
 
 
 def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path) -> list[Path]:

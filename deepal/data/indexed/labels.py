@@ -1,6 +1,7 @@
 """What the label cells of tables and shards mean."""
 
 import ast
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,10 @@ from deepal.data.indexed.rows import Rows
 from deepal.errors import UserError, suggest
 from deepal.records import as_label, classes_in
 
+log = logging.getLogger(__name__)
+
 GAPS = ("-1", "NA", "N/A", "nan", "NaN", "null", "NULL")  # As other programs write "no label".
+_ENTRY = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+"""
 _FLAGS = {"0": False, "1": True, "False": False, "True": True}
 
 Said = list[list[str] | None]
@@ -34,6 +38,8 @@ def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[lis
     meant = {name.casefold(): name for name in names} | {name: name for name in names}
     if are_numbers and not any(map(str.isdecimal, names)):
         meant |= {str(number): name for number, name in enumerate(names)}
+        if found:
+            log.info('The labels are taken as class numbers, so 0 is "%s".', names[0])
     for name in sorted(found - meant.keys()):
         if name.casefold() not in meant:
             raise UserError(
@@ -55,6 +61,8 @@ def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
         if not value or (value in GAPS and value not in classes):
             return None
         listed = _as_list(value) if multilabel else [value]
+        if listed is None and re.fullmatch(r"\[.*\]", value) and value not in classes:
+            listed = value[1:-1].split(",")
         return [name.strip() for name in (classes_in(value) if listed is None else listed)]
 
     said = [*map(parts, rows.labels.values)]
@@ -76,10 +84,15 @@ def remarks_on_gaps(rows: Rows, numbers: np.ndarray) -> list[str]:
 
 
 def _as_list(value: str) -> list[str] | None:
-    """The index holds a list as Python writes it, and so do some CSV files."""
+    """The index holds a list as Python writes it. A CSV file may have it as NumPy does.
+
+    >>> _as_list("['a b', 'c']"), _as_list("['a' 'b']"), _as_list("[0 1]"), _as_list("[unsure]")
+    (['a b', 'c'], ['a', 'b'], ['0', '1'], None)
+    """
     if value.startswith("[") and value.endswith("]"):
+        entries = re.findall(_ENTRY, re.sub(r"\bnp\.\w+\((.*?)\)(?=[,\]])", r"\1", value)[1:-1])
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [*map(str, ast.literal_eval(value))]
+            return [str(ast.literal_eval(entry)) for entry in entries]
     return None
 
 

@@ -77,6 +77,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         if tested.any()
         else None
     )
+    doubts = rows.folders.remarks if "" in kinds else []
     return Data(
         train=ImageSource(pool, seen.size, decoder=decoder, seen=seen),
         classes=names,
@@ -85,7 +86,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         test_truth=numbers[rows.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
-        remarks=[*rows.remarks, *remarks_on_gaps(rows, numbers), f"Rows: {said}."],
+        remarks=[*rows.remarks, *doubts, *remarks_on_gaps(rows, numbers), f"Rows: {said}."],
     )
 
 

@@ -1,25 +1,29 @@
 """The rows of all the tables or shards at a path: which image, which label and which split."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from unicodedata import normalize
 
 import numpy as np
 
 from deepal.data import storage
 from deepal.data.folder import ending
-from deepal.data.indexed.index import by_value, indexed, top_folders
+from deepal.data.indexed.index import indexed, notes_of
 from deepal.data.indexed.reader import IndexedReader
 from deepal.data.indexed.shards import index_shard
 from deepal.data.indexed.table_files import KINDS
 from deepal.data.labels import MOST_CLASSES
-from deepal.data.splits import Splits
+from deepal.data.survey import passed_over
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.keys import Columns, arrow
+
+if TYPE_CHECKING:
+    from deepal.data.indexed.folders import KeyFolders
 
 SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refused by name.
 
@@ -41,7 +45,8 @@ class Rows:
     root: str
     index: Columns
     remarks: list[str]
-    class_folders: Sequence[str] = ()
+    classes: Sequence[str]
+    has_class_folders: bool = False
 
     @classmethod
     def of_tables(
@@ -64,10 +69,11 @@ class Rows:
         remarks = [
             f"Passed over tables of another kind, such as {kind[0].name}." for kind in others
         ]
+        telling = sorted(name for name in classes if not name.isascii())  # of a CSV's encoding
         indexer = TableIndexer(root, image, label, classes)
-        return cls(
-            root, Columns(indexed(tables, indexer, repr((image, label)), cache)), remarks
-        )._filled()
+        indexes = indexed(tables, indexer, repr((image, label, telling)), cache)
+        remarks += dict.fromkeys(notes_of(indexes))
+        return cls(root, Columns(indexes), remarks, classes)._filled()
 
     @classmethod
     def of_shards(cls, path: str, cache: Path, classes: Sequence[str] = ()) -> Self:
@@ -78,7 +84,10 @@ class Rows:
             raise UserError(
                 f"There is no .tar file at {path}. Give a folder of them, or a pattern."
             )
-        return cls(root, Columns(indexed(shards, index_shard, "", cache)), [], classes)._filled()
+        indexes = indexed(shards, index_shard, "", cache)
+        others = sum(map(Counter[str], notes_of(indexes)), Counter[str]())
+        remarks = [passed_over(others)] if others else []
+        return cls(root, Columns(indexes), remarks, classes, has_class_folders=True)._filled()
 
     def __len__(self) -> int:
         return len(self.index)
@@ -86,13 +95,23 @@ class Rows:
     @cached_property
     def labels(self) -> Coded:
         """None where a row has none."""
-        found = self._coded("label")
+        folders = self.has_class_folders and (self.classes or self.folders.has_splits)
+        found = self._coded("label", (lambda key, _: self.folders.labels(key)) if folders else None)
         found.values = [normalize("NFC", value) if value else None for value in found.values]
         return found
 
     @cached_property
     def splits(self) -> Coded:
-        return self._coded("split")
+        """What a column says, or else the file's name, or else the image's folder."""
+        said = self._coded("split", None)
+        by_folder = None in said.values and self.folders.has_splits
+        return self._coded("split", self.folders.splits) if by_folder else said
+
+    @cached_property
+    def folders(self) -> "KeyFolders":
+        from deepal.data.indexed.folders import KeyFolders
+
+        return KeyFolders(self.index, self.classes)
 
     def reader(self, mask: np.ndarray) -> IndexedReader:
         rows = None if mask.all() else np.flatnonzero(mask)
@@ -144,12 +163,16 @@ class Rows:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.isin(self.index.numbers("key_hash", np.uint64), twice))
 
-    def _coded(self, name: str) -> Coded:
+    def _coded(self, name: str, otherwise: Callable[[Any, Any], Any] | None) -> Coded:
+        """otherwise: fills the column's gaps, from the keys and the labels."""
+        import pyarrow.compute as pc
+
         places: dict[str | None, int] = {}
         codes, start = np.empty(len(self), np.int32), 0
-        by_folder = name == "label" and self.class_folders
-        for batch in self.index.batches(name, *(["key"] if by_folder else [])):
-            column = _or_folder(batch[0], batch[1], self.class_folders) if by_folder else batch[0]
+        for batch in self.index.batches(*{name, *(("key", "label") if otherwise else ())}):
+            column = batch[name]
+            if otherwise and column.null_count:
+                column = pc.coalesce(column, otherwise(batch["key"], batch["label"]))
             coded = column.dictionary_encode(null_encoding="encode")
             own = [places.setdefault(value, len(places)) for value in coded.dictionary.to_pylist()]
             codes[start : (start := start + len(batch))] = np.array(own, int)[
@@ -161,10 +184,3 @@ class Rows:
                     "values. Set data.label_column to another, or to false."
                 )
         return Coded([*places], codes)
-
-
-def _or_folder(labels: Any, keys: Any, classes: Sequence[str]) -> Any:
-    import pyarrow.compute as pc
-
-    splits = Splits(classes)
-    return pc.coalesce(labels, by_value(top_folders(keys), lambda top: splits.class_of(f"{top}/")))

@@ -2,11 +2,13 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 from deepal.data import storage
 from deepal.data.csv_format import HEADER_BYTES, cells, csv_format
@@ -16,6 +18,7 @@ from deepal.runtime.keys import BATCH, arrow
 
 PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
 KINDS = PARQUET, JSON_LINES, CSV
+PARTITION = r"([^/=]+)=([^/]*)/"  # A folder that holds a column's value, as in label=cat/
 LONGEST_ROW = 4 << 20  # bytes, in a CSV
 JSON_BYTES = 4 << 20  # at a time
 
@@ -56,13 +59,30 @@ def _parquet(file: storage.Listed) -> TableFile:
     features = about.get("info", {}).get("features", {})
     named = {column: _class_names(feature) for column, feature in features.items()}
 
+    folders = re.findall(PARTITION, file.name)
+    parted = {
+        name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, value in folders
+        if name not in schema.names
+    }
+
     def batches(columns: list[str]) -> Iterator[Any]:
+        pa = arrow()
+        for batch in stored([column for column in columns if column not in parted]):
+            for name in parted.keys() & columns:
+                batch = batch.append_column(
+                    name, pa.repeat(pa.scalar(parted[name], pa.string()), len(batch))
+                )
+            yield batch
+
+    def stored(columns: list[str]) -> Iterator[Any]:
         for group in groups:
             held = table.metadata.row_group(group)
             rows = (32 << 20) * held.num_rows // max(held.total_byte_size, 1)
             yield from table.iter_batches(min(max(rows, 16), 1 << 16), [group], columns)
 
-    return TableFile(schema.names, batches, {c: names for c, names in named.items() if names})
+    classes = {column: names for column, names in named.items() if names}
+    return TableFile([*schema.names, *parted], batches, classes)
 
 
 def _class_names(feature: Any) -> list[str] | None:

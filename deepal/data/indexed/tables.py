@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepal.data import storage
-from deepal.data.indexed.index import by_value, index_rows, top_folders
-from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
-from deepal.data.splits import split_named, split_of_file
+from deepal.data.indexed.index import by_value, index_rows, leave_note
+from deepal.data.indexed.table_files import PARTITION, NoSuchColumn, TableFile, open_table
+from deepal.data.splits import split_mentioned, split_of_file
 from deepal.errors import UserError
 from deepal.runtime import atomic
 
@@ -77,15 +77,19 @@ class TableIndexer:
         image = _choose("image", self.image, table.columns, file)
         assert image
         others = [column for column in table.columns if column != image]
+        if self.label is None and "x" in map(str.lower, others):  # Beside it, y is a coordinate.
+            others = [column for column in others if column.lower() != "y"]
         label = _choose("label", self.label, others, file)
         splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
         name = next(iter(_usual("name", others)), None)
         wanted = [*dict.fromkeys(filter(None, (image, label, name, *splits)))]
+        said = f'the labels in "{label}"' if label else "no column has labels"
+        leave_note(kept_bytes, f'The images are in the column "{image}", and {said}.')
         start, spill = 0, None
         with ExitStack() as held:
             for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
                 content, path = _bytes_and_path(batch[image])
-                found = {"split": _splits([batch[column] for column in splits], file, path)}
+                found = {"split": _splits([batch[column] for column in splits], file)}
                 if label:
                     found["label"] = _labels(batch[label], table.classes.get(label))
                 rows, start = range(start, start + len(batch)), start + len(batch)
@@ -151,13 +155,10 @@ def _without_blank_rows(batch: Any) -> Any:
     return batch.filter(reduce(pc.or_, filled))
 
 
-def _splits(columns: list[Any], file: storage.Listed, paths: Any) -> Any:
-    """What a column says, or else the file's name, or else the top folder of each path."""
-    said = [by_value(_text(column), split_named) for column in columns]
+def _splits(columns: list[Any], file: storage.Listed) -> Any:
+    said = [by_value(_text(column), split_mentioned) for column in columns]
     if own := split_of_file(file.name):
         return pc.coalesce(*said, own) if said else own
-    if paths is not None and not any(column.null_count < len(column) for column in said):
-        said = [by_value(top_folders(_tidied(paths)), split_named)]
     return pc.coalesce(*said) if said else None
 
 
@@ -196,7 +197,7 @@ def _of_paths(paths: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
             f"{file.place}: row {rows[gap] + 1} names no image. Fill it in, or remove it."
         )
     paths = _tidied(paths)
-    if folder := posixpath.dirname(file.name):
+    if folder := posixpath.dirname(re.sub(PARTITION, "", file.name)):
         joined = pc.binary_join_element_wise(f"{folder}/", paths, "")
         paths = pc.if_else(pc.match_substring_regex(paths, r"^(/|\w+:/)"), paths, joined)
     keys, may_hold_secret = paths, pc.match_substring_regex(paths, r"://.*[@?]")

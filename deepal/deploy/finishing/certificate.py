@@ -71,6 +71,8 @@ def _rows(store: Store, ranking: Ranking, sources: Counter[str]) -> Iterator[tup
         ranks = ranking.ranks[ids]
         guesses = zip(ids.tolist(), ranking.labels(ranks), ranking.confidence[ranks], strict=True)
         for id, guess, confidence in guesses:
+            if left_out.get(id) == "missing":  # It has left the pool, and its key may be another's.
+                continue
             row: tuple[str, str, object] = guess, "model", confidence
             if (answering := originals.get(id, id)) in left_out:
                 why = left_out[answering]

@@ -109,6 +109,8 @@ class Finisher(Planner):
         return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
 
     def _draft(self) -> Query | None:
+        if self.is_done:
+            self._leave_out_changed()
         store, forecast = self.store, self.forecast()
         if self.is_done:
             self._deliver(forecast)
@@ -134,6 +136,17 @@ class Finisher(Planner):
             store.save_sample(ids[step.ranks].tolist(), ids[tally.open.gone].tolist())
             return self._step(self.forecast())
         return step
+
+    def _leave_out_changed(self) -> None:
+        """The model must not label a file that has gone or been replaced since it was ranked."""
+        store, inputs = self.store, self.trainer.fitter.source
+        if not store.manifest.get("images"):
+            return
+        ids = np.flatnonzero(store.source.touched(np.arange(store.items)))
+        store.leave_out_changed(ids.tolist())
+        ids = np.setdiff1d(ids, [*store.closed]).astype(np.int64)
+        if len(replaced := ids[inputs.outdated(ids)]):
+            store.leave_out(replaced.tolist(), "replaced")
 
     def _deliver(self, forecast: Forecast) -> None:
         """Again only if something has changed, since a run is often opened just to look."""
