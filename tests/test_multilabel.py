@@ -193,6 +193,5 @@ def test_a_class_that_no_label_has_is_not_predicted_after_training_by_steps(phot
     settings = {"data.multilabel": True}
     result = deepal.run("linear", (x, y), budget=20, out=tmp_path / "run", settings=settings)
     np.save(tmp_path / "x.npy", x)
-    assert (
-        max(row[-1] for row in deepal.predict(result, tmp_path / "x.npy", probabilities=True)) < 0.5
-    )
+    found = deepal.predict(result, tmp_path / "x.npy", probabilities=True)
+    assert max(row[-1] for row in found) < 0.5

@@ -148,8 +148,6 @@ class Fitter:
             return measures
         if self.network.multilabel:  # Its pool was too small for the closed form.
             unlabeled = None
-            if fresh and not prior and isinstance(model, Classifier):
-                _start_at_shares(model.head, examples.labels)
         order = examples, rng, unlabeled, validation, prior
         found = self.team.everyone(Fitter._fit, *order)[0] if self.team else self._fit(*order)
         return measures | found
@@ -200,6 +198,8 @@ class Fitter:
         if watch:
             watch.restore()
             measures["best_step"] = watch.best_step
+        if self.network.multilabel and not prior and isinstance(self.model, Classifier):
+            _silence_unseen(self.network.head, examples.labels)
         if not torch.stack([weight.isfinite().all() for weight in weights]).all():
             raise UserError(
                 "Training diverged: the weights hold NaN or infinity. The labels are saved.\n"
@@ -257,7 +257,8 @@ def _starting_weights(model: nn.Module) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _start_at_shares(head: nn.Linear, labels: Ids) -> None:
-    """Short training would leave a bias near zero, and a rare class would get half the images."""
-    shares = torch.from_numpy((labels.sum(0) + 0.5) / (len(labels) + 1))
-    head.bias.copy_(shares.logit())
+def _silence_unseen(head: nn.Linear, labels: Ids) -> None:
+    """A class that no label has would be learnt as all that is unlike the labelled items."""
+    unseen = send(labels.sum(0) == 0, head.weight.device)
+    head.weight.masked_fill_(unseen[:, None], 0)
+    head.bias.masked_fill_(unseen, -math.log(2 * len(labels) + 1))

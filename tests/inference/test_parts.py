@@ -133,10 +133,10 @@ def test_other_pictures_under_the_same_names_are_not_shown(embed, photos, caplog
 
 
 def test_a_table_of_absolute_paths_finds_its_pictures_after_a_move(embed, photos):
-    Path("t.csv").write_text("\n".join(["path", *map(str, photos.glob("*/*/*.png"))]))
+    Path("t.csv").write_text("\n".join(["path", *map(str, photos.glob("train/*/*.png"))]))
     embed("data=table", "data.path=t.csv")
     photos.rename("laptop")
-    source = load_arrays("f", ["a", "b"], "laptop").train
+    source = load_arrays("f", ["a", "b"], "laptop/train").train
     assert source.file(7) == Path("laptop", Path(source.key(7)).relative_to(photos)).absolute()
 
 
