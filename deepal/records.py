@@ -99,6 +99,10 @@ class Answer:
     searched: bool = False
 
 
+class SimulatedAnswer(Answer):
+    """One that the data's own labels gave, and which follows them if they change."""
+
+
 ASKED_AGAIN = "audit"  # The source of a line that takes back a label, to ask for it with no guess.
 
 

@@ -242,3 +242,12 @@ def test_a_dataset_serves_as_the_data(blobs, tmp_path):
     run(pool, tmp_path / "dataset", test=test)
     run(blobs, tmp_path / "arrays")
     assert outcome(tmp_path / "dataset") == outcome(tmp_path / "arrays")
+
+
+def test_only_the_simulated_labelers_own_answers_follow_the_data(blobs, tmp_path):
+    x, y = blobs[:2]
+    options = {"initial": 10, "batch": 10, "out": tmp_path, "accept_changes": True}
+    first = deepal.run("linear", (x, y), budget=10, labeler=lambda x: x[:, :3].argmax(1), **options)
+    deepal.run("linear", (x, y), budget=20, **options)
+    now = deepal.run("linear", (x, y := (y + 1) % 3), budget=20, **options).labels
+    assert now == {id: first.labels.get(id, str(y[id])) for id in now}

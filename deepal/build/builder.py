@@ -136,8 +136,8 @@ class RunBuilder:
                 open_store(out, before, config, as_read, listing, source, classes)
             )
             store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
-            if isinstance(labeler, Simulated) and before and _is_relabelled(before, store):
-                store.append(corrected := labeler.corrections(store))
+            if isinstance(labeler, Simulated) and (corrected := labeler.corrections(store)):
+                store.append(corrected)
                 log.info("%d labels now differ in the data, and are corrected.", len(corrected))
             self.finder = Finder(store, setup, forms, fitter.network)
             loop = self._loop(store, setup, forms, fitter, labeler)
@@ -224,12 +224,6 @@ def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
     if setup.encoder is None or loop.trainer.tuned:
         return model
     return nn.Sequential(setup.encoder.layers, model)
-
-
-def _is_relabelled(before: RunFolder, now: RunFolder) -> bool:
-    """Whether the data that answered for a run has changed."""
-    differs = before.manifest["fingerprint"] != now.manifest["fingerprint"]
-    return differs and before.config.choices.labeler == "simulated"
 
 
 def _is_finishing(store: Store) -> bool:

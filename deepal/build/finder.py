@@ -77,7 +77,8 @@ class Finder:
             return self.of_file(path)
         source = self.data.shown.train
         for id in (id for id in range(self.run.items) if source.key(id) == name):
-            return self.of_item(id)
+            if self.run.left_out.get(id) != "missing":
+                return self.of_item(id)
         raise UserError(f"{name} is no file, and no item's key. Give one of those as the example.")
 
     @torch.no_grad()

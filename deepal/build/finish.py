@@ -70,7 +70,8 @@ def _outlook(finisher: Finisher) -> str:
 
 def _ending(finisher: Finisher) -> str:
     tally, out = finisher.tally(), finisher.out
+    given = tally.labelled - len(tally.open)
     return (
-        f"{finisher.reason_to_stop()} The labeler gave {finisher.spent:,} labels, and the model "
+        f"{finisher.reason_to_stop()} The labeler gave {given:,} labels, and the model "
         f"{len(tally.open):,}.\nThey are in {out / 'labels.csv'}, beside {CERTIFICATE}."
     )

@@ -17,8 +17,7 @@ from deepal.runtime.keys import Columns, PackedKeys
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
-# In the note. Features that differ in the first three mean other things.
-TRUNK, ROUNDING = ("pretrained_digest", "size", "fit"), ("precision", "range")
+TRUNK = ("pretrained_digest", "size", "fit")  # Features that differ in these mean other things.
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Embedded:
     @property
     def encoder(self) -> dict[str, Any]:
         """All that decides which features an image gets."""
-        return {name: self.note.get(name) for name in (*TRUNK, *ROUNDING)}
+        return {name: self.note.get(name) for name in (*TRUNK, "range", "precision")}
 
     def keys_of(self, array: str, rows: int) -> Sequence[str] | None:
         if self.folder is None or array not in KEYS:

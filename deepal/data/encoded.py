@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepal.data import images
+from deepal.data import images, storage
 from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import Reader, StoredFile
@@ -112,7 +112,18 @@ class ImageSource(Source):
         return np.isin(ids, list(self.damaged))
 
     def touched(self, ids: Ids) -> np.ndarray:
-        return np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
+        mask = np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
+        if mask.any():
+            self._require_root()
+        return mask
+
+    def _require_root(self) -> None:
+        """A disk that was unplugged says nothing about any one image."""
+        if not (storage.is_url(root := self.reader.root) or Path(root).exists()):
+            raise storage.Outage(
+                f"{root} is gone. Restore it, or set data.path to where it is now, and repeat the "
+                "command. Nothing is lost."
+            )
 
     def expect(self, ids: Ids) -> None:
         self.reader.expect(ids)
@@ -144,6 +155,7 @@ class ImageSource(Source):
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:
+            self._require_root()
             self.damaged.add(id)
             log.warning(said, self.reader.file(id), *causes)
 

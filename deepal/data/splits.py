@@ -1,6 +1,7 @@
 """Which top folder of a data set is which split, and the class that an image's folder gives it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -35,9 +36,27 @@ def split_mentioned(folder: str) -> str:
     >>> [split_mentioned(name) for name in ("cars_test", "PublicTest", "testA", "contest")]
     ['test', 'test', 'test', '']
     """
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)
-    found = [*filter(None, map(split_named, words))]
-    return split_named(folder) or ("" if {"train", "test"} <= {*found} else next(iter(found), ""))
+    words = _words_of(folder)
+    found = {*map(split_named, words)} - {""}
+    is_clear = len(found) == 1 and not {"not", "non"} & {*words}
+    return split_named(folder) or (found.pop() if is_clear else "")
+
+
+def paired(folders: Iterable[str]) -> set[str]:
+    """Those whose names differ from a training folder's only in the split.
+
+    >>> sorted(paired(["cars_train", "cars_val", "train_station", "test_track"]))
+    ['cars_train', 'cars_val']
+    """
+    alike = defaultdict(list)
+    for folder in filter(split_mentioned, folders):
+        alike[*(word for word in _words_of(folder) if not split_named(word))].append(folder)
+    sets = (some for some in alike.values() if {*map(split_mentioned, some)} > {"train"})
+    return {folder for some in sets for folder in some}
+
+
+def _words_of(folder: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)]
 
 
 def split_of_file(path: str) -> str:
@@ -62,8 +81,7 @@ class Splits:
 
     def among(self, keys: Iterable[str]) -> Self:
         tops = {key.partition("/")[0] for key in keys if "/" in key}
-        mentioned = {*map(split_mentioned, tops)} - {""}
-        has_both = "train" in mentioned and len(mentioned) > 1
+        has_both = {"train", "test"} <= {*map(split_mentioned, tops)} or bool(paired(tops))
         return replace(self, loose=has_both or "train" in map(split_named, tops))
 
     def doubts(self, tops: Iterable[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from deepal.data.embedded import read_embedded
 from deepal.data.images import look
 from deepal.data.indexed.labels import class_numbers
 from deepal.data.indexed.rows import Rows
+from deepal.data.indexed.table_files import NoSuchColumn
 from deepal.data.kinds import files_in
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
@@ -83,8 +85,15 @@ class LabelledSets:
     def _at(self, place: str) -> tuple[Source, dict[int, str]]:
         if holds_arrays(place):
             return self._arrays(arrays_at(place, self.run))
-        rows = indexed_at(place, self.run, "table" if files_in(place, METADATA) else None)
+        rows = self._metadata(place) or indexed_at(place, self.run)
         return self._indexed(rows) if rows else self._folder(place)
+
+    def _metadata(self, place: str) -> Rows | None:
+        if files_in(place, METADATA) and not files_in(place, ["labels.csv"]):
+            with suppress(NoSuchColumn):
+                rows = indexed_at(place, self.run, "table")
+                return rows if rows and any(rows.labels.values) else None
+        return None
 
     def _indexed(self, rows: Rows) -> tuple[Source, dict[int, str]]:
         """Beside labelled test rows, nothing else."""

@@ -44,6 +44,8 @@ class Sheet:
         try:
             for number, row in read_rows(self.path, (self.keys, self.labels)):
                 cell = row.get("label", "")
+                if cell.strip().isdecimal() and self.labels.find(cell) is None:
+                    cell = row.get("class") or cell  # Its name, beside its number.
                 if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                     try:
                         self._require_whole(cell, row.get("beside", ""))

@@ -7,7 +7,7 @@ from deepal.data.relabel import REMOVED
 from deepal.errors import UserError
 from deepal.inference.task import is_right, task_for
 from deepal.labelers.base import Labeler
-from deepal.records import Answer, Query
+from deepal.records import Answer, Query, SimulatedAnswer
 from deepal.store import RunFolder
 
 
@@ -41,9 +41,9 @@ class Simulated(Labeler):
         return self._answers(self.asked)
 
     def corrections(self, run: RunFolder) -> list[Answer]:
-        """Of its earlier answers, once the data's labels have changed."""
+        """Of its earlier answers, where the data's labels have changed since."""
         lines = (run.log.latest[id] for id in run.log.labels if id not in run.left_out)
-        own = [x["id"] for x in lines if x["id"] < run.items and not {"source", "by"} & x.keys()]
+        own = [x["id"] for x in lines if x.get("simulated")]
         return [now for now in self._answers(own) if now.label != run.log.labels[now.id]]
 
     def _answers(self, ids: list[int]) -> list[Answer]:
@@ -51,4 +51,4 @@ class Simulated(Labeler):
         labels = task_for(truth.ndim > 1).decode(truth, self.classes)
         removed = is_right(truth, np.array(REMOVED))
         said = (None if is_gone else label for label, is_gone in zip(labels, removed, strict=True))
-        return [*map(Answer, ids, said)]
+        return [*map(SimulatedAnswer, ids, said)]

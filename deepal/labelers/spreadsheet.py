@@ -94,7 +94,7 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _places(row: list[str]) -> list[tuple[str, int]]:
-    """Where each of our columns lies, if this row is the header. Its own name beats an alias.
+    """Where each of our columns lies, if this row is the header. `label` beats `class`.
 
     `beside` is where more of a label may lie: a second such column, or one with no name after it.
     """
@@ -102,7 +102,9 @@ def _places(row: list[str]) -> list[tuple[str, int]]:
     header = [COLUMNS.get(name) for name in names]
     if "label" not in header or not {"id", "key"} & {*header}:
         return []
-    places = {name: (names if name in names else header).index(name) for name in header if name}
+    places = {name: header.index(name) for name in header if name}
+    if "label" in names:
+        places |= {"label": names.index("label"), "class": places["label"]}
     further = [at for at, name in enumerate(names) if name == "label"][1:]
     if not any(names[(after := places["label"] + 1) : after + 1]):
         further.append(after)

@@ -1,6 +1,6 @@
 """Which answers the page waits for, and which of those that arrive may be logged."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -58,11 +58,12 @@ def verdict(run: RunFolder, id: int) -> Verdict:
 
 
 def record(
-    loop: Loop, changes: Sequence[Change], by: str | None
+    loop: Loop, changes: Sequence[Change], by: str | None, own: Collection[int] = ()
 ) -> tuple[list[Refusal], dict[int, Dispute]]:
     """Log the changes that overrule nothing unseen and fit the budget. Repeats do no harm.
 
     Nobody can undo another's answer. Whoever is contradicted gets a dispute.
+    own: the ids that this person answered before they gave their name.
     """
     store, room, measuring = loop.store, loop.planner.room, loop.store.measuring
     # The held-out items and the checks keep their part of the budget from a search.
@@ -73,7 +74,8 @@ def record(
         id, to, was = change.id, _present(store, change.to), _present(store, change.was)
         now = accepted[id].to if id in accepted else verdict(store, id)
         line = store.log.latest.get(id, {})
-        owner = by if id in accepted or now == Verdict() else line.get("by")
+        is_own = id in accepted or now == Verdict() or (id in own and "by" not in line)
+        owner = by if is_own else line.get("by")
         in_pool = 0 <= id < len(store.source) and id not in store.left_out
         if to is None or not in_pool or (change.searched and id in measuring):
             refusals.append(Refusal(id, "unknown", now))

@@ -4,6 +4,7 @@ Other threads hand it jobs, and read `state`, which is replaced whole and never 
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -70,6 +71,7 @@ class Session:
         self._background: Background | None = None
         self._guesses: dict[int, Opinion] = {}
         self._disputes: dict[int, Dispute] = {}
+        self._nameless: defaultdict[str, set[int]] = defaultdict(set)  # Answered before a name.
         self.dealer = Dealer(root / "page.json")
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
@@ -115,7 +117,10 @@ class Session:
     def answer(self, changes: Sequence[Change], visitor: Visitor = NOBODY) -> list[Refusal]:
         loop = self._opened()
         loop.store.leave_out_changed(change.id for change in changes if change.id >= 0)
-        refusals, disputes = record(loop, changes, visitor.name)
+        own = self._nameless[visitor.seat] if visitor.seat else set()
+        refusals, disputes = record(loop, changes, visitor.name, own)
+        if not visitor.name:
+            own |= {change.id for change in changes} - {refusal.id for refusal in refusals}
         self._disputes = dict([*(self._disputes | disputes).items()][-MOST_DISPUTES:])
         undone = {change.id for change in changes if change.to == Verdict()}
         self.dealer.give(visitor, undone - {refusal.id for refusal in refusals})
@@ -143,7 +148,9 @@ class Session:
 
     def add_class(self, name: str) -> str:
         """The model gains its output at the next training."""
-        return add_class(self._opened().store, normalize("NFC", name))
+        said = add_class(store := self._opened().store, normalize("NFC", name))
+        self._due = self._due or bool(store.finishing)  # Its sample no longer holds.
+        return said
 
     def change_class(self, old: str, new: str | None) -> str:
         said = change_class(self._opened().store, old, new and normalize("NFC", new))

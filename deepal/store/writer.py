@@ -11,7 +11,7 @@ import numpy as np
 from deepal.data import Source
 from deepal.data.images import look
 from deepal.errors import SheetError, UserError, listed, suggest
-from deepal.records import NONE_OF_THESE, Answer, Query
+from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
 from deepal.runtime import atomic
 from deepal.store.catalog import MEDDLED
 from deepal.store.figures import Row, without_figures
@@ -217,6 +217,7 @@ class Store(RunFolder):
             "source": answer.source,
             "by": answer.by,
             "searched": answer.searched,
+            "simulated": isinstance(answer, SimulatedAnswer),
             "status": answer.label is None and answer.status,
         }
         return line | {name: value for name, value in further.items() if value}

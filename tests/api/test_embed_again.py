@@ -79,18 +79,17 @@ def test_labels_follow_additions_renames_and_replacements(embed, truth, cli, tmp
 def test_nameless_rows_are_followed_through_rounding(embed, truth, cli, tmp_path):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
-    def embedded(keys):
+    def embedded(keys, precision):
         images = [(tmp_path / "p" / key).read_bytes() for key in keys]
         pq.write_table(pa.table({"image": images}), tmp_path / "t.parquet")
-        embed("t.parquet")
+        embed("t.parquet", **{"train.precision": precision})
         return {f"t.parquet#{row}": key for row, key in enumerate(keys)}
 
-    before = embedded([*truth])
+    before = embedded([*truth], "32")
     cli(*RUN)
     said = answer(tmp_path / "r/rounds/000/query.csv", {k: truth[v] for k, v in before.items()})
     assert cli(*RUN)[0] == cli(*RUN)[0] == 0
-    after = embedded([*truth][::-1])
-    np.save(file := tmp_path / "f/x_train.npy", np.load(file) * np.float16(1.003))
+    after = embedded([*truth][::-1], "bf16")
     assert cli(*RUN, "accept_changes=true")[0] == 0
     now = {after[key]: label for key, label in labels(tmp_path / "r").items()}
     assert now == {before[key]: label for key, label in said.items()}

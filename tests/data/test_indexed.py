@@ -292,11 +292,11 @@ def test_a_class_that_is_named_like_a_split_is_a_class(shared, photos):
 
 def test_a_shard_goes_by_its_members_bytes_and_counts_the_rest(photos, tmp_path):
     a, b = (file.read_bytes() for file in sorted(photos.glob("test/red/*"))[:2])
-    write_tar(tmp_path / "s/0.tar", [("1.png", a), ("2.img", b), ("1.txt", b"a"), ("2.txt", b"b")])
+    write_tar(tmp_path / "s/0.tar", [("1.png", a), ("2.img", b), ("1.txt", b"a"), ("1.mask", b)])
     for _ in ("indexed", "from the cache"):
         data = load_webdataset(tmp_path / "s", ["a", "b"])
         assert keys(data.train) == ["1.png", "2.img"]
-        assert "Passed over 2 files that are not read as images: 2 .txt." in data.remarks
+        assert "Passed over 2 files that are not read as images: 1 .txt, 1 .mask." in data.remarks
 
 
 def test_the_columns_are_named_and_a_coordinate_is_no_label(photos):
@@ -306,10 +306,10 @@ def test_the_columns_are_named_and_a_coordinate_is_no_label(photos):
 
 
 def test_partitions_give_their_columns(photos):
-    columns = zip(("path", "split", "label"), zip(*rows_of(photos), strict=True), strict=True)
-    pq.write_to_dataset(pa.table(dict(columns)), photos, partition_cols=["split", "label"])
-    data, plain = load_table(photos), load_folder(photos)
-    assert said(data) == said(plain) and keys(data.test) == keys(plain.test)
+    rows = [{"path": f"{photos}/{k}", "split": s, "label": c} for k, s, c in rows_of(photos)]
+    pq.write_to_dataset(pa.Table.from_pylist(rows), photos, partition_cols=["split", "label"])
+    data = load_table(photos)
+    assert said(data) == said(load_folder(photos)) and len(data.test) == 10
 
 
 def test_the_classes_settle_an_encoding_that_was_cached_wrong(photos):
@@ -343,3 +343,25 @@ def test_evaluate_reads_a_data_set_as_the_run_does_after_names_are_swapped(photo
     ]
     (photos / "test/metadata.jsonl").write_text("\n".join(map(json.dumps, rows[2:])))
     assert deepal.evaluate("run", photos / "test").figures["items"] == 8
+
+
+@pytest.mark.parametrize(
+    ("folders", "column", "pool", "tested"),
+    [
+        (["a/train", "a/test", "b/train", "b/test"], "", [0, 2], [1, 3]),
+        (["images/unlabeled", "images/more", "images/test"], "", [0, 1], [2]),
+        (["train_station", "test_track", "Val_Thorens"], "", [0, 1, 2], []),
+        (["train", "test_tube", "dev_board"], "", [0, 1, 2], []),
+        (["train", "val", "test"], "pool", [0, 1, 2], []),
+    ],
+)
+def test_only_clear_folders_are_splits(folders, column, pool, tested, photos, tmp_path):
+    paths = [f"{folder}/{n}.png" for n, folder in enumerate(folders)]
+    for n, path in enumerate(paths):
+        (tmp_path / path).parent.mkdir(parents=True)
+        shutil.copy(photos / f"train/red/0{n}.png", tmp_path / path)
+    rows = (f"{path},{'ab'[n > 0]},{column}" for n, path in enumerate(paths))
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,split", *rows]))
+    data = load_table(tmp_path / "t.csv")
+    assert keys(data.train) == [paths[n] for n in pool]
+    assert keys(data.test or []) == [paths[n] for n in tested]

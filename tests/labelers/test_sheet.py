@@ -92,7 +92,8 @@ def test_any_file_gives_known_answers_or_a_clear_error(tmp_path_factory, content
 
 
 def test_the_label_column_beats_one_that_is_called_class(tmp_path):
-    assert labels(read(tmp_path, "file,key,Class,label\nd.jpg,a.jpg,007,cat")) == {3: "cat"}
+    assert labels(read(tmp_path, "key,Class,label\na.jpg,007,cat")) == {3: "cat"}
+    assert labels(read(tmp_path, "key,class,label\na.jpg,cat,0")) == {3: "cat"}
 
 
 @pytest.mark.parametrize(

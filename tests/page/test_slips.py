@@ -110,3 +110,58 @@ def test_the_class_search_forgives(start, serve, visit, logged):
     ann.saved()
     assert [said for _, said in logged()] == [classes[n] for n in (1, 2, 3, 2)]
     assert RunFolder(run).classes == classes
+
+
+def test_a_second_enter_does_not_go_on_to_what_the_first_uncovered(guessing, visit, logged):
+    ann = visit(guessing())
+    ann.say("g")
+    ann.look_over()
+    ann.click("#person")
+    ann.fill("#your-name", "Ann")
+    ann.evaluate(
+        """() => {
+            document.getElementById("welcome-form").requestSubmit();
+            document.activeElement.blur();
+            document.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"}));
+        }"""
+    )
+    ann.reads("#slip", "Not taken")
+    ann.wait_for_timeout(300)
+    ann.look_over()
+    ann.keys("ArrowRight")
+    ann.twice("Enter", gap=300)
+    ann.saved()
+    assert len(logged()) == 5
+
+
+def test_a_double_click_does_not_go_on_to_what_moved_under_it(start, serve, visit, logged):
+    ann = visit(serve(run := start()))
+    ann.say("/", *"green")
+    ann.dblclick("#classes .add")
+    ann.has('#classes [title="green"]', 1)
+    ann.reads("#slip", "double click")
+    assert not logged() and RunFolder(run).classes[-1] == "green"
+
+
+def test_typing_on_after_a_search_or_in_a_filter_is_no_command(start, serve, visit, logged):
+    ann = visit(serve(start()))
+    answered = [ann.answer()]
+    ann.click("#view-search")
+    ann.keys(*"lemno", "Enter", "Backspace", "Backspace", *"on juice")
+    assert ann.input_value("#words") == "lemon juice"
+    ann.click("#view-labels")
+    ann.focus("#toolbar select")
+    ann.keyboard.type("blue", delay=150)
+    ann.saved()
+    assert logged() == answered
+
+
+def test_someone_who_gives_their_name_late_can_still_undo(start, serve, visit, logged):
+    ann = visit(serve(start()))
+    name, _ = ann.answer()
+    ann.saved()
+    ann.click("#person")
+    ann.fill("#your-name", "Ann")
+    ann.keys("Enter", "u")
+    ann.saved()
+    assert logged()[-1] == (name, "undone")

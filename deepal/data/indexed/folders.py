@@ -9,52 +9,56 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deepal.data.indexed.index import by_value
-from deepal.data.splits import MENTION, Splits
+from deepal.data.splits import MENTION, Splits, paired, split_mentioned, split_named
 from deepal.runtime.keys import Columns
 
 
 class KeyFolders:
-    """As in an image folder, which starts below the folders that all the keys share."""
+    """A split is one of the first two folders below those that all the keys share."""
 
     def __init__(self, index: Columns, classes: Sequence[str]) -> None:
-        self.index, self.classes = index, classes
+        self.index, self.classes = index, Splits(classes)
 
     @property
     def remarks(self) -> list[str]:
-        return self._splits.doubts(self._tops)
+        return self.classes.doubts(self._mentions - self.named.keys())
 
-    @property
-    def has_splits(self) -> bool:
-        """Below a shared folder such as train/, a lone `test` is more likely a class."""
-        kinds = {self._splits.of(f"{top}/") for top in self._tops} - {""}
-        return len(kinds) > bool(self._start)
+    @cached_property
+    def named(self) -> dict[str, str]:
+        """The split of each folder that is one."""
+        clear = {*filter(split_named, self._mentions), *paired(self._mentions)}
+        found = {folder: split_mentioned(folder) for folder in clear}
+        is_within_one = split_named(self._start.rstrip("/").rpartition("/")[2])
+        return {} if is_within_one and len({*found.values()}) < 2 else found
 
     def splits(self, keys: Any, labels: Any) -> Any:
         """A folder that has the name of its images' class is no split."""
-        folders = self._leading(keys, 2)
-        is_class = pc.equal(folders, pc.binary_join_element_wise(labels, "/", ""))
-        folders = pc.if_else(is_class.fill_null(False), None, folders)
-        return by_value(folders, lambda at: "" if self._is_class(at) else self._splits.of(at))
+        folders = self._leading(keys, 3)
+        innermost = pc.struct_field(pc.extract_regex(folders, "(?P<at>[^/]+)/$"), "at")
+        is_label = pc.equal(innermost, labels).fill_null(False)
+        above = pc.replace_substring_regex(folders, "[^/]+/$", "")
+        return by_value(pc.if_else(is_label, above, folders), lambda at: self._read(at)[0])
 
     def labels(self, keys: Any) -> Any:
-        splits, folders = self._splits, self._leading(keys, 1 + self.has_splits)
-        return by_value(folders, lambda at: splits.test_class(at) or splits.class_of(at))
+        return by_value(self._leading(keys, 3 if self.named else 1), lambda at: self._read(at)[1])
 
-    def _is_class(self, folder: str) -> bool:
-        return folder.removesuffix("/").casefold() in map(str.casefold, self.classes)
+    def _read(self, path: str) -> tuple[str, str]:
+        """The split and the class of the images in a folder."""
+        folders = path.split("/")[:-1]
+        for depth, folder in enumerate(folders[:2], start=1):
+            is_class = depth == len(folders) and self.classes.class_of(f"{folder}/")
+            if (split := self.named.get(folder)) and not is_class:
+                return split, "" if split == "val" else "".join(folders[depth : depth + 1])
+        return "", self.classes.class_of(path.partition("/")[0] + "/")
 
     @cached_property
-    def _splits(self) -> Splits:
-        return Splits(self.classes).among(f"{top}/" for top in self._tops)
-
-    @cached_property
-    def _tops(self) -> set[str]:
-        """Those that may be splits."""
+    def _mentions(self) -> set[str]:
+        """Folders whose names may hold a split's."""
         found: set[str] = set()
         for batch in self.index.batches("key"):
-            tops = self._leading(batch[0], 1).drop_null().unique()
-            named = tops.filter(pc.match_substring_regex(tops, MENTION, ignore_case=True))
-            found.update(top.removesuffix("/") for top in named.to_pylist())
+            paths = self._leading(batch[0], 2).drop_null().unique()
+            likely = paths.filter(pc.match_substring_regex(paths, MENTION, ignore_case=True))
+            found.update(filter(split_mentioned, "".join(likely.to_pylist()).split("/")))
         return found
 
     @cached_property
@@ -62,7 +66,9 @@ class KeyFolders:
         batches = filter(len, self.index.batches("key"))
         ends = [end for batch in batches for end in pc.min_max(batch[0]).as_py().values()]
         shared = commonprefix(ends)  # noqa: RUF071 (URLs too)
-        return shared[: shared.rfind("/") + 1]
+        folders = shared.split("/")[:-1]
+        is_class = folders and self.classes.class_of(f"{folders[-1]}/")
+        return "".join(f"{folder}/" for folder in (folders[:-1] if is_class else folders))
 
     def _leading(self, keys: Any, depth: int) -> Any:
         """Up to `depth` folders of each key, with a slash after each."""

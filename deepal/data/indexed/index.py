@@ -18,7 +18,7 @@ from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "3"
+VERSION = "4"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
@@ -30,7 +30,7 @@ COLUMNS = {
     "size": "int64",  # −1 for a whole file.
     "checksum": "int64",
     "label": "string",
-    "split": "string",  # train, test or val
+    "split": "string",  # train, test, val or pool
 }
 
 Indexer = Callable[[Listed, Path], Iterable[Any]]

@@ -54,7 +54,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
     kinds = [value or "" for value in rows.splits.values]
     labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
     tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled & distinct
-    offered = [kind in ("", "train") or "train" not in kinds for kind in kinds]
+    offered = [kind in ("", "pool", "train") or "train" not in kinds for kind in kinds]
     pooled = rows.splits.where(offered) & ~tested & distinct
     if not pooled.any():  # One split, given by itself, is there to be labelled.
         pooled, tested = distinct, tested & False

@@ -95,7 +95,7 @@ class Rows:
     @cached_property
     def labels(self) -> Coded:
         """None where a row has none."""
-        folders = self.has_class_folders and (self.classes or self.folders.has_splits)
+        folders = self.has_class_folders and (self.classes or self.folders.named)
         found = self._coded("label", (lambda key, _: self.folders.labels(key)) if folders else None)
         found.values = [normalize("NFC", value) if value else None for value in found.values]
         return found
@@ -104,7 +104,7 @@ class Rows:
     def splits(self) -> Coded:
         """What a column says, or else the file's name, or else the image's folder."""
         said = self._coded("split", None)
-        by_folder = None in said.values and self.folders.has_splits
+        by_folder = None in said.values and self.folders.named
         return self._coded("split", self.folders.splits) if by_folder else said
 
     @cached_property

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from deepal.data import storage
+from deepal.data import images, storage
 from deepal.data.folder import ending, is_hidden, is_image
 from deepal.data.indexed.index import index_rows, leave_note
 from deepal.data.splits import Splits, split_of_file
@@ -66,8 +66,12 @@ def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any
         else:
             others += kinds_of([key])
     stems = {key.rpartition(".")[0] for key in found}
+    usual = {key.rpartition(".")[0] for key in found if ending(key) in images.SUFFIXES}
     for key, (start, size, checksum) in found.items():
         stem = key.rpartition(".")[0]
+        if stem in usual and ending(key) not in images.SUFFIXES:
+            others += kinds_of([key])  # 1.mask beside 1.png
+            continue
         if "." in stem.rpartition("/")[2] and stem.rpartition(".")[0] in stems:
             continue  # 1.mask.png beside 1.png
         inner = _from_split_on(key)

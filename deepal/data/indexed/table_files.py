@@ -63,7 +63,7 @@ def _parquet(file: storage.Listed) -> TableFile:
     parted = {
         name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, value in folders
-        if name not in schema.names
+        if name not in (*schema.names, "y")  # Here that is a year, and no label.
     }
 
     def batches(columns: list[str]) -> Iterator[Any]:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from deepal.data import storage
 from deepal.data.indexed.index import by_value, index_rows, leave_note
-from deepal.data.indexed.table_files import PARTITION, NoSuchColumn, TableFile, open_table
+from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
 from deepal.data.splits import split_mentioned, split_of_file
 from deepal.errors import UserError
 from deepal.runtime import atomic
@@ -89,7 +89,7 @@ class TableIndexer:
         with ExitStack() as held:
             for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
                 content, path = _bytes_and_path(batch[image])
-                found = {"split": _splits([batch[column] for column in splits], file)}
+                found = {"split": _splits({name.lower(): batch[name] for name in splits}, file)}
                 if label:
                     found["label"] = _labels(batch[label], table.classes.get(label))
                 rows, start = range(start, start + len(batch)), start + len(batch)
@@ -155,10 +155,12 @@ def _without_blank_rows(batch: Any) -> Any:
     return batch.filter(reduce(pc.or_, filled))
 
 
-def _splits(columns: list[Any], file: storage.Listed) -> Any:
-    said = [by_value(_text(column), split_mentioned) for column in columns]
+def _splits(columns: dict[str, Any], file: storage.Listed) -> Any:
+    said = [by_value(_text(column), split_mentioned) for column in columns.values()]
     if own := split_of_file(file.name):
         return pc.coalesce(*said, own) if said else own
+    if "split" in columns:  # Any other word there still overrules the image's folder.
+        said.append(by_value(_text(columns["split"]), lambda word: word and "pool"))
     return pc.coalesce(*said) if said else None
 
 
@@ -197,7 +199,7 @@ def _of_paths(paths: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
             f"{file.place}: row {rows[gap] + 1} names no image. Fill it in, or remove it."
         )
     paths = _tidied(paths)
-    if folder := posixpath.dirname(re.sub(PARTITION, "", file.name)):
+    if folder := posixpath.dirname(file.name):
         joined = pc.binary_join_element_wise(f"{folder}/", paths, "")
         paths = pc.if_else(pc.match_substring_regex(paths, r"^(/|\w+:/)"), paths, joined)
     keys, may_hold_secret = paths, pc.match_substring_regex(paths, r"://.*[@?]")

@@ -44,6 +44,7 @@ def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast)
     """The certificate comes first and last, so that it never stands beside other labels."""
     require_ours(out)
     out.mkdir(parents=True, exist_ok=True)
+    atomic.clear_scraps(out)
     atomic.write_text(out / CERTIFICATE, UNFINISHED)
     sources: Counter[str] = Counter()
     write_csv(out / "labels.csv", HEADER, _rows(store, ranking, sources))

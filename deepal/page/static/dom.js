@@ -16,10 +16,12 @@ export const plural = (count, one, many = `${one}s`) => `${count} ${count === 1 
 
 const drawn = new WeakMap();
 
-/** Rebuild `node` only if `inputs` changed, so that polling disturbs no click and no typing. */
+/** Rebuild `node` only if `inputs` changed, so that polling disturbs no click and no typing.
+ *  Returns whether it did. */
 export function redraw(node, inputs, build) {
   const signature = JSON.stringify(inputs);
-  if (drawn.get(node) === signature) return;
+  if (drawn.get(node) === signature) return false;
   drawn.set(node, signature);
   node.replaceChildren(...[build()].flat().filter(Boolean));
+  return true;
 }

@@ -10,7 +10,7 @@ import { keepLensOn } from "./lens.js";
 import { drawNotices } from "./notices.js";
 import { nameOf, person } from "./person.js";
 import { drawRecent } from "./recent.js";
-import { forgetRemoved, wasSeen } from "./sight.js";
+import { forgetRemoved, isInSight } from "./sight.js";
 import { drawTiles, ending, grid, message, preload, single, waiting } from "./stage.js";
 import { drawToolbar } from "./toolbar.js";
 
@@ -139,7 +139,7 @@ function acceptText(tab) {
   const edited = acceptable.some(({ id }) => drafts.has(id));
   if (view !== "one") {
     const words = edited ? ["label"] : ["guess", "guesses"];
-    const seen = acceptable.filter((item) => wasSeen(item, performance.now(), 0)).length;
+    const seen = acceptable.filter(isInSight).length;
     const rest = seen < acceptable.length ? " · scroll for more" : "";
     return `Confirm ${plural(seen, ...words)}${rest}`;
   }

@@ -7,6 +7,7 @@ import { $ } from "./dom.js";
 import { draw, drawTools, VIEWS } from "./draw.js";
 import { closeLens, lensIsOpen, openLens } from "./lens.js";
 import { person } from "./person.js";
+import { isDoubleClick, lookAgain } from "./sight.js";
 import { columns, tiles } from "./stage.js";
 import { Tab } from "./tab.js";
 
@@ -21,7 +22,7 @@ const tab = new Tab(() => {
 
 /** A button that a key activates gets a click without a count. */
 const press = ({ type, key, detail, timeStamp }) => ({
-  gesture: type === "keydown" ? key.toLowerCase() : detail ? "click" : "enter",
+  key: type === "keydown" ? key.toLowerCase() : detail ? null : "enter",
   time: timeStamp,
 });
 
@@ -117,7 +118,7 @@ function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeSta
   key = key.toLowerCase();
   if (!tab.link.state || isComposing || formIsOpen()) return null;
   if (target === $("search")) return inSearch(key);
-  if (target.matches("input, select")) return null;
+  if (target.matches("input, select")) return key === "escape" ? () => target.blur() : null;
   if (ctrlKey || metaKey || altKey) {
     const selectAll = tiles().length && (() => tab.select(tab.shown.map(({ id }) => id)));
     return altKey || shiftKey ? null : { z: actions.undo, a: selectAll }[key];
@@ -140,7 +141,26 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
   }
   if (action && !held) action(event);
+  else if (action) tab.drop("that key was held down");
 });
+
+document.addEventListener(
+  "click",
+  (event) => {
+    if (!event.detail || !isDoubleClick(event) || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+    event.target.closest("button").blur();
+    tab.drop("that was a double click");
+  },
+  { capture: true },
+);
+
+// The Enter that closes a form must not go on to confirm what lay behind it.
+const FORM_BOUNCE_MS = 300;
+for (const id of ["editor", "welcome"]) {
+  $(id).onsubmit = $(id).onclose = () => void lookAgain(FORM_BOUNCE_MS);
+}
 
 // A clicked button would keep the focus, and take the Enter that is meant for the guess.
 document.addEventListener(

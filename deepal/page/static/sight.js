@@ -3,14 +3,18 @@
 
 /** Milliseconds that a picture must have been in view. Nobody decides faster. */
 export const DWELL = { next: 120, unannounced: 250, grid: 500, selected: 0 };
-/** The same key within this time is a bounce, and a click a double click. */
-const BOUNCE = { key: 220, click: 300 };
+/** The same key within this time is a bounce. */
+const BOUNCE_MS = 220;
+/** A click this soon after another, and this near it, is a double click. */
+const DOUBLE = { ms: 400, pixels: 24 };
 
 /** How much must be in view. A tile's guess stands at its very bottom. */
 const [HALF, WHOLE] = [0.5, 0.95];
 
 const watched = new Map();
-let lastAnswer = { gesture: null, time: -Infinity };
+let lastKey = { key: null, time: -Infinity };
+let lastClick = { timeStamp: -Infinity };
+let changed = -Infinity;
 
 const observer = new IntersectionObserver(
   (entries) => {
@@ -53,11 +57,26 @@ export function forgetRemoved() {
   }
 }
 
-export const wasSeen = ({ id }, time, dwell) => time - (watched.get(id)?.since ?? Infinity) >= dwell;
+const seenSince = ({ id }) => watched.get(id)?.since ?? Infinity;
 
-/** A press is {gesture, time}, where the gesture is a key or "click". */
-export const isBounce = ({ gesture, time }) =>
-  gesture === lastAnswer.gesture &&
-  time - lastAnswer.time < (gesture === "click" ? BOUNCE.click : BOUNCE.key);
+export const isInSight = (item) => seenSince(item) < Infinity;
 
-export const noteAnswer = (press) => (lastAnswer = press);
+export const wasSeen = (item, time, dwell) => time - Math.max(seenSince(item), changed) >= dwell;
+
+/** The stage, or what Enter would do to it, has changed. Each wait starts again, after `pause`. */
+export const lookAgain = (pause = 0) => (changed = performance.now() + pause);
+
+/** A press is {key, time}, with no key for a click. It is noted, so a third bounce is one too. */
+export function bounces(press) {
+  const last = lastKey;
+  lastKey = press;
+  return press.key !== null && press.key === last.key && press.time - last.time < BOUNCE_MS;
+}
+
+/** Whatever has come under the pointer since the first click. */
+export function isDoubleClick(click) {
+  const distance = Math.hypot(click.clientX - lastClick.clientX, click.clientY - lastClick.clientY);
+  if (click.timeStamp - lastClick.timeStamp < DOUBLE.ms && distance < DOUBLE.pixels) return true;
+  lastClick = click;
+  return false;
+}

@@ -53,6 +53,7 @@ function tile(item, onclick) {
   const image = picture(item, SIDE.tile);
   const below = el("span", { className: "caption" });
   const node = el("button", { className: "tile", title: item.key, onclick }, image, below);
+  node.addEventListener("click", () => node.scrollIntoView({ block: "nearest" }));
   watch(item.id, node, image);
   return node;
 }

@@ -6,7 +6,7 @@ import { classesIn, isOpen, labelled, SKIPPED, withClass } from "./labels.js";
 import { Link } from "./link.js";
 import { Listing } from "./listing.js";
 import { person } from "./person.js";
-import { DWELL, isBounce, noteAnswer, wasSeen } from "./sight.js";
+import { bounces, DWELL, isInSight, lookAgain, wasSeen } from "./sight.js";
 
 /** How many images each view of the batch takes. One by one, the next few load ahead. */
 const WANTED = { one: 4, grid: MOST_TILES };
@@ -48,9 +48,10 @@ export class Tab {
     return this.view === "one" ? this.shown : this.shown.filter(({ id }) => this.selected.has(id));
   }
 
-  /** The items that Enter is for: the selected ones, or else all in the batch's grid. */
+  /** The items that Enter is for: the selected and the ticked, or else all in the batch's grid. */
   get acceptable() {
-    const items = this.view === "grid" && !this.targets.length ? this.shown : this.targets;
+    const all = this.view === "one" || (this.view === "grid" && !this.targets.length);
+    const items = this.shown.filter(({ id }) => all || this.#isTouched(id));
     return items.filter((item) => this.proposal(item) && this.proposal(item) !== item.now.label);
   }
 
@@ -73,10 +74,7 @@ export class Tab {
   /** Give the class. Where an image may have several, tick it or untick it. */
   choose(name, press) {
     if (!this.link.state.multilabel) return this.#answer(this.targets, () => labelled(name), press);
-    const tick = { ...press, gesture: press.gesture === "click" ? name : press.gesture };
-    if (isBounce(tick)) return;
-    noteAnswer(tick);
-    const items = this.targets.filter((item) => wasSeen(item, press.time, DWELL.selected));
+    const items = this.#seen(this.targets, press, DWELL.selected);
     const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
     for (const item of items) this.drafts.set(item.id, withClass(this.ticked(item), name, lacking));
     this.onChange();
@@ -142,16 +140,18 @@ export class Tab {
   toggleGuess() {
     this.showGuess = !this.showGuess;
     localStorage.setItem("guess", this.showGuess ? "shown" : "hidden");
+    if (this.showGuess) lookAgain();
     this.onChange();
   }
 
   /** `asked` is the filter of the labels, or what a search is for. */
   async show(view, asked) {
+    const ticked = this.shown.filter(({ id }) => this.drafts.has(id)).length;
+    this.slip = ticked ? `Kept, but not confirmed: ${plural(ticked, "label")}.` : null;
     this.view = view;
     this.#hand.clear();
     this.listing = view in WANTED ? null : new Listing(view, asked);
     person.want = WANTED[view] ?? 0;
-    this.drafts.clear();
     this.select([]);
     if (this.listing) return this.#attempt(() => this.listing.load());
     sessionStorage.setItem("view", view);
@@ -160,6 +160,11 @@ export class Tab {
 
   command(route, body) {
     return this.#attempt(() => this.link.command(route, body));
+  }
+
+  drop(what) {
+    this.slip = `Not taken: ${what}.`;
+    this.onChange();
   }
 
   tell(text) {
@@ -178,7 +183,7 @@ export class Tab {
   /** Decide what is on the stage. Only this changes `shown`, and a drawing always follows. */
   #settle() {
     const { lost, changes, working } = this.link.state;
-    const touched = (id) => this.selected.has(id) || this.drafts.has(id);
+    const touched = (id) => this.#isTouched(id);
     const before = this.shown;
     const dealt = !this.link.ledger.unsent.length && this.link.state.want === person.want;
     if (changes !== (this.#classChanges ?? changes)) this.#followClasses();
@@ -213,6 +218,10 @@ export class Tab {
     this.listing?.load().catch(() => {}).then(this.onChange);
   }
 
+  #isTouched(id) {
+    return this.selected.has(id) || this.drafts.has(id);
+  }
+
   #release(id) {
     this.selected.delete(id);
     this.drafts.delete(id);
@@ -222,17 +231,22 @@ export class Tab {
     if (!items.length || this.link.trouble) return;
     const unselected = this.view === "one" ? this.#hand.dwell : DWELL.grid;
     const dwell = this.selected.size ? DWELL.selected : unselected;
-    const seen = isBounce(press) ? [] : items.filter((item) => wasSeen(item, press.time, dwell));
-    this.slip = null;
-    if (!seen.length) {
-      this.slip = "Not taken: that came before you could have seen it.";
-      return this.onChange();
-    }
-    if (seen.length < items.length) {
-      this.slip = `Still to look at: ${plural(items.length - seen.length, "image")}.`;
-    }
-    noteAnswer(press);
+    const seen = this.#seen(items, press, dwell);
+    if (!seen.length) return this.onChange();
+    // The next Enter would be for all the others.
+    if (this.view === "grid" && press.key === "enter") lookAgain();
     this.#give(seen.map((item) => ({ item, was: item.now, to: verdictOn(item) })));
+  }
+
+  /** Those of `items` that a press counts for. `slip` tells of the rest. */
+  #seen(items, press, dwell) {
+    const seen = bounces(press) ? [] : items.filter((item) => wasSeen(item, press.time, dwell));
+    const isAway = this.view !== "one" && !items.some(isInSight);
+    const why = isAway ? "it is not in view" : "that came before you could have seen it";
+    const rest = items.length - seen.length;
+    const slip = seen.length ? `Still to look at: ${plural(rest, "image")}.` : `Not taken: ${why}.`;
+    this.slip = rest ? slip : null;
+    return seen;
   }
 
   #give(step) {

@@ -10,11 +10,18 @@ export function drawToolbar({ listing, link: { state } }, actions) {
   const { view, asked, found } = listing ?? {};
   const names = state.classes.map(({ name }) => name);
   const inputs = view === "labels" ? [found && { ...found, items: 0 }, names] : [];
-  redraw($("toolbar"), [view, asked, ...inputs], () => {
+  // A control that lost the focus would leave the next letters to act as commands.
+  const toolbar = $("toolbar");
+  const controls = () => [...toolbar.querySelectorAll("input, select")];
+  const focused = controls().find((node) => node === document.activeElement)?.ariaLabel;
+  if (focused && view === "labels" && !found) return;
+  const isNew = redraw(toolbar, [view, asked, ...inputs], () => {
     if (view === "search") return searchForm(asked, actions);
     return view === "labels" && found?.page && filters(asked, found, names, state, actions);
   });
-  if (view === "search" && !Object.keys(asked).length) $("words").focus();
+  const isEmpty = view === "search" && !Object.keys(asked).length;
+  const again = controls().find((node) => focused && node.ariaLabel === focused);
+  if (isNew) (isEmpty ? $("words") : again)?.focus();
 }
 
 function searchForm({ text, like, image }, { show, tell }) {
