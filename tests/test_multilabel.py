@@ -46,7 +46,8 @@ def test_a_simulation_learns_and_measures_as_scikit_learn_does(tagged, tmp_path,
     _, y, x_test, y_test = tagged
     for id, label in result.labels.items():
         assert label == ("|".join(sorted(np.array(NAMES)[y[id] > 0])) or "none")
-    chances, last = result.model(torch.tensor(x_test)).sigmoid().detach(), result.history[-1]
+    chances = result.model(torch.tensor(x_test)).sigmoid().detach().numpy()
+    last = result.history[-1]
     assert last["mean_ap"] == pytest.approx(metrics.average_precision_score(y_test, chances), 1e-3)
     assert last["f1"] == pytest.approx(metrics.f1_score(y_test, chances > 0.5, average="macro"))
     assert last["accuracy"] == metrics.accuracy_score(y_test, chances > 0.5)

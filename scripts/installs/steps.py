@@ -28,7 +28,7 @@ from installs.user import (
 
 PYPROJECT = ROOT / "pyproject.toml"
 PROJECT = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-# Hydra's parser comes only as source. It is plain Python, so it needs no compiler.
+# Hydra's parser and odfpy come only as source. They are plain Python, and need no compiler.
 WHEELS_ONLY = ("--only-binary=:all:", "--no-binary=antlr4-python3-runtime,odfpy")
 PLATFORMS = ("aarch64-apple-darwin", "x86_64-pc-windows-msvc")
 OLDEST_MACOS = "14.0"
