@@ -113,9 +113,8 @@ class LabelledSets:
         parts = {label: classes.of(label) for label in {*said.values()}}
         become = classes.of_data([name for names in parts.values() for name in names])
         now = {label: [become[name] for name in names] for label, names in parts.items()}
-        kept = {
-            k: classes.label([*map(str, v)]) for k, v in now.items() if {*v} <= {*classes.names}
-        }
+        known = (label for label, names in now.items() if {*names} <= {*classes.names})
+        kept = {label: classes.label([*map(str, now[label])]) for label in known}
         return {id: kept[label] for id, label in said.items() if label in kept}
 
     def _test_of(self, data: Data) -> tuple[Source, dict[int, str]]:
