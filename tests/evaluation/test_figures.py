@@ -74,8 +74,9 @@ class Project:
         return tested, audited
 
 
-@pytest.mark.parametrize(("seed", "tests"), [(0, 0), (1, 20), (2, 0)])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "tests"), [(1, 20), *(pytest.param(n, 0, marks=pytest.mark.slow) for n in (0, 2))]
+)
 def test_figures_stay_true_through_a_projects_changes(tmp_path, cli, seed, tests):
     project = Project(tmp_path, cli, seed, loop_audit=8, loop_check=seed * 2)
     project.add(tests, test=True)
