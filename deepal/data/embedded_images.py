@@ -69,15 +69,12 @@ class EmbeddedImages:
 def common_root(sources: Sequence[ImageSource]) -> str:
     """Where all their images lie. For a table of absolute paths, that is not its own folder."""
     root = storage.absolute(sources[0].reader.root)
-    ends: list[str] = []
+    starts = []
     for keys in (source.keys for source in sources):
         if not isinstance(keys, PackedKeys) or keys.columns.cell("size", 0) >= 0:
             return root
-        import pyarrow.compute as pc
-
-        for batch in filter(len, keys.columns.batches("key")):
-            ends += pc.min_max(batch[0]).as_py().values()
-    shared = commonprefix(ends).rpartition("/")[0]  # noqa: RUF071 (URLs too)
+        starts.append(keys.columns.shared_start("key"))
+    shared = commonprefix(starts).rpartition("/")[0]  # noqa: RUF071 (URLs too)
     return shared if Path(shared).is_absolute() or re.match(r"\w+://[^?]+$", shared) else root
 
 

@@ -1,7 +1,7 @@
 """Images that are files under one folder, and which files those are."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -86,13 +86,13 @@ def ending(key: str) -> str:
     return f".{last.lower()}" if dot and "/" not in last else ""
 
 
-def is_image(key: str, file: StoredFile, former: bool = False) -> bool:
+def is_image(key: str, file_of: Callable[[str], StoredFile], former: bool = False) -> bool:
     """A usual ending is believed until the file is decoded. Any other file's header decides."""
     if (suffix := ending(key)) in images.SUFFIXES:
         return True
     if former or suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
         return False
-    return images.has_image_header(file)
+    return images.has_image_header(file_of(key))
 
 
 def image_keys(root: Path, former: bool = False) -> tuple[list[str], list[str]]:
@@ -100,8 +100,7 @@ def image_keys(root: Path, former: bool = False) -> tuple[list[str], list[str]]:
     keys: list[str] = []
     others: list[str] = []
     for key in sorted(list_files(root)):
-        is_usual = ending(key) in images.SUFFIXES  # Spares a large folder the making of paths.
-        (keys if is_usual or is_image(key, root / key, former) else others).append(key)
+        (keys if is_image(key, root.joinpath, former) else others).append(key)
     if not keys:
         raise UserError(f"{root} holds no images. Give a folder of JPEG, PNG or other image files.")
     if any(key[-5:].lower() in images.HEIC for key in keys):

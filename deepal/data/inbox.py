@@ -67,7 +67,8 @@ def await_first(root: Path) -> None:
 
 
 def _pool(root: Path, splits: Splits) -> list[str]:
-    return splits.pool(key for key in list_files(root) if is_image(key, root / key, splits.former))
+    keys = list_files(root)
+    return splits.pool(key for key in keys if is_image(key, root.joinpath, splits.former))
 
 
 def _settled(path: Path) -> bool:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, islice
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,13 @@ class Columns:
                         batch = batch.take(self.rows[first:last] - start)
                     start = end
                     yield batch.select(names)
+
+    def shared_start(self, name: str) -> str:
+        """What all the texts of a column begin with."""
+        import pyarrow.compute as pc
+
+        ranges = (pc.min_max(batch[0]).as_py() for batch in filter(len, self.batches(name)))
+        return commonprefix([end for ends in ranges for end in ends.values()])  # noqa: RUF071
 
     def numbers(self, name: str, dtype: type = np.int64) -> NDArray[Any]:
         found: NDArray[Any] = np.empty(len(self), dtype)

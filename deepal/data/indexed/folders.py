@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 import pyarrow as pa
@@ -63,10 +62,7 @@ class KeyFolders:
 
     @cached_property
     def _start(self) -> str:
-        batches = filter(len, self.index.batches("key"))
-        ends = [end for batch in batches for end in pc.min_max(batch[0]).as_py().values()]
-        shared = commonprefix(ends)  # noqa: RUF071 (URLs too)
-        folders = shared.split("/")[:-1]
+        folders = self.index.shared_start("key").split("/")[:-1]
         is_class = folders and self.classes.class_of(f"{folders[-1]}/")
         return "".join(f"{folder}/" for folder in (folders[:-1] if is_class else folders))
 

@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -28,8 +29,12 @@ _SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
 class _Member:
     """A `StoredFile`."""
 
-    suffix: str
     content: bytes
+    key: str
+
+    @property
+    def suffix(self) -> str:
+        return ending(self.key)
 
     def open(self, mode: Literal["rb"]) -> BinaryIO:
         return io.BytesIO(self.content)
@@ -59,7 +64,7 @@ def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any
             sample, label = key[: -len(kind) - 1], _label(content, kind, f"{shard.name}/{key}")
             if label is not None and (kind != "json" or sample not in labels):
                 labels[sample] = label
-        elif is_image(key, _Member(ending(key), content)):
+        elif is_image(key, partial(_Member, content)):
             if key in found:
                 raise UserError(f"{shard.place} has {key} twice. Give each image its own name.")
             found[key] = member.offset_data, member.size, zlib.crc32(content)

@@ -111,10 +111,10 @@ class Finisher(Planner):
     def _draft(self) -> Query | None:
         if self.is_done:
             self._leave_out_changed()
+            if self.is_done:
+                self._deliver(self.forecast())
+                return None
         store, forecast = self.store, self.forecast()
-        if self.is_done:
-            self._deliver(forecast)
-            return None
         step, expected = self._step(forecast), forecast.cost
         ids = self._askable(step.ranks)
         expected = max(expected, len(ids))
