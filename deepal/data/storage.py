@@ -66,7 +66,7 @@ def is_url(place: object) -> bool:
 
 def absolute(place: object) -> str:
     """Of a path that the user gave."""
-    text = paths.as_text(place).removeprefix("file://")
+    text = paths.checked(place).removeprefix("file://")
     if is_url(text) and without_secrets(text) != text:
         raise UserError(
             f"The address {without_secrets(text)} was given with credentials in it, and would be "

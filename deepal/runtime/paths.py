@@ -1,20 +1,20 @@
 """Paths that the user gives, for what must lie on this machine."""
 
 import re
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 
 from deepal.errors import UserError
 
 
-def as_text(given: object) -> str:
+def checked(given: object) -> str:
     if not isinstance(given, str | PathLike):
         raise UserError(f"A path is expected, and this is a {type(given).__name__}. Give one path.")
-    return str(given)
+    return fspath(given)
 
 
 def local(given: object) -> Path:
-    if protocol := re.match(r"([a-z][a-z0-9+]+):/", text := as_text(given)):  # Path drops a slash.
+    if protocol := re.match(r"([a-z][a-z0-9+]+):/", text := checked(given)):  # Path drops a slash.
         raise UserError(
             f"deepal cannot write to {protocol[1]}://, nor open a run there. "
             "Give a path on this machine, and copy the files."

@@ -1,6 +1,7 @@
 """A run on the output of `deepal embed`, whose pool is then changed and embedded again."""
 
 import csv
+import os
 
 import numpy as np
 import pytest
@@ -138,3 +139,9 @@ def test_an_output_behind_a_url_is_refused(blobs_file, cli, tmp_path):
     assert not (tmp_path / "s3:").exists()
     with pytest.raises(UserError, match="this is a ndarray"):
         deepal.predict("r", np.zeros((2, 6)))
+
+
+def test_any_path_like_object_names_a_folder(blobs, tmp_path):
+    (tmp_path / "r").mkdir()
+    (entry,) = os.scandir(tmp_path)
+    assert deepal.run("linear", blobs[:2], budget=20, out=entry).out == tmp_path / "r"
