@@ -16,7 +16,7 @@ class Person:
 
     def look(self):
         """The name of the single image, once they have seen it."""
-        self.wait_for_selector("figure[data-seen]")
+        self.wait_for_selector("main:not([inert]) figure[data-seen]")
         self.wait_for_timeout(320)
         return self.inner_text("figcaption")
 
@@ -63,6 +63,10 @@ class Person:
 
     def reads(self, selector, text):
         expect(self.locator(selector)).to_contain_text(text)
+
+    def lists(self, selector, texts):
+        """Just these. `to_contain_text` would be content with a longer list."""
+        expect(self.locator(selector)).to_have_text(texts)
 
     def has(self, selector, count):
         expect(self.locator(selector)).to_have_count(count)

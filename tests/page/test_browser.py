@@ -56,7 +56,7 @@ def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve,
     ann.say("/")
     ann.keyboard.type(markup)
     ann.keys("ArrowDown", "Enter")
-    ann.reads("#classes span", ["red", "blue", markup])
+    ann.lists("#classes span", ["red", "blue", markup])
     ann.say("/", *"IMG", "Enter")
     ann.saved()
 
@@ -82,7 +82,7 @@ def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve,
     assert len(logged()) == 5
 
     ann.say("g", "h")
-    ann.reads(".caption", ["?"] * 4)
+    ann.lists(".caption", ["?"] * 4)
     ann.keys("h")
     names, guesses = ann.look_over(), ann.locator(".caption b").all_inner_texts()
     ann.keys("ArrowRight", "3", "Enter")
@@ -142,7 +142,7 @@ def test_classes_are_renamed_merged_and_removed_and_junk_has_a_key(start, visit,
     edit("navy", "blue", "#merge")
     ann.reads("#notices", "Merged")
     edit("pink", "", "#remove")
-    ann.reads("#classes span", ["red", "blue", "none of these"])
+    ann.lists("#classes span", ["red", "blue", "none of these"])
     assert names[3] in [item["key"] for item in server.settled()["items"]]
     said = ["red", "blue", "blue", "undone", "none of these"]
     assert dict(logged()) == dict(zip(names, said, strict=True))

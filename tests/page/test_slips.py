@@ -72,13 +72,12 @@ def test_an_enter_as_a_batch_arrives_confirms_nothing(guessing, visit, logged):
     ann = visit(guessing())
     ann.say("g")
     ann.look_over()
-    ann.keys("Enter")
-    ann.has(".tile", 0)
     ann.evaluate(
         """() => new MutationObserver(() => document.querySelector(".tile[data-seen]") &&
             document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}))
         ).observe(document.body, {subtree: true, attributeFilter: ["data-seen"]})"""
     )
+    ann.keys("Enter")
     ann.reads("#slip", "Not taken")
     assert len(logged()) == 8
 
@@ -86,7 +85,7 @@ def test_an_enter_as_a_batch_arrives_confirms_nothing(guessing, visit, logged):
 def test_two_undos_show_what_they_took_back_and_enter_labels_only_that(guessing, visit, logged):
     ann = visit(guessing(batch=30))
     names = [ann.answer()[0], ann.answer()[0]]
-    ann.reads("#recent li", [name.partition("-")[0] for name in reversed(names)])
+    ann.lists("#recent li", [name.partition("-")[0] for name in reversed(names)])
     ann.keys("g")
     ann.look_over()
     ann.keys("u", "u")
