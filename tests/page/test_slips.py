@@ -42,7 +42,7 @@ def test_a_fast_deliberate_typist_loses_no_key(start, serve, visit, logged):
         ann.keys(key)
         ann.wait_for_selector("figure[data-seen]")
         ann.wait_for_timeout(230)
-    ann.saved()
+        ann.saved()  # If the tab ran out of images, the next would need a longer look.
     assert "".join(str(1 + (said == "blue")) for _, said in logged()) == "1112221212"
 
 
