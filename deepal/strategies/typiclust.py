@@ -40,11 +40,12 @@ def typiclust(features: Tensor, labeled: Tensor, k: int, rng: Generator) -> tupl
     spare = torch.bincount(cluster[:count], minlength=clusters).tolist()
     free = torch.arange(len(everything), device=features.device) < count
     typical: dict[int, tuple[Tensor, Tensor]] = {}  # A cluster's members, and their typicality.
+    # A cluster of under five is a clump of outliers, and comes last, unless most are that small.
+    few = min(5, len(everything) / clusters / 3)
     rows, found = [], []
     for _ in range(k):
-        # A cluster of a few items is a clump of outliers, and comes last.
         _, _, _, best = min(
-            (sizes[c] < 5, covered[c], -sizes[c], c) for c in range(clusters) if spare[c]
+            (sizes[c] < few, covered[c], -sizes[c], c) for c in range(clusters) if spare[c]
         )
         if best not in typical:
             members = (cluster == best).nonzero()[:, 0]

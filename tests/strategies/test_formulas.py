@@ -208,3 +208,11 @@ def test_power_sampling_draws_and_reports_the_right_probabilities():
         np.testing.assert_allclose(found.probabilities, chance[pair], rtol=1e-4)
     expected = [1200 * first * second for first, second in chance.values()]
     assert stats.chisquare([counts[pair] for pair in chance], expected).pvalue > 0.001
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_typiclust_spreads_its_picks_over_a_small_pool(seed):
+    rng, side = np.random.default_rng(seed), np.arange(40) % 2
+    points = torch.tensor(rng.normal(size=(40, 5)) + 9 * np.eye(5)[0] * side[:, None]).float()
+    rows, _ = typiclust.typiclust(points, points[:0], 10, rng)
+    assert 3 <= side[rows].sum() <= 7
