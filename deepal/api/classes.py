@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable, Mapping
 from os import PathLike
 
-from deepal.runtime import paths
+from deepal.api.run import Result, folder_of
+from deepal.data.source import class_names
 from deepal.store import RunFolder
 from deepal.store.reclassing import change_classes
 
@@ -12,19 +13,20 @@ log = logging.getLogger(__name__)
 
 
 def classes(
-    run: str | PathLike[str],
+    run: str | PathLike[str] | Result,
     *,
     add: str | Iterable[str] = (),
     rename: Mapping[str, str] | None = None,
     remove: str | Iterable[str] = (),
 ) -> dict[str, int]:
-    """Each class of the `run` folder with its count of labels, after any changes.
+    """Each class of the `run` with its count of labels, after any changes.
 
+    run: the run folder, or what `deepal.run` returned.
     add: new names. rename: old names to new ones; a name that exists merges the two.
     remove: classes whose images are then asked for again. They are done in this order.
     """
-    root = paths.local(run)
-    added, removed = ([names] if isinstance(names, str) else [*names] for names in (add, remove))
-    if added or rename or removed:
-        log.info("\n".join(change_classes(root, added, [*(rename or {}).items()], removed)))
+    root, renamed = folder_of(run), [*map(class_names, dict(rename or {}).items())]
+    added, removed = (class_names([x] if isinstance(x, str | int) else x) for x in (add, remove))
+    if added or renamed or removed:
+        log.info("\n".join(change_classes(root, added, renamed, removed)))
     return dict(RunFolder(root).class_counts())

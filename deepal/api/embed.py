@@ -38,7 +38,7 @@ def embed(
     stored = data_preset(data)
     groups = {"data": stored or ("python", {}), "model": (model, presets.preset("model", model))}
     named = {"data.classes": None if classes is None else class_names(classes)}
-    given = named | {"out": out, "device": str(device)} | (settings or {})
+    given = named | {"out": paths.checked(out), "device": str(device)} | (settings or {})
     config = RunConfig.parse(presets.overridden(presets.chosen("run", groups), given))
     write_features(config, None if stored else data)
     return paths.local(out)

@@ -8,13 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from deepal.api.run import Result, folder_of
+from deepal.api.run import Result, builder_for, folder_of
 from deepal.build.finish import finish_pool
-from deepal.build.reopen import builder_of
 from deepal.errors import UserError
 from deepal.labelers import Labeler
 from deepal.runtime import paths
-from deepal.store import RunFolder
 
 
 def finish(
@@ -34,8 +32,5 @@ def finish(
     if isinstance(error, bool) or not isinstance(error, Real) or not 0 <= float(error) < 1:
         raise UserError(f"--error is {error!r}. Give a fraction below 1, such as 0.03 for 3%.")
     root, folder = folder_of(run), paths.local(out)
-    if isinstance(run, Result) and (builder := run._builder):
-        builder = builder.again(RunFolder(root).config.loop.budget, labeler)
-    else:
-        builder = builder_of(root, labeler)
+    builder = builder_for(run, labeler)
     return folder / "labels.csv" if finish_pool(builder, root, error, folder, verbose) else None

@@ -1,16 +1,20 @@
 """The whole loop from Python."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from torch import nn
+from torch import Tensor, nn
 
 from deepal.api.options import Options, compose
 from deepal.build.builder import RunBuilder
+from deepal.build.reopen import builder_of
 from deepal.build.runner import run_loop
+from deepal.labelers import Labeler
 from deepal.runtime import paths
+from deepal.store import RunFolder
 from deepal.strategies import Strategy
 
 
@@ -31,6 +35,15 @@ class Result:
 
 def folder_of(run: str | PathLike[str] | Result) -> Path:
     return run.out if isinstance(run, Result) else paths.local(run)
+
+
+def builder_for(
+    run: str | PathLike[str] | Result, labeler: Labeler | Callable[[Tensor], Any] | None
+) -> RunBuilder:
+    """A result still has the objects that its run was given. labeler: in place of its own."""
+    if isinstance(run, Result) and run._builder:
+        return run._builder.again(RunFolder(run.out).config.loop.budget, labeler)
+    return builder_of(folder_of(run), labeler)
 
 
 def run(

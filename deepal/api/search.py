@@ -1,16 +1,15 @@
 """Searching a run's pool, from Python."""
 
-from os import PathLike
+from os import PathLike, fspath
 
-from deepal.build.reopen import builder_of
+from deepal.api.run import Result, builder_for, folder_of
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import Silent
-from deepal.runtime import paths
 
 
 def search(
-    run: str | PathLike[str],
+    run: str | PathLike[str] | Result,
     text: str | None = None,
     *,
     like: str | PathLike[str] | None = None,
@@ -18,18 +17,19 @@ def search(
 ) -> list[tuple[int, str, float]]:
     """(id, key, score) of the items most like `text`, `like` or both, best first.
 
-    run: the run folder. Its held-out items are never among them.
+    run: the run folder, or what `deepal.run` returned. Held-out items are never among them.
     text: words, for an encoder that reads them. like: an image file, or the key of an item.
     top: how many. A score is the cosine of the two embeddings.
     """
     checks.whole("top", top)
-    root = paths.local(run)
-    with (builder := builder_of(root, Silent())).open(root) as loop:
+    root = folder_of(run)
+    with (builder := builder_for(run, Silent())).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
         if not finder.has_fixed_features:
             loop.trainer.catch_up()
             if not loop.trainer.trained_on:
                 raise UserError(f"{root} has no model to search with yet. Label its first query.")
-        example = None if like is None else finder.example_named(str(like))
+        name = fspath(like) if isinstance(like, PathLike) else str(like)
+        example = None if like is None else finder.example_named(name)
         found = finder.find(text, example, top, wait=True)
         return [(id, key(id), score) for id, score in found]

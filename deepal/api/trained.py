@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from deepal.api.run import Result, folder_of
+from deepal.api.run import Result, builder_for, folder_of
 from deepal.build.reopen import follow_classes, saved_data
 from deepal.config import checks
 from deepal.data import Data, storage
@@ -16,6 +16,7 @@ from deepal.deploy.inputs import items_at
 from deepal.deploy.labelled import LabelledSets
 from deepal.deploy.predict import predictions
 from deepal.deploy.trained import Trained, load_trained
+from deepal.labelers.base import Silent
 from deepal.runtime import paths
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
@@ -107,5 +108,5 @@ def export(run: Place | Result, *, out: Place, format: str = "pt2") -> Path:
 
 
 def _model_of(run: Place | Result) -> Trained:
-    follow_classes(root := folder_of(run))
+    follow_classes(root := folder_of(run), lambda: builder_for(run, Silent()))
     return load_trained(root, run.model if isinstance(run, Result) else None)

@@ -135,10 +135,10 @@ class RunBuilder:
             store = held.enter_context(
                 open_store(out, before, config, as_read, listing, source, classes)
             )
-            store.append(existing_labels(store, source, numbered.initial_labels, self.labels_file))
-            if isinstance(labeler, Simulated) and (corrected := labeler.corrections(store)):
-                store.append(corrected)
-                log.info("%d labels now differ in the data, and are corrected.", len(corrected))
+            as_said = listing.renumber(as_read if self.scenario.watching else self.loader.data)
+            store.append(existing_labels(store, source, as_said, self.labels_file))
+            if isinstance(labeler, Simulated):
+                store.append(labeler.corrections(store, warn=config.accept_changes))
             self.finder = Finder(store, setup, forms, fitter.network)
             loop = self._loop(store, setup, forms, fitter, labeler)
             self.model_in_use = partial(_whole_model, setup, loop)

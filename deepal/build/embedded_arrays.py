@@ -18,12 +18,13 @@ from deepal.config.secrets import without_secrets
 from deepal.data import Data, arrays
 from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
-from deepal.data.embedded import INDEXES, KEYS, NOTE, read_note
+from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_note
 from deepal.data.embedded_images import common_root, describe_images, write_index
 from deepal.data.encoded import ImageSource
 from deepal.data.source import NoClasses, digest
 from deepal.data.transfer import COPY_BYTES
 from deepal.errors import UserError
+from deepal.inference.embedding.embedder import as_digests
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import Embedded, embed_all, embed_share, features_of
 from deepal.records import Ids
@@ -174,6 +175,15 @@ def _load(config: RunConfig, given: Any) -> Data:
         return load(NO_CLASSES)
 
 
+def _digests(features: Embedded, ids: Ids) -> np.ndarray:
+    """Those that the cache has lost are read again."""
+    digests = features.digests()[ids]
+    lost = ids[digests == 0]
+    contents = zip(lost.tolist(), features.contents(lost) or [], strict=True)
+    digests[digests == 0] = as_digests(dict(contents), lost)
+    return digests
+
+
 def _write_split(
     out: Path, split: str, features: Embedded, ids: Ids, labels: Ids | None, root: str
 ) -> list[str]:
@@ -189,6 +199,10 @@ def _write_split(
         written.append(f"y_{split}.npy")
         with atomic.replacing(out / written[-1]) as scratch:
             np.save(scratch, labels[ids])
+    if isinstance(features.base, ImageSource):
+        written.append(DIGESTS[name])
+        with atomic.replacing(out / written[-1]) as scratch:
+            np.save(scratch, _digests(features, ids))
     if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
         written.append(INDEXES[name])
         write_index(out / written[-1], keys, ids, root)

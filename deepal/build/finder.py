@@ -53,7 +53,7 @@ class Finder:
         sought += [] if example is None else [example]
         if not sought:
             raise UserError("There is nothing to look for. Give some words, or an example image.")
-        gone = [*{*without, *self.run.left_out, *self.run.measuring}]
+        gone = [*{*without, *self.run.left_out, *self.run.unsearchable}]
         if not len(ids := self._candidates(gone, wait)):
             return []
         device, source = self.network.device, self.data.inputs.train

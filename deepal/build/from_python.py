@@ -143,7 +143,7 @@ def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:
     else:
         is_folder = storage.is_url(place) or Path(place).is_dir()
         name = indexed_kind(place) or ("folder" if is_folder else "arrays")
-    return name, presets.preset("data", name) | {"path": str(data)}
+    return name, presets.preset("data", name) | {"path": os.fspath(data)}
 
 
 def _arrays(data: Any) -> tuple[Any, ...]:

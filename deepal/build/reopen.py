@@ -50,7 +50,7 @@ def reopened(root: Path) -> Iterator[Loop]:
         yield loop
 
 
-def follow_classes(root: Path) -> None:
+def follow_classes(root: Path, builder: Callable[[], RunBuilder]) -> None:
     """Train the saved model again, if the classes have changed since."""
     run = RunFolder(root)
     record = run.model_record(load_weights(run.weights_file())[1])
@@ -58,7 +58,7 @@ def follow_classes(root: Path) -> None:
         return
     log.info("The classes have changed since the model was trained. Retraining it first.")
     try:
-        with reopened(root) as loop:
+        with builder().open(root) as loop:
             loop.trainer.start_from_names()
             loop.bring_up_to_date()
     except UserError as error:
@@ -84,7 +84,7 @@ def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:
     for group in (group for group, part in parts.items() if part.import_path is None):
         raise UserError(
             f"The {group} of {run.root} was an object in a Python program, so this command cannot "
-            "rebuild it. Run that program again."
+            "rebuild it. Run that program again. There, pass on what deepal.run returns."
         )
     config = saved.changed({"zero_shot": None} | _kept_with_weights(run) | settings).with_secrets()
     keeps_fit = "data.fit" in settings or config.model.is_same_trunk(saved.model)

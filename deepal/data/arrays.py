@@ -13,7 +13,7 @@ from torch import Tensor
 
 from deepal.data.decoder import Decoder
 from deepal.data.downloads import on_this_disk
-from deepal.data.embedded import INDEXES, KEYS, NOTE, read_embedded
+from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_embedded
 from deepal.data.embedded_images import EmbeddedImages
 from deepal.data.labels import with_labels
 from deepal.data.reader import StoredFile
@@ -23,13 +23,15 @@ from deepal.errors import UserError
 from deepal.records import Ids
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
-FILES = (*(f"{name}.npy" for name in NAMES), *KEYS.values(), *INDEXES.values(), NOTE)
+_BESIDE = (*KEYS.values(), *INDEXES.values(), *DIGESTS.values(), NOTE)
+FILES = (*(f"{name}.npy" for name in NAMES), *_BESIDE)
 
 
 class ArraySource(Source):
     """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
 
     keys: Sequence[str] | None = None
+    digests: np.ndarray | None = None
     images: EmbeddedImages | None = None
     encoder: dict[str, Any] | None = None
 
@@ -54,6 +56,9 @@ class ArraySource(Source):
 
     def key(self, id: int) -> str:
         return str(id) if self.keys is None else self.keys[id]
+
+    def contents(self, ids: Ids) -> list[str] | None:
+        return None if self.digests is None else [f"{x:016x}" for x in self.digests[ids].tolist()]
 
     def file(self, id: int) -> StoredFile | None:
         return self.images.file(id) if self.images else None
@@ -116,6 +121,7 @@ def load_arrays(
     for name, source in (("x_train", data.train), ("x_test", data.test)):
         if isinstance(source, ArraySource):
             source.keys, source.encoder = embedded.keys_of(name, len(source)), embedded.encoder
+            source.digests = embedded.digests_of(name, len(source))
             source.images = embedded.images_of(name, source.keys, images)
     return replace(data, encoder=embedded.model)
 

@@ -288,7 +288,7 @@ def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
         # Many bands take the memory of more pixels.
         with _within_limit(max(page.imagewidth * page.imagelength, page.size // 4), room):
             samples = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1)
-            samples = samples.reshape(*samples.shape[:2], -1)
+            samples = _as_colours(samples.reshape(*samples.shape[:2], -1), page)
             count, colours = samples.shape[2], 1 if samples.shape[2] < 3 else 3
             stored = Stored(orientation=page.tags.valueof(274), profile=page.tags.valueof(34675))
             stored.values = samples[..., :colours]
@@ -301,6 +301,16 @@ def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
             if samples.dtype == np.uint8:
                 stored.image, stored.values = Decoder((0, 255))._eight_bits(stored), None
             yield stored
+
+
+def _as_colours(samples: np.ndarray, page: Any) -> np.ndarray:
+    """[H, W, C], where a TIFF holds places in a palette, or inks."""
+    if page.photometric == 3:
+        return page.colormap.T[samples[..., 0]]
+    if page.photometric == 5 and samples.shape[2] >= 4 and samples.dtype.kind == "u":
+        clear = 1 - samples / np.float32(full := np.iinfo(samples.dtype).max)
+        return (full * clear[..., :3] * clear[..., 3:4]).round().astype(samples.dtype)
+    return samples
 
 
 def _within_limit(pixels: int, room: Room) -> AbstractContextManager[Any]:

@@ -17,6 +17,7 @@ from deepal.runtime.keys import Columns, PackedKeys
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
+DIGESTS = {"x_train": "digests_train.npy", "x_test": "digests_test.npy"}  # of the images' bytes
 TRUNK = ("pretrained_digest", "size", "fit")  # Features that differ in these mean other things.
 
 
@@ -31,8 +32,7 @@ class Embedded:
 
     @property
     def encoder(self) -> dict[str, Any]:
-        """All that decides which features an image gets."""
-        return {name: self.note.get(name) for name in (*TRUNK, "range", "precision")}
+        return {name: self.note.get(name) for name in TRUNK}
 
     def keys_of(self, array: str, rows: int) -> Sequence[str] | None:
         if self.folder is None or array not in KEYS:
@@ -44,12 +44,19 @@ class Embedded:
             keys = _names(file, _read(file))
         else:
             return None
-        if len(keys) != rows:
-            raise UserError(
-                f"{file} names {len(keys)} items, but {array} has {rows}. "
-                "Keep the two in step, or delete the first."
-            )
+        _require_in_step(file, len(keys), array, rows)
         return keys
+
+    def digests_of(self, array: str, rows: int) -> np.ndarray | None:
+        file = self.folder / DIGESTS[array] if self.folder and array in DIGESTS else None
+        if file is None or not file.exists():
+            return None
+        try:
+            digests = np.load(file, "r")
+        except (ValueError, EOFError) as error:
+            raise _damaged(file, str(error)) from error
+        _require_in_step(file, digests.size, array, rows)
+        return digests
 
     def images_of(
         self, array: str, keys: Sequence[str] | None, root: str | None
@@ -103,6 +110,14 @@ def read_note(folder: Path) -> dict[str, Any] | None:
     if any((folder / names["x_train"]).exists() for names in (KEYS, INDEXES)):
         raise _damaged(folder / NOTE, "it is not as deepal wrote it")
     return None
+
+
+def _require_in_step(file: Path, items: int, array: str, rows: int) -> None:
+    if items != rows:
+        raise UserError(
+            f"{file} names {items} items, but {array} has {rows}. "
+            "Keep the two in step, or delete the first."
+        )
 
 
 def _names(path: Path, found: object) -> list[str]:

@@ -114,15 +114,15 @@ class ImageSource(Source):
     def touched(self, ids: Ids) -> np.ndarray:
         mask = np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
         if mask.any():
-            self._require_root()
+            self._require_images()
         return mask
 
-    def _require_root(self) -> None:
+    def _require_images(self) -> None:
         """A disk that was unplugged says nothing about any one image."""
-        if not (storage.is_url(root := self.reader.root) or Path(root).exists()):
+        if not self.reader.is_there():
             raise storage.Outage(
-                f"{root} is gone. Restore it, or set data.path to where it is now, and repeat the "
-                "command. Nothing is lost."
+                f"The images of {self.reader.root} are gone. Restore them, or set data.path to "
+                "where they are now, and repeat the command. Nothing is lost."
             )
 
     def expect(self, ids: Ids) -> None:
@@ -155,7 +155,7 @@ class ImageSource(Source):
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:
-            self._require_root()
+            self._require_images()
             self.damaged.add(id)
             log.warning(said, self.reader.file(id), *causes)
 

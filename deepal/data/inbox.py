@@ -19,6 +19,12 @@ POLL_S = 1.0
 SETTLE_S = 2.0  # A file that changed more recently may still be being written.
 
 
+class _InboxReader(FolderReader):
+    def is_there(self) -> bool:
+        """It may well be emptied."""
+        return self.root.exists()
+
+
 class Arrivals(ImageSource):
     """The files that appear beside those of `first`. Whoever watches adds their keys."""
 
@@ -27,7 +33,7 @@ class Arrivals(ImageSource):
         self.root = first.reader.root
         self.splits = Splits(classes, first.decoder.former).among(list_files(self.root))
         super().__init__(
-            FolderReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen
+            _InboxReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen
         )
 
     def listed_now(self) -> set[str]:
@@ -38,7 +44,7 @@ class Arrivals(ImageSource):
 
     def only(self, keys: list[str]) -> ImageSource:
         return ImageSource(
-            FolderReader(self.root, keys), self.size, CENTRE, self.decoder, self.seen
+            _InboxReader(self.root, keys), self.size, CENTRE, self.decoder, self.seen
         )
 
 

@@ -7,6 +7,8 @@ from typing import BinaryIO, Literal, Protocol
 
 from deepal.records import Ids
 
+SOUNDED = 64
+
 
 class StoredFile(Protocol):
     """An image's bytes, wherever they are. A `Path` is one. As text, it is a name for messages."""
@@ -61,6 +63,11 @@ class Reader(ABC):
     @abstractmethod
     def versions(self) -> Ids:
         """[N, …]: the same for each image by itself."""
+
+    def is_there(self) -> bool:
+        """Whether any of a sample exists. An unplugged disk may leave its folder behind."""
+        count = len(self.keys)
+        return any(self.file(id).exists() for id in range(0, count, -(-count // SOUNDED)))
 
     def is_touched(self, id: int) -> bool:
         """Whether the image may have changed since `version` was taken."""

@@ -9,8 +9,8 @@ from typing import Self
 from unicodedata import normalize
 
 _WORDS = {
-    "train": "train(ing)?",
-    "test": "test(ing|s)?|hold.?out|held.?out",
+    "train": "train(ing)?|train.?val(id(ation)?)?",
+    "test": "test(ing|s)?|test.?dev|hold.?out|held.?out",
     "val": "val|valid(at(e|ion))?|dev|eval(uation)?",
 }
 MENTION = "|".join(_WORDS.values())
@@ -38,6 +38,7 @@ def split_mentioned(folder: str) -> str:
     """
     words = _words_of(folder)
     found = {*map(split_named, words)} - {""}
+    found = found - {"val"} or found  # As in test_eval.
     is_clear = len(found) == 1 and not {"not", "non"} & {*words}
     return split_named(folder) or (found.pop() if is_clear else "")
 

@@ -10,7 +10,7 @@ from deepal.data import ArraySource, Source, storage
 from deepal.data.arrays import FILES, read_arrays
 from deepal.data.cache import cache_folder
 from deepal.data.downloads import on_this_disk
-from deepal.data.embedded import NOTE, TRUNK, read_embedded
+from deepal.data.embedded import NOTE, read_embedded
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.indexed.rows import Rows
@@ -82,7 +82,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
         raise UserError(f"{path} does not exist. Give an .npy or .npz file.")
     embedded = read_embedded(path if path.is_dir() else path.parent)
     known = run.catalog.encoder if run.catalog and embedded.folder else None
-    if known and any(known[name] != embedded.encoder[name] for name in TRUNK):
+    if known and known != embedded.encoder:
         raise UserError(
             f"The features in {path} are of another encoder, size or fit than those of {run.root}. "
             f"Embed the images as the {NOTE} beside the run's own says."
@@ -95,6 +95,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
         raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
     rows = ArraySource(arrays[names[0]])
     rows.keys = embedded.keys_of(names[0], len(rows))
+    rows.digests = embedded.digests_of(names[0], len(rows))
     source, example = laid_out_for(trained.model, rows), trained.example
     bytes_alike = (source.dtype == torch.uint8) == (example.dtype == torch.uint8)
     if source.shape != example.shape[1:] or not bytes_alike:
@@ -110,7 +111,8 @@ def _require_images(trained: Trained) -> None:
     if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
         raise UserError(
             f"The model was trained on arrays of {example.dtype} with shape "
-            f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows."
+            f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows. If "
+            "`deepal embed` made the run's own, embed these images in the same way."
         )
 
 

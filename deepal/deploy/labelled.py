@@ -14,7 +14,7 @@ from deepal.data.arrays import read_arrays
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
-from deepal.data.indexed.labels import class_numbers
+from deepal.data.indexed.labels import class_numbers, rows_to_test
 from deepal.data.indexed.rows import Rows
 from deepal.data.indexed.table_files import NoSuchColumn
 from deepal.data.kinds import files_in
@@ -35,8 +35,8 @@ from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
 from deepal.inference.task import is_right, task_for
 from deepal.labelers.cells import LabelReader
-from deepal.labelers.existing import by_any_name
-from deepal.labelers.sheet import Sheet
+from deepal.labelers.foreign_sheet import ForeignSheet
+from deepal.labelers.spreadsheet import Row
 from deepal.records import Ids
 from deepal.store import RunFolder
 from deepal.store.listing import match
@@ -99,10 +99,9 @@ class LabelledSets:
         """Beside labelled test rows, nothing else."""
         classes = self.run.class_list
         names, numbers = class_numbers(rows, classes.ever, classes.multilabel)
-        distinct = rows.distinct()
+        distinct, tested = rows.distinct(), rows_to_test(rows, numbers)
         numbers = numbers[rows.labels.codes[distinct]]
-        are_tests = [split == "test" for split in rows.splits.values]
-        tested = rows.splits.where(are_tests)[distinct] & (numbers >= 0)
+        tested = tested[distinct]
         ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
         source = images_of(rows.reader(distinct), self.trained)
         return source, self._present({id: names[numbers[id]] for id in ids})
@@ -164,8 +163,8 @@ class LabelledSets:
         splits = Splits(classes.names).among(keys.values())
         said: dict[int, str | None]
         if files := files_in(place, ["labels.csv"]):
-            sheet = Sheet(on_this_disk(files[0].place, self.run.config.cache), keys, classes, "")
-            sheet.keys = by_any_name(keys)
+            path = on_this_disk(files[0].place, self.run.config.cache)
+            sheet = _TrueLabels(path, keys, classes, "", place)
             said = {answer.id: answer.label for answer in sheet.answers}
             if sheet.faults:
                 raise SheetError(listed(sheet.mistakes, "Correct that.", sheet.faults))
@@ -215,14 +214,20 @@ class LabelledSets:
         learnt = sorted(id for id in run.log.latest.keys() - untrained if id < run.items)
         if not (len(ids) and learnt):
             return np.zeros(len(ids), bool)
-        if run.catalog and (contents := source.contents(ids)):
-            known = {
-                kind.get(id) for kind in (run.catalog.contents, run.catalog.looks) for id in learnt
-            }
+        kinds = (run.catalog.contents, run.catalog.looks) if run.catalog else ()
+        known, contents = {kind.get(id) for kind in kinds for id in learnt}, source.contents(ids)
+        if contents and run.manifest.get("images"):
             pairs = zip(ids.tolist(), contents, strict=True)
             return np.array([held in known or look(source.file(id)) in known for id, held in pairs])
         rows = {*_digests(self._pool(), np.array(learnt))}
-        return np.array([row in rows for row in _digests(source, ids)])
+        seen = np.array([row in rows for row in _digests(source, ids)])
+        return seen | [held in known for held in contents] if contents else seen
+
+
+class _TrueLabels(ForeignSheet):
+    def _rows(self) -> Iterator[Row]:
+        """A model cannot be judged by the labels that it gave in a finish."""
+        return (pair for pair in super()._rows() if pair[1].get("source") != "model")
 
 
 def _class_of(folder: str, place: str, reader: LabelReader) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
@@ -9,7 +10,7 @@ from unicodedata import normalize
 from deepal.errors import MOST_SHOWN, SheetError, UserError, listed
 from deepal.labelers.cells import LabelReader
 from deepal.labelers.names import Names, plain, quoted
-from deepal.labelers.spreadsheet import read_rows
+from deepal.labelers.spreadsheet import Row, read_rows
 from deepal.labelers.workbook import ENDINGS
 from deepal.records import Answer
 from deepal.store.classes import Classes
@@ -42,18 +43,36 @@ class Sheet:
 
     def _answers(self) -> Iterator[tuple[int | str, Answer]]:
         try:
-            for number, row in read_rows(self.path, (self.keys, self.labels)):
+            for number, row in self._rows():
+                if "class" in row and self._goes_by_class:
+                    row["label"] = row["class"]
                 cell = row.get("label", "")
-                if cell.strip().isdecimal() and self.labels.find(cell) is None:
-                    cell = row.get("class") or cell  # Its name, beside its number.
-                if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
-                    try:
-                        self._require_whole(cell, row.get("beside", ""))
+                try:
+                    self._require_whole(cell, row.get("beside", ""))
+                    if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                         yield number, Answer(self._id(row), self._label(cell), source=self.source)
-                    except UserError as error:
-                        self._fault(f"{self.path}, row {number}: {error}")
+                except UserError as error:
+                    self._fault(f"{self.path}, row {number}: {error}")
         except SheetError as error:
             self._fault(str(error))
+
+    def _rows(self) -> Iterator[Row]:
+        return read_rows(self.path, (self.keys, self.labels))
+
+    @cached_property
+    def _goes_by_class(self) -> bool:
+        """Whether `class` has the names, and `label` nothing or only their numbers."""
+        labels, classes = set(), set()
+        with suppress(SheetError):  # `answers` tells of it.
+            for _, row in self._rows():
+                labels.add(row.get("label", "").strip())
+                classes.add(row.get("class", "").strip())
+
+        def are_known(cells: set[str]) -> bool:
+            return any(cells) and None not in map(self.labels.find, filter(None, cells))
+
+        are_numbers = all(plain(cell).isdecimal() for cell in labels if cell)
+        return are_numbers and not are_known(labels) and are_known(classes)
 
     def _fault(self, said: str) -> None:
         self.faults += 1
@@ -79,6 +98,10 @@ class Sheet:
     def _require_whole(self, cell: str, beside: str) -> None:
         """A separator may have cut the label in two. A mere note beside it does no harm."""
         if not beside.strip():
+            return
+        if not cell.strip():
+            if self.labels.find(beside):
+                raise UserError(f"{quoted(beside)} is beside the label column. Move it there.")
             return
         joined = (f"{cell}{mark}{beside}" for mark in (",", ", ", "."))
         if {*map(self.labels.find, (beside, *joined))} - {None, self.labels.find(cell)}:

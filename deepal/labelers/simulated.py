@@ -1,5 +1,7 @@
 """Answers from the data's own labels, for experiments."""
 
+import logging
+
 import numpy as np
 
 from deepal.data import Data
@@ -9,6 +11,8 @@ from deepal.inference.task import is_right, task_for
 from deepal.labelers.base import Labeler
 from deepal.records import Answer, Query, SimulatedAnswer
 from deepal.store import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 class Simulated(Labeler):
@@ -40,11 +44,23 @@ class Simulated(Labeler):
     def poll(self) -> list[Answer]:
         return self._answers(self.asked)
 
-    def corrections(self, run: RunFolder) -> list[Answer]:
-        """Of its earlier answers, where the data's labels have changed since."""
-        lines = (run.log.latest[id] for id in run.log.labels if id not in run.left_out)
-        own = [x["id"] for x in lines if x.get("simulated")]
-        return [now for now in self._answers(own) if now.label != run.log.labels[now.id]]
+    def corrections(self, run: RunFolder, warn: bool) -> list[Answer]:
+        """Of its earlier answers, where the data's labels have changed since.
+
+        warn: of other answers that differ. The first release did not mark which were simulated.
+        """
+        labels, lines = run.log.labels, run.log.latest
+        ids = [id for id in labels if id not in run.left_out and id < len(self.truth)]
+        differing = [now for now in self._answers(ids) if now.label != labels[now.id]]
+        if own := [now for now in differing if lines[now.id].get("simulated")]:
+            log.info("%d labels now differ in the data, and are corrected.", len(own))
+        if warn and (kept := [now.id for now in differing if "simulated" not in lines[now.id]]):
+            log.warning(
+                "%d labels differ from the data's and are kept, such as that of %s. To change "
+                "them, list them in data.labels.",
+                *(len(kept), run.key(kept[0])),
+            )
+        return own
 
     def _answers(self, ids: list[int]) -> list[Answer]:
         truth = self.truth[ids]

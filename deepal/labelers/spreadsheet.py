@@ -16,7 +16,7 @@ Row = tuple[int | str, dict[str, str]]
 MOST_BYTES = 10**9
 LONGEST_LINE = 10**6
 HEADER_ROWS = 1000  # A worksheet's header must lie within these.
-COLUMNS = {"id": "id", "label": "label", "class": "label"} | dict.fromkeys(
+COLUMNS = {"id": "id", "label": "label", "class": "label", "source": "source"} | dict.fromkeys(
     ("key", "file", "filename", "path", "image"), "key"
 )
 
@@ -65,7 +65,9 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
                 if not places:
                     header, places = row, _places(row)
                 elif row != header:
-                    yield number, _named(row, places)
+                    is_cut = header and len(row) > len(header)  # By a separator in a cell.
+                    beside = [("beside", dict(places)["label"] + 1)] if is_cut else []
+                    yield number, _named(row, [*places, *beside])
         except csv.Error as error:
             raise SheetError(
                 f"{path}, row {number + 1} is too long ({error}), and no later row is "
@@ -94,7 +96,7 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _places(row: list[str]) -> list[tuple[str, int]]:
-    """Where each of our columns lies, if this row is the header. `label` beats `class`.
+    """Where each of our columns lies, if this row is the header.
 
     `beside` is where more of a label may lie: a second such column, or one with no name after it.
     """
@@ -103,8 +105,8 @@ def _places(row: list[str]) -> list[tuple[str, int]]:
     if "label" not in header or not {"id", "key"} & {*header}:
         return []
     places = {name: header.index(name) for name in header if name}
-    if "label" in names:
-        places |= {"label": names.index("label"), "class": places["label"]}
+    if {"label", "class"} <= {*names}:
+        places |= {name: names.index(name) for name in ("label", "class")}
     further = [at for at, name in enumerate(names) if name == "label"][1:]
     if not any(names[(after := places["label"] + 1) : after + 1]):
         further.append(after)

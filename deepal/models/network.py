@@ -138,7 +138,7 @@ def laid_out_for(model: nn.Module, source: Source) -> Source:
     if not isinstance(source, ArraySource) or prepares_itself(model):
         return source
     given = ArraySource(source.rows, as_given=True)
-    given.keys, given.images = source.keys, source.images
+    given.keys, given.digests, given.images = source.keys, source.digests, source.images
     if given.shape != source.shape or not given.dtype.is_floating_point:
         try:
             Network(model, given.sample(1))

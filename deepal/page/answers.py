@@ -65,7 +65,7 @@ def record(
     Nobody can undo another's answer. Whoever is contradicted gets a dispute.
     own: the ids that this person answered before they gave their name.
     """
-    store, room, measuring = loop.store, loop.planner.room, loop.store.measuring
+    store, room, hidden = loop.store, loop.planner.room, loop.store.unsearchable
     # The held-out items and the checks keep their part of the budget from a search.
     reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
     accepted: dict[int, Change] = {}
@@ -77,7 +77,7 @@ def record(
         is_own = id in accepted or now == Verdict() or (id in own and "by" not in line)
         owner = by if is_own else line.get("by")
         in_pool = 0 <= id < len(store.source) and id not in store.left_out
-        if to is None or not in_pool or (change.searched and id in measuring):
+        if to is None or not in_pool or (change.searched and id in hidden):
             refusals.append(Refusal(id, "unknown", now))
             continue
         cost = (to.label is not None) - (now.label is not None)

@@ -37,7 +37,7 @@ class Planner:
         """A file is found to be damaged when it is about to be asked for, and another is chosen."""
         while query := self._draft():
             if damaged := self.store.source.unreadable(query.ids):
-                self.store.leave_out(damaged)
+                self.store.leave_out_unreadable(damaged)
             elif (outdated := self.trainer.fitter.source.outdated(query.ids)).any():
                 self.store.leave_out(query.ids[outdated].tolist(), "replaced")
             else:

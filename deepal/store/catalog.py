@@ -25,7 +25,7 @@ class Catalog:
     looks: a digest of its pixels, by which it is known after its metadata is edited.
     left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, or one of `MEDDLED`.
     originals: for each duplicate, the id that stands for it.
-    encoder: for ready features, what made them. `contents` then holds their sketches.
+    encoder: for ready features, what made them. `looks` then holds their sketches.
     """
 
     keys: Sequence[str]

@@ -73,8 +73,8 @@ class Classes:
 
     def of_data(self, names: Sequence[str]) -> dict[str, str | None]:
         """What each of the data's class `names` has become, though another may have taken it."""
-        is_as_it_began = set(names) <= set(self.original)
-        return {name: self.after(name, 0) if is_as_it_began else self.now(name) for name in names}
+        became = self._originals_now().get if set(names) <= set(self.original) else self.now
+        return {name: became(name) for name in names}
 
     def with_data(self, names: Sequence[str], multilabel: bool) -> Self:
         """The classes of a run whose data has these."""
@@ -114,6 +114,17 @@ class Classes:
                 return name if name in self.added else None  # It may have been added again.
             name = new if name == old else name
         return name
+
+    def _originals_now(self) -> dict[str, str | None]:
+        """A class that is added again after a merge or a removal takes back the data's name."""
+        now: dict[str, str | None] = {first: first for first in self.original}
+        for at, (old, new) in enumerate(self.changes):
+            later = (change[0] == old for change in self.changes[at + 1 :] if old in change)
+            is_undone = (new is None or new in now.values()) and (
+                next(later, False) or old in self.added
+            )
+            now = {first: new if x == old and not is_undone else x for first, x in now.items()}
+        return now
 
     def _require_free(self, name: str, others: Sequence[str]) -> None:
         if not name.strip() or name != name.strip() or not name.isprintable():

@@ -1,83 +1,70 @@
 """Knowing the rows that `deepal embed` wrote again, after it has written them in another order."""
 
-import logging
-import re
-from collections.abc import Iterable
+from collections import defaultdict
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from deepal.data import ArraySource, Source
-from deepal.errors import UserError
-from deepal.inference.geometry import spans
+from deepal.data.cache import differ
 from deepal.records import Ids
 from deepal.runtime.keys import positions_among
 from deepal.store.catalog import Catalog
 
-log = logging.getLogger(__name__)
-
-WIDTH = 32
-# How far one image's sketch may move, as a share of its length: at one precision, and across two.
-NEAR, NEAR_ACROSS = 0.05, 0.25
+SKETCHED = 32
 
 
 def sketches(source: Source, ids: Ids) -> list[str]:
     """The first features of each row, as text."""
-    return [row.astype("<f2").tobytes().hex() for row in _starts(source, ids).numpy()]
+    rows = source.fetch(ids)[:, :SKETCHED].float().cpu().numpy()
+    return [row.astype("<f2").tobytes().hex() for row in rows]
+
+
+def contents_of(source: Source, ids: Ids) -> list[str]:
+    """The digests of the rows' images, which are blank if their file was deleted."""
+    return source.contents(ids) or [""] * len(ids)
 
 
 def follow_rows(rows: ArraySource, old: Catalog) -> tuple[Ids, dict[int, str]]:
-    """Where each of the old ids lies now, and the sketches of those that were asked for."""
-    assert rows.keys and rows.encoder and old.encoder
-    found, asked = positions_among(old.keys, rows.keys), np.array([*old.contents], np.int64)
-    differing = {name for name, value in rows.encoder.items() if old.encoder.get(name) != value}
-    are_numbered = bool(re.search(r"#\d+$", old.keys[0]))  # Such a key says where, and not what.
-    lost = [id for id, why in old.left_out.items() if why == "missing"]
-    if differing <= {"precision"}:
-        named, found[asked] = found[asked], -1
-        others = found[:0] if are_numbered else found
-        near = NEAR_ACROSS if differing else NEAR
-        places = _places(rows, [*old.contents.values()], named, others, near)
-        found[np.isin(found, places)] = -1
-        found[asked] = places
-    elif len(asked):
-        if are_numbered and len(old.keys) - len(lost) != len(rows):
-            raise UserError(
-                "These features were made in another way, and rows without names have moved, so "
-                "the labels cannot follow. First embed the changed table as before."
-            )
-        log.warning("These features were made in another way, so labels follow the keys alone.")
-        found[lost] = -1
-    order = np.argsort(np.isin(np.arange(len(found)), lost), kind="stable")  # For a shared row.
-    found[np.delete(order, np.unique(found[order], return_index=True)[1])] = -1
-    there = asked[found[asked] >= 0]
-    now = zip(there.tolist(), sketches(rows, found[there]), strict=True)
-    return found, old.contents | dict(now)
+    """Where each of the old ids lies now, and what those that were asked for now hold.
 
-
-def _places(rows: Source, wanted: list[str], named: Ids, others: Ids, near: float) -> Ids:
-    """The row of each sketch: the `named` one if it is the very same, or else the nearest.
-
-    others: rows that are known to be other images.
+    Those go by their images' bytes, or else by their keys if the features are as they were.
     """
-    now = sketches(rows, named % len(rows))
-    places = np.where(np.array(now) == np.array(wanted), named, -1)
-    if not len(lost := np.flatnonzero(places < 0)):
-        return places
-    sought = _parsed(wanted[n] for n in lost)
-    least = near * sought.norm(dim=1)
-    free = np.setdiff1d(np.arange(len(rows)), np.r_[others, places])
-    for ids in (free[part] for part in spans(len(free), 4 * len(lost) + rows.item_bytes)):
-        distances, nearest = torch.cdist(sought, _starts(rows, ids)).min(1)
-        closer = (distances < least).numpy()
-        places[lost[closer]], least = ids[nearest.numpy()[closer]], least.minimum(distances)
-    return places
+    assert rows.keys
+    by_key, holders = positions_among(old.keys, rows.keys), _holders(rows, old)
+    places: dict[int, int] = {}
+    for id, content in old.contents.items():
+        if by_key[id] in holders[content]:
+            holders[content].remove(places.setdefault(id, int(by_key[id])))
+    for id, content in old.contents.items():
+        if id not in places and holders[content]:
+            places[id] = holders[content].pop(0)
+    taken = {*places.values()}
+    for id in sorted(old.contents.keys() - places.keys()):
+        if (
+            by_key[id] >= 0
+            and by_key[id] not in taken
+            and _looks_like(rows, by_key[id], old.looks[id])
+        ):
+            taken.add(places.setdefault(id, int(by_key[id])))
+
+    found = np.where(np.isin(by_key, [*taken]), -1, by_key)
+    found[[*old.contents]] = -1
+    found[np.delete(np.arange(len(found)), np.unique(found, return_index=True)[1])] = -1
+    found[[*places]] = [*places.values()]
+    return found, old.contents | dict(zip(places, contents_of(rows, found[[*places]]), strict=True))
 
 
-def _starts(source: Source, ids: Ids) -> Tensor:
-    return source.fetch(ids)[:, :WIDTH].float().cpu()
+def _holders(rows: ArraySource, old: Catalog) -> defaultdict[str, list[int]]:
+    """The rows of each image that was asked for. Copies have several."""
+    holders = defaultdict(list)
+    if rows.digests is not None:
+        wanted = np.array([int(held, 16) for held in old.contents.values() if held], np.uint64)
+        found = np.flatnonzero(np.isin(rows.digests, wanted))
+        for row, content in zip(found.tolist(), contents_of(rows, found), strict=True):
+            holders[content].append(row)
+    return holders
 
 
-def _parsed(texts: Iterable[str]) -> Tensor:
-    return torch.tensor(np.stack([np.frombuffer(bytes.fromhex(t), "<f2") for t in texts])).float()
+def _looks_like(rows: Source, row: int, sketch: str) -> bool:
+    both = sketch, *sketches(rows, np.array([row]))
+    return not differ(*(np.frombuffer(bytes.fromhex(text), "<f2")[None] for text in both))[0]

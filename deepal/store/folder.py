@@ -197,6 +197,14 @@ class RunFolder:
         return {*self.validation, *self._measured(), *drawn, *blind}
 
     @property
+    def unsearchable(self) -> set[int]:
+        """Those, but for the items of a finish's sample that have their answer."""
+        measuring = self.measuring
+        return measuring - (measuring & self.log.settled).difference(
+            self.validation, self._measured()
+        )
+
+    @property
     def held_out(self) -> dict[int, str]:
         """The purpose of each id that is set aside."""
         return dict.fromkeys(self.validation, "validation") | dict.fromkeys(self.audit, "audit")

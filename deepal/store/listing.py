@@ -1,5 +1,6 @@
 """Matching files, or their features, to a run's ids, so that labels stay with their images."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from deepal.data.source import Reordered, digest, spread
 from deepal.records import Ids
 from deepal.runtime.keys import PackedKeys, extended, positions_among
 from deepal.store.catalog import MEDDLED, Catalog
-from deepal.store.sketches import follow_rows, sketches
+from deepal.store.embedded_rows import contents_of, follow_rows, sketches
 
 log = logging.getLogger(__name__)
 
@@ -92,17 +93,20 @@ def match(data: Data, before: Catalog | None, afresh: bool = False) -> Listing:
 
 def _match_rows(rows: ArraySource, keys: Sequence[str], before: Catalog | None) -> Listing:
     names = keys.digest if isinstance(keys, PackedKeys) else "\n".join(keys)
-    stamp = digest(names, rows.fingerprint())
+    images = "" if rows.digests is None else hashlib.sha256(rows.digests.data).hexdigest()
+    stamp = digest(names, rows.fingerprint(), images)
     if before is None or before.encoder is None:
         return Listing(rows, Catalog(keys, stamp, {}, {}, {}, {}, rows.encoder))
     in_place = isinstance(before.keys, PackedKeys) and before.keys.digest == names
     if in_place and before.stamp == stamp and not before.left_out:  # Spares a huge pool the match.
         asked = np.array([*before.contents], np.int64)
-        if sketches(rows, asked) == [*before.contents.values()]:
+        if contents_of(rows, asked) == [*before.contents.values()]:
             return Listing(rows, before)
     listing = _relisted(rows, keys, stamp, before, *follow_rows(rows, before))
     assert listing.catalog
-    listing.catalog.encoder = rows.encoder
+    there = np.array([*before.contents.keys() - listing.catalog.left_out.keys()], np.int64)
+    looks = zip(there.tolist(), sketches(listing.source, there), strict=True)
+    listing.catalog.encoder, listing.catalog.looks = rows.encoder, before.looks | dict(looks)
     return listing
 
 

@@ -26,7 +26,12 @@ def change_classes(
         trial = run.class_list
         for name in added:
             trial = trial.adding(name)
-        for old, new in changes:
+        for at, (old, new) in enumerate(changes):
+            if new in trial.names and any(new == later for later, _ in pairs[at + 1 :]):
+                raise UserError(
+                    f'"{old}" would be merged into "{new}" before that is renamed. Rename "{new}" '
+                    "first. To swap two names, give one a third name meanwhile."
+                )
             trial = _changed(run, trial, old, new)
         return [add_class(run, name) for name in added] + [change_class(run, *c) for c in changes]
 
@@ -34,9 +39,11 @@ def change_classes(
 def add_class(run: RunFolder, name: str) -> str:
     """It can be answered at once. The caller holds the run's lock, as for all that follows."""
     stopped = {"stopped": None} if run.finishing else {}
-    update_manifest(run, **run.class_list.adding(name).for_manifest(), **stopped)
+    update_manifest(run, **(before := run.class_list).adding(name).for_manifest(), **stopped)
     if run.class_list.multilabel and (count := len(run.log.labels)):
         return f'Added "{name}". The {count:,} images so far count as lacking it until corrected.'
+    if (taker := before.now(name)) not in (name, None):
+        return f'Added "{name}". The labels that it once had stay "{taker}" until corrected.'
     return f'Added "{name}".'
 
 

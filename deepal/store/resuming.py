@@ -53,6 +53,8 @@ def resumed(
             "The labels stay with their row numbers, so they are right only if no item has moved. "
             "If any has, start a new run, and give it the labels under their new rows."
         )
+    if config.data.multilabel and not run.class_list.multilabel and run.log.labels:
+        log.warning("The images so far count as having just their one class, until corrected.")
     manifest["changes"] = run.manifest["changes"]
     if changes:
         log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))

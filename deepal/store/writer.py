@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,11 @@ from deepal.errors import SheetError, UserError, listed, suggest
 from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
 from deepal.runtime import atomic
 from deepal.store.catalog import MEDDLED
+from deepal.store.embedded_rows import contents_of, sketches
 from deepal.store.figures import Row, without_figures
 from deepal.store.folder import SAMPLES, RunFolder, importance_of
 from deepal.store.labels import Line
 from deepal.store.reclassing import add_class, update_manifest
-from deepal.store.sketches import sketches
 from deepal.store.tables import is_filled_in, write_csv, write_query
 
 log = logging.getLogger(__name__)
@@ -95,13 +96,19 @@ class Store(RunFolder):
     def record_stop(self, reason: str | None) -> None:
         update_manifest(self, stopped=reason)
 
-    def leave_out(self, ids: list[int], why: str = "damaged") -> None:
+    def leave_out(self, ids: list[int], why: str) -> None:
         if self.catalog is None:
             raise UserError(f"Item {self.source.key(ids[0])} is damaged. Mend or remove it.")
         for id in ids if why in MEDDLED else ():
             log.warning("%s is %s, and is left out.", self.source.key(id), why)
         self.catalog.left_out |= dict.fromkeys(ids, why)
         self.catalog.save(self.root)
+
+    def leave_out_unreadable(self, ids: list[int]) -> None:
+        """One that has gone since it was listed is not damaged, and counts again if it returns."""
+        self.leave_out_changed(ids)
+        if damaged := [id for id in ids if id not in self.left_out]:
+            self.leave_out(damaged, "damaged")
 
     def leave_out_changed(self, ids: Iterable[int]) -> None:
         """Those whose files have gone, or show another picture than when they were asked for."""
@@ -167,7 +174,9 @@ class Store(RunFolder):
     def revise(self, measures: dict[int, Row], of_model: bool) -> None:
         """Replace the figures of the last model. measures: for each round that describes it."""
         rows, digests = list(self.history), self.digests(self.weights_file())
-        query, bought = self.open_query(), self.log.labels.keys() - self.labels_for("finish").keys()
+        query, since = self.open_query(), self.finishing
+        finished = (id for id, line in self.log.latest.items() if line.get("finish") == since)
+        bought = self.log.labels.keys() - ({*finished} - self.held_out.keys() if since else ())
         checks = bought & {*query.ids.tolist()} if query and query.is_check else ()
         counted = next(row["labels"] for row in reversed(rows) if not row.get("finishing"))
         more = len(bought) - len(checks) - counted if of_model else 0
@@ -192,11 +201,12 @@ class Store(RunFolder):
         if new := [id for id in ids if id not in known and id < self.items]:
             contents: dict[int, str] = {}
             for some in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
-                if self.catalog.encoder is not None:
-                    contents |= zip(some.tolist(), sketches(self.source, some), strict=True)
-                    continue
-                contents |= zip(some.tolist(), self.source.contents(some) or [], strict=True)
-                self.catalog.looks |= {id: look(self.source.file(id)) for id in some.tolist()}
+                contents |= zip(some.tolist(), contents_of(self.source, some), strict=True)
+                if self.catalog.encoder is None:
+                    looks = [look(self.source.file(id)) for id in some.tolist()]
+                else:
+                    looks = sketches(self.source, some)
+                self.catalog.looks |= zip(some.tolist(), looks, strict=True)
             self.catalog.contents |= contents
             self.catalog.save(self.root)
 
@@ -242,7 +252,9 @@ class Store(RunFolder):
         for name in (name for name in names if become(name) not in self.classes):
             why = "was removed" if name in classes.former else "is not a class name"
             hint = suggest(str(name), self.classes)
-            raise UserError(f"Item {line['key']}: {name!r} {why}. {hint}")
+            where = f", in {line['source']}" if line.get("source") and not is_data else ""
+            where = re.sub(r"sheet (\d+)", r"the query.csv of round \1", where)
+            raise UserError(f"Item {line['key']}{where}: {name!r} {why}. {hint}")
         label = classes.label([str(become(name)) for name in names])
         return line if label == said else line | {"label": label, "said": said}
 

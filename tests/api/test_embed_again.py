@@ -2,12 +2,15 @@
 
 import csv
 import os
+import shutil
+from hashlib import sha256
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import deepal
+from deepal.data.cache import cache_folder
 from deepal.errors import UserError
 from deepal.store import RunFolder
 from tests.packing import served
@@ -105,8 +108,59 @@ def test_another_encoders_features_are_not_mistaken_for_the_runs(embed, truth, c
         deepal.predict("r", embed(out="g", **{"data.fit": "pad"}))
     picture(tmp_path / "p/00.png", "red", 99)
     embed(**{"data.fit": "pad"})
-    assert "follow the keys alone" in cli(*RUN, "accept_changes=true")[2]
-    assert labels(tmp_path / "r") == said
+    assert cli(*RUN, "accept_changes=true")[0] == 0 and labels(tmp_path / "r") == said
+
+
+@pytest.mark.parametrize("cache", ["whole", "torn", "in parts"])
+def test_renumbered_copies_keep_their_labels_under_another_encoder(
+    cache, embed, truth, cli, tmp_path, monkeypatch
+):
+    def digests():
+        return np.load(tmp_path / "f/digests_train.npy").tolist()
+
+    for n in range(10, 40):
+        shutil.copy(tmp_path / f"p/{n}.png", tmp_path / f"p/{n + 30}.png")
+        truth[f"{n + 30}.png"] = truth[f"{n}.png"]
+    if cache == "in parts":
+        monkeypatch.setattr("deepal.inference.embedding.sharing.own_share", lambda: (0, 2))
+    embed()
+    for file in cache_folder(None).glob("*/*/contents.txt") if cache == "torn" else ():
+        file.write_text(file.read_text()[:500])
+        embed()
+    files = sorted(tmp_path.glob("p/*"))
+    assert digests() == [int(sha256(f.read_bytes() + b"\0").hexdigest()[:16], 16) for f in files]
+    cli(*RUN, "loop.initial=40")
+    said = answer(tmp_path / "r/rounds/000/query.csv", truth)
+    cli(*RUN, "loop.initial=40")
+    for n in reversed(range(10, 70)):
+        (tmp_path / f"p/{n}.png").rename(tmp_path / f"p/{n + 1}.png")
+    embed(**{"data.fit": "pad"})
+    assert cli(*RUN, "loop.initial=40", "accept_changes=true")[0] == 0
+    now = labels(tmp_path / "r")
+    assert len(now) == len(said) and all(truth[f"{int(k[:2]) - 1}.png"] == now[k] for k in now)
+
+
+def test_a_label_survives_edited_tags_and_goes_to_no_lookalike(embed, truth, cli, tmp_path):
+    embed()
+    cli(*RUN)
+    said = answer(tmp_path / "r/rounds/000/query.csv", truth)
+    cli(*RUN)
+    tagged, removed = (tmp_path / "p" / key for key in [*said][:2])
+    Image.open(tagged).copy().save(tagged, dpi=(300, 300))
+    lookalike = Image.open(removed).copy()
+    lookalike.putpixel((5, 5), (0, 0, 0))
+    lookalike.save(tmp_path / "p/defect.png")
+    removed.unlink()
+    embed()
+    del said[removed.name]
+    assert cli(*RUN, "accept_changes=true")[0] == 0 and labels(tmp_path / "r") == said
+
+
+def test_training_images_are_not_evaluated_at_another_precision(embed, photos, cli, tmp_path):
+    shutil.rmtree(photos / "test")
+    cli(*RUN[:2], f"data.path={embed(photos)}", "loop.budget=20", "out=r")
+    other = embed(photos, "g", **{"train.precision": "bf16"})
+    assert deepal.evaluate("r", other).figures["items"] == 40 - 20
 
 
 def test_features_and_labels_may_lie_behind_a_url(embed, truth, cli, tmp_path):
@@ -141,7 +195,9 @@ def test_an_output_behind_a_url_is_refused(blobs_file, cli, tmp_path):
         deepal.predict("r", np.zeros((2, 6)))
 
 
-def test_any_path_like_object_names_a_folder(blobs, tmp_path):
-    (tmp_path / "r").mkdir()
-    (entry,) = os.scandir(tmp_path)
-    assert deepal.run("linear", blobs[:2], budget=20, out=entry).out == tmp_path / "r"
+def test_any_path_like_object_names_a_folder(vit, photos, tmp_path):
+    for name in "fr":
+        (tmp_path / name).mkdir()
+    entry = {entry.name: entry for entry in os.scandir(tmp_path)}
+    deepal.embed("hf", entry["photos"], out=entry["f"], settings={"model.name": str(vit)})
+    assert deepal.run("linear", entry["f"], budget=20, out=entry["r"]).out == tmp_path / "r"

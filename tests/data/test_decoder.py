@@ -184,3 +184,15 @@ def test_the_exported_script_gives_the_runs_answers_with_no_deepal(tmp_path, cli
     _, labels, confidences = np.loadtxt(io.StringIO(said.stdout), str).T
     assert labels.tolist() == expected[0].tolist()
     np.testing.assert_allclose(confidences.astype(float), expected[1].astype(float), atol=2e-3)
+
+
+def test_deep_inks_and_palettes_are_colours(tmp_path):
+    levels = (65535 * RAMP).round().astype("u2")
+    inks = np.moveaxis(np.dstack([65535 - levels, 0 * levels[..., 0]]), -1, 0)
+    tifffile.imwrite(tmp_path / "a.tif", inks, photometric="separated", planarconfig="separate")
+    palette = np.zeros((3, 65536), "u2")
+    palette[:, : 16 * 24] = levels.reshape(-1, 3).T
+    places = np.arange(16 * 24, dtype="u2").reshape(16, 24)
+    tifffile.imwrite(tmp_path / "b.tif", places, photometric="palette", colormap=palette)
+    for name in ("a.tif", "b.tif"):
+        assert np.abs(read(tmp_path / name) - 255 * RAMP).max() <= 0.6

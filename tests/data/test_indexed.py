@@ -365,3 +365,36 @@ def test_only_clear_folders_are_splits(folders, column, pool, tested, photos, tm
     data = load_table(tmp_path / "t.csv")
     assert keys(data.train) == [paths[n] for n in pool]
     assert keys(data.test or []) == [paths[n] for n in tested]
+
+
+def test_a_class_folder_called_test_is_no_split_beside_numbered_labels(photos):
+    root = photos / "train"
+    (root / "red").rename(root / "test")
+    lines = [f"{f.parent.name}/{f.name},{int(f.parent.name == 'test')}" for f in root.glob("*/*")]
+    (root / "t.csv").write_text("\n".join(["path,label", *lines]))
+    data = load_table(root / "t.csv")
+    assert data.test is None and np.bincount(data.truth).tolist() == [20, 20]
+
+
+def test_other_split_columns_count_and_odd_words_are_told_of(photos):
+    lines = [",".join(row).replace(",test,", ",PublicTest,") for row in rows_of(photos)]
+    (photos / "a.csv").write_text("\n".join(["path,Usage,label", *lines]))
+    assert len(load_table(photos / "a.csv").test) == 10
+    (photos / "b.csv").write_text("path,split,label\ntrain/red/00.png,2,Red\ntest/red/01.png,2,red")
+    said = " ".join(load_table(photos / "b.csv").remarks)
+    assert "split is not train, val or test" in said and '"Red" and "red" are two' in said
+
+
+def test_a_cell_is_corrected_after_the_table_was_completed(photos, cli, tmp_path):
+    def run(said):
+        lines = [f"{key},{name}" for key, name in said.items()]
+        (photos / "t.csv").write_text("\n".join(["path,label", *lines]))
+        words = "data=table", f"data.path={photos / 't.csv'}", "loop.budget=39"
+        assert cli("run", *words, *QUICK, "accept_changes=true")[0] == 0
+        return labels(tmp_path / "run")
+
+    whole = {key: name for key, split, name in rows_of(photos) if split == "train"}
+    first = next(iter(run(whole | {"train/red/19.png": ""})))
+    assert run(whole)[first] == "blue"
+    assert run(whole | {first: "red"})[first] == "red"
+    assert run(whole | {"train/red/19.png": ""})[first] == "blue"

@@ -21,6 +21,8 @@ FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
         ("cars_train", "cars_test", "cars_val"),
         ("train", "PublicTest", "eval"),
         ("training", "testing", "dev"),
+        ("train_val", "test-dev", "val"),
+        ("trainval", "test_eval", "dev"),
         ("seg_train", "TEST SET", "val2017"),
     ],
 )

@@ -94,3 +94,26 @@ def test_a_module_and_several_labels_from_python(tmp_path):
         assert deepal.predict(result, tmp_path / "x.npy", out=file, probabilities=True) == 200
     assert [*rows(file)[0]] == ["key", "label", "confidence", "p(0)", "p(1)", "p(2)"]
     assert deepal.report(tmp_path).exists()
+
+
+def test_the_ids_of_a_labels_csv_are_names_of_files(photos, tmp_path):
+    run = deepal.run("linear", photos, budget=20, out=tmp_path / "r", verbose=False).out
+    (folder := tmp_path / "numbered").mkdir()
+    truth = {}
+    for number, file in enumerate(sorted(photos.glob("test/*/*")), start=5):
+        truth[number] = file.parent.name
+        shutil.copy(file, folder / f"{number}.png")
+
+    def figures(header, row):
+        lines = (
+            row.format(n=n, label=label, by=("human", "model")[n % 2]) for n, label in truth.items()
+        )
+        (folder / "labels.csv").write_text("\n".join([header, *lines]))
+        found = deepal.evaluate(run, folder).figures
+        return found["items"], found["accuracy"]
+
+    assert figures("id,label", "{n},{label}") == (10, 1)
+    assert figures("id,filename,label", "0,{n}.png,{label}") == (10, 1)
+    assert figures("id,key,label,source", "{n},{n}.png,{label},{by}") == (5, 1)
+    with pytest.raises(UserError, match="does not name one item"):
+        figures("id,key,label", "{n},other{n}.png,{label}")

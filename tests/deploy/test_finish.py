@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -249,3 +250,75 @@ def test_files_that_change_while_it_asks_get_no_label_from_the_model(photos, tmp
 
     done = {row["key"]: row["source"] for row in rows(finish(root, 0.3, labeler=Meddler()))}
     assert [done[f"{file.relative_to(photos)}"] for file in (gone, replaced)] == ["missing"] * 2
+
+
+def test_several_classes_an_image_need_a_new_sample(run, tmp_path):
+    finish(out := run().out)
+    samples = len(RunFolder(out).samples)
+    run(accept_changes=True, settings={"data.multilabel": True})
+    finish(out)
+    assert len(RunFolder(out).samples) > samples
+    said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
+    assert "before an image could have several classes" in said
+
+
+def test_a_class_that_was_split_is_learnt_before_the_model_is_fixed(truth, tmp_path):
+    x, out = tmp_path / "pool.npz", tmp_path / "run"
+    np.savez(x, x_train=np.load(tmp_path / "x.npz")["x_train"])
+
+    def answer(names):
+        run = RunFolder(out)
+        lines = "".join(f"{id},{names[id]}\n" for id in run.asked(run.round))
+        (run.round_folder(run.round) / "query.csv").write_text("id,label\n" + lines)
+
+    while deepal.run("linear", x, classes=["ant", "rest"], initial=40, budget=40, out=out).waiting:
+        answer(np.where(truth == "ant", "ant", "rest"))
+    deepal.classes(out, add=["bee", "cat"], remove="rest")
+    awaited = RunFolder(out).awaited
+    assert finish(out) is finish(out) is None and [*RunFolder(out).asked(1)] == awaited
+    answer(truth)
+    while not (done := finish(out)):
+        answer(truth)
+    assert {row["label"] for row in rows(done) if row["source"] == "model"} == {*NAMES}
+    assert len(deepal.search(out, like="0", top=1500)) == 1500
+
+
+@pytest.mark.parametrize("lost", ["all", "half"])
+def test_images_that_vanish_meanwhile_count_again_once_they_are_back(lost, photos, tmp_path):
+    pool, away = photos / "train", tmp_path / "away"
+    options = {"classes": ["red", "blue"], "initial": 4, "batch": 4, "budget": 24}
+
+    class Person(Labeler):
+        asked = ()
+
+        def submit(self, query):
+            self.asked = query.ids.tolist()
+            if not away.exists():
+                away.mkdir()
+                for file in sorted(pool.glob("*/*"))[:: 1 if lost == "all" else 2]:
+                    file.rename(away / f"{file.parent.name} {file.name}")
+
+        def poll(self):
+            return [Answer(id, self.desk.source.key(id).partition("/")[0]) for id in self.asked]
+
+    def run():
+        return deepal.run("linear", pool, labeler=Person(), out=tmp_path / "run", **options)
+
+    with pytest.raises(UserError, match="are gone") if lost == "all" else nullcontext():
+        run()
+    for file in away.iterdir():
+        file.rename(pool / file.name.replace(" ", "/"))
+    table = rows(finish(run().out, 0.2, labeler=Person()))
+    assert len(table) == 40 and all(row["key"].split("/")[0] == row["label"] for row in table)
+
+
+def test_deleting_what_a_finish_bought_adds_no_training_label(photos, tmp_path):
+    def run():
+        return deepal.run("linear", photos, budget=20, accept_changes=True, out=tmp_path / "run")
+
+    trained = run().labels
+    finish(tmp_path / "run", 0)
+    after = RunFolder(tmp_path / "run")
+    for id in [*after.log.labels.keys() - trained.keys()][:8] + [*trained][:1]:
+        (photos / after.key(id)).unlink()
+    assert run().history[0]["labels"] == 20

@@ -104,3 +104,20 @@ def test_a_label_that_goes_on_in_another_cell_is_named(text, tmp_path):
     with pytest.raises(UserError, match="row 2: the label"):
         labels(read(tmp_path, text, ["1", "1.5", "2"]))
     assert labels(read(tmp_path, "key,label\na.jpg,1,not sure", ["1", "2"])) == {3: "1"}
+
+
+@pytest.mark.parametrize("header", ["key,class,label", "key,label,class"])
+@pytest.mark.parametrize("numbers", [("0", "1"), ("0.0", "1.0"), ("", "")])
+def test_one_column_is_chosen_for_the_whole_sheet(header, numbers, tmp_path):
+    step = 1 if header.endswith("label") else -1
+    cells = [",".join(pair[::step]) for pair in zip("12", numbers, strict=True)]
+    text = f"{header}\n{ITEMS[3]},{cells[0]}\n{ITEMS[7]},{cells[1]}"
+    assert labels(read(tmp_path, text, ["1", "2"])) == {3: "1", 7: "2"}
+
+
+def test_a_label_beside_its_column_or_cut_before_a_named_one_is_named(tmp_path):
+    with pytest.raises(UserError, match="beside the label column"):
+        labels(read(tmp_path, "key,label\na.jpg,,cat"))
+    with pytest.raises(UserError, match="goes on in the next cell"):
+        labels(read(tmp_path, "key,label,by\na.jpg,1,5,me", ["1", "1.5"]))
+    assert labels(read(tmp_path, "key,label,note\na.jpg,cat,big, old")) == {3: "cat"}

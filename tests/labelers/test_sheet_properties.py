@@ -53,7 +53,9 @@ def imported(path, keys, classes, earlier=()):
     run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
     run.catalog = None
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
-    return gather(existing_labels(run, source, {}, path))
+    return gather(
+        existing_labels(run, source, SimpleNamespace(initial_labels={}, truth=None), path)
+    )
 
 
 @seeded

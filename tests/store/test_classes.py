@@ -209,3 +209,32 @@ def test_the_class_that_is_searched_for_cannot_be_removed(run):
     deepal.classes(out, rename={"ant": "wasp"})
     with pytest.raises(UserError, match="searches for"):
         deepal.classes(out, remove="wasp")
+
+
+def test_a_class_that_is_added_again_after_a_merge_takes_back_its_test_items(run):
+    before = run()
+    deepal.classes(before, rename={"ant": "bee"})
+    run()
+    deepal.classes(before, add="ant")
+    for name in ("ant", "wasp"):
+        assert run().history[-1]["accuracy"] > 0.85
+        assert {row["name"] for row in deepal.evaluate(before.out).classes if row["items"]} == {
+            name,
+            "bee",
+            "cat",
+        }
+        deepal.classes(before, rename={name: f"{name} 2" if name == "wasp" else "wasp"})
+
+
+def test_a_swap_that_would_merge_is_refused(run):
+    with pytest.raises(UserError, match="To swap two names"):
+        deepal.classes(out := run().out, rename={"ant": "bee", "bee": "ant"})
+    assert RunFolder(out).classes == NAMES
+
+
+def test_a_result_stands_for_a_run_on_python_objects(blobs, blobs_file, tmp_path):
+    result = deepal.run("linear", blobs, budget=40, out=tmp_path / "run", verbose=False)
+    assert [*deepal.classes(result, rename=[(0, "zero")], remove=1)] == ["zero", "2"]
+    assert {row[1] for row in deepal.predict(result, blobs_file)} == {"zero", "2"}
+    assert deepal.search(result, like="7", top=1)[0][0] == 7
+    assert deepal.report(result).exists()

@@ -74,9 +74,24 @@ def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
     return _from_flags(said, classes, rows.root) if multilabel else said
 
 
-def remarks_on_gaps(rows: Rows, numbers: np.ndarray) -> list[str]:
+def rows_to_test(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    """A mask of the labelled ones. A folder `test/` that is all of one class is no split."""
+    kinds, labelled = rows.splits.values, rows.labels.where(numbers >= 0)
+    tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled
+    if tested.any() and "train" not in kinds and labelled.all() and rows.folders.named:
+        first = numbers[rows.labels.codes[tested.argmax()]]
+        return tested & (tested != rows.labels.where(numbers == first)).any()
+    return tested
+
+
+def remarks_on_labels(rows: Rows, names: Sequence[str], numbers: np.ndarray) -> list[str]:
+    spelt = {name.casefold(): name for name in names if len(name) > 1}
+    twins = ((name, spelt.get(name.casefold(), name)) for name in names)
+    said = [
+        f'"{a}" and "{b}" are two classes. `deepal classes` merges.' for a, b in twins if a != b
+    ]
     values = zip(rows.labels.values, numbers, strict=True)
-    return [
+    return said[:1] + [
         f'The label "{value}" counts as none. If it is a class, list it in data.classes.'
         for value, number in values
         if value and number < 0

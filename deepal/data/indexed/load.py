@@ -10,7 +10,7 @@ from deepal.data.cache import cache_folder
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import ending
-from deepal.data.indexed.labels import class_numbers, names_said, remarks_on_gaps
+from deepal.data.indexed.labels import class_numbers, names_said, remarks_on_labels, rows_to_test
 from deepal.data.indexed.rows import Rows
 from deepal.data.indexed.table_files import PARQUET, open_table
 from deepal.data.source import Data, class_names
@@ -53,7 +53,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
     names, numbers = class_numbers(rows, classes, multilabel)
     kinds = [value or "" for value in rows.splits.values]
     labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
-    tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled & distinct
+    tested = rows_to_test(rows, numbers) & distinct
     offered = [kind in ("", "pool", "train") or "train" not in kinds for kind in kinds]
     pooled = rows.splits.where(offered) & ~tested & distinct
     if not pooled.any():  # One split, given by itself, is there to be labelled.
@@ -78,6 +78,8 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         else None
     )
     doubts = rows.folders.remarks if "" in kinds else []
+    if "pool" in kinds:
+        doubts.append("Rows whose split is not train, val or test are in the pool.")
     return Data(
         train=ImageSource(pool, seen.size, decoder=decoder, seen=seen),
         classes=names,
@@ -86,7 +88,12 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         test_truth=numbers[rows.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
-        remarks=[*rows.remarks, *doubts, *remarks_on_gaps(rows, numbers), f"Rows: {said}."],
+        remarks=[
+            *rows.remarks,
+            *doubts,
+            *remarks_on_labels(rows, names, numbers),
+            f"Rows: {said}.",
+        ],
     )
 
 

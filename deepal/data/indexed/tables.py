@@ -45,7 +45,7 @@ USUAL = {
         "picture",
     ],
     "label": "label labels class classes classname category target tags y".split(),  # noqa: SIM905
-    "split": ["split", "subset", "set", "partition"],
+    "split": ["split", "subset", "set", "partition", "dataset", "phase", "usage"],
     "name": ["key", "id", "imageid", "name", "filename", "path", "imagepath"],
 }
 # A data URL, or what the base 64 of a JPEG, a PNG, a GIF or a WebP starts with.

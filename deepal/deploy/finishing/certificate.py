@@ -56,7 +56,7 @@ def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast)
         _account(sources, len(store.log.labels.keys() - store.left_out.keys())),
         _grounds(forecast.tally),
         _classes(classes),
-        _ASSUMED + _ADDED * bool({*store.class_list.added} - {NONE_OF_THESE}),
+        _assumptions(store),
     ]
     title = f"Certificate of the labels that deepal made from the run {store.root.resolve().name}"
     seal = f"SHA-256 of labels.csv: {_sha256(out / 'labels.csv')}"
@@ -135,6 +135,20 @@ def _classes(classes: list[ClassErrors]) -> str:
     )
 
 
+def _assumptions(store: Store) -> str:
+    changes = (line for resume in store.manifest["changes"] for line in resume["changed"])
+    events = {
+        "a class was added": {*store.class_list.added} - {NONE_OF_THESE},
+        "an image could have several classes": any(
+            x.startswith("data.multilabel") for x in changes
+        ),
+    }
+    return _ASSUMED + "".join(
+        f" Answers from before {event} count as right too, and were not asked again."
+        for event in filter(events.get, events)
+    )
+
+
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -146,4 +160,3 @@ _ASSUMED = (
     "the draw of the samples, for all that this run folder ever certifies. It does not cover "
     "picking the best of several runs or copies."
 )
-_ADDED = " Answers from before a class was added count as right too, and were not asked again."

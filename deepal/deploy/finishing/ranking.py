@@ -12,6 +12,7 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right, overall, task_for
 from deepal.records import NONE_OF_THESE, Ids
+from deepal.store.catalog import MEDDLED
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -62,8 +63,10 @@ class Ranking:
 
     @classmethod
     def _saved(cls, store: Store, tensors: dict[str, Tensor], notes: dict[str, str]) -> Self | None:
-        """After a class is added, the labeler might answer an earlier sample otherwise."""
+        """With a further class, or several an image, a sample might be answered otherwise."""
         if notes.get("of") != f"{store.finishing} {store.items}":
+            return None
+        if (tensors["guesses"].ndim > 1) != store.class_list.multilabel:
             return None
         since = int(notes["changes"])
         names = [store.class_list.after(name, since) for name in notes["classes"].split("\0")]
@@ -76,9 +79,7 @@ class Ranking:
     def _predicted(cls, store: Store, model: Evaluator) -> Self:
         everything = np.arange(store.items)
         guesses, confidence = predict(model.network, model.source, everything, model.chunker)
-        failed = np.flatnonzero(model.source.failed(everything)).tolist()
-        if damaged := [id for id in failed if id not in store.left_out]:
-            store.leave_out(damaged)
+        store.leave_out_unreadable(np.flatnonzero(model.source.failed(everything)).tolist())
         confidence = overall(confidence)
         for copy, original in store.originals.items():
             guesses[copy], confidence[copy] = guesses[original], confidence[original]
@@ -95,7 +96,8 @@ class Ranking:
         return bool(same.all())
 
     def _save(self, store: Store) -> None:
-        damaged = np.array([id for id, why in store.left_out.items() if why == "damaged"], np.int64)
+        unseen = (id for id, why in store.left_out.items() if why in ("damaged", *MEDDLED))
+        damaged = np.fromiter(unseen, np.int64)
         columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
         save_weights(
             store.root / RANKING,

@@ -1,6 +1,6 @@
 """Making feature rows. Those that the cache holds for the same bytes are taken over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,12 @@ from deepal.records import Ids
 CONTENTS = "contents.txt"
 # How much of other entries' lists is searched for an unchanged file: about 1.5 million files.
 DONOR_BYTES = 64 << 20
+
+
+def as_digests(contents: Mapping[int, str], ids: Ids) -> np.ndarray:
+    """64 bits of each file's contents, or 0 where those are not known."""
+    held = (contents.get(id, "").partition("-")[2] for id in ids.tolist())
+    return np.array([int(x[:16], 16) if len(x) > 16 else 0 for x in held], np.uint64)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from torch import Tensor
 from deepal.data import Source
 from deepal.data.cache import Cached, writing
 from deepal.data.source import View
-from deepal.inference.embedding.embedder import CONTENTS, Embedder
+from deepal.inference.embedding.embedder import CONTENTS, Embedder, as_digests
 from deepal.inference.embedding.encoder import Encoder
 from deepal.records import Ids
 from deepal.runtime import atomic
@@ -49,6 +49,16 @@ class Features(Cached):
 
     def afresh(self, ids: Ids) -> np.ndarray:
         return self.encoder.embed_images(self.base, ids).numpy()
+
+    def digests(self) -> np.ndarray:
+        """[N], of the files as they were embedded. A line that a crash has torn gives 0."""
+        found = np.zeros(len(self), np.uint64)
+        with suppress(OSError, ValueError, IndexError), (self.folder / CONTENTS).open() as index:
+            while lines := index.readlines(1 << 24):
+                held = {int(x[0]): x[1] for x in map(str.split, lines) if len(x) == 2}
+                ids = np.array([*held], np.int64)
+                found[ids] = as_digests(held, ids)
+        return found
 
     def damaged(self) -> Ids:
         """Another process may have found them."""

@@ -22,7 +22,7 @@ from deepal.data import Source
 from deepal.data.cache import differ, may_have_changed, writing
 from deepal.data.encoded import ImageSource
 from deepal.data.source import View, digest, spread
-from deepal.inference.embedding.embedder import Embedder
+from deepal.inference.embedding.embedder import Embedder, as_digests
 from deepal.inference.embedding.encoder import Encoder
 from deepal.records import Ids
 from deepal.runtime import atomic, progress
@@ -45,6 +45,10 @@ class Part:
     def damage(self) -> Path:
         """Lists its damaged items, if it has any."""
         return self.file.with_suffix(".damaged")
+
+    @property
+    def digests(self) -> Path:
+        return self.file.with_suffix(".digests")
 
     def __len__(self) -> int:
         return self.end - self.start
@@ -95,6 +99,14 @@ class FeatureParts(View):
         (place, count), due = own_share(), self._due()
         order = np.random.default_rng(place).permutation(len(due)) if count > 1 else range(len(due))
         self._fill([due[n] for n in order])
+
+    def digests(self) -> np.ndarray:
+        """[N], of the files as they were embedded, or 0 where that is lost."""
+        found = np.zeros(len(self), np.uint64)
+        for part in self.parts:
+            with suppress(OSError, ValueError):
+                found[part.start : part.end] = np.fromfile(part.digests, "<u8")
+        return found
 
     def damaged(self) -> Ids:
         ids = self._listed_as_damaged()
@@ -147,14 +159,18 @@ class FeatureParts(View):
         ids, batch = np.arange(part.start, part.end), self._embedder.batch
         ahead = np.r_[ids, np.arange(following.start, following.end) if following else ids[:0]]
         rows = np.empty((len(ids), self.encoder.width), np.float16)
+        contents: dict[int, str] = {}
         for start in range(0, len(ids), batch):
             self.base.expect(ahead[start : start + 2 * batch])
-            rows[start : start + batch] = self._embedder.rows(ids[start : start + batch])[0]
+            rows[start : start + batch], held = self._embedder.rows(ids[start : start + batch])
+            contents |= held
         with writing(self.folder.parent.parent):
             part.file.parent.mkdir(parents=True, exist_ok=True)
             if len(damaged := np.flatnonzero(self.base.failed(ids))):
                 with atomic.replacing(part.damage) as scratch:
                     damaged.astype("<i8").tofile(scratch)
+            with atomic.replacing(part.digests) as scratch:
+                as_digests(contents, ids).astype("<u8").tofile(scratch)
             with atomic.replacing(part.file) as scratch:
                 np.save(scratch, rows)
             if not len(damaged):

@@ -1,0 +1,54 @@
+"""A sheet that another program wrote. Its ids are not ours, so they too are names of files."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from deepal.errors import UserError
+from deepal.labelers.names import Names, quoted
+from deepal.labelers.sheet import Sheet
+from deepal.store.classes import Classes
+
+
+class ForeignSheet(Sheet):
+    """place: the folder or the table where the keys of `items` start."""
+
+    def __init__(
+        self, path: Path, items: Mapping[int, str], classes: Classes, source: str, place: str | None
+    ) -> None:
+        super().__init__(path, items, classes, source)
+        self.keys, self.roots = by_any_name(items), set[str]()
+        if place:
+            root = Path(place).parent if Path(place).is_file() else Path(place)
+            self.roots = {posixpath.normpath(root.as_posix()), root.resolve().as_posix()}
+
+    def _id(self, row: dict[str, str]) -> int:
+        if (id := self.keys.find(name := self._name(row))) is None:
+            raise UserError(
+                f"{quoted(name)} does not name one item of the data. Give its path there."
+            )
+        return id
+
+    def _name(self, row: dict[str, str]) -> str:
+        """An absolute path under the data's folder becomes a key."""
+        name = row.get("key", row.get("id", ""))
+        if name in self.keys.exact:
+            return name
+        path = name.strip()
+        path = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
+        path = posixpath.normpath(path.replace("\\", "/"))
+        if whole := {f"{root}/{path}" for root in self.roots} & self.keys.exact.keys():
+            return min(whole)
+        below = (path.removeprefix(f"{root}/") for root in self.roots)
+        return next((key for key in below if key != path), name)
+
+
+def by_any_name(items: Mapping[int, str]) -> Names[int]:
+    """Paths, and also file names with or without their ending where only one item has them."""
+    paths = ((id, PurePosixPath(key)) for id, key in items.items())
+    short = [(name, id) for id, path in paths for name in {path.name, path.stem}]
+    counts = Counter(name for name, _ in short)
+    unique = {name: id for name, id in short if counts[name] == 1}
+    return Names(unique | {key: id for id, key in items.items()})
