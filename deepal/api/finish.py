@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from deepal.api.run import Result, builder_for, folder_of
+from deepal.api.run import Result, folder_of, objects_of
 from deepal.build.finish import finish_pool
+from deepal.build.reopen import builder_of
 from deepal.errors import UserError
 from deepal.labelers import Labeler
 from deepal.runtime import paths
@@ -32,5 +33,5 @@ def finish(
     if isinstance(error, bool) or not isinstance(error, Real) or not 0 <= float(error) < 1:
         raise UserError(f"--error is {error!r}. Give a fraction below 1, such as 0.03 for 3%.")
     root, folder = folder_of(run), paths.local(out)
-    builder = builder_for(run, labeler)
+    builder = builder_of(root, labeler, objects_of(run))
     return folder / "labels.csv" if finish_pool(builder, root, error, folder, verbose) else None

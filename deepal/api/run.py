@@ -1,20 +1,17 @@
 """The whole loop from Python."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from torch import Tensor, nn
+from torch import nn
 
 from deepal.api.options import Options, compose
 from deepal.build.builder import RunBuilder
-from deepal.build.reopen import builder_of
 from deepal.build.runner import run_loop
-from deepal.labelers import Labeler
 from deepal.runtime import paths
-from deepal.store import RunFolder
 from deepal.strategies import Strategy
 
 
@@ -30,20 +27,15 @@ class Result:
     labels: dict[int, str]
     out: Path
     waiting: bool
-    _builder: RunBuilder | None = field(default=None, repr=False, compare=False)
+    _objects: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 def folder_of(run: str | PathLike[str] | Result) -> Path:
     return run.out if isinstance(run, Result) else paths.local(run)
 
 
-def builder_for(
-    run: str | PathLike[str] | Result, labeler: Labeler | Callable[[Tensor], Any] | None
-) -> RunBuilder:
-    """A result still has the objects that its run was given. labeler: in place of its own."""
-    if isinstance(run, Result) and run._builder:
-        return run._builder.again(RunFolder(run.out).config.loop.budget, labeler)
-    return builder_of(folder_of(run), labeler)
+def objects_of(run: str | PathLike[str] | Result) -> Mapping[str, Any]:
+    return run._objects if isinstance(run, Result) else {}
 
 
 def run(
@@ -96,5 +88,5 @@ def _complete(builder: RunBuilder, options: Options) -> Result:
     folder = builder.folder_in(Path("runs")) if out is None else paths.local(out)
     store, over = run_loop(builder, folder, options.get("verbose", True))
     return Result(
-        builder.model_in_use(), store.history, store.log.labels, folder, not over, builder
+        builder.model_in_use(), store.history, store.log.labels, folder, not over, builder.objects
     )

@@ -2,7 +2,8 @@
 
 from os import PathLike, fspath
 
-from deepal.api.run import Result, builder_for, folder_of
+from deepal.api.run import Result, folder_of, objects_of
+from deepal.build.reopen import builder_of
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import Silent
@@ -23,7 +24,7 @@ def search(
     """
     checks.whole("top", top)
     root = folder_of(run)
-    with (builder := builder_for(run, Silent())).open(root) as loop:
+    with (builder := builder_of(root, Silent(), objects_of(run))).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
         if not finder.has_fixed_features:
             loop.trainer.catch_up()

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from deepal.api.run import Result, builder_for, folder_of
-from deepal.build.reopen import follow_classes, saved_data
+from deepal.api.run import Result, folder_of, objects_of
+from deepal.build.reopen import builder_of, follow_classes, saved_data
 from deepal.config import checks
 from deepal.data import Data, storage
 from deepal.deploy import export as exporting
@@ -86,8 +86,9 @@ def evaluate(
     chosen, trained, folder = choose_device(str(device)), _model_of(run), RunFolder(folder_of(run))
 
     def data() -> Data:
-        builder = run._builder if isinstance(run, Result) else None
-        return builder.loader.data if builder else saved_data(folder)
+        if folder.config.data.import_path is None and objects_of(run).get("data"):
+            return builder_of(folder.root, Silent(), objects_of(run)).loader.data
+        return saved_data(folder)
 
     given = None if path is None else storage.absolute(path)
     labelled = LabelledSets(folder, trained, data).choose(given, audit)
@@ -108,5 +109,5 @@ def export(run: Place | Result, *, out: Place, format: str = "pt2") -> Path:
 
 
 def _model_of(run: Place | Result) -> Trained:
-    follow_classes(root := folder_of(run), lambda: builder_for(run, Silent()))
+    follow_classes(root := folder_of(run), objects_of(run))
     return load_trained(root, run.model if isinstance(run, Result) else None)

@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -76,6 +75,7 @@ class RunBuilder:
                 "objects. Give a path and a model's name, or use _target_ on the command line."
             )
         self.model, self.labeler = model, labeler
+        self.objects = {"data": data, "model": model, "policy": policy, "labeler": labeler}
         self.device = device or choose_device(config.device)
         self.scenario = scenario_of(config, policy)
         self.labels_file = labels_file(config.data.labels, config.cache)
@@ -143,13 +143,6 @@ class RunBuilder:
             loop = self._loop(store, setup, forms, fitter, labeler)
             self.model_in_use = partial(_whole_model, setup, loop)
             yield loop
-
-    def again(self, budget: int, labeler: Labeler | Callable[[Tensor], Any] | None) -> Self:
-        """For the run that this one began, as it stands now. labeler: in place of its own."""
-        other = copy(self)
-        other.config = self.config.changed({"loop.budget": budget})
-        other.labeler = labeler or self.labeler
-        return other
 
     def finisher(self, loop: Loop) -> Finisher:
         same = {field.name: getattr(loop.planner, field.name) for field in fields(Planner)}

@@ -1,7 +1,7 @@
 """A run from its folder and a few settings, with no Hydra."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,21 @@ from deepal.store.checkpoints import load_weights
 log = logging.getLogger(__name__)
 
 
-def builder_of(root: Path, labeler: Labeler | Callable[[Tensor], Any] | None = None) -> RunBuilder:
-    """For work between rounds, on any machine. labeler: in place of the run's own."""
-    config = saved_config(RunFolder(root), {})
+def builder_of(
+    root: Path,
+    labeler: Labeler | Callable[[Tensor], Any] | None = None,
+    objects: Mapping[str, Any] = {},
+) -> RunBuilder:
+    """For work between rounds, on any machine. labeler: in place of the run's own.
+
+    objects: what a Python program gave the run, for the parts that its config cannot rebuild.
+    """
+    run = RunFolder(root)
+    parts = {
+        name: x for name, x in objects.items() if getattr(run.config, name).import_path is None
+    }
+    given = {name: x for name, x in parts.items() if x is not None}
+    config, labeler = saved_config(run, {}, given), labeler or given.get("labeler")
     if labeler is None and config.labeler.import_path is None:
         raise UserError(
             f"The labeler of {root} was an object in a Python program. Call deepal.finish there, "
@@ -40,7 +52,8 @@ def builder_of(root: Path, labeler: Labeler | Callable[[Tensor], Any] | None = N
         device = choose_device(config.device)
     except UserError:  # This is another machine, without the run's GPU.
         device = choose_device("auto")
-    return RunBuilder(config, labeler=labeler, device=device)
+    given["labeler"] = labeler
+    return RunBuilder(config, **given, device=device)
 
 
 @contextmanager
@@ -50,7 +63,7 @@ def reopened(root: Path) -> Iterator[Loop]:
         yield loop
 
 
-def follow_classes(root: Path, builder: Callable[[], RunBuilder]) -> None:
+def follow_classes(root: Path, objects: Mapping[str, Any]) -> None:
     """Train the saved model again, if the classes have changed since."""
     run = RunFolder(root)
     record = run.model_record(load_weights(run.weights_file())[1])
@@ -58,7 +71,7 @@ def follow_classes(root: Path, builder: Callable[[], RunBuilder]) -> None:
         return
     log.info("The classes have changed since the model was trained. Retraining it first.")
     try:
-        with builder().open(root) as loop:
+        with builder_of(root, Silent(), objects).open(root) as loop:
             loop.trainer.start_from_names()
             loop.bring_up_to_date()
     except UserError as error:
@@ -77,11 +90,13 @@ def saved_data(run: RunFolder) -> Data:
     return load_configured(settings, run.config.reading, run.config.cache)
 
 
-def saved_config(run: RunFolder, settings: dict[str, Any]) -> RunConfig:
-    """With `settings`, such as {"loop.budget": 500}, laid over it."""
+def saved_config(run: RunFolder, settings: dict[str, Any], given: Container[str] = ()) -> RunConfig:
+    """With `settings`, such as {"loop.budget": 500}, laid over it. given: the objects at hand."""
     saved = run.config
-    parts = {"data": saved.data, "model": saved.model, saved.choices.policy_group: saved.policy}
-    for group in (group for group, part in parts.items() if part.import_path is None):
+    groups = {"data": "data", "model": "model", "policy": saved.choices.policy_group}
+    for group in (
+        groups[x] for x in groups if getattr(saved, x).import_path is None and x not in given
+    ):
         raise UserError(
             f"The {group} of {run.root} was an object in a Python program, so this command cannot "
             "rebuild it. Run that program again. There, pass on what deepal.run returns."

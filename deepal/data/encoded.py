@@ -121,8 +121,8 @@ class ImageSource(Source):
         """A disk that was unplugged says nothing about any one image."""
         if not self.reader.is_there():
             raise storage.Outage(
-                f"The images of {self.reader.root} are gone. Restore them, or set data.path to "
-                "where they are now, and repeat the command. Nothing is lost."
+                f"The images of {self.reader.root} are gone, such as {self.keys[0]}. Restore them, "
+                "correct data.path, or take them out of the data. Nothing is lost."
             )
 
     def expect(self, ids: Ids) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
 
+import numpy as np
+
 from deepal.records import Ids
 
 SOUNDED = 64
@@ -67,7 +69,8 @@ class Reader(ABC):
     def is_there(self) -> bool:
         """Whether any of a sample exists. An unplugged disk may leave its folder behind."""
         count = len(self.keys)
-        return any(self.file(id).exists() for id in range(0, count, -(-count // SOUNDED)))
+        ids = np.random.default_rng(0).choice(count, min(count, SOUNDED), replace=False)
+        return any(self.file(id).exists() for id in ids.tolist())
 
     def is_touched(self, id: int) -> bool:
         """Whether the image may have changed since `version` was taken."""

@@ -1,9 +1,12 @@
 """Labels that need no asking: from class folders, from `data.labels`, and from doubts.csv."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from deepal.data import Data, Source
 from deepal.data.downloads import on_this_disk
@@ -12,9 +15,11 @@ from deepal.labelers.foreign_sheet import ForeignSheet, by_any_name
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
-from deepal.runtime.keys import PackedKeys, positions_among
+from deepal.runtime.keys import PackedKeys, key_hashes
 from deepal.store import RunFolder
 from deepal.store.labels import Line
+
+log = logging.getLogger(__name__)
 
 DOUBTS = "doubts.csv"
 MOST_NAMED = 200_000
@@ -53,14 +58,23 @@ def existing_labels(
 class _Imported(ForeignSheet):
     """`data.labels`, which is read again at each start."""
 
+    _has_warned = False
+
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
         items = _nameable(path, run, source)
         super().__init__(path, items, run.class_list, "data.labels", run.config.data.path)
+        if missing := {id for id in items if run.left_out.get(id) == "missing"}:
+            in_use = {key for id, key in items.items() if id not in missing}
+            owners = (id for id in items if id not in missing or items[id] not in in_use)
+            self.keys = by_any_name({id: items[id] for id in owners})
         self.earlier = run.log.said_by(self.source)
         self.earlier_keys = by_any_name({id: line["key"] for id, line in self.earlier.items()})
 
     def _id(self, row: dict[str, str]) -> int:
         """An unchanged row still means the image that it meant, whatever that is called now."""
+        if row.get("source") == "model" and not self._has_warned:
+            self._has_warned = True
+            log.warning("%s has a model's labels, which now count as a person's.", self.path)
         id = self.earlier_keys.find(name := self._name(row))
         is_as_it_was = id is not None and self._unchanged(name, row["label"], self.earlier[id])
         return id if id is not None and is_as_it_was else super()._id(row)
@@ -87,5 +101,5 @@ def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
     names: list[str] = []
     with suppress(SheetError):  # `answers` tells of it.
         names.extend(row.get("key", "").strip() for _, row in read_rows(path, ()))
-    ids = {*positions_among(names, keys).tolist(), *run.log.said_by("data.labels")}
-    return {id: source.key(id) for id in ids - {-1}}
+    named = np.flatnonzero(np.isin(key_hashes(keys), key_hashes(names))).tolist() if names else []
+    return {id: source.key(id) for id in {*named, *run.log.said_by("data.labels")}}

@@ -48,7 +48,7 @@ class Sheet:
                     row["label"] = row["class"]
                 cell = row.get("label", "")
                 try:
-                    self._require_whole(cell, row.get("beside", ""))
+                    self._require_whole(cell, row.get("beside") or self._cut_off(cell, row))
                     if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                         yield number, Answer(self._id(row), self._label(cell), source=self.source)
                 except UserError as error:
@@ -62,17 +62,16 @@ class Sheet:
     @cached_property
     def _goes_by_class(self) -> bool:
         """Whether `class` has the names, and `label` nothing or only their numbers."""
-        labels, classes = set(), set()
+        pairs = set()
         with suppress(SheetError):  # `answers` tells of it.
             for _, row in self._rows():
-                labels.add(row.get("label", "").strip())
-                classes.add(row.get("class", "").strip())
-
-        def are_known(cells: set[str]) -> bool:
-            return any(cells) and None not in map(self.labels.find, filter(None, cells))
-
-        are_numbers = all(plain(cell).isdecimal() for cell in labels if cell)
-        return are_numbers and not are_known(labels) and are_known(classes)
+                pairs.add((plain(row.get("label", "")), self.labels.find(row.get("class", ""))))
+        said = {label for label, _ in pairs if label}
+        known = {label for label in said if self.labels.find(label)}
+        if said and (known == said or not all(map(str.isdecimal, known))):
+            return False
+        numbered = [label for label, name in pairs if name and (label.isdecimal() or not said)]
+        return bool(numbered) and (not said or len(numbered) == len({*numbered}))
 
     def _fault(self, said: str) -> None:
         self.faults += 1
@@ -94,6 +93,12 @@ class Sheet:
             name = quoted(row.get("key") or cell)
             raise UserError(f"{name} is not an item that this sheet can label.")
         return id
+
+    def _cut_off(self, cell: str, row: dict[str, str]) -> str:
+        """The next cell of a row that is longer than its header, if it could end the label."""
+        rest = row.get("next", "")
+        wholes = (f"{cell}{mark}{rest}" for mark in (",", ", ", ".", "|"))
+        return rest if cell.strip() and any(map(self.labels.find, wholes)) else ""
 
     def _require_whole(self, cell: str, beside: str) -> None:
         """A separator may have cut the label in two. A mere note beside it does no harm."""

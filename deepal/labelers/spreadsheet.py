@@ -66,8 +66,8 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
                     header, places = row, _places(row)
                 elif row != header:
                     is_cut = header and len(row) > len(header)  # By a separator in a cell.
-                    beside = [("beside", dict(places)["label"] + 1)] if is_cut else []
-                    yield number, _named(row, [*places, *beside])
+                    further = [("next", dict(places)["label"] + 1)] if is_cut else []
+                    yield number, _named(row, [*places, *further])
         except csv.Error as error:
             raise SheetError(
                 f"{path}, row {number + 1} is too long ({error}), and no later row is "

@@ -1,7 +1,7 @@
 """A run's classes: what a label may be, and what the names of earlier times have become."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from deepal.errors import UserError, suggest
@@ -16,6 +16,7 @@ class Classes:
 
     changes: each rename as [old, new], and each removal as [old, None], in order.
     original: the names before the first of those.
+    reclaimed: the numbers of the changes whose old name has been added again since.
     """
 
     names: Sequence[str]
@@ -23,10 +24,12 @@ class Classes:
     added: Sequence[str] = ()
     changes: Sequence[Sequence[Any]] = ()
     original: Sequence[str] = ()
+    reclaimed: Sequence[int] = ()
 
     @classmethod
     def in_manifest(cls, manifest: dict[str, Any]) -> Self:
-        lists = (manifest.get(f"{kind}_classes", []) for kind in ("added", "changed", "original"))
+        kinds = "added", "changed", "original", "reclaimed"
+        lists = (manifest.get(f"{kind}_classes", []) for kind in kinds)
         return cls(manifest["classes"], manifest.get("multilabel", False), *lists)
 
     def for_manifest(self) -> dict[str, Any]:
@@ -36,6 +39,7 @@ class Classes:
             "added_classes": list(self.added),
             "changed_classes": list(self.changes),
             "original_classes": list(self.original),
+            "reclaimed_classes": list(self.reclaimed),
         }
         format = 2 if self.multilabel or self.changes else 1
         used = {key: value for key, value in further.items() if value}
@@ -81,13 +85,15 @@ class Classes:
         added = [name for name in self.added if not (multilabel and name == NONE_OF_THESE)]
         found = [*dict.fromkeys([*filter(None, self.of_data(names).values()), *added])]
         is_same = self.changes and set(found) == set(self.names)
-        kept = added, self.changes, self.original
-        return type(self)(self.names if is_same else found, multilabel, *kept)
+        return replace(
+            self, names=self.names if is_same else found, multilabel=multilabel, added=added
+        )
 
     def adding(self, name: str) -> Self:
         self._require_free(name, self.names)
-        kept = self.changes, self.original
-        return type(self)([*self.names, name], self.multilabel, [*self.added, name], *kept)
+        last = [at for at, (old, _) in enumerate(self.changes) if old == name][-1:]
+        names, added = [*self.names, name], [*self.added, name]
+        return replace(self, names=names, added=added, reclaimed=[*self.reclaimed, *last])
 
     def changing(self, old: str, new: str | None) -> Self:
         """With `old` renamed, merged into a class that exists, or with no `new` removed."""
@@ -104,7 +110,7 @@ class Classes:
 
         if len(changed(self.names)) < 2:
             raise UserError("A classifier needs two classes or more. Add another first.")
-        history = [*self.changes, [old, new]], self.original or self.names
+        history = [*self.changes, [old, new]], self.original or self.names, self.reclaimed
         return type(self)(changed(self.names), self.multilabel, changed(self.added), *history)
 
     def after(self, name: str, start: int) -> str | None:
@@ -119,10 +125,7 @@ class Classes:
         """A class that is added again after a merge or a removal takes back the data's name."""
         now: dict[str, str | None] = {first: first for first in self.original}
         for at, (old, new) in enumerate(self.changes):
-            later = (change[0] == old for change in self.changes[at + 1 :] if old in change)
-            is_undone = (new is None or new in now.values()) and (
-                next(later, False) or old in self.added
-            )
+            is_undone = at in self.reclaimed and (new is None or new in now.values())
             now = {first: new if x == old and not is_undone else x for first, x in now.items()}
         return now
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from deepal.data import ArraySource, Source
 from deepal.data.cache import differ
+from deepal.data.embedded import DIGESTS
+from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.keys import positions_among
 from deepal.store.catalog import Catalog
@@ -38,6 +40,7 @@ def follow_rows(rows: ArraySource, old: Catalog) -> tuple[Ids, dict[int, str]]:
     for id, content in old.contents.items():
         if id not in places and holders[content]:
             places[id] = holders[content].pop(0)
+            _require_in_step(rows, places[id], by_key[id], old.looks[id])
     taken = {*places.values()}
     for id in sorted(old.contents.keys() - places.keys()):
         if (
@@ -51,7 +54,8 @@ def follow_rows(rows: ArraySource, old: Catalog) -> tuple[Ids, dict[int, str]]:
     found[[*old.contents]] = -1
     found[np.delete(np.arange(len(found)), np.unique(found, return_index=True)[1])] = -1
     found[[*places]] = [*places.values()]
-    return found, old.contents | dict(zip(places, contents_of(rows, found[[*places]]), strict=True))
+    now = zip(places, contents_of(rows, found[[*places]]), strict=True)
+    return found, old.contents | {id: content for id, content in now if content}
 
 
 def _holders(rows: ArraySource, old: Catalog) -> defaultdict[str, list[int]]:
@@ -63,6 +67,15 @@ def _holders(rows: ArraySource, old: Catalog) -> defaultdict[str, list[int]]:
         for row, content in zip(found.tolist(), contents_of(rows, found), strict=True):
             holders[content].append(row)
     return holders
+
+
+def _require_in_step(rows: Source, by_digest: int, by_key: int, sketch: str) -> None:
+    is_as_it_was = by_key >= 0 and sketches(rows, np.array([by_key])) == [sketch]
+    if is_as_it_was and not _looks_like(rows, by_digest, sketch):
+        raise UserError(
+            f"The features of {rows.key(by_key)} have moved to another row, and its digest has "
+            f"not. Keep {DIGESTS['x_train']} in step with x_train, or delete it."
+        )
 
 
 def _looks_like(rows: Source, row: int, sketch: str) -> bool:

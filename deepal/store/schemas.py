@@ -30,6 +30,7 @@ class Manifest(TypedDict):
     changes: list
     multilabel: NotRequired[bool]
     added_classes: NotRequired[list[str]]
+    reclaimed_classes: NotRequired[list[int]]
     original_classes: NotRequired[list[str]]
     changed_classes: NotRequired[list[Pair]]
     finish: NotRequired[Finish]

@@ -25,9 +25,12 @@ class SyntheticItems(Source):
         self.items: list[Tensor] = []
         if run is None:
             return
+        earlier: set[int] = set()  # Those of a removed class are asked for twice.
         for round in range(run.round + 1):
-            if ids := [id for id, key in run.asked(round).items() if _KEY.fullmatch(key)]:
+            made = {id for id, key in run.asked(round).items() if _KEY.fullmatch(key)}
+            if ids := sorted(made - earlier):
                 self._keep(round, self._load(round, ids))
+                earlier |= made
 
     def __len__(self) -> int:
         return len(self.items)

@@ -1,6 +1,7 @@
 """A run on the output of `deepal embed`, whose pool is then changed and embedded again."""
 
 import csv
+import json
 import os
 import shutil
 from hashlib import sha256
@@ -201,3 +202,31 @@ def test_any_path_like_object_names_a_folder(vit, photos, tmp_path):
     entry = {entry.name: entry for entry in os.scandir(tmp_path)}
     deepal.embed("hf", entry["photos"], out=entry["f"], settings={"model.name": str(vit)})
     assert deepal.run("linear", entry["f"], budget=20, out=entry["r"]).out == tmp_path / "r"
+
+
+def test_digests_that_are_out_of_step_are_refused_and_may_be_deleted(embed, truth, cli, tmp_path):
+    out = embed()
+    cli(*RUN)
+    said = answer(tmp_path / "r/rounds/000/query.csv", truth)
+    cli(*RUN)
+    np.save(out / "x_train.npy", np.load(out / "x_train.npy")[::-1])
+    (out / "keys_train.json").write_text(json.dumps([*truth][::-1]))
+    assert "in step" in cli(*RUN, "accept_changes=true")[2]
+    (out / "digests_train.npy").unlink()
+    assert cli(*RUN, "accept_changes=true")[0] == 0 and labels(tmp_path / "r") == said
+    for key in truth:
+        (tmp_path / "p" / key).rename(tmp_path / f"p/x{key}")
+    embed()
+    cli(*RUN, "accept_changes=true")
+    assert labels(tmp_path / "r") == {f"x{key}": label for key, label in said.items()}
+
+
+def test_a_row_of_data_labels_means_the_image_that_has_its_key_now(truth, cli, tmp_path):
+    words = "run", "data=folder", "data.path=p", "data.classes=[red,blue]", "model=linear", "out=r"
+    words += "data.labels=mine.csv", "train.steps=2", "loop.batch=1", "accept_changes=true"
+    (tmp_path / "mine.csv").write_text("key,label\n10.png,red\n11.png,blue")
+    cli(*words)
+    (tmp_path / "p/10.png").rename(tmp_path / "p/39.png")
+    (tmp_path / "mine.csv").write_text("key,label\n39.png,blue\n11.png,blue")
+    assert cli(*words)[0] == 0
+    assert RunFolder(tmp_path / "r").log.labels == {0: "blue", 1: "blue"}

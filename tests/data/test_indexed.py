@@ -380,6 +380,9 @@ def test_other_split_columns_count_and_odd_words_are_told_of(photos):
     lines = [",".join(row).replace(",test,", ",PublicTest,") for row in rows_of(photos)]
     (photos / "a.csv").write_text("\n".join(["path,Usage,label", *lines]))
     assert len(load_table(photos / "a.csv").test) == 10
+    lines = [f"{key},coco_val2017,{name}" for key, _, name in rows_of(photos)]
+    (photos / "c.csv").write_text("\n".join(["path,dataset,label", *lines]))
+    assert len(load_table(photos / "c.csv").test) == 10
     (photos / "b.csv").write_text("path,split,label\ntrain/red/00.png,2,Red\ntest/red/01.png,2,red")
     said = " ".join(load_table(photos / "b.csv").remarks)
     assert "split is not train, val or test" in said and '"Red" and "red" are two' in said

@@ -121,3 +121,17 @@ def test_a_label_beside_its_column_or_cut_before_a_named_one_is_named(tmp_path):
     with pytest.raises(UserError, match="goes on in the next cell"):
         labels(read(tmp_path, "key,label,by\na.jpg,1,5,me", ["1", "1.5"]))
     assert labels(read(tmp_path, "key,label,note\na.jpg,cat,big, old")) == {3: "cat"}
+
+
+@pytest.mark.parametrize("numbers", [("", "", ""), ("0", "1", "-1")])
+def test_one_odd_cell_does_not_discard_the_class_column(numbers, tmp_path):
+    text = "key,class,label\na.jpg,cat,{}\n=c.jpg,dog,{}\nd.jpg,dgo,{}".format(*numbers)
+    (tmp_path / "s.csv").write_text(text)
+    sheet = Sheet(tmp_path / "s.csv", ITEMS, Classes(["cat", "dog"]), "")
+    assert {one.id: one.label for one in sheet.answers} == {3: "cat", 7: "dog"}
+    assert sheet.faults == 1 and "dgo" in sheet.mistakes[0]
+
+
+def test_a_trailing_separator_does_no_harm(tmp_path):
+    text = "key,label,predicted\na.jpg,cat,dog,"
+    assert labels(read(tmp_path, text, ["cat", "dog"])) == {3: "cat"}

@@ -51,7 +51,7 @@ def imported(path, keys, classes, earlier=()):
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
     config = SimpleNamespace(data=SimpleNamespace(path=None))
     run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
-    run.catalog = None
+    run.catalog, run.left_out = None, {}
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
     return gather(
         existing_labels(run, source, SimpleNamespace(initial_labels={}, truth=None), path)

@@ -238,3 +238,37 @@ def test_a_result_stands_for_a_run_on_python_objects(blobs, blobs_file, tmp_path
     assert {row[1] for row in deepal.predict(result, blobs_file)} == {"zero", "2"}
     assert deepal.search(result, like="7", top=1)[0][0] == 7
     assert deepal.report(result).exists()
+
+
+def test_a_class_that_was_added_again_stays_so_through_later_changes():
+    classes = Classes(["cat", "kitten", "cub", "dog"]).changing("kitten", "cat").adding("kitten")
+    classes = classes.changing("cub", "kitten").changing("kitten", "young")
+    saved = Classes.in_manifest(classes.for_manifest())
+    assert [*saved.of_data(classes.original).values()] == ["cat", "young", "young", "dog"]
+
+
+def test_an_older_result_takes_the_run_as_it_is_now(photos, tmp_path):
+    def run(model):
+        given = {"accept_changes": True, "budget": 20, "out": tmp_path / "run"}
+        return deepal.run(model, photos, settings={"train.steps": 2}, **given)
+
+    older = run("linear")
+    (photos / "test/red/00.png").rename(photos / "train/red/new.png")
+    run("mlp")
+    assert len(deepal.search(older, like="train/red/new.png")) == 41
+    after = RunFolder(older.out)
+    assert after.config.choices.model == "mlp" and not after.left_out
+
+
+def test_synthesis_resumes_after_a_class_is_removed(blobs, tmp_path):
+    def run(names):
+        def oracle(items):
+            return [names[number] for number in items[:, :3].argmax(1)]
+
+        given = {"classes": NAMES, "labeler": oracle, "budget": 60, "out": tmp_path / "run"}
+        return deepal.synthesize("linear", blobs[0], **given).labels
+
+    before = run(NAMES)
+    deepal.classes(tmp_path / "run", add="eel", remove="cat")
+    expected = {id: name.replace("cat", "eel") for id, name in before.items()}
+    assert run(["ant", "bee", "eel"]) == run(["ant", "bee", "eel"]) == expected

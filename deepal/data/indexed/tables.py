@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from deepal.data import storage
 from deepal.data.indexed.index import by_value, index_rows, leave_note
 from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
-from deepal.data.splits import split_mentioned, split_of_file
+from deepal.data.splits import split_mentioned, split_named, split_of_file
 from deepal.errors import UserError
 from deepal.runtime import atomic
 
@@ -156,7 +156,10 @@ def _without_blank_rows(batch: Any) -> Any:
 
 
 def _splits(columns: dict[str, Any], file: storage.Listed) -> Any:
-    said = [by_value(_text(column), split_mentioned) for column in columns.values()]
+    said = [  # A data set such as coco_val2017 is only where a photo came from.
+        by_value(_text(column), split_named if name.startswith("data") else split_mentioned)
+        for name, column in columns.items()
+    ]
     if own := split_of_file(file.name):
         return pc.coalesce(*said, own) if said else own
     if "split" in columns:  # Any other word there still overrules the image's folder.

@@ -76,8 +76,9 @@ def _rows(store: Store, ranking: Ranking, sources: Counter[str]) -> Iterator[tup
                 continue
             row: tuple[str, str, object] = guess, "model", confidence
             if (answering := originals.get(id, id)) in left_out:
-                why = left_out[answering]
-                row = "", "damaged" if why == "damaged" else "missing", ""
+                is_there = (path := store.source.path(answering)) is None or path.exists()
+                is_damaged = is_there and left_out[answering] == "damaged"
+                row = "", "damaged" if is_damaged else "missing", ""
             elif answering in labels:
                 row = labels[answering], "human", ""
             elif answering in settled:
