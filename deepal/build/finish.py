@@ -3,14 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from deepal.build.builder import RunBuilder
 from deepal.deploy.finishing.certificate import CERTIFICATE, require_ours
 from deepal.deploy.finishing.finisher import Finisher
 from deepal.errors import ClassAdded, UserError
 from deepal.loop import Loop
-from deepal.records import Query
 
 WORTH_SAYING = 0.85  # More training is advised if it should cost less than this share.
 
@@ -27,10 +24,7 @@ def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbos
     require_ours(out)
     while True:
         with suppress(ClassAdded), builder.open(root) as loop:
-            if not _end_training(loop):
-                if verbose:
-                    print("First, the images of a removed class.", loop.labeler.instructions())
-                return False
+            _end_training(loop)
             loop.store.begin_finish(error, out.absolute())
             loop.planner = finisher = builder.finisher(loop)
             loop.bring_up_to_date()  # Any fine-tuning comes before the model is fixed.
@@ -42,34 +36,21 @@ def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbos
             return done
 
 
-def _end_training(loop: Loop) -> bool:
-    """An open query ends with the answers that it has. False while it waits for others."""
+def _end_training(loop: Loop) -> None:
+    """An open query ends with the answers that it has."""
     store = loop.store
     loop.poll()
     loop.trainer.start_from_names()
     query = store.open_query()
     if not (store.history or query) or not (store.labels_for("train") or store.config.zero_shot):
         raise UserError(f"{store.root} has no model yet. Label its first query, and finish then.")
-    if not store.finishing and 0 < len(store.awaited) <= loop.planner.room:
-        query = _query_for_awaited(loop)  # A class that was split is learnt from these alone.
-        if not loop.collect(query.take(np.flatnonzero(np.isin(query.ids, store.awaited)))):
-            return False
     if query and not query.finishing:
         loop.end_round(query)
-    return True
-
-
-def _query_for_awaited(loop: Loop) -> Query:
-    store, awaited = loop.store, loop.store.awaited
-    if query := store.open_query():
-        if {*awaited} <= {*query.ids.tolist()}:
-            return query
-        loop.end_round(query)
-    store.save_query(query := Query(awaited, np.zeros(len(awaited)), round=store.round), 0.0)
-    return query
 
 
 def _outlook(finisher: Finisher) -> str:
+    if awaited := len(finisher.store.awaited):
+        return f"First, the {awaited:,} images of a removed class are asked for, and learnt."
     forecast, spent, budget = finisher.forecast(), finisher.spent, finisher.schedule.budget
     cost, left = forecast.cost, len(forecast.tally.open)
     lines = [
@@ -79,13 +60,7 @@ def _outlook(finisher: Finisher) -> str:
     if spent + cost > budget:
         lines.append(f"This goes past loop.budget, which is {budget:,}.")
     more, in_all = forecast.after_training()
-    if awaited := len(finisher.store.awaited):
-        lines.append(
-            f"The model has not learnt what the {awaited:,} images of a removed class are. "
-            "Training first may be far cheaper: repeat the run's command with loop.budget="
-            f"{max(spent, budget) + awaited}."
-        )
-    elif in_all < WORTH_SAYING * cost:
+    if in_all < WORTH_SAYING * cost:
         lines.append(
             f"More training may be cheaper: about {in_all:,} labels, of which {more:,} train. For "
             f"that, repeat the run's command with loop.budget={max(spent, budget) + more}."

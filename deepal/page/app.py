@@ -113,8 +113,10 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         return await then_state(who, lambda: session.add_class(name))
 
     @app.post("/api/classes/rename")
-    async def rename(old: Name, new: Name, who: Who) -> Response:
-        return await then_state(who, lambda: session.change_class(old, new))
+    async def rename(
+        old: Name, new: Name, who: Who, merge: Annotated[bool, Body()] = True
+    ) -> Response:
+        return await then_state(who, lambda: session.change_class(old, new, merge))
 
     @app.post("/api/classes/remove")
     async def remove(name: Name, who: Who) -> Response:

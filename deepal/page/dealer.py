@@ -15,6 +15,7 @@ from deepal.store.reading import read_json
 
 GONE_S = 20  # without a word from a browser
 LEAVING_S = 3  # after its tab closes, which a reload looks like too
+WANTED_S = 5  # after a view last asked for so many images
 RESTART_S = 60  # for people to come back to a server that was restarted
 
 
@@ -34,12 +35,16 @@ class Visitor:
 
 @dataclass
 class _Seat:
-    """Times until which it counts as present, and until which its images are its own."""
+    """Times until which it counts as present, and until which its images are its own.
+
+    wants: until when it wants each count of images. Its tabs may show different views.
+    """
 
     name: str | None
     present: float = -inf
     keeps: float = -inf
     lost: set[int] = field(default_factory=set)
+    wants: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ class Dealer:
             now, me = monotonic(), self._seats.setdefault(visitor.seat, _Seat(visitor.name))
             me.name, me.present = visitor.name, now + GONE_S
             if visitor.want and not visitor.idle:
-                me.keeps = now + GONE_S
+                me.keeps, me.wants[visitor.want] = now + GONE_S, now + WANTED_S
             others = {key: seat for key, seat in self._seats.items() if seat is not me}
             working = sum(min(seat.keeps, seat.present) > now for seat in others.values())
             share = 0 if visitor.idle and working else ceil(len(open_ids) / (1 + working))
@@ -107,7 +112,7 @@ class Dealer:
         return [id for id in open_ids if self._holders.get(id) == seat]
 
     def _free(self, visitor: Visitor, open_ids: Sequence[int], now: float) -> list[int]:
-        """Those that nobody holds, and then those whose holder has gone or stopped."""
+        """Those that nobody holds, and then those whose holder has gone, stopped or has spare."""
 
         def gives_way(seat: _Seat) -> bool:
             if seat.present == -inf and seat.name == visitor.name:  # The same person, anew.
@@ -116,7 +121,11 @@ class Dealer:
 
         lapsed = {key for key, seat in self._seats.items() if gives_way(seat)} - {visitor.seat}
         unheld = [id for id in open_ids if id not in self._holders]
-        return unheld + [id for id in open_ids if self._holders.get(id) in lapsed]
+        free = unheld + [id for id in open_ids if self._holders.get(id) in lapsed]
+        for key in () if visitor.idle else self._seats.keys() - lapsed - {visitor.seat}:
+            if wants := [count for count, until in self._seats[key].wants.items() if until > now]:
+                free += self._held_by(key, open_ids)[max(wants) :]
+        return free
 
     def _hand_over(self, ids: Iterable[int], seat: str) -> None:
         for id in ids:

@@ -152,8 +152,11 @@ class Session:
         self._due = self._due or bool(store.finishing)  # Its sample no longer holds.
         return said
 
-    def change_class(self, old: str, new: str | None) -> str:
-        said = change_class(self._opened().store, old, new and normalize("NFC", new))
+    def change_class(self, old: str, new: str | None, may_merge: bool = True) -> str:
+        store, new = self._opened().store, new and normalize("NFC", new)
+        if new in store.classes and new != old and not may_merge:
+            raise UserError(f'"{new}" has become a class meanwhile. Merge, or choose another name.')
+        said = change_class(store, old, new)
         self._guesses, self._due = {}, True
         return said
 

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from deepal.loop import Loop
-from deepal.page.answers import Dispute, pending, verdict
+from deepal.page.answers import Dispute, Verdict, pending, verdict
 from deepal.page.dealer import Dealer, Visitor
 from deepal.records import NO_CLASS, NONE_OF_THESE, Opinion
 from deepal.store.writer import Store
@@ -51,7 +51,7 @@ def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> J
             {"name": name, "count": count, "example": examples.get(name)}
             for name, count in store.class_counts().items()
         ],
-        "changes": len(store.class_list.changes),
+        "changes": store.class_list.changes,
         "spent": len(labels),
         "budget": planner.budget,
         "finishing": planner.describe(),
@@ -93,7 +93,12 @@ def _last_answers(store: Store, guesses: Guesses) -> dict[str | None, Json]:
     settled, left_out = store.log.settled, store.left_out
     given = (line for line in store.log.latest.values() if "source" not in line)
     last = {x.get("by"): id for x in given if (id := x["id"]) in settled and id not in left_out}
-    return {name: item(store, id, guesses) for name, id in last.items()}
+
+    def overruled(id: int) -> Json:
+        label = store.log.overruled.get(id, {}).get("label")
+        return {"was": asdict(Verdict(label and store.class_list.present(label)))}
+
+    return {name: item(store, id, guesses) | overruled(id) for name, id in last.items()}
 
 
 def _examples(store: Store) -> dict[str, int]:

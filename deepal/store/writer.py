@@ -221,9 +221,10 @@ class Store(RunFolder):
         id = int(self.originals.get(answer.id, answer.id))
         line = {"id": id, "key": self.source.key(id), "label": answer.label, "round": self.round}
         before = self.log.latest.get(id, {})
+        bought_in = before.get("finish") if before else finishing
         further = {
             "purpose": purposes.get(id) or before.get("purpose"),
-            "finish": before.get("finish") if before else finishing,
+            "finish": None if self.log.is_awaited(id) else bought_in,  # Those train the model.
             "source": answer.source,
             "by": answer.by,
             "searched": answer.searched,

@@ -262,7 +262,8 @@ def test_several_classes_an_image_need_a_new_sample(run, tmp_path):
     assert "before an image could have several classes" in said
 
 
-def test_a_class_that_was_split_is_learnt_before_the_model_is_fixed(truth, tmp_path):
+@pytest.mark.parametrize("begun", [False, True])
+def test_a_class_that_was_split_is_learnt_before_the_model_is_fixed(begun, truth, tmp_path):
     x, out = tmp_path / "pool.npz", tmp_path / "run"
     np.savez(x, x_train=np.load(tmp_path / "x.npz")["x_train"])
 
@@ -273,13 +274,15 @@ def test_a_class_that_was_split_is_learnt_before_the_model_is_fixed(truth, tmp_p
 
     while deepal.run("linear", x, classes=["ant", "rest"], initial=40, budget=40, out=out).waiting:
         answer(np.where(truth == "ant", "ant", "rest"))
+    assert not (begun and finish(out))
     deepal.classes(out, add=["bee", "cat"], remove="rest")
     awaited = RunFolder(out).awaited
-    assert finish(out) is finish(out) is None and [*RunFolder(out).asked(1)] == awaited
+    assert finish(out) is finish(out) is None and [*RunFolder(out).asked(1 + begun)] == awaited
     answer(truth)
     while not (done := finish(out)):
         answer(truth)
     assert {row["label"] for row in rows(done) if row["source"] == "model"} == {*NAMES}
+    assert sum(row["source"] == "human" for row in rows(done)) < 800
     assert len(deepal.search(out, like="0", top=1500)) == 1500
 
 

@@ -39,3 +39,27 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
     assert len(table) == 120 and all(row["key"].startswith(row["label"]) for row in table)
     assert all(blind) and sum(row["source"] == "human" for row in table) == 4 + len(sample)
+
+
+def test_a_class_is_split_on_the_page_during_a_finish(serve, tmp_path):
+    y = np.arange(300) % 3
+    x = np.random.default_rng(0).normal(size=(300, 6)) + 9 * np.eye(6)[y]
+    np.savez(tmp_path / "x.npz", x_train=x.astype("f"))
+    options = {"classes": ["red", "cool"], "initial": 12, "budget": 12, "out": tmp_path / "run"}
+    run = deepal.run("linear", tmp_path / "x.npz", **options).out
+
+    def answer(tab, names):
+        while items := tab.settled()["items"]:
+            assert not any(tab.change(item, names[y[item["id"]]]) for item in items)
+
+    answer(serve(run), ["red", "cool", "cool"])
+    serve.stop()
+    assert deepal.finish(run, error=0.2, out=tmp_path / "out") is None
+    tab, names = serve(run), ["red", "blue", "green"]
+    for route, name in (("", "blue"), ("", "green"), ("/remove", "cool")):
+        tab.settled()
+        tab.post(f"/api/classes{route}", json={"name": name}).raise_for_status()
+    answer(tab, names)
+    table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
+    assert [row["label"] for row in table] == [names[n] for n in y]
+    assert sum(row["source"] == "human" for row in table) < 100

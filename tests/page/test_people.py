@@ -160,3 +160,47 @@ def test_undoing_a_correction_gives_the_label_back_to_its_owner(start, serve):
     assert not bob.change(hers, "blue", was="red") and not bob.change(hers, "red", was="blue")
     assert bob.settled()["last"] is None and bob.change(hers, None, was="red") == ["conflict"]
     assert ann.settled()["last"]["id"] == hers["id"]
+
+
+def test_what_a_grid_held_goes_to_others_once_it_is_closed(tmp_path, clock):
+    deal, ids = Dealer(tmp_path / "page.json").deal, list(range(40))
+    deal(Visitor("Ann", "a", 40), ids)
+    assert not deal(Visitor("Bob", "b", 4), ids).ids
+    clock[0] += dealer.WANTED_S + 1
+    deal(Visitor("Ann", "a", 4), ids)
+    assert deal(Visitor("Bob", "b", 4), ids).ids == [4, 5, 6, 7]
+
+
+def test_a_rename_does_not_become_a_merge_unasked(start, serve):
+    sent = {"old": "red", "new": "green", "merge": False}
+    server = serve(start(classes=["red", "blue", "green"]))
+    assert "become a class" in server.post("/api/classes/rename", json=sent).text
+    assert server.post("/api/classes/rename", json=sent | {"merge": True}).is_success
+
+
+def test_an_undo_in_a_new_tab_gives_a_corrected_label_back(start, serve, visit, logged):
+    server = serve(start(batch=8))
+    hers = server.settled()["items"][0]
+    server.as_person("Ann", 0).change(hers, "red")
+    server.as_person("Bob", 0).change(hers, "blue", was="red")
+    bob = visit(server, "Bob")
+    bob.say("u")
+    bob.saved()
+    assert logged()[-1] == (hers["key"], "red")
+
+
+def test_ticks_follow_a_rename_and_overrule_no_later_answer(start, serve, visit, logged):
+    server = serve(start(classes=["red", "blue", "pink"], settings={"data.multilabel": True}))
+    item, bob = server.settled()["items"][0], server.as_person("Bob", 0)
+    bob.change(item, "red")
+    ann = visit(server, "Ann")
+    ann.click("#view-labels")
+    ann.look_over()
+    ann.keys("ArrowRight", "2")
+    bob.change(item, "pink", was="red")
+    bob.post("/api/classes/rename", json={"old": "blue", "new": "navy"})
+    ann.lists(".caption b", ["navy | red"])
+    ann.keys("Enter")
+    ann.reads("#notices", "it was changed by Bob")
+    ann.lists(".caption b", ["pink"])
+    assert logged()[-1] == (item["key"], "pink")

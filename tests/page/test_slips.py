@@ -164,3 +164,41 @@ def test_someone_who_gives_their_name_late_can_still_undo(start, serve, visit, l
     ann.keys("Enter", "u")
     ann.saved()
     assert logged()[-1] == (name, "undone")
+
+
+def test_enter_in_a_search_leaves_ones_own_answers(guessing, visit, logged):
+    ann = visit(guessing())
+    ann.say("m")
+    skipped = ann.look_over()[0]
+    ann.keys("ArrowRight", "s")
+    ann.keys("Control+a", "Enter")
+    ann.saved()
+    assert len(logged()) > 6 and dict(logged())[skipped] == "skipped"
+
+
+def test_a_word_goes_on_after_the_server_was_away(start, serve, visit, logged):
+    ann = visit(serve(start()))
+    ann.say("/", *"gr")
+    ann.route("**/api/state*", lambda route: route.abort())
+    ann.has("main[inert]", 1)
+    ann.wait_for_function("document.activeElement === document.body")
+    ann.unroute("**/api/state*")
+    ann.say(*"een")
+    assert ann.input_value("#search") == "green" and not logged()
+
+
+def test_tiles_that_flashed_past_are_not_confirmed(guessing, visit):
+    ann = visit(guessing(batch=30))
+    ann.say("g")
+    ann.look_over()
+    seen = ann.locator(".tile[data-seen]").count()
+    ann.evaluate(
+        """() => {
+            const [stage, now] = [document.getElementById("stage"), performance.now()];
+            performance.now = () => now;
+            stage.addEventListener("seen", () => (stage.scrollTop = 0, window.flashed = true));
+            stage.scrollTop = stage.scrollHeight;
+        }"""
+    )
+    ann.wait_for_function("window.flashed")
+    ann.has(".tile[data-seen]", seen)

@@ -56,7 +56,7 @@ class Finisher(Planner):
 
     @property
     def is_done(self) -> bool:
-        if not self.trainer.trained_on or self.trainer.has_other_classes:
+        if not self.trainer.trained_on or self.trainer.has_other_classes or self.store.awaited:
             return False  # There is no model to rank with until it is trained again.
         tally = self.tally()
         return tally.bound <= tally.allowed(self.error)
@@ -67,7 +67,15 @@ class Finisher(Planner):
         return f"The whole pool is labelled, within an error of {100 * self.error:g}%."
 
     def wanted(self, query: Query) -> Query:
-        return query.take(slice(0)) if self.is_done else self.store.unanswered(query)
+        """Nothing is wanted of a query that an outdated ranking chose."""
+        if awaited := self.store.awaited:
+            return query.take(np.flatnonzero(np.isin(query.ids, awaited)))
+        if not (rest := self.store.unanswered(query)) or self.trainer.has_other_classes:
+            return rest
+        is_void = self.is_done or (
+            self.trainer.trained_on and query.round < self.ranking.first_round
+        )
+        return query.take(slice(0)) if is_void else rest
 
     def describe(self) -> str:
         if self.is_done:
@@ -76,6 +84,7 @@ class Finisher(Planner):
 
     @cached_property
     def ranking(self) -> Ranking:
+        self.trainer.catch_up()
         if ready := self.trainer.ready:
             ready.backlog.embed_up_to(len(ready.backlog))
         return Ranking.of(self.store, self.model())
@@ -109,6 +118,8 @@ class Finisher(Planner):
         return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
 
     def _draft(self) -> Query | None:
+        if awaited := self.store.awaited:  # A class that was split is learnt from these alone.
+            return Query(awaited, np.zeros(len(awaited)), round=self.store.round, finishing=True)
         if self.is_done:
             self._leave_out_changed()
             if self.is_done:
@@ -129,7 +140,7 @@ class Finisher(Planner):
         for sample in tally.samples:
             if owed := [rank for rank in sample.ranks if rank not in tally.closed]:
                 return Step("sample", np.array(owed[: max(1000, len(sample.ranks) // 10)]))
-        if owed := [*(store.held_out.keys() - store.closed), *store.awaited]:
+        if owed := [*store.held_out.keys() - store.closed]:
             return Step("doubtful", np.array(self._ranks(owed)))
         rng = derive(self.seed, len(store.samples), "finish")
         if (step := forecast.step(rng)).kind == "sample":

@@ -24,7 +24,7 @@ class Ranking:
     """ids, guesses, confidence: by rank, the most doubtful first.
 
     classes: the names that the guesses stand for today.
-    first_sample: the number of the run's first sample that is about these guesses.
+    first_sample, first_round: the run's first sample and query that are about these guesses.
     """
 
     ids: Ids
@@ -32,6 +32,7 @@ class Ranking:
     confidence: np.ndarray
     classes: list[str]
     first_sample: int
+    first_round: int
 
     @classmethod
     def of(cls, store: Store, model: Evaluator) -> Self:
@@ -43,7 +44,7 @@ class Ranking:
             return kept
         ranking = cls._predicted(store, model)
         if kept and ranking._agrees_with(kept, store):  # Files were only moved or touched.
-            ranking.first_sample = kept.first_sample
+            ranking.first_sample, ranking.first_round = kept.first_sample, kept.first_round
         ranking._save(store)
         return ranking
 
@@ -73,7 +74,8 @@ class Ranking:
         if None in names or {*store.classes} - {*names, NONE_OF_THESE}:
             return None
         ids, guesses, confidence = (tensors[n].numpy() for n in ("ids", "guesses", "confidence"))
-        return cls(ids, guesses, confidence, [*map(str, names)], int(notes["first_sample"]))
+        firsts = int(notes["first_sample"]), int(notes.get("first_round", 0))
+        return cls(ids, guesses, confidence, [*map(str, names)], *firsts)
 
     @classmethod
     def _predicted(cls, store: Store, model: Evaluator) -> Self:
@@ -85,7 +87,8 @@ class Ranking:
             guesses[copy], confidence[copy] = guesses[original], confidence[original]
         ids = np.argsort(confidence, kind="stable")
         guesses = guesses.astype(np.int8 if guesses.ndim > 1 else np.int32)
-        return cls(ids, guesses[ids], confidence[ids], [*model.classes], len(store.samples))
+        firsts = len(store.samples), store.round + (store.open_query() is not None)
+        return cls(ids, guesses[ids], confidence[ids], [*model.classes], *firsts)
 
     def _agrees_with(self, other: Self, store: Store) -> bool:
         """On every item that is still there."""
@@ -107,6 +110,7 @@ class Ranking:
             classes="\0".join(self.classes),
             changes=str(len(store.class_list.changes)),
             first_sample=str(self.first_sample),
+            first_round=str(self.first_round),
         )
 
 

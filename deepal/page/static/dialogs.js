@@ -14,7 +14,8 @@ export function openEditor(classes, command) {
     $("editor").close();
     command(`classes/${route}`, body);
   };
-  const rename = () => send("rename", { old: $("old").value, new: $("new").value.trim() });
+  const rename = (merge) =>
+    send("rename", { old: $("old").value, new: $("new").value.trim(), merge });
 
   const update = () => {
     const [old, name] = [$("old").value, $("new").value.trim()];
@@ -33,9 +34,9 @@ export function openEditor(classes, command) {
   $("new").oninput = update;
   $("editor-form").onsubmit = (event) => {
     event.preventDefault();
-    rename();
+    rename(false);
   };
-  $("merge").onclick = rename;
+  $("merge").onclick = () => rename(true);
   $("remove").onclick = () => send("remove", { name: $("old").value });
   $("editor-close").onclick = () => $("editor").close();
   $("old").onchange();

@@ -30,7 +30,7 @@ const WORDS = {
 export function draw(tab, search, actions) {
   const { state, trouble, ledger } = tab.link;
   drawNotices(tab.link, tab.notice, actions);
-  document.querySelector("main").inert = Boolean(trouble);
+  freeze(Boolean(trouble));
   if (!state) return;
   drawHeader(tab);
   drawToolbar(tab, actions);
@@ -42,6 +42,17 @@ export function draw(tab, search, actions) {
   drawEmbedding(state.embedding);
   drawCurve(state);
   keepLensOn(tab.targets[0]);
+}
+
+let focusedBefore = null;
+
+/** What is inert loses the focus, and the rest of a typed word would then act as commands. */
+function freeze(frozen) {
+  const main = document.querySelector("main");
+  if (main.inert === frozen) return;
+  if (frozen) focusedBefore = document.activeElement;
+  main.inert = frozen;
+  if (!frozen) focusedBefore?.focus();
 }
 
 /** The classes to put first and to mark, for the single image or the selected ones. */
@@ -141,7 +152,7 @@ function acceptText(tab) {
     const words = edited ? ["label"] : ["guess", "guesses"];
     const seen = acceptable.filter(isInSight).length;
     const rest = seen < acceptable.length ? " · scroll for more" : "";
-    return `Confirm ${plural(seen, ...words)}${rest}`;
+    return seen ? `Confirm ${plural(seen, ...words)}${rest}` : "Confirm what is in view";
   }
   const [item] = acceptable;
   const label = spoken(labelled(tab.proposal(item)));

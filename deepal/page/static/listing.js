@@ -36,13 +36,16 @@ export class Listing {
     }
   }
 
-  /** Show what has since been said of its items. A change is {item, to}. */
+  /** A filter by class follows a rename, or with no `name` a removal. */
+  follow(old, name) {
+    const { label, ...others } = this.asked;
+    if (label === old) this.asked = name === null ? others : { ...others, label: name };
+  }
+
+  /** Show what has since been said of its items. A change is {item, to, by}. */
   reflect(changes) {
-    const verdicts = new Map(changes.map(({ item, to }) => [item.id, to]));
-    if (!this.found) return;
-    this.found.items = this.items.map((item) => ({
-      ...item,
-      now: verdicts.get(item.id) ?? item.now,
-    }));
+    if (!this.found || !changes.length) return;
+    const news = new Map(changes.map(({ item, to, by }) => [item.id, { now: to, by }]));
+    this.found.items = this.items.map((item) => ({ ...item, ...news.get(item.id) }));
   }
 }

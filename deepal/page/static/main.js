@@ -68,7 +68,7 @@ const COMMANDS = {
     closeLens(); // It would keep the focus, and the name would be taken as commands.
     $("search").focus();
   },
-  escape: () => (lensIsOpen() ? closeLens() : tab.select([])),
+  escape: () => (lensIsOpen() ? closeLens() : tab.back()),
 };
 
 const STRIDES = {
@@ -123,7 +123,9 @@ function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeSta
     const selectAll = tiles().length && (() => tab.select(tab.shown.map(({ id }) => id)));
     return altKey || shiftKey ? null : { z: actions.undo, a: selectAll }[key];
   }
-  if (key === "enter" && timeStamp - searchLeft < SEARCH_BOUNCE_MS) return () => {};
+  if (key === "enter" && timeStamp - searchLeft < SEARCH_BOUNCE_MS) {
+    return () => tab.drop("that was a double Enter");
+  }
   if (key === "enter" && target.matches("button:not(.tile, #lens-close)")) return null;
   if (key in STRIDES) {
     const stride = STRIDES[key]();
@@ -169,7 +171,7 @@ document.addEventListener(
 );
 
 addEventListener("beforeunload", (event) => {
-  if (tab.link.ledger?.unsent.length) event.preventDefault();
+  if (tab.link.ledger?.unsent.length || tab.ticksOnShow) event.preventDefault();
 });
 addEventListener("pagehide", leave);
 

@@ -29,6 +29,11 @@ const observer = new IntersectionObserver(
 
 function note(sight, news) {
   Object.assign(sight, news);
+  if (!sight.inView && sight.since !== null && performance.now() - sight.since < DWELL.grid) {
+    sight.since = null; // It only flashed past.
+    delete sight.node.dataset.seen;
+    sight.node.dispatchEvent(new Event("seen", { bubbles: true }));
+  }
   if (sight.since !== null || !sight.loaded || !sight.inView || document.hidden) return;
   sight.since = performance.now();
   sight.node.dataset.seen = "";

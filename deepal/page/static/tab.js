@@ -1,6 +1,7 @@
 // What one tab shows, and all that a person can do in it. Nothing here touches the document.
 
 import { plural } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { Hand, MOST_TILES } from "./hand.js";
 import { classesIn, isOpen, labelled, SKIPPED, withClass } from "./labels.js";
 import { Link } from "./link.js";
@@ -19,14 +20,14 @@ export class Tab {
   /** The items that were last drawn. A key or a click applies to no others. */
   shown = [];
   selected = new Set();
-  /** For an id, the label that is being put together, and that Enter would give. */
-  drafts = new Map();
+  drafts = new Drafts();
   /** What the last command said, or why it failed. */
   notice = null;
   /** Why the last press labelled nothing. */
   slip = null;
   #hand = new Hand();
   #classChanges = null;
+  #reflected = new WeakSet();
 
   constructor(draw) {
     this.onChange = () => {
@@ -61,14 +62,19 @@ export class Tab {
     return ledger.undoable.length > 0 || (isOwn && !ledger.unsent.length);
   }
 
-  /** The label that Enter would give. */
-  proposal({ id, guess }) {
-    return this.drafts.get(id) ?? (this.showGuess ? guess : null) ?? null;
+  get ticksOnShow() {
+    return this.link.state?.multilabel && this.shown.some(({ id }) => this.drafts.has(id));
+  }
+
+  /** The label that Enter would give. Only a second look sets a guess against an answer. */
+  proposal({ id, guess, now }) {
+    const offered = this.showGuess && (isOpen(now) || this.view === "doubts");
+    return this.drafts.label(id) ?? (offered ? guess : null) ?? null;
   }
 
   /** The label that a class key starts from, where an image may have several. */
   ticked(item) {
-    return this.drafts.get(item.id) ?? item.now.label ?? this.proposal(item);
+    return this.drafts.label(item.id) ?? item.now.label ?? this.proposal(item);
   }
 
   /** Give the class. Where an image may have several, tick it or untick it. */
@@ -76,7 +82,7 @@ export class Tab {
     if (!this.link.state.multilabel) return this.#answer(this.targets, () => labelled(name), press);
     const items = this.#seen(this.targets, press, DWELL.selected);
     const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
-    for (const item of items) this.drafts.set(item.id, withClass(this.ticked(item), name, lacking));
+    for (const item of items) this.drafts.set(item, withClass(this.ticked(item), name, lacking));
     this.onChange();
   }
 
@@ -99,7 +105,7 @@ export class Tab {
     if (!item?.likely || !this.showGuess || this.link.state.multilabel) return;
     const names = item.likely.map(([name]) => name);
     const name = names[names.indexOf(this.proposal(item)) + stride];
-    if (name) this.drafts.set(item.id, name);
+    if (name) this.drafts.set(item, name);
     this.onChange();
   }
 
@@ -123,13 +129,18 @@ export class Tab {
 
   giveUp(refusal) {
     this.link.ledger.dismiss(refusal);
-    this.listing?.reflect([{ item: refusal.item, to: refusal.was }]);
     this.onChange();
   }
 
   select(ids) {
     this.selected = new Set(ids);
     this.onChange();
+  }
+
+  /** Leave the selection, or with none discard what is not confirmed. */
+  back() {
+    if (!this.selected.size) for (const { id } of this.shown) this.drafts.delete(id);
+    this.select([]);
   }
 
   toggle({ id }) {
@@ -186,8 +197,9 @@ export class Tab {
     const touched = (id) => this.#isTouched(id);
     const before = this.shown;
     const dealt = !this.link.ledger.unsent.length && this.link.state.want === person.want;
-    if (changes !== (this.#classChanges ?? changes)) this.#followClasses();
-    this.#classChanges = changes;
+    this.#followClasses(changes.slice(this.#classChanges ?? changes.length));
+    this.#classChanges = changes.length;
+    this.#reflectRefusals();
     if (this.listing) this.shown = this.listing.items;
     else if (this.view === "one") this.shown = this.#hand.single(this.open, lost);
     else this.shown = this.#sorted(this.#hand.grid(this.open, lost, touched, dealt));
@@ -209,13 +221,20 @@ export class Tab {
   }
 
   /** What is drafted or listed may name a class that is no more. */
-  #followClasses() {
-    const names = this.link.state.classes.map(({ name }) => name);
-    const stale = [...this.drafts].filter(([, x]) => classesIn(x).some((n) => !names.includes(n)));
-    for (const [id] of stale) this.drafts.delete(id);
-    if (stale.length) this.notice = "The classes have changed. Choose those of this image again.";
+  #followClasses(changes) {
+    if (!changes.length) return;
+    for (const [old, name] of changes) {
+      if (this.drafts.follow(old, name)) this.notice = `“${old}” was removed. Choose again.`;
+      this.listing?.follow(old, name);
+    }
     this.notice ??= "The classes have changed.";
     this.listing?.load().catch(() => {}).then(this.onChange);
+  }
+
+  #reflectRefusals() {
+    const fresh = this.link.ledger.refused.filter((refusal) => !this.#reflected.has(refusal));
+    for (const refusal of fresh) this.#reflected.add(refusal);
+    this.listing?.reflect(fresh.map(({ item, was, by }) => ({ item, to: was, by })));
   }
 
   #isTouched(id) {
@@ -235,7 +254,7 @@ export class Tab {
     if (!seen.length) return this.onChange();
     // The next Enter would be for all the others.
     if (this.view === "grid" && press.key === "enter") lookAgain();
-    this.#give(seen.map((item) => ({ item, was: item.now, to: verdictOn(item) })));
+    this.#give(seen.map((item) => ({ item, was: this.drafts.was(item), to: verdictOn(item) })));
   }
 
   /** Those of `items` that a press counts for. `slip` tells of the rest. */
@@ -257,7 +276,7 @@ export class Tab {
 
   #sent(step) {
     for (const { item } of step) this.#release(item.id);
-    this.listing?.reflect(step);
+    this.listing?.reflect(step.map((change) => ({ ...change, by: person.name })));
     this.link.flush();
     this.onChange();
   }

@@ -6,19 +6,18 @@ import { $, button, el, redraw } from "./dom.js";
 /** An example is scaled down to this, which keeps it within what a request may hold. */
 const EXAMPLE_SIDE = 448;
 
-export function drawToolbar({ listing, link: { state } }, actions) {
-  const { view, asked, found } = listing ?? {};
-  const names = state.classes.map(({ name }) => name);
-  const inputs = view === "labels" ? [found && { ...found, items: 0 }, names] : [];
+export function drawToolbar(tab, actions) {
+  const { view, asked, found } = tab.listing ?? {};
   // A control that lost the focus would leave the next letters to act as commands.
   const toolbar = $("toolbar");
   const controls = () => [...toolbar.querySelectorAll("input, select")];
   const focused = controls().find((node) => node === document.activeElement)?.ariaLabel;
-  if (focused && view === "labels" && !found) return;
-  const isNew = redraw(toolbar, [view, asked, ...inputs], () => {
-    if (view === "search") return searchForm(asked, actions);
-    return view === "labels" && found?.page && filters(asked, found, names, state, actions);
-  });
+  if (view === "labels" && !found && $("pager")) return;
+  const choices = view === "labels" && found?.page && filterChoices(found, tab.link.state);
+  const isNew = redraw(toolbar, choices || [view, asked], () =>
+    view === "search" ? searchForm(asked, actions) : choices && filters(choices, tab, actions),
+  );
+  if (choices) showFilters(asked, found, actions);
   const isEmpty = view === "search" && !Object.keys(asked).length;
   const again = controls().find((node) => focused && node.ariaLabel === focused);
   if (isNew) (isEmpty ? $("words") : again)?.focus();
@@ -69,42 +68,48 @@ async function scaledDown(file) {
   return canvas.toDataURL("image/jpeg", 0.85).split(",")[1];
 }
 
-function filters(asked, { total, page, rounds, people }, names, { multilabel }, { show }) {
-  const menu = (key, everything, choices) => {
-    const options = [["*", everything], ...choices.map(([value, text]) => [`=${value}`, text])];
+/** For each filter: its key, its words for "any", and its [value, text] pairs. */
+function filterChoices({ rounds, people }, { classes, multilabel }) {
+  const names = [...classes.map(({ name }) => name), ...(multilabel ? ["none"] : [])];
+  return [
+    ["label", "All classes", [...names.map((name) => [name, name]), ["skip", "skipped"]]],
+    ["round", "All batches", rounds.map((round) => [round, `Batch ${round + 1}`])],
+    ["by", "Everyone", people.map((name) => [name, name || "No name"])],
+  ];
+}
+
+/** The menus outlast a change of filter, so that typing a name in one goes on. */
+function filters(choices, tab, { show }) {
+  const menus = choices.map(([key, everything, pairs]) => {
+    const options = [["*", everything], ...pairs.map(([value, text]) => [`=${value}`, text])];
     const node = el(
       "select",
-      { ariaLabel: everything },
+      { name: key, ariaLabel: everything },
       ...options.map(([value, text]) => el("option", { value }, text)),
     );
-    node.value = key in asked ? `=${asked[key]}` : "*";
     node.onchange = () => {
-      const { [key]: _, start, ...others } = asked;
+      const { [key]: _, start, ...others } = tab.listing.asked;
       show("labels", node.value === "*" ? others : { ...others, [key]: node.value.slice(1) });
     };
     return node;
-  };
+  });
+  return [...menus, el("span", { id: "pager" })];
+}
+
+function showFilters(asked, { total, page }, { show }) {
+  for (const menu of $("toolbar").querySelectorAll("select")) {
+    const value = menu.name in asked ? `=${asked[menu.name]}` : "*";
+    if (menu.value !== value) menu.value = value;
+  }
   const start = asked.start ?? 0;
   const turn = (text, to) =>
     Object.assign(
       button(text, () => show("labels", { ...asked, start: to })),
       { disabled: to < 0 || to >= total },
     );
-  const labels = [...names, ...(multilabel ? ["none"] : [])].map((name) => [name, name]);
-  return [
-    menu("label", "All classes", [...labels, ["skip", "skipped"]]),
-    menu(
-      "round",
-      "All batches",
-      rounds.map((round) => [round, `Batch ${round + 1}`]),
-    ),
-    menu(
-      "by",
-      "Everyone",
-      people.map((name) => [name, name || "No name"]),
-    ),
+  redraw($("pager"), [asked, total], () => [
     el("small", {}, total ? `${start + 1}–${Math.min(start + page, total)} of ${total}` : ""),
     total > page && turn("Newer", start - page),
     total > page && turn("Older", start + page),
-  ];
+  ]);
 }
