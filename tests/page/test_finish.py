@@ -57,7 +57,7 @@ def test_a_class_is_split_on_the_page_during_a_finish(serve, tmp_path):
     assert deepal.finish(run, error=0.2, out=tmp_path / "out") is None
     tab, names = serve(run), ["red", "blue", "green"]
     for route, name in (("", "blue"), ("", "green"), ("/remove", "cool")):
-        tab.settled()
+        assert tab.settled()["items"]
         tab.post(f"/api/classes{route}", json={"name": name}).raise_for_status()
     answer(tab, names)
     table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))

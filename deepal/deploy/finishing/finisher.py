@@ -72,9 +72,7 @@ class Finisher(Planner):
             return query.take(np.flatnonzero(np.isin(query.ids, awaited)))
         if not (rest := self.store.unanswered(query)) or self.trainer.has_other_classes:
             return rest
-        is_void = self.is_done or (
-            self.trainer.trained_on and query.round < self.ranking.first_round
-        )
+        is_void = query.round < self.ranking.first_round or self.is_done
         return query.take(slice(0)) if is_void else rest
 
     def describe(self) -> str:
