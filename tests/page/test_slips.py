@@ -181,7 +181,7 @@ def test_a_word_goes_on_after_the_server_was_away(start, serve, visit, logged):
     ann.say("/", *"gr")
     ann.route("**/api/state*", lambda route: route.abort())
     ann.has("main[inert]", 1)
-    ann.wait_for_function("document.activeElement === document.body")
+    ann.wait_for_function("() => document.activeElement === document.body")
     ann.unroute("**/api/state*")
     ann.say(*"een")
     assert ann.input_value("#search") == "green" and not logged()
@@ -200,5 +200,5 @@ def test_tiles_that_flashed_past_are_not_confirmed(guessing, visit):
             stage.scrollTop = stage.scrollHeight;
         }"""
     )
-    ann.wait_for_function("window.flashed")
+    ann.wait_for_function("() => window.flashed")
     ann.has(".tile[data-seen]", seen)
