@@ -116,7 +116,7 @@ class Faults:
         command = self._paused(out := bench.new_folder(), f"data.path={elsewhere}")
         shutil.rmtree(elsewhere)  # While it runs.
         command.send(signal.SIGCONT)
-        assert "is gone. Restore it" in command.expect(2)
+        assert "are gone, such as" in command.expect(2)
         self._finish(out)
 
     def a_lost_log(self) -> None:

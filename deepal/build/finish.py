@@ -28,9 +28,7 @@ def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbos
             loop.store.begin_finish(error, out.absolute())
             loop.planner = finisher = builder.finisher(loop)
             loop.bring_up_to_date()  # Any fine-tuning comes before the model is fixed.
-            if verbose and not finisher.is_done:
-                print(_outlook(finisher), flush=True)
-            done = loop.run()
+            done = _run_with_outlook(loop, finisher) if verbose else loop.run()
             if verbose:
                 print(_ending(finisher) if done else loop.labeler.instructions())
             return done
@@ -48,9 +46,25 @@ def _end_training(loop: Loop) -> None:
         loop.end_round(query)
 
 
+def _run_with_outlook(loop: Loop, finisher: Finisher) -> bool:
+    """The cost is told as soon as there is a model to forecast it with."""
+    is_told = False
+
+    def tell() -> None:
+        nonlocal is_told
+        if not (is_told or loop.store.awaited):
+            is_told = True
+            loop.bring_up_to_date()
+            if not finisher.is_done:
+                print(_outlook(finisher), flush=True)
+
+    if awaited := len(loop.store.awaited):
+        print(f"First, the {awaited:,} images of a removed class are asked for, and learnt.")
+    tell()
+    return loop.run(after_round=tell)
+
+
 def _outlook(finisher: Finisher) -> str:
-    if awaited := len(finisher.store.awaited):
-        return f"First, the {awaited:,} images of a removed class are asked for, and learnt."
     forecast, spent, budget = finisher.forecast(), finisher.spent, finisher.schedule.budget
     cost, left = forecast.cost, len(forecast.tally.open)
     lines = [

@@ -51,14 +51,15 @@ class Files(Labeler):
         run, query = self.desk.run, self.desk.run.open_query()
         folder, left = run.round_folder(run.round), len(run.unanswered(query)) if query else 0
         may_proceed = not (run.finishing or run.awaited)
+        has_stale = any(map(run.log.is_awaited, run.log.said_by(f"sheet {run.round}")))
         return (
             f"{left} items need a label. Either label them in the browser:\n"
             f"  deepal label {shlex.quote(str(run.root))}\n"
             f"or look at {folder / 'sheet.html'}, fill in the label column of\n"
             f'{folder / "query.csv"} ("{self.desk.skip_word}" skips an item), '
             "and run the same command again."
-            + "\nTo go on without the rest, add loop.proceed=true."
-            * may_proceed
+            + " Cells that name a removed class need another." * has_stale
+            + "\nTo go on without the rest, add loop.proceed=true." * may_proceed
         )
 
     def _sheets_with_news(self) -> Iterator[Sheet]:

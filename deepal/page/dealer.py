@@ -1,7 +1,7 @@
 """Which of the open images each browser is served, so that no two label the same one."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil, inf
@@ -38,12 +38,14 @@ class _Seat:
     """Times until which it counts as present, and until which its images are its own.
 
     wants: until when it wants each count of images. Its tabs may show different views.
+    undone: the ids that it took back, which are never spare.
     """
 
     name: str | None
     present: float = -inf
     keeps: float = -inf
     lost: set[int] = field(default_factory=set)
+    undone: set[int] = field(default_factory=set)
     wants: dict[int, float] = field(default_factory=dict)
 
 
@@ -91,12 +93,13 @@ class Dealer:
                 [(name, len(self._held_by(key, open_ids))) for key, name in present],
             )
 
-    def give(self, visitor: Visitor, ids: Iterable[int]) -> None:
+    def give(self, visitor: Visitor, ids: Collection[int]) -> None:
         """An image whose answer is undone goes back to whoever undid it."""
         with self._lock:
             if visitor.seat:
                 me = self._seats.setdefault(visitor.seat, _Seat(visitor.name))
                 me.present = me.keeps = monotonic() + GONE_S
+                me.undone.update(ids)
                 self._hand_over(ids, visitor.seat)
 
     def held_by_others(self, visitor: Visitor, open_ids: Sequence[int]) -> list[int]:
@@ -123,8 +126,10 @@ class Dealer:
         unheld = [id for id in open_ids if id not in self._holders]
         free = unheld + [id for id in open_ids if self._holders.get(id) in lapsed]
         for key in () if visitor.idle else self._seats.keys() - lapsed - {visitor.seat}:
-            if wants := [count for count, until in self._seats[key].wants.items() if until > now]:
-                free += self._held_by(key, open_ids)[max(wants) :]
+            seat = self._seats[key]
+            if wants := [count for count, until in seat.wants.items() if until > now]:
+                held = [id for id in self._held_by(key, open_ids) if id not in seat.undone]
+                free += held[max(wants) :]
         return free
 
     def _hand_over(self, ids: Iterable[int], seat: str) -> None:

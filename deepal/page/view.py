@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from deepal.loop import Loop
-from deepal.page.answers import Dispute, Verdict, pending, verdict
+from deepal.page.answers import Dispute, pending, verdict
 from deepal.page.dealer import Dealer, Visitor
 from deepal.records import NO_CLASS, NONE_OF_THESE, Opinion
 from deepal.store.writer import Store
@@ -89,16 +89,15 @@ def item(store: Store, id: int, guesses: Guesses) -> Json:
 
 
 def _last_answers(store: Store, guesses: Guesses) -> dict[str | None, Json]:
-    """For each person: what undo takes back in a tab that has given no answer itself."""
-    settled, left_out = store.log.settled, store.left_out
-    given = (line for line in store.log.latest.values() if "source" not in line)
-    last = {x.get("by"): id for x in given if (id := x["id"]) in settled and id not in left_out}
+    """For each person: what undo takes back in a tab that has given no answer itself.
 
-    def overruled(id: int) -> Json:
-        label = store.log.overruled.get(id, {}).get("label")
-        return {"was": asdict(Verdict(label and store.class_list.present(label)))}
-
-    return {name: item(store, id, guesses) | overruled(id) for name, id in last.items()}
+    That is never a correction of another's, since only the tab that made it can restore theirs.
+    """
+    log, left_out = store.log, store.left_out
+    corrected = {id for id, line in log.overruled.items() if line["label"]}
+    given = (x for id, x in log.latest.items() if "source" not in x and id not in corrected)
+    last = {x.get("by"): id for x in given if (id := x["id"]) in log.settled and id not in left_out}
+    return {name: item(store, id, guesses) for name, id in last.items()}
 
 
 def _examples(store: Store) -> dict[str, int]:

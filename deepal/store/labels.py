@@ -20,7 +20,7 @@ Line = dict[str, Any]
 class LabelLog:
     """`latest` holds the last line for each id, which is the one that counts, in the log's order.
 
-    `overruled` holds the last that someone else had said before it, until that is restored.
+    `overruled` holds the last that someone else had said before it.
     `settled` holds the ids that are never asked for again: labelled, or skipped.
     `asked_again` counts how often the run itself has taken an id's label back.
     A line with a `change` is what a change of classes made of the one before it. One with `said`
@@ -105,9 +105,7 @@ class LabelLog:
         if "change" not in line:
             before = self.latest.pop(line["id"], None)
             if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
-                earlier = self.overruled.pop(line["id"], {})
-                if not earlier or any(earlier.get(x) != line.get(x) for x in ("by", "label")):
-                    self.overruled[line["id"]] = before
+                self.overruled[line["id"]] = before
         self.latest[line["id"]] = self._by_source[line["id"], line.get("source")] = line
         if line["label"] is None and line.get("status") == "undone":
             self.settled.discard(line["id"])

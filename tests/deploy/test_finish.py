@@ -274,7 +274,11 @@ def test_a_class_that_was_split_is_learnt_before_the_model_is_fixed(begun, truth
 
     while deepal.run("linear", x, classes=["ant", "rest"], initial=40, budget=40, out=out).waiting:
         answer(np.where(truth == "ant", "ant", "rest"))
-    assert not (begun and finish(out))
+    if begun:
+        assert finish(out) is None
+        first = RunFolder(out).open_query().ids[truth[RunFolder(out).open_query().ids] != "ant"][0]
+        (out / "rounds/001/query.csv").write_text(f"id,label\n{first},rest")
+        assert finish(out) is None
     deepal.classes(out, add=["bee", "cat"], remove="rest")
     awaited = RunFolder(out).awaited
     assert finish(out) is finish(out) is None and [*RunFolder(out).asked(1 + begun)] == awaited
@@ -325,3 +329,9 @@ def test_deleting_what_a_finish_bought_adds_no_training_label(photos, tmp_path):
     for id in [*after.log.labels.keys() - trained.keys()][:8] + [*trained][:1]:
         (photos / after.key(id)).unlink()
     assert run().history[0]["labels"] == 20
+
+
+def test_the_cost_is_told_once_a_removed_class_is_answered(run, cli):
+    deepal.classes(run(), remove="ant")
+    printed = cli("finish", "run", "--error", "0.04", "--out", "out")[1]
+    assert printed.index("removed class") < printed.index("should take about")

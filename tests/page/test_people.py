@@ -159,16 +159,18 @@ def test_undoing_a_correction_gives_the_label_back_to_its_owner(start, serve):
     assert not ann.change(hers, "red")
     assert not bob.change(hers, "blue", was="red") and not bob.change(hers, "red", was="blue")
     assert bob.settled()["last"] is None and bob.change(hers, None, was="red") == ["conflict"]
-    assert ann.settled()["last"]["id"] == hers["id"]
+    assert not ann.change(hers, None, was="red")
 
 
 def test_what_a_grid_held_goes_to_others_once_it_is_closed(tmp_path, clock):
-    deal, ids = Dealer(tmp_path / "page.json").deal, list(range(40))
+    deal, ids = (shared := Dealer(tmp_path / "page.json")).deal, list(range(40))
     deal(Visitor("Ann", "a", 40), ids)
     assert not deal(Visitor("Bob", "b", 4), ids).ids
     clock[0] += dealer.WANTED_S + 1
     deal(Visitor("Ann", "a", 4), ids)
     assert deal(Visitor("Bob", "b", 4), ids).ids == [4, 5, 6, 7]
+    shared.give(Visitor("Ann", "a", 4), ids[8:])
+    assert deal(Visitor("Bob", "b", 40), ids).ids == [4, 5, 6, 7]
 
 
 def test_a_rename_does_not_become_a_merge_unasked(start, serve):
@@ -178,15 +180,12 @@ def test_a_rename_does_not_become_a_merge_unasked(start, serve):
     assert server.post("/api/classes/rename", json=sent | {"merge": True}).is_success
 
 
-def test_an_undo_in_a_new_tab_gives_a_corrected_label_back(start, serve, visit, logged):
+def test_a_new_tab_undoes_no_correction(start, serve):
     server = serve(start(batch=8))
-    hers = server.settled()["items"][0]
-    server.as_person("Ann", 0).change(hers, "red")
-    server.as_person("Bob", 0).change(hers, "blue", was="red")
-    bob = visit(server, "Bob")
-    bob.say("u")
-    bob.saved()
-    assert logged()[-1] == (hers["key"], "red")
+    hers, his = server.settled()["items"][:2]
+    ann, bob = server.as_person("Ann", 0), server.as_person("Bob", 0)
+    assert not (ann.change(hers, "red") or bob.change(his, "red"))
+    assert not bob.change(hers, "blue", was="red") and bob.settled()["last"]["id"] == his["id"]
 
 
 def test_ticks_follow_a_rename_and_overrule_no_later_answer(start, serve, visit, logged):

@@ -68,10 +68,11 @@ class Finisher(Planner):
 
     def wanted(self, query: Query) -> Query:
         """Nothing is wanted of a query that an outdated ranking chose."""
-        if awaited := self.store.awaited:
-            return query.take(np.flatnonzero(np.isin(query.ids, awaited)))
-        if not (rest := self.store.unanswered(query)) or self.trainer.has_other_classes:
+        rest, asked_again = self.store.unanswered(query), self.store.log.asked_again
+        if not rest or all(asked_again[id] for id in query.ids.tolist()):
             return rest
+        if self.store.awaited or self.trainer.has_other_classes:
+            return query.take(slice(0)) if self.store.awaited else rest
         is_void = query.round < self.ranking.first_round or self.is_done
         return query.take(slice(0)) if is_void else rest
 

@@ -33,7 +33,7 @@ export class Ledger {
 
   /** Reverse the last step, or if there is none the log's `last` answer. Returns the reversal. */
   undo(last) {
-    const step = this.undoable.pop() ?? [{ item: last, was: last.was, to: last.now }];
+    const step = this.undoable.pop() ?? [{ item: last, was: OPEN, to: last.now }];
     const reversal = step.map(({ item, was, to }) => ({ item, was: to, to: was }));
     this.unsent.push(reversal);
     this.#note(reversal.map((change) => ({ ...change, undone: true })));

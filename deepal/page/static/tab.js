@@ -139,7 +139,8 @@ export class Tab {
 
   /** Leave the selection, or with none discard what is not confirmed. */
   back() {
-    if (!this.selected.size) for (const { id } of this.shown) this.drafts.delete(id);
+    const dropped = this.selected.size ? [] : this.shown.filter(({ id }) => this.drafts.delete(id));
+    if (dropped.length) this.slip = `Discarded: ${plural(dropped.length, "unconfirmed label")}.`;
     this.select([]);
   }
 
@@ -212,6 +213,8 @@ export class Tab {
       this.notice = `While you were away, ${count} on your screen${chosen} went to someone else.`;
     }
     for (const { id } of taken) this.#release(id);
+    const ticked = lost.filter((id) => this.drafts.delete(id)).length;
+    if (ticked) this.notice = `${plural(ticked, "unconfirmed image")} went to someone else.`;
   }
 
   /** Among its like, a wrong guess stands out. */

@@ -100,6 +100,8 @@ function showFilters(asked, { total, page }, { show }) {
   for (const menu of $("toolbar").querySelectorAll("select")) {
     const value = menu.name in asked ? `=${asked[menu.name]}` : "*";
     if (menu.value !== value) menu.value = value;
+    // Such as a person whose labels have all been corrected.
+    if (menu.value !== value) menu.add(el("option", { value, selected: true }, asked[menu.name]));
   }
   const start = asked.start ?? 0;
   const turn = (text, to) =>
