@@ -34,10 +34,11 @@ def builder_of(
     objects: what a Python program gave the run, for the parts that its config cannot rebuild.
     """
     run = RunFolder(root)
-    parts = {
-        name: x for name, x in objects.items() if getattr(run.config, name).import_path is None
+    given = {
+        name: x
+        for name, x in objects.items()
+        if x is not None and getattr(run.config, name).import_path is None
     }
-    given = {name: x for name, x in parts.items() if x is not None}
     config, labeler = saved_config(run, {}, given), labeler or given.get("labeler")
     if labeler is None and config.labeler.import_path is None:
         raise UserError(
@@ -57,9 +58,9 @@ def builder_of(
 
 
 @contextmanager
-def reopened(root: Path) -> Iterator[Loop]:
+def reopened(root: Path, objects: Mapping[str, Any] = {}) -> Iterator[Loop]:
     """With nobody to ask for labels."""
-    with builder_of(root, Silent()).open(root) as loop:
+    with builder_of(root, Silent(), objects).open(root) as loop:
         yield loop
 
 
@@ -71,7 +72,7 @@ def follow_classes(root: Path, objects: Mapping[str, Any]) -> None:
         return
     log.info("The classes have changed since the model was trained. Retraining it first.")
     try:
-        with builder_of(root, Silent(), objects).open(root) as loop:
+        with reopened(root, objects) as loop:
             loop.trainer.start_from_names()
             loop.bring_up_to_date()
     except UserError as error:

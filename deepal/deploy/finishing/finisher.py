@@ -71,8 +71,10 @@ class Finisher(Planner):
         rest, asked_again = self.store.unanswered(query), self.store.log.asked_again
         if not rest or all(asked_again[id] for id in query.ids.tolist()):
             return rest
-        if self.store.awaited or self.trainer.has_other_classes:
-            return query.take(slice(0)) if self.store.awaited else rest
+        if self.store.awaited:
+            return query.take(slice(0))
+        if self.trainer.has_other_classes:
+            return rest
         is_void = query.round < self.ranking.first_round or self.is_done
         return query.take(slice(0)) if is_void else rest
 
