@@ -109,8 +109,11 @@ def fastest(
     halved = precision in ("int8", "bf16-mixed") and onednn.has_bfloat16()
     dtype = torch.bfloat16 if halved else torch.float32
     if onednn.suits(layers):
-        name = "int8" if precision == "int8" else _name(dtype)
-        return Streams(f"oneDNN {name}", onednn.repacked(layers, dtype, precision == "int8"))
+        if precision != "int8":
+            return Streams(f"oneDNN {_name(dtype)}", onednn.repacked(layers, dtype))
+        from deepal.inference.embedding.quantized import quantized  # Numba is slow to load.
+
+        return Streams("oneDNN int8", quantized(layers, dtype))
     if openvino.is_installed() and (compiled := openvino.compiled(layers, example, dtype)):
         return Streams(f"OpenVINO {_name(dtype)}", compiled)
     return Streams(f"torch {_name(dtype)}", partial(_mixed, layers, dtype) if halved else layers)

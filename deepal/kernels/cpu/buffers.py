@@ -7,14 +7,18 @@ import torch
 from torch import Tensor
 
 from deepal.kernels.cpu.simd import BFLOAT16, FLOAT16
-from deepal.kernels.cpu.tally import Outputs
+from deepal.kernels.cpu.tally import FLOAT32, Outputs
 
 DTYPES = {
     torch.float16: np.dtype(FLOAT16.name),
     torch.bfloat16: np.dtype(BFLOAT16.name),
-    torch.float32: np.dtype(np.float32),
+    torch.float32: FLOAT32,
     torch.float64: np.dtype(np.float64),
 }
+
+
+def located(x: Tensor) -> tuple[int, np.dtype]:
+    return x.data_ptr(), DTYPES[x.dtype]
 
 
 def new_outputs(names: Sequence[str], items: int) -> tuple[dict[str, Tensor], Outputs]:

@@ -153,16 +153,23 @@ def where(_: Any, condition: Type, a: Type, b: Type) -> Intrinsic:
     return _emit(vector(flags, vector, vector), ir.IRBuilder.select)
 
 
+def _fma(builder: ir.IRBuilder, *operands: Value) -> Value:
+    shape = ir.FunctionType(floats.llvm, [floats.llvm] * 3)
+    name = f"llvm.fmuladd.v{LANES}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
+
+
 @intrinsic
 def fma(_: Any, a: Type, b: Type, c: Type) -> Intrinsic:
     """a·b + c, in one instruction where the CPU has it."""
+    return _emit(floats(floats, floats, floats), _fma)
 
-    def emit(builder: ir.IRBuilder, *operands: Value) -> Value:
-        shape = ir.FunctionType(floats.llvm, [floats.llvm] * 3)
-        name = f"llvm.fmuladd.v{LANES}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
 
-    return _emit(floats(floats, floats, floats), emit)
+@intrinsic
+def first_lane(_: Any, vector: Type) -> Intrinsic:
+    return _emit(
+        types.float32(floats), lambda builder, x: builder.extract_element(x, cgutils.int32_t(0))
+    )
 
 
 @intrinsic
@@ -193,6 +200,38 @@ def frexp(_: Any, vector: Type) -> Intrinsic:
         return context.make_tuple(builder, signature.return_type, pair)
 
     return types.UniTuple(floats, 2)(floats), codegen
+
+
+@intrinsic
+def larger_size(_: Any, size: Type, vector: Type) -> Intrinsic:
+    """max(size, |vector|). It compares the bits as integers, among which NaN is the largest."""
+
+    def emit(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+        a, b = _as_words(builder, a), builder.and_(_as_words(builder, b), words.llvm(0x7FFFFFFF))
+        return _as_floats(builder, builder.select(builder.icmp_signed(">", a, b), a, b))
+
+    return _emit(floats(floats, floats), emit)
+
+
+@intrinsic
+def swap_neighbours(_: Any, vector: Type) -> Intrinsic:
+    """Lanes 1, 0, 3, 2 and so on."""
+    order = [lane ^ 1 for lane in range(LANES)]
+    return _emit(floats(floats), lambda builder, x: _shuffle(builder, x, x, order))
+
+
+@intrinsic
+def hadamard(_: Any, vector: Type) -> Intrinsic:
+    """The product with Sylvester's 16 × 16 matrix of ±1, whose rows are orthogonal."""
+
+    def emit(builder: ir.IRBuilder, x: Value) -> Value:
+        for bit in (1, 2, 4, 8):
+            partner = _shuffle(builder, x, x, (lane ^ bit for lane in range(LANES)))
+            signs = floats.llvm([-1.0 if lane & bit else 1.0 for lane in range(LANES)])
+            x = _fma(builder, x, signs, partner)
+        return x
+
+    return _emit(floats(floats), emit)
 
 
 def _across_lanes(combine: Callable[..., Value]) -> Callable:
@@ -360,3 +399,21 @@ def store(_: Any, pointer: Type, vector: Type, count: Type) -> Intrinsic:
                 builder.store(value, builder.gep(start, [lane.index]))
 
     return _emit(types.void(pointer, floats, types.intp), emit)
+
+
+@intrinsic
+def store_rounded(_: Any, pointer: Type, offset: Type, vector: Type) -> Intrinsic:
+    """Write all lanes from pointer[offset] on, as float32, bfloat16 or the nearest uint8."""
+
+    def emit(builder: ir.IRBuilder, start: Value, index: Value, x: Value) -> None:
+        if pointer.dtype == BFLOAT16:
+            bits = builder.add(_as_words(builder, x), words.llvm(0x8000))
+            x = builder.lshr(bits, words.llvm(16))
+        elif pointer.dtype == types.uint8:  # The sum holds the whole number in its lowest bits.
+            x = _as_words(builder, builder.fadd(x, floats.llvm(2.0**23)))
+        if pointer.dtype != types.float32:
+            x = builder.trunc(x, ir.VectorType(start.type.pointee, LANES))
+        target = builder.bitcast(builder.gep(start, [index]), x.type.as_pointer())
+        builder.store(x, target, align=1)
+
+    return _emit(types.void(pointer, types.intp, floats), emit)
