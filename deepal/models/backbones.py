@@ -53,8 +53,10 @@ def from_hub(
         processor = hub.load(transformers.AutoImageProcessor, source)
         whole = hub.load(transformers.AutoConfig, source)
         config = whole.vision_config if whole.model_type in TWO_TOWERS else whole
+        config._attn_implementation = None  # A checkpoint could name a kernel on the hub here.
         if pretrained:
             options = {"config": config, "output_loading_info": True, "dtype": torch.float32}
+            options["use_kernels"] = False  # Or training on CUDA would fetch code from the hub.
             model, found = hub.load(transformers.AutoModel, source, **options)
             missing = set(found["missing_keys"])
         else:

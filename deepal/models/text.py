@@ -62,7 +62,10 @@ class TextTower:
         transformers = hub.library(self.name)
         with hub.fetching(self.name, CURE):
             tokenizer = hub.load(transformers.AutoTokenizer, self.source)
-            tower = hub.load(transformers.SiglipTextModel, self.source, dtype=torch.float32)
+            own_code = {"use_kernels": False, "attn_implementation": "sdpa"}  # None from the hub.
+            tower = hub.load(
+                transformers.SiglipTextModel, self.source, dtype=torch.float32, **own_code
+            )
         return partial(_read, tokenizer, tower)
 
 
