@@ -13,7 +13,7 @@ from deepal.data import ArraySource, Source
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
 from deepal.models.prepare import prepares_itself
-from deepal.runtime.devices import is_out_of_memory
+from deepal.runtime.devices import is_out_of_memory, use_prebuilt_operators
 
 
 class Network:
@@ -37,6 +37,7 @@ class Network:
         self.layer = None if features is None else _layer(model, features)
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
+        use_prebuilt_operators(self.device)
         # Raw bytes go to a model that takes them, and as floats in [0, 1] to one that does not.
         self._takes_raw = prepares_itself(model) or self._accepts_bytes(example)
         try:

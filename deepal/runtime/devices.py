@@ -42,7 +42,18 @@ def choose_device(name: str | torch.device) -> torch.device:
         device = torch.device("cuda", torch.cuda.current_device())
     if device.type == "cuda" and (why := _too_old(device.index)):
         raise UserError(f"{why} Install a build for it, or use device=cpu.")
+    use_prebuilt_operators(device)
     return device
+
+
+def use_prebuilt_operators(device: torch.device) -> None:
+    """Keep torch from compiling operators of its own with Triton, which needs a C compiler.
+
+    Recent releases do that for some shapes of `bmm`. The choice holds for the whole process.
+    """
+    native = getattr(torch.backends, "python_native", None)
+    if device.type == "cuda" and native and native.triton.enabled:
+        native.triton.disable()
 
 
 def _best_device() -> str:
