@@ -1,6 +1,7 @@
 """Getting items to the device: kept there if they fit, and streamed behind the compute if not."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
@@ -15,18 +16,33 @@ COPY_BYTES = 64 << 20
 
 
 class Resident(View):
-    """All of a source in one tensor on the device, in its own dtype."""
+    """Items that stay on the device, in their own dtype, from the first time they are fetched.
+
+    So a command reads and uploads only the items that it uses, and each of them once.
+    """
 
     def __init__(self, base: Source, device: torch.device) -> None:
         super().__init__(base)
-        self.rows = load(base, np.arange(len(base)), device)
+        self.device, self.uploaded = device, np.zeros(len(base), bool)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return torch.empty(len(self), *self.shape, dtype=self.dtype, device=self.device)
 
     def fetch(self, ids: Ids) -> Tensor:
-        return self.rows[send(ids, self.rows.device)]
+        ids = np.asarray(ids)
+        if len(new := np.unique(ids[~self.uploaded[ids]])):
+            self.rows[send(new, self.device)] = load(self.base, new, self.device)
+            self.uploaded[new] = True
+        return self.rows[send(ids, self.device)]
+
+    def sample(self, count: int) -> Tensor:
+        """A look at a few items sets no memory aside for them all."""
+        return self.base.sample(count).to(self.device)
 
 
 def keep_on(device: torch.device, source: Source) -> Source:
-    """`source`, moved to a GPU where it takes under a quarter of the free memory."""
+    """`source`, kept on a GPU where it takes under a quarter of the free memory."""
     if (
         device.type == "cuda"
         and not source.varies

@@ -17,6 +17,22 @@ def test_streamed_chunks_arrive_whole_while_the_device_is_busy(device):
     assert torch.cat(sums).tolist() == IMAGES.sum(axis=(1, 2, 3)).tolist()
 
 
+def test_resident_items_are_read_when_first_fetched_and_only_once(device):
+    class Noted(ArraySource):
+        def fetch(self, ids):
+            read.extend(ids.tolist())
+            return super().fetch(ids)
+
+    read, source = [], Noted(IMAGES)
+    resident = Resident(source, device)
+    assert not read
+    assert resident.item_bytes == source.item_bytes and "rows" not in vars(resident)
+    read.clear()
+    for ids in ([5, 7, 5], [7, 9], [9, 5]):
+        assert resident.fetch(np.array(ids)).permute(0, 2, 3, 1).tolist() == IMAGES[ids].tolist()
+    assert read == [5, 7, 9]
+
+
 def test_resident_items_stay_bytes_on_the_device(device):
     ids = np.array([999, 3, 3])
     items = Resident(ArraySource(IMAGES), device).fetch(ids)
