@@ -36,7 +36,7 @@ def batch_bald(p: Tensor, k: int, samples: int, rng: Generator) -> tuple[Tensor,
         row = gains.argmax(0, keepdim=True)
         rows.append(row)
         found.append(gains[row])
-        noise[row] = torch.inf
+        noise.index_fill_(0, row, torch.inf)
         joint = (belief[:, None] * p[:, row][:, 0].T).flatten(0, 1)  # [ways × C, T]
         chance = chance.repeat_interleave(classes) * joint.sum(1)
         belief = joint / joint.sum(1, keepdim=True).clamp(min=1e-30)

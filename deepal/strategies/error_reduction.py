@@ -25,7 +25,7 @@ def influence(features: Tensor, targets: Tensor, labeled: Tensor, prior: float) 
     the Hessian is prior · I + ½ Σ φφᵀ, over the labelled items and the new one.
     """
     eye = torch.eye(features.shape[1], device=features.device)
-    solved = torch.linalg.solve(prior * eye + labeled.T @ labeled / 2, features.T).T
+    solved = torch.linalg.solve_ex(prior * eye + labeled.T @ labeled / 2, features.T).result.T
     return solved @ targets.T / (1 + (solved * features).sum(1, keepdim=True) / 2)
 
 
