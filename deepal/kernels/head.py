@@ -13,6 +13,7 @@ from deepal.kernels.dispatch import Scores, in_blocks, score_tensor, try_fast
 from deepal.kernels.reference import SCORES
 
 MAX_FOLDED = 1 << 22  # weights; more would fall out of the cache between tiles
+MAX_GPU_CLASSES = 128  # of a fused head, whose logits must fit the registers
 MIN_ROWS = 256  # of a product, to repay reading its weights
 CPU_TILE, GPU_TILE = 1 << 21, 1 << 23  # numbers in a tile, which the last cache holds
 
@@ -52,8 +53,9 @@ class FoldedHead:
         names = check_names(names)
         check_features(features, self.weight)
         features = features.detach().resolve_neg()
-        fusable = self.folded is not None and features.is_cpu and features.itemsize <= 4
-        fusable &= not multilabel
+        suits_gpu = len(self.masks) == 1 and len(self.weight) <= MAX_GPU_CLASSES
+        fusable = features.is_cpu or (features.is_cuda and suits_gpu and len(features) > 0)
+        fusable &= self.folded is not None and features.itemsize <= 4 and not multilabel
         if fusable and (scores := try_fast(lambda: self._fused(features, names), features.device)):
             return scores
 
@@ -70,10 +72,14 @@ class FoldedHead:
 
     @cached_property
     def _fused(self) -> Callable[[Tensor, Sequence[str]], Scores]:
+        assert self.folded is not None
+        if self.folded.is_cuda:
+            from deepal.kernels.cuda.head import FusedHead
+
+            return FusedHead(self.folded[0], self.bias).score
         # Numba takes a second to import, and may be missing.
         from deepal.kernels.cpu import head
 
-        assert self.folded is not None
         return partial(head.score, head.pack(self.folded, self.bias))
 
     def _items_a_tile(self) -> int:

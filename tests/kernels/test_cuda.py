@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from deepal.kernels import SCORES, FoldedHead
+from deepal.kernels.head import MAX_GPU_CLASSES
 
 triton = pytest.importorskip("triton", reason="Triton is not installed")
 
@@ -16,6 +17,7 @@ from triton.runtime.jit import create_function_from_signature  # noqa: E402
 
 from deepal.kernels import cuda  # noqa: E402
 from deepal.kernels.cuda import per_class  # noqa: E402
+from deepal.kernels.cuda.head import FusedHead  # noqa: E402
 from deepal.kernels.cuda.launch import plan  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -29,6 +31,7 @@ def disassemble(launch, capability, folder):
     options = {"num_warps": launch.warps}
     _, *source = kernel._pack_args(backend, options, *bind(**launch.arguments, **options))
     compiled = triton.compile(ASTSource(kernel, *source), target, options)
+    assert compiled.metadata.shared <= 99 << 10  # All that sm_86 and sm_89 give a program.
     (folder / "kernel.cubin").write_bytes(compiled.asm["cubin"])
     command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", folder / "kernel.cubin"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -63,6 +66,19 @@ def test_compiles_to_the_widest_loads_with_no_spills(classes, dtype, load, capab
 def test_the_per_class_kernel_compiles_with_no_spills(classes, capability, tmp_path):
     (launch,) = per_class.plan(torch.empty(20, 3, classes), dict.fromkeys(SCORES, torch.empty(3)))
     assert re.search(r"STACK:0 .*LOCAL:0 ", disassemble(launch, capability, tmp_path))
+
+
+@pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("classes", [10, MAX_GPU_CLASSES])
+def test_the_fused_head_compiles_to_tensor_cores_and_wide_loads(
+    classes, dtype, capability, tmp_path
+):
+    head = FusedHead(torch.ones(classes, 768), torch.ones(classes))
+    (launch,) = head.plan(torch.empty(1, 3, 768, dtype=dtype), {"margin": torch.empty(3)})
+    code = disassemble(launch, capability, tmp_path)
+    assert re.search(r"STACK:0 .*LOCAL:0 ", code)
+    assert re.search(r"\bHG?MMA\b", code) and re.search(r"LDGSTS\S*\.128", code)
 
 
 @needs_gpu
