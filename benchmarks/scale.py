@@ -22,27 +22,27 @@ import numpy as np
 
 from benchmarks.timing import describe_machine, write_json
 
-WIDTH, CLASSES, BLOCK = 64, 10, 1_000_000
+WIDTH, CLASSES, BLOCK = 64, 10, 250_000
 STRATEGIES = ("margin", "kl_consensus")
 
 
-def make_pool(folder: Path, rows: int, device: str) -> Path:
+def make_pool(folder: Path, rows: int, device: str, width: int = WIDTH) -> Path:
     """Ten overlapping Gaussian classes, written a block at a time."""
     import torch
 
     folder.mkdir()
-    if (needed := rows * (2 * WIDTH + 1)) > shutil.disk_usage(folder).free:
+    if (needed := rows * (2 * width + 1)) > shutil.disk_usage(folder).free:
         raise SystemExit(
             f"{rows:,} items take {needed / 1e9:.1f} GB, which {folder} has no room for. "
             "Lower --rows, or set TMPDIR to a larger disk."
         )
-    x = np.lib.format.open_memmap(folder / "x_train.npy", "w+", np.float16, (rows, WIDTH))
+    x = np.lib.format.open_memmap(folder / "x_train.npy", "w+", np.float16, (rows, width))
     y = np.lib.format.open_memmap(folder / "y_train.npy", "w+", np.uint8, (rows,))
     torch.manual_seed(0)
-    centres = 0.4 * torch.randn(CLASSES, WIDTH, device=device)
+    centres = 3.2 / width**0.5 * torch.randn(CLASSES, width, device=device)
     for start in range(0, rows, BLOCK):
         labels = torch.randint(CLASSES, (min(BLOCK, rows - start),), device=device)
-        block = centres[labels] + torch.randn(len(labels), WIDTH, device=device)
+        block = centres[labels] + torch.randn(len(labels), width, device=device)
         x[start : start + BLOCK], y[start : start + BLOCK] = block.half().cpu(), labels.cpu()
     if device == "cpu":  # Or the kernel's writing would take cores from the measured process.
         x.flush()

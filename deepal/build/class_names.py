@@ -71,7 +71,7 @@ def texts_of(config: RunConfig, data: Data) -> list[str]:
 
 def embed_names(config: RunConfig, data: Data, tower: TextTower, width: int) -> Names:
     """width: of the features, whose first part is the tower's own."""
-    texts, folder = texts_of(config, data), cache_folder(config.cache) / "texts"
+    texts, folder = texts_of(config, data), cache_folder(config.cache) / "names"
     files = {text: folder / f"{digest(tower.version, text)}.safetensors" for text in texts}
     vectors = {text: load_weights(file)[0].get("vector") for text, file in files.items()}
     if new := [text for text, vector in vectors.items() if vector is None]:

@@ -86,6 +86,8 @@ def set_up_model(
     if config.model.frozen:
         precision = allowed_precision(config.embedding, config.train, device)
         setup.encoder = Encoder(model, setup.decoded(data.train), device, precision)
+        if own:  # Hashing the weights again would take as long as embedding 20 images.
+            setup.encoder.weights_digest = str(resolved["pretrained_digest"])
         embedding = config.embedding or setup.encoder.precision
         setup.config = setup.config.changed({"embedding": embedding})
     return setup

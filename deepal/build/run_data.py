@@ -14,7 +14,7 @@ from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.inference.embedding import Features, Remembered
-from deepal.inference.embedding.backlog import Backlog, first_sample
+from deepal.inference.embedding.backlog import FIRST_SAMPLE, Backlog
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import embed_all, features_of
 from deepal.models import linear
@@ -72,8 +72,8 @@ def prepare_data(
             data = data.through(lambda source: features_of(source, encoder, cache, whole_pool))
         sample = data.train
         gradual &= not (in_order or FeatureParts in (type(data.train), type(data.test)))
-        if gradual and whole_pool and len(sample) > first_sample(device):
-            backlog = Backlog(data, listing.positions, config.seed, device)
+        if gradual and whole_pool and len(sample) > FIRST_SAMPLE:
+            backlog = Backlog(data, listing.positions, config.seed)
             sample = ArraySource(backlog.first_features())
         elif whole_pool:
             embed_all(data, team)

@@ -1,6 +1,8 @@
 """The `deepal` command. Each subcommand imports what it needs only once it is called."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -39,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # OpenMP threads spin for milliseconds by default, which is ruinous when runs share cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.path.append(os.getcwd())  # noqa: PTH109 (a plug-in's code may lie here)
+    # torch and transformers make millions of lasting objects. Looking for cycles among them takes
+    # a quarter of their import time, and half a second at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     messages.escape_the_unprintable()
     parser = build_parser()
     argv = list(sys.argv[1:] if argv is None else argv)

@@ -54,6 +54,11 @@ class ArraySource(Source):
             items = items.float()
         return channels_first(items)
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        rows = self.rows
+        is_plain = isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.flags.c_contiguous
+        return [(np.asarray(rows), ids)] if is_plain and rows.dtype in (np.half, np.single) else []
+
     def key(self, id: int) -> str:
         return str(id) if self.keys is None else self.keys[id]
 

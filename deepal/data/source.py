@@ -45,6 +45,12 @@ class Source(ABC):
         """Fetch one chunk after another. A source that can work ahead does so here."""
         return ((ids, self.fetch(ids)) for ids in chunks)
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        """Where feature vectors lie in memory, so that a pass need not copy them: float16 or
+        float32 arrays, and the rows in each that make up `ids`. Empty if they must be fetched.
+        """
+        return []
+
     def expect(self, ids: Ids) -> None:  # noqa: B027 (most items are at hand)
         """These will be fetched soon."""
 
@@ -180,6 +186,9 @@ class Reordered(View):
 
     def fetch(self, ids: Ids) -> Tensor:
         return self.base.fetch(self.positions[ids] % len(self.base))
+
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        return self.base.stored(self.positions[ids] % len(self.base))
 
     def key(self, id: int) -> str:
         return self.base.key(int(self.positions[id]))

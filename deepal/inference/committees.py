@@ -2,24 +2,34 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import torch
 from numpy.random import Generator
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from deepal import kernels
+from deepal.data import Source
 from deepal.errors import UserError
-from deepal.models import Network
+from deepal.inference.chunks import Chunker, IdList
+from deepal.kernels.checks import view_as_tensor
+from deepal.models import Classifier, Network
 from deepal.models.dropout import ReplaceDropout
+from deepal.records import Ids
+from deepal.runtime import progress
 from deepal.runtime.devices import is_out_of_memory
 
 log = logging.getLogger(__name__)
+
+TITLE = "Scoring the pool"
+IN_PLACE_CHUNK = 1 << 18  # items; nothing of them is held but their ids and scores
+# Standard deviations. A mean that lies further from 0 would cancel the logits' digits.
+MOST_FOLDED_MEAN = 100
 
 
 class Committee(ABC):
@@ -38,6 +48,12 @@ class Committee(ABC):
     def score(self, items: Tensor, name: str) -> Tensor:
         """[B]."""
         return kernels.score(self.logits(items), [name], multilabel=self.multilabel)[name]
+
+    def score_all(
+        self, name: str, source: Source, ids: IdList, chunker: Chunker
+    ) -> Iterator[tuple[Ids, Tensor]]:
+        """A pass over `ids`: each chunk of them, and its scores."""
+        return chunker.map(partial(self.score, name=name), source, ids, self.item_bytes, TITLE)
 
 
 Portable = Callable[[Network], Committee]
@@ -68,23 +84,55 @@ def _copies(states: list[dict[str, Tensor]], network: Network) -> Ensemble:
 class FoldedDropout(Committee):
     """Dropout just before the head: the trunk runs once, and all members are one product.
 
-    masks: [T, D], or None for the model alone.
+    masks: [T, D], or None for the model alone. Where the model only standardises feature
+    vectors before its head, that is folded in too, and the items are the product's input.
     """
 
     def __init__(self, network: Network, masks: Tensor | None) -> None:
         masks = None if masks is None else masks.to(network.device)
         self.network, self.masks, self.multilabel = network, masks, network.multilabel
         self.item_bytes = network.anatomy.item_bytes
-        self.folded = kernels.FoldedHead(network.head.weight, network.head.bias, masks)
+        weight, bias, centre = network.head.weight, network.head.bias, None
+        if statistics := _standardisation(network.model):
+            centre, weight = statistics[0], weight / statistics[1]
+        self.is_linear = bool(statistics)
+        self.folded = kernels.FoldedHead(weight, bias, masks, centre)
 
     def logits(self, items: Tensor) -> Tensor:
-        return self.folded.logits(self.network.hidden(items))
+        return self.folded.logits(self._input(items))
 
     def score(self, items: Tensor, name: str) -> Tensor:
-        return self.folded.score(self.network.hidden(items), [name], self.multilabel)[name]
+        return self.folded.score(self._input(items), [name], self.multilabel)[name]
+
+    def score_all(
+        self, name: str, source: Source, ids: IdList, chunker: Chunker
+    ) -> Iterator[tuple[Ids, Tensor]]:
+        on_host = self.is_linear and self.network.device.type == "cpu" and not self.multilabel
+        if not (on_host and source.stored(ids[:1])):
+            yield from super().score_all(name, source, ids, chunker)
+            return
+        size = chunker.size or IN_PLACE_CHUNK
+        with progress.bar(TITLE, len(ids)) as advance:
+            for chunk in (ids[start : start + size] for start in range(0, len(ids), size)):
+                tables = ((view_as_tensor(table), rows) for table, rows in source.stored(chunk))
+                yield chunk, torch.cat([self.folded.score_rows(*x, name) for x in tables])  # type: ignore[arg-type]
+                advance(len(chunk))
+
+    def _input(self, items: Tensor) -> Tensor:
+        if not self.is_linear:
+            return self.network.hidden(items)
+        return items if items.is_floating_point() else items.float()
 
     def portable(self) -> Portable:
         return partial(FoldedDropout, masks=None if self.masks is None else self.masks.cpu())
+
+
+def _standardisation(model: nn.Module) -> tuple[Tensor, Tensor] | None:
+    """The mean and the standard deviation, [D] each, if those are all that precede the head."""
+    if not (type(model) is Classifier and type(model.trunk) is nn.Flatten):
+        return None
+    mean, std = model.prepare.mean, model.prepare.std
+    return (mean, std) if mean.ndim == 1 and (mean.abs() <= MOST_FOLDED_MEAN * std).all() else None
 
 
 class DeepDropout(Committee):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from deepal.kernels.reference import SCORES
 
 MAX_FOLDED = 1 << 22  # weights; more would fall out of the cache between tiles
 MAX_GPU_CLASSES = 128  # of a fused head, whose logits must fit the registers
+LEAST_ROW = 16  # features, which fill a vector of the CPU
+COPIED = 1 << 23  # features at a time, where rows must be gathered
 MIN_ROWS = 256  # of a product, to repay reading its weights
 CPU_TILE, GPU_TILE = 1 << 21, 1 << 23  # numbers in a tile, which the last cache holds
 
@@ -22,6 +25,7 @@ class FoldedHead:
     """A linear head under T dropout masks. It keeps its own copy of the weights.
 
     weight: [C, D]. bias: [C]. masks: [T, D], already scaled; None is a single member.
+    centre: [D], which is subtracted from the features first. It is folded into the bias.
 
     Member t's logits are (x ∘ mask_t) Wᵀ = x (W ∘ mask_t)ᵀ. A small head takes the second form,
     so that the committee is one [B, D] × [D, T·C] product. A large head takes the first, so that
@@ -32,7 +36,13 @@ class FoldedHead:
     {'vote_entropy': tensor([0.6931, 0.0000])}
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, masks: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        masks: Tensor | None = None,
+        centre: Tensor | None = None,
+    ) -> None:
         check_head(weight, bias, masks)
         classes, width = weight.shape
         self.weight, self.bias, self.masks = (
@@ -43,6 +53,10 @@ class FoldedHead:
                 weight.new_ones(1, width) if masks is None else masks,
             )
         )
+        self.bias = self.bias.expand(len(self.masks), -1)  # [T, C]
+        if centre is not None:
+            with true_float32(weight.device):
+                self.bias = self.bias - _product(self.masks * centre, self.weight)
         small = len(self.masks) * classes * max(width, MIN_ROWS) <= MAX_FOLDED
         self.folded = self.weight * self.masks[:, None] if small else None  # [T, C, D]
 
@@ -65,6 +79,23 @@ class FoldedHead:
         with true_float32(features.device):
             return in_blocks(score_tile, len(features), self._items_a_tile())
 
+    def score_rows(self, table: Tensor, rows: np.ndarray, name: str) -> Tensor:
+        """score(table[rows])[name] for a table [N, D] on the CPU, with no copy of the rows."""
+        check_features(table, self.weight)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(table):
+            raise IndexError(f"rows must lie in 0 … {len(table) - 1}")
+        fusable = self.folded is not None and len(self.masks) == 1 and table.itemsize <= 4
+        fusable &= table.shape[1] >= LEAST_ROW and table.stride(1) == 1
+        if fusable and (
+            scores := try_fast(lambda: self._by_rows(table, rows, [name]), table.device)
+        ):
+            return scores[name]
+
+        def score_copy(part: slice) -> Scores:
+            return self.score(table.index_select(0, torch.from_numpy(rows[part])), name)
+
+        return in_blocks(score_copy, len(rows), max(COPIED // table.shape[1], MIN_ROWS))[name]
+
     def logits(self, features: Tensor) -> Tensor:
         """[B, D] to float32 [T, B, C]."""
         with true_float32(features.device):
@@ -76,11 +107,18 @@ class FoldedHead:
         if self.folded.is_cuda:
             from deepal.kernels.cuda.head import FusedHead
 
-            return FusedHead(self.folded[0], self.bias).score
+            return FusedHead(self.folded[0], self.bias[0]).score
         # Numba takes a second to import, and may be missing.
         from deepal.kernels.cpu import head
 
         return partial(head.score, head.pack(self.folded, self.bias))
+
+    @cached_property
+    def _by_rows(self) -> Callable[[Tensor, np.ndarray, Sequence[str]], Scores]:
+        from deepal.kernels.cpu import rows
+
+        assert self.folded is not None
+        return partial(rows.score, rows.pack(self.folded[0], self.bias[0]))
 
     def _items_a_tile(self) -> int:
         members, (classes, width) = len(self.masks), self.weight.shape
@@ -93,15 +131,16 @@ class FoldedHead:
         """features: float32 [b, D]. Returns [T, b, C]."""
         members, items, classes = len(self.masks), len(features), len(self.weight)
         if self.folded is not None:
-            logits = _linear(features, self.folded.flatten(0, 1), self.bias.repeat(members))
+            logits = _product(features, self.folded.flatten(0, 1)).add_(self.bias.flatten())
             return logits.view(items, members, classes).transpose(0, 1)
         dropped = (features * self.masks[:, None]).flatten(0, 1)
-        return _linear(dropped, self.weight, self.bias).view(members, items, classes)
+        logits = _product(dropped, self.weight).view(members, items, classes)
+        return logits.add_(self.bias[:, None])
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _product(x: Tensor, weight: Tensor) -> Tensor:
     # Autocast leaves alone an operation that is given its output.
-    return torch.addmm(bias, x, weight.T, out=x.new_empty(len(x), len(weight)))
+    return torch.mm(x, weight.T, out=x.new_empty(len(x), len(weight)))
 
 
 @contextmanager

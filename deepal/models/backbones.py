@@ -13,7 +13,7 @@ from deepal.models import hub, preprocessing, weights
 from deepal.models.builtin import Pretrained
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
 from deepal.models.prepare import Prepare
-from deepal.models.text import TextTower
+from deepal.models.text import TextTower, copy_in
 from deepal.runtime import extras
 
 # Models with a text tower, which is most of their weights, and is left on disk.
@@ -48,16 +48,17 @@ def from_hub(
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
     transformers = hub.library(name)
-    source = str(_local(pretrained) or hub.source_of(name))
+    source = str(_local(pretrained) or name)
     with hub.fetching(name):
-        processor = hub.load(transformers.AutoImageProcessor, source)
-        whole = hub.load(transformers.AutoConfig, source)
+        folder = hub.download(source, weights=bool(pretrained))
+        processor = hub.load(transformers.AutoImageProcessor, folder)
+        whole = hub.load(transformers.AutoConfig, folder)
         config = whole.vision_config if whole.model_type in TWO_TOWERS else whole
         config._attn_implementation = None  # A checkpoint could name a kernel on the hub here.
         if pretrained:
             options = {"config": config, "output_loading_info": True, "dtype": torch.float32}
             options["use_kernels"] = False  # Or training on CUDA would fetch code from the hub.
-            model, found = hub.load(transformers.AutoModel, source, **options)
+            model, found = hub.load(transformers.AutoModel, folder, **options)
             missing = set(found["missing_keys"])
         else:
             model, missing = transformers.AutoModel.from_config(config), set()
@@ -71,7 +72,7 @@ def from_hub(
         absent = [weight for key, weight in model.named_parameters() if key in missing]
         _blank_unused(absent, classifier, data, name)
     if pretrained and whole.model_type == "siglip":
-        classifier.text_tower = TextTower(source, name)
+        classifier.text_tower = TextTower(str(copy_in(source) or source), name)
     return classifier
 
 

@@ -61,11 +61,13 @@ class TextTower:
         """The same call, for whoever keeps the tower in memory."""
         transformers = hub.library(self.name)
         with hub.fetching(self.name, CURE):
-            tokenizer = hub.load(transformers.AutoTokenizer, self.source)
-            own_code = {"use_kernels": False, "attn_implementation": "sdpa"}  # None from the hub.
-            tower = hub.load(
-                transformers.SiglipTextModel, self.source, dtype=torch.float32, **own_code
-            )
+            folder = hub.download(self.source)
+            tokenizer = hub.load(transformers.AutoTokenizer, folder)
+            options = {"dtype": torch.float32, "use_kernels": False}
+            tower = hub.load(transformers.SiglipTextModel, folder, **options)
+            # Without its files, transformers makes up a tokenizer that knows no word.
+            if 2 * len(tokenizer) < tower.config.vocab_size:
+                raise FileNotFoundError("its tokenizer's files are missing")
         return partial(_read, tokenizer, tower)
 
 

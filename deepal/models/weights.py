@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from deepal.errors import UserError
 from deepal.models.classifier import Classifier
+from deepal.runtime.launched import cores
 
 
 def read(path: str | Path) -> dict[str, Tensor]:
@@ -32,14 +34,17 @@ def read(path: str | Path) -> dict[str, Tensor]:
 def digest_of(tensors: Iterable[Tensor]) -> str:
     hasher = hashlib.sha256()
     for tensor in tensors:
-        flat = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+        flat = tensor.detach().cpu().reshape(-1)
+        if flat.stride(0) != 1:
+            flat = flat.clone(memory_format=torch.contiguous_format)
         hasher.update(flat.view(torch.uint8).numpy().data)
     return hasher.hexdigest()[:24]
 
 
 def digest_in_any_order(tensors: Iterable[Tensor]) -> str:
     """A library may rename and reorder the weights of a model, from one release to the next."""
-    each = sorted(digest_of([tensor]) for tensor in tensors if tensor.is_floating_point())
+    with ThreadPoolExecutor(cores()) as pool:
+        each = sorted(pool.map(digest_of, ([x] for x in tensors if x.is_floating_point())))
     return hashlib.sha256("".join(each).encode()).hexdigest()[:24]
 
 

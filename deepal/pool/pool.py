@@ -15,15 +15,13 @@ from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.inference import committees
 from deepal.inference.chunks import Chunker, IdList, Part
-from deepal.inference.committees import Committee, Portable
+from deepal.inference.committees import TITLE, Committee, Portable
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
 from deepal.records import Ids, Query, Trust
 from deepal.runtime.seeds import draw_seed
 from deepal.runtime.team import Team
-
-TITLE = "Scoring the pool"
 
 
 @dataclass
@@ -149,7 +147,9 @@ class Pool:
         self, name: str, ids: IdList, committee: Committee | None
     ) -> Iterator[tuple[Ids, Tensor]]:
         members = committee or committees.alone(self.network)
-        return self._map(lambda items: members.score(items, name), ids, members)
+        if not len(ids):
+            return self._map(partial(members.score, name=name), ids)
+        return members.score_all(name, self.source, ids, self.chunker)
 
     def _map(
         self, function: Callable[[Tensor], Tensor], ids: IdList, committee: Committee | None = None
@@ -196,6 +196,5 @@ def _rank_share(
     """One process's part of `Pool._rank`. Only its k finalists travel."""
     network, members = fitter.network, convene(fitter.network)
     share = Part(ids, fitter.team.share(len(ids)))
-    scoring = partial(members.score, name=score)
-    chunks = Chunker(network, chunk).map(scoring, fitter.source, share, members.item_bytes, TITLE)
+    chunks = members.score_all(score, fitter.source, share, Chunker(network, chunk))
     return ranking.over(chunks, network.device)

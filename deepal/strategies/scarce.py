@@ -1,5 +1,7 @@
 """Picks for the classes that have no label, or far fewer than the rest."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -13,10 +15,11 @@ from deepal.records import NONE_OF_THESE, Ids
 SHARE, FIRST_SHARE = 0.15, 0.05  # of a batch; less while no label has tested the names
 SCARCE = 1 / 3  # of the mean class's labels
 LEAST_TRUST = 0.05
+MOST_SEARCHED = 100_000  # items a round, which spares a large pool a second pass
 
 
 def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
-    """A few of `k` picks: the likeliest items of scarce classes, from one pass over the pool.
+    """A few of `k` picks: the likeliest items of scarce classes, in the pool or a sample of it.
 
     Classes with the fewest labels come first, and among them those that seem rarest in `sample`:
     the other picks will meet the common ones. A class with no label can be sought by its name only.
@@ -47,4 +50,6 @@ def seek_scarce(pool: Pool, k: int, sample: Ids, rng: Generator) -> Ids:
         learnt = lead(pool.network.classify(features))
         return learnt if names is None else torch.where(unseen, lead(features @ names.T), learnt)
 
+    if len(pool) > MOST_SEARCHED:
+        pool = replace(pool, unlabeled=np.sort(pool.sample(MOST_SEARCHED, rng)))
     return pool.best_of_each(likeness)

@@ -79,7 +79,7 @@ def test_a_folder_without_the_record_goes_on_as_its_release_did(
 
     on_a_faster_machine()
     monkeypatch.setenv("DEEPAL_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr("deepal.build.run_data.first_sample", lambda device: 8)
+    monkeypatch.setattr("deepal.build.run_data.FIRST_SAMPLE", 8)
     assert cli("predict", "run", oblong / "test", "--out", "said.csv")[0] == 0
     (rows,) = (tmp_path / "empty").glob("*/*/rows.npy")
     central = plain_features(sorted(oblong.glob("test/*/*")), lambda i: i.crop((16, 0, 56, 40)))

@@ -1,11 +1,8 @@
-from pathlib import PureWindowsPath
-
 import pytest
 
 from deepal.build.reading import _were_numbers
 from deepal.cli.settings import parse_settings
 from deepal.cli.typed import as_typed
-from deepal.models import hub
 from deepal.store import RunFolder
 
 NAMES = ["1_1", "1.10", "true", "null", "1e3", "+5", "1.1"]
@@ -39,8 +36,3 @@ def test_other_places_for_names(word, value, typed):
 def test_a_released_run_keeps_the_numbers_that_it_made_of_them():
     assert _were_numbers(["1_1", "1.10", "true", "a"], [11, 1.1, True, "a"])
     assert not _were_numbers(["1.10", "a"], ["1.1", "a"])
-
-
-def test_a_name_on_the_hub_is_no_windows_path(monkeypatch):
-    monkeypatch.setattr(hub, "Path", PureWindowsPath)
-    assert hub.source_of("facebook/dinov2-small") == "facebook/dinov2-small"

@@ -146,3 +146,25 @@ def test_shapes_that_do_not_fit(weight, bias, masks, features, message):
 def test_features_on_another_device():
     with pytest.raises(UserError, match="features are on meta and the head is on cpu"):
         FoldedHead(torch.eye(2), None).score(torch.ones(1, 2, device="meta"))
+
+
+def test_a_centre_is_subtracted_before_the_masks(form, device, assert_matches_scipy):
+    *parts, features = committee(4, 7, 12, device=device)
+    centre = torch.linspace(-3, 3, 12, device=device)
+    scores = FoldedHead(*parts, centre).score(features)
+    assert_matches_scipy(scores, exact_logits(*parts, features - centre))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("shape", [(1, 10, 64), (1, 2, 17), (1, 23, 47), (1, 3, 5), (3, 7, 20)])
+@pytest.mark.parametrize("name", ["margin", "entropy"])
+def test_rows_are_scored_where_they_lie(dtype, shape, name, assert_matches_scipy):
+    *parts, features = committee(*shape)
+    features, rows = features.to(dtype), torch.tensor([*range(52, 0, -2), 7, 7, 0])
+    features[8, -1] = math.nan
+    head = FoldedHead(*parts)
+    found = head.score_rows(features, rows.numpy(), name)
+    assert_matches_scipy({name: found}, exact_logits(*parts, features[rows]), [name])
+    assert torch.equal(head.score_rows(features, rows[:3].numpy(), name), found[:3])
+    with pytest.raises(IndexError):
+        head.score_rows(features, rows.numpy() + 1, name)

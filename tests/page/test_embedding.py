@@ -22,7 +22,7 @@ from deepal.build import run_data
 from deepal.cli import main
 from deepal.inference.embedding import Encoder, backlog, encoder
 
-run_data.first_sample = backlog.first_sample = lambda device: 20
+run_data.FIRST_SAMPLE = backlog.FIRST_SAMPLE = 20
 encoder.cores, embed, parts = lambda: 1, Encoder.embed_images, threading.Semaphore(3)
 
 def hanging(*arguments):
@@ -38,7 +38,7 @@ main(sys.argv[1:])
 @pytest.fixture
 def settings(vit, oblong, tmp_path, monkeypatch):
     for module in ("build.run_data", "inference.embedding.backlog"):
-        monkeypatch.setattr(f"deepal.{module}.first_sample", lambda device: 20)
+        monkeypatch.setattr(f"deepal.{module}.FIRST_SAMPLE", 20)
     (tmp_path / "pool").mkdir()
     for path in oblong.glob("train/*/*"):
         path.rename(tmp_path / "pool" / f"{path.parent.name}-{path.name}")

@@ -15,7 +15,7 @@ ORDER = np.argsort(derive(0, 0, "embedding").random(60)).tolist()
 @pytest.fixture
 def run(cli, vit, oblong, monkeypatch):
     for module in ("build.run_data", "inference.embedding.backlog"):
-        monkeypatch.setattr(f"deepal.{module}.first_sample", lambda device: 10)
+        monkeypatch.setattr(f"deepal.{module}.FIRST_SAMPLE", 10)
     monkeypatch.setattr("deepal.pool.ready.GROWTH", 1)
     words = ["run", "data=folder", f"data.path={oblong}", "model=hf", f"model.pretrained={vit}"]
     words += ["loop.initial=2", "loop.batch=2", "train.steps=10", "labeler=files", "out=run"]

@@ -97,15 +97,18 @@ def plain(layers: nn.Sequential, example: Tensor, device: torch.device) -> Backe
 
 def fastest(
     layers: nn.Sequential, example: Tensor, device: torch.device, precision: str
-) -> Backend:
-    """layers: the preprocessing and the trunk. precision: the coarsest arithmetic allowed."""
+) -> Backend | None:
+    """None if that is the `plain` one.
+
+    layers: the preprocessing and the trunk. precision: the coarsest arithmetic allowed.
+    """
     if device.type != "cpu" and precision != "32":
         own = precision == "int8" or (precision == "bf16-mixed" and device.type == "cuda")
         if dtype := PRECISIONS[choose_precision("auto" if own else precision, device)]:
             forward = partial(_mixed, layers, dtype)
             return Batches(f"torch {_name(dtype)}", forward, device, _item_bytes(layers, example))
     if not _worth_tuning(layers, device):
-        return plain(layers, example, device)
+        return None
     halved = precision in ("int8", "bf16-mixed") and onednn.has_bfloat16()
     dtype = torch.bfloat16 if halved else torch.float32
     if onednn.suits(layers):
@@ -116,7 +119,7 @@ def fastest(
         return Streams("oneDNN int8", quantized(layers, dtype))
     if openvino.is_installed() and (compiled := openvino.compiled(layers, example, dtype)):
         return Streams(f"OpenVINO {_name(dtype)}", compiled)
-    return Streams(f"torch {_name(dtype)}", partial(_mixed, layers, dtype) if halved else layers)
+    return Streams("torch bfloat16", partial(_mixed, layers, dtype)) if halved else None
 
 
 def _worth_tuning(layers: nn.Sequential, device: torch.device) -> bool:

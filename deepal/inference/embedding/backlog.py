@@ -1,7 +1,8 @@
 """The images that are not embedded yet, in a seeded order, so that those done are a fair sample."""
 
+from time import monotonic
+
 import numpy as np
-import torch
 from torch import Tensor
 
 from deepal.data import Data
@@ -9,10 +10,8 @@ from deepal.inference.embedding.features import Features
 from deepal.records import Ids
 from deepal.runtime.seeds import derive
 
-
-def first_sample(device: torch.device) -> int:
-    """How many images are embedded before the first batch is chosen."""
-    return 8192 if device.type == "cuda" else 128
+FIRST_SAMPLE = 128  # images, which are embedded before the first batch is chosen
+TIMED_STEP = 512  # images, between two looks at the clock
 
 
 class Backlog:
@@ -21,9 +20,9 @@ class Backlog:
     order: all the ids. The test set comes before them, since the first round ends with a test.
     """
 
-    def __init__(self, data: Data, positions: Ids | None, seed: int, device: torch.device) -> None:
+    def __init__(self, data: Data, positions: Ids | None, seed: int) -> None:
         assert isinstance(data.train, Features) and isinstance(data.test, Features | None)
-        self.pool, self.test, self.first = data.train, data.test, first_sample(device)
+        self.pool, self.test, self.first = data.train, data.test, FIRST_SAMPLE
         count = len(self.pool if positions is None else positions)
         # Sorted draws, unlike a permutation, keep their order when the pool gains files.
         order = np.argsort(derive(seed, 0, "embedding").random(count))
@@ -53,6 +52,14 @@ class Backlog:
 
     def embed_up_to(self, count: int) -> None:
         self.pool.fill(self._places[:count])
+
+    def embed_for(self, seconds: float) -> None:
+        """Go on through the order until the time is up."""
+        end = monotonic() + seconds
+        for count in range(self.ready, len(self), TIMED_STEP):
+            if monotonic() >= end:
+                return
+            self.embed_up_to(count + TIMED_STEP)
 
     def parts(self, size: int) -> list[tuple[Features, Ids]]:
         """What is missing, in order, `size` images at a time."""

@@ -1,5 +1,6 @@
 """A frozen trunk with its own preprocessing, on the fastest back end that keeps it true."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -20,10 +21,13 @@ from deepal.records import Ids
 from deepal.runtime.devices import choose_precision
 from deepal.runtime.launched import cores
 
+log = logging.getLogger(__name__)
+
 # A faster precision is taken if it comes this close to float32 on so many of the user's images.
 # The worst image of a large pool strays further, and is to stay above 0.98.
 LEAST_COSINE = 0.993
 TRIED_IMAGES = 8
+FAULTY_COSINE, CHECKED_IMAGES = 0.9, 2
 
 
 def allowed_precision(recorded: str | None, train: TrainConfig, device: torch.device) -> str:
@@ -50,18 +54,27 @@ class Encoder:
         self.layers = nn.Sequential(model.prepare, model.trunk).eval().to(device)
         self.decoding, self.example = source.decoding, source.sample(1).cpu()
         self.batch = 8192 if device.type == "cuda" else 32 * cores()  # Stored at a time.
-        self.precision = self._fastest_true(source) if precision == "auto" else precision
+        self.source, self._plain = source, backends.plain(self.layers, self.example, device)
+        self._exact: dict[int, Tensor] = {}  # The plain features of so many images.
+        self.precision = self._fastest_true() if precision == "auto" else precision
 
     @cached_property
     def backend(self) -> backends.Backend:
-        return backends.fastest(self.layers, self.example, self.device, self.precision)
+        """A precision that was asked for, or chosen before, is only checked for faults."""
+        return self._tried(self.precision, CHECKED_IMAGES, FAULTY_COSINE) or self._plain
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return digest_in_any_order(self.model.trunk.state_dict().values())
 
     @cached_property
     def key(self) -> str:
         """Equal for the same weights, preprocessing and precision, whichever library built it."""
-        prepare, weights = self.model.prepare, self.model.trunk.state_dict().values()
+        prepare = self.model.prepare
         preprocessing = self.decoding, repr(prepare), digest_of([prepare.mean, prepare.std])
-        return digest(self.precision, digest_in_any_order(weights), *preprocessing)
+        # Another way to quantize gives other rows, which would pass for changed images.
+        arithmetic = "int8, rotated" if self.precision == "int8" else self.precision
+        return digest(arithmetic, self.weights_digest, *preprocessing)
 
     @cached_property
     def signature(self) -> np.ndarray:
@@ -94,17 +107,33 @@ class Encoder:
         source = ArraySource(items, as_given=True)
         return self.embed_images(source, np.arange(len(items))).to(self.device)
 
-    def _fastest_true(self, source: Source) -> str:
-        if not (candidates := backends.faster_precisions(self.layers, self.device)):
-            return "32"
-        ids = spread(len(source), TRIED_IMAGES)
-        exact = backends.plain(self.layers, self.example, self.device)(source, ids)
-        trunk = self.model.trunk  # Each of two joined encoders must stay true on its own scale.
-        widths = trunk.widths if isinstance(trunk, SideBySide) else [self.width]
-        for precision in candidates:
-            backend = backends.fastest(self.layers, self.example, self.device, precision)
-            parts = zip(backend(source, ids).split(widths, 1), exact.split(widths, 1), strict=True)
-            if all(functional.cosine_similarity(*pair).min() >= LEAST_COSINE for pair in parts):
+    def _fastest_true(self) -> str:
+        for precision in backends.faster_precisions(self.layers, self.device):
+            if backend := self._tried(precision, TRIED_IMAGES, LEAST_COSINE):
                 self.backend = backend
                 return precision
         return "32"
+
+    def _tried(self, precision: str, images: int, least_cosine: float) -> backends.Backend | None:
+        """The fastest back end for `precision`, if it runs and agrees with plain float32."""
+        trunk = self.model.trunk  # Each of two joined encoders must stay true on its own scale.
+        widths = trunk.widths if isinstance(trunk, SideBySide) else [self.width]
+        try:
+            backend = backends.fastest(self.layers, self.example, self.device, precision)
+            if backend is None:
+                return None
+            found = backend(*self._trial(images))
+        except Exception as error:  # A fault that the plain path shares shows there.
+            cause = str(error).strip().partition("\n")[0]
+            log.info(
+                "A fast path for precision %s fails here (%s), and is not used.", precision, cause
+            )
+            return None
+        if images not in self._exact:
+            self._exact[images] = self._plain(*self._trial(images))
+        pairs = zip(found.split(widths, 1), self._exact[images].split(widths, 1), strict=True)
+        is_true = all(functional.cosine_similarity(*pair).min() >= least_cosine for pair in pairs)
+        return backend if is_true else None
+
+    def _trial(self, images: int) -> tuple[Source, Ids]:
+        return self.source, spread(len(self.source), images)

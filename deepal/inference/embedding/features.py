@@ -40,6 +40,10 @@ class Features(Cached):
     def batch(self) -> int:
         return self._embedder.batch
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        self.fill(np.unique(ids[self.done.take(ids) == 0]))
+        return [(np.asarray(self.rows), ids)]
+
     def make(self, ids: Ids) -> np.ndarray:
         rows, contents = self._embedder.rows(ids)
         if contents:

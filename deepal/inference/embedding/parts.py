@@ -88,6 +88,15 @@ class FeatureParts(View):
             rows[places] = self._mapped(part).take(ids[places] - part.start, axis=0)
         return torch.from_numpy(rows)
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        numbers = self._numbers(ids)
+        ends = np.flatnonzero(np.diff(numbers)) + 1
+        if len(ends) >= OPEN_PARTS:  # The ids are scattered, or the parts small.
+            return [(self.fetch(ids).numpy(), np.arange(len(ids)))]
+        parts = (self.parts[number] for number in numbers[np.r_[0, ends]])
+        runs = zip(parts, np.split(ids, ends), strict=True)
+        return [(self._mapped(part), run - part.start) for part, run in runs]
+
     def fill_share(self) -> None:
         """Parts are dealt by size, and alike whichever of them exist."""
         place, count = own_share()

@@ -36,13 +36,13 @@ class Panels(NamedTuple):
     weights: np.ndarray  # [T, P, K, PANEL], for the features that each member keeps
     kept: np.ndarray  # [T, K], which features those are
     counts: np.ndarray  # [T], how many of the K are in use
-    bias: np.ndarray  # [P·PANEL]
+    bias: np.ndarray  # [T, P·PANEL]
     classes: int
 
 
 def pack(folded: Tensor, bias: Tensor) -> Panels:
-    """folded: float32 [T, C, D]. bias: float32 [C]."""
-    classes = len(bias)
+    """folded: float32 [T, C, D]. bias: float32 [T, C]."""
+    classes = bias.shape[1]
     used = folded.ne(0).any(1)
     used[0] |= ~used.any(0)  # a NaN must spoil its row even if every member drops that feature
     counts = used.sum(1)
@@ -60,7 +60,7 @@ def score(head: Panels, features: Tensor, names: Sequence[str]) -> dict[str, Ten
     source = features.data_ptr(), DTYPES[features.dtype], width, features.stride()
 
     def work(start: int, stop: int) -> None:
-        scratch = new_scratch(width * VECTOR_BYTES + tally_bytes(len(head.bias)))
+        scratch = new_scratch(width * VECTOR_BYTES + tally_bytes(head.bias.shape[1]))
         score_features(*source, head, scratch.data_ptr(), out, start, stop)
 
     spread(work, items, width + len(head.counts) * head.classes, step=LANES)
@@ -71,7 +71,7 @@ def score(head: Panels, features: Tensor, names: Sequence[str]) -> dict[str, Ten
 def multiply(tile: Value, columns: Value, head: Panels, member: int) -> None:
     """Fill a narrow tile with one member's logits. columns: the features, likewise transposed."""
     for panel in range(head.weights.shape[1]):
-        at, bias, weights = panel * PANEL, head.bias, head.weights
+        at, bias, weights = panel * PANEL, head.bias[member], head.weights
         a, b, c = splat(bias[at]), splat(bias[at + 1]), splat(bias[at + 2])
         d, e = splat(bias[at + 3]), splat(bias[at + 4])
         for k in range(head.counts[member]):

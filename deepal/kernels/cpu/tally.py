@@ -76,13 +76,18 @@ def tally_bytes(size: int) -> int:
 
 
 @helper
+def tile_address(scratch: int, size: int) -> int:
+    return scratch + (SUMS + 4 * size) * VECTOR_BYTES
+
+
+@helper
 def new_tally(
     scratch: int, dtype: np.dtype, members: int, classes: int, wide: bool, out: Outputs
 ) -> Tally:
     """Lay a tally out in `scratch`. Its tile comes last, so it may run on past `size`."""
     size = -(-classes // LANES) if wide else classes
     step = size * VECTOR_BYTES
-    tile = scratch + SUMS * VECTOR_BYTES + 4 * step
+    tile = tile_address(scratch, size)
     ranks = vectors_at(tile - step, FLOAT32)
     for k in range(size):
         ranks[k] = lane_numbers() + k * LANES if wide else splat(k)

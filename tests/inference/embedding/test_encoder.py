@@ -4,12 +4,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from torch import nn
 from torch.nn.functional import cosine_similarity
 
 from deepal import UserError
 from deepal.data import load_folder
-from deepal.inference.embedding import Encoder, backends, onednn
+from deepal.inference.embedding import Encoder, backends, onednn, quantized
 from deepal.models import cnn, from_hub
 
 transformers = pytest.importorskip("transformers")
@@ -56,29 +55,29 @@ def test_an_images_features_do_not_depend_on_the_others(siglip, oblong):
 @on_x86
 def test_a_precision_that_spoils_the_features_is_passed_over(siglip, oblong, monkeypatch):
     assert encoder_of(siglip[0], oblong, "auto")[0].precision == "int8"
-    forward = onednn.Int8Linear.forward
-    monkeypatch.setattr(onednn.Int8Linear, "forward", lambda self, x: -forward(self, x))
+    monkeypatch.setattr(quantized.Int8Block, "_image", lambda self, x: -x)
     finer = "bf16-mixed" if onednn.has_bfloat16() else "32"
     assert encoder_of(siglip[0], oblong, "auto")[0].precision == finer
 
 
 @on_x86
+@pytest.mark.parametrize("precision", ["auto", "int8", "bf16-mixed", "32"])
+@pytest.mark.parametrize("fault", ["raises", "garbles"])
 @torch.no_grad()
-def test_an_int8_layer_errs_by_its_rounding_alone():
-    torch.manual_seed(0)
-    layer = nn.Linear(70, 40)
-    layer.weight[0] = layer.weight.abs().max()  # With tokens at their top, it must not overflow.
-    x = torch.cat([torch.randn(5, 70) * 10.0 ** torch.arange(-2, 3)[:, None], torch.ones(1, 70)])
-    twin = onednn.Int8Linear(layer)
-    steps = (x.amax(1).clamp(min=0) - x.amin(1).clamp(max=0))[:, None] / 254
-    weights = layer.weight.abs().sum(1) + 35 * twin.scales
-    bound = steps / 2 * weights + x.abs().sum(1, keepdim=True) * twin.scales / 2
-    assert ((twin(x) - layer(x)).abs() <= bound).all()
-    assert cosine_similarity(twin(x), layer(x)).min() > 0.9995
-    torch.testing.assert_close(twin(torch.zeros(1, 70))[0], layer.bias)
-    for wrong in (torch.nan, -torch.nan, torch.inf):
-        x[0, 3] = wrong
-        assert not twin(x)[0].isfinite().any()
+def test_faulty_private_operators_give_way_to_plain_torch(
+    siglip, oblong, monkeypatch, precision, fault
+):
+    def broken(self, x):
+        if fault == "raises":
+            raise RuntimeError("no such operator")
+        return 100 * torch.randn(*x.shape[:-1], self.out_features)
+
+    monkeypatch.setattr(onednn.PackedLinear, "forward", broken)
+    encoder, source = encoder_of(siglip[0], oblong, precision)
+    found = encoder.embed_images(source, np.arange(4))
+    assert encoder.backend.name == "torch float32"
+    expected = encoder.layers(source.fetch(np.arange(4)))
+    torch.testing.assert_close(found.float(), expected, rtol=2e-3, atol=2e-3)
 
 
 @torch.no_grad()
