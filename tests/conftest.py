@@ -17,6 +17,14 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DEEPAL_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_trust(tmp_path_factory):
+    """The record of trusted plug-ins, which runs that several tests share need too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def cpu_unless_asked(monkeypatch):
     """Tests of the GPU name it, most of them through `device`."""

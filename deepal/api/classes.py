@@ -18,14 +18,17 @@ def classes(
     add: str | Iterable[str] = (),
     rename: Mapping[str, str] | None = None,
     remove: str | Iterable[str] = (),
+    trust: bool = False,
 ) -> dict[str, int]:
     """Each class of the `run` with its count of labels, after any changes.
 
     run: the run folder, or what `deepal.run` returned.
     add: new names. rename: old names to new ones; a name that exists merges the two.
     remove: classes whose images are then asked for again. They are done in this order.
+    trust: also call the plug-ins that the run folder names.
     """
-    root, renamed = folder_of(run), [*map(class_names, dict(rename or {}).items())]
+    root = folder_of(run, trust)
+    renamed = [*map(class_names, dict(rename or {}).items())]
     added, removed = (class_names([x] if isinstance(x, str | int) else x) for x in (add, remove))
     if added or renamed or removed:
         log.info("\n".join(change_classes(root, added, renamed, removed)))

@@ -14,6 +14,7 @@ from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError
 from deepal.runtime import paths
+from deepal.store.folder import trust_config
 
 
 def embed(
@@ -40,5 +41,5 @@ def embed(
     named = {"data.classes": None if classes is None else class_names(classes)}
     given = named | {"out": paths.checked(out), "device": str(device)} | (settings or {})
     config = RunConfig.parse(presets.overridden(presets.chosen("run", groups), given))
-    write_features(config, None if stored else data)
+    write_features(trust_config(config), None if stored else data)
     return paths.local(out)

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from deepal.build.builder import RunBuilder
 from deepal.build.from_python import as_data, data_preset, describe
-from deepal.config import presets
+from deepal.config import checks, presets
 from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
+from deepal.store.folder import trust_config
 from deepal.strategies import Strategy
 
 
@@ -24,6 +25,7 @@ class Options(TypedDict, total=False):
     out, seed, classes, device, accept_changes: as on the command line. verbose: print the rounds.
     test: `(x, y)` or a Dataset. labeler: a name, a `Labeler`, a teacher module, or a function.
     settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
+    trust: also call the plug-ins that the run of `labeler="teacher"` names.
     """
 
     budget: int | None
@@ -37,6 +39,7 @@ class Options(TypedDict, total=False):
     device: str | torch.device
     settings: dict[str, Any] | None
     accept_changes: bool
+    trust: bool
     verbose: bool
 
 
@@ -58,9 +61,10 @@ def compose(
             (given, presets.preset(part, given)) if isinstance(given, str) else describe(given)
         )
     usual = presets.chosen(command, groups)
+    checks.flag("trust", trust := options.get("trust", False))
     config = RunConfig.parse(presets.overridden(usual, _settings(command, options)))
     return RunBuilder(
-        config,
+        trust_config(config, trust),
         data=None if stored else as_data(data, test, config.data.classes),
         model=None if isinstance(model, str) else model,
         policy=None if isinstance(policy, str) else policy,

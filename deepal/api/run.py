@@ -11,7 +11,9 @@ from torch import nn
 from deepal.api.options import Options, compose
 from deepal.build.builder import RunBuilder
 from deepal.build.runner import run_loop
+from deepal.config import checks
 from deepal.runtime import paths
+from deepal.store.folder import trust_run
 from deepal.strategies import Strategy
 
 
@@ -30,8 +32,13 @@ class Result:
     _objects: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
-def folder_of(run: str | PathLike[str] | Result) -> Path:
-    return run.out if isinstance(run, Result) else paths.local(run)
+def folder_of(run: str | PathLike[str] | Result, trust: bool = False) -> Path:
+    """trust: whether to trust the plug-ins that the folder names."""
+    checks.flag("trust", trust)
+    root = run.out if isinstance(run, Result) else paths.local(run)
+    if trust:
+        trust_run(root)
+    return root
 
 
 def objects_of(run: str | PathLike[str] | Result) -> Mapping[str, Any]:

@@ -15,15 +15,17 @@ def search(
     *,
     like: str | PathLike[str] | None = None,
     top: int = 100,
+    trust: bool = False,
 ) -> list[tuple[int, str, float]]:
     """(id, key, score) of the items most like `text`, `like` or both, best first.
 
     run: the run folder, or what `deepal.run` returned. Held-out items are never among them.
     text: words, for an encoder that reads them. like: an image file, or the key of an item.
     top: how many. A score is the cosine of the two embeddings.
+    trust: also call the plug-ins that the run folder names.
     """
     checks.whole("top", top)
-    root = folder_of(run)
+    root = folder_of(run, trust)
     with (builder := builder_of(root, Silent(), objects_of(run))).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
         if not finder.has_fixed_features:

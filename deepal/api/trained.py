@@ -47,17 +47,19 @@ def predict(
     out: Place | None = None,
     probabilities: bool = False,
     device: str | torch.device = "auto",
+    trust: bool = False,
 ) -> list[tuple[Any, ...]] | int:
     """(key, label, confidence) for each item at `path`. With `out`, only their count.
 
     run: the run folder, or what `deepal.run` returned. path: as on the command line.
     out: a CSV file, to which the rows are written as they come.
     probabilities: each row goes on with one for each class, in the order of the run's classes.
+    trust: also call the plug-ins that the run folder names.
     """
     chosen, file = choose_device(str(device)), None if out is None else paths.local(out)
     if file:
         require_replaceable(file, HEADER)
-    trained = _model_of(run)
+    trained = _model_of(run, trust)
     items = items_at(storage.absolute(path), trained, RunFolder(folder_of(run)))
     rows = predictions(trained, items, chosen, probabilities)
     if file is None:
@@ -74,16 +76,19 @@ def evaluate(
     audit: bool = False,
     out: Place | None = None,
     device: str | torch.device = "auto",
+    trust: bool = False,
 ) -> Evaluation:
     """Measure the model on items that it was not trained on, in evaluation.html and CSV files.
 
     run: the run folder, or what `deepal.run` returned.
     path: a labelled folder, table, shards or arrays. Without it, the test set, or else the audit.
     audit: the audit, even beside a test set. out: the folder to write, in place of RUN/evaluation.
+    trust: also call the plug-ins that the run folder names.
     """
     from deepal.deploy.evaluate import write_evaluation  # Its plots are slow to import.
 
-    chosen, trained, folder = choose_device(str(device)), _model_of(run), RunFolder(folder_of(run))
+    chosen, trained = choose_device(str(device)), _model_of(run, trust)
+    folder = RunFolder(folder_of(run))
 
     def data() -> Data:
         if folder.config.data.import_path is None and objects_of(run).get("data"):
@@ -98,16 +103,18 @@ def evaluate(
     return Evaluation(found.figures, [*map(asdict, found.classes)], into, summary)
 
 
-def export(run: Place | Result, *, out: Place, format: str = "pt2") -> Path:
+def export(run: Place | Result, *, out: Place, format: str = "pt2", trust: bool = False) -> Path:
     """Save the model so that it works without deepal. Returns the path of its file.
 
     run: the run folder, or what `deepal.run` returned. out: the folder to write.
     format: "pt2" for `torch.export`, or "onnx".
+    trust: also call the plug-ins that the run folder names.
     """
     checks.choice("format", format, exporting.FORMATS)
-    return exporting.export(RunFolder(folder_of(run)), _model_of(run), paths.local(out), format)
+    trained = _model_of(run, trust)
+    return exporting.export(RunFolder(folder_of(run)), trained, paths.local(out), format)
 
 
-def _model_of(run: Place | Result) -> Trained:
-    follow_classes(root := folder_of(run), objects_of(run))
+def _model_of(run: Place | Result, trust: bool) -> Trained:
+    follow_classes(root := folder_of(run, trust), objects_of(run))
     return load_trained(root, run.model if isinstance(run, Result) else None)

@@ -82,6 +82,7 @@ def follow_classes(root: Path, objects: Mapping[str, Any]) -> None:
 
 
 def saved_data(run: RunFolder) -> Data:
+    run.require_trust()
     settings = DataConfig.checked(with_secrets(run.config.data.plain(), "data"))
     if settings.import_path is None:
         raise UserError(
@@ -93,6 +94,7 @@ def saved_data(run: RunFolder) -> Data:
 
 def saved_config(run: RunFolder, settings: dict[str, Any], given: Container[str] = ()) -> RunConfig:
     """With `settings`, such as {"loop.budget": 500}, laid over it. given: the objects at hand."""
+    run.require_trust()
     saved = run.config
     groups = {"data": "data", "model": "model", "policy": saved.choices.policy_group}
     for group in (

@@ -32,13 +32,15 @@ def build_parser() -> argparse.ArgumentParser:
     of_a_run = label, status, classes, search, finish, evaluate, predict, export
     for command in (run, *of_a_run, embed, report):
         command.register(commands)
+    for reader in (reader for name, reader in commands.choices.items() if name != "embed"):
+        about = "also call the plug-ins that a run folder names, now and later"
+        reader.add_argument("--trust", action="store_true", help=about)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # OpenMP threads spin for milliseconds by default, which is ruinous when runs share cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    sys.path.append(os.getcwd())  # noqa: PTH109 (a plug-in's code may lie here)
     messages.escape_the_unprintable()
     parser = build_parser()
     argv = list(sys.argv[1:] if argv is None else argv)
@@ -49,4 +51,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and "words" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.words = argv[1:]  # Hydra reads them itself, flags and all.
-    return messages.guarded(lambda: arguments.handler(arguments))
+    return messages.guarded(lambda: _handle(arguments))
+
+
+def _handle(arguments: argparse.Namespace) -> int | None:
+    if "run" in arguments and arguments.trust:
+        from deepal.store.folder import trust_run
+
+        trust_run(arguments.run.expanduser())
+    return arguments.handler(arguments)

@@ -26,6 +26,7 @@ from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
 from deepal.errors import UserError
 from deepal.runtime.launched import as_task
+from deepal.store.folder import trust_config
 
 # A sweep keeps Hydra's own files beside its run folders.
 OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
@@ -36,13 +37,17 @@ def launch(
     arguments: Sequence[str],
     alone: Callable[[RunConfig], None] = run_alone,
     tasks: int = 0,
+    trust: bool = False,
 ) -> int:
-    """alone: what is done with the config, outside a sweep. tasks: how many are to share that."""
+    """alone: what is done with the config, outside a sweep. tasks: how many are to share that.
+
+    trust: whether the plug-ins of a teacher's run may be called.
+    """
     for word in (word for word in arguments if re.match(r"data\.(path|images)=.*://", word)):
         from deepal.data.storage import absolute
 
         absolute(word.partition("=")[2].strip("'\""))  # A sweep would save any credentials at once.
-    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks)
+    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks, trust)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run
     )
@@ -77,6 +82,7 @@ class _Task:
     plugin_folders: list[str]
     alone: Callable[[RunConfig], None]
     tasks: int
+    trust: bool
     mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
@@ -85,7 +91,7 @@ class _Task:
         runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                self.alone(_resolved(composed, self.command, self.words))
+                self.alone(self._config(composed))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return
@@ -106,7 +112,7 @@ class _Task:
 
         def configured() -> RunConfig:
             try:
-                return _resolved(composed, self.command, self.words)
+                return self._config(composed)
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
@@ -118,9 +124,12 @@ class _Task:
             raise UserError("With --tasks, each setting takes one value. Give only one.")
         with open_dict(composed):
             place = composed.pop("task")
-        config = _resolved(composed, self.command, self.words)
+        config = self._config(composed)
         with as_task(place, self.tasks):
             lead_or_serve(lambda: run_task(self.alone, config, side_by_side))
+
+    def _config(self, composed: DictConfig) -> RunConfig:
+        return trust_config(_resolved(composed, self.command, self.words), self.trust)
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
@@ -129,10 +138,11 @@ class _Task:
 def _config_dirs(arguments: Sequence[str]) -> list[str]:
     """A plug-in's code may lie in the user's config folder, or in the current one."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", default=".")
+    parser.add_argument("--config-dir", "-cd")
     parser.add_argument("-c", "--cfg")  # Or it would be taken for the start of -cd.
-    given = Path(parser.parse_known_args(arguments)[0].config_dir)
-    if not given.is_dir():
+    if (given := parser.parse_known_args(arguments)[0].config_dir) is None:
+        return []
+    if not (given := Path(given)).is_dir():
         raise UserError(f"{given} is not a folder. Give --config-dir the folder of your configs.")
     return [str(Path.cwd()), str(given.absolute())]
 

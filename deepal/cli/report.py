@@ -21,4 +21,4 @@ def register(commands: Any) -> None:
 def _report(arguments: argparse.Namespace) -> None:
     from deepal.reporting.build import build_report
 
-    print(build_report(arguments.folder.expanduser(), arguments.target))
+    print(build_report(arguments.folder.expanduser(), arguments.target, arguments.trust))

@@ -59,4 +59,5 @@ def _epilog(command: str) -> str:
 def _run(command: str, arguments: argparse.Namespace) -> int:
     from deepal.cli.launch import launch
 
-    return launch(command, arguments.words)
+    words = [word for word in arguments.words if word != "--trust"]
+    return launch(command, words, trust=arguments.trust)

@@ -1,8 +1,11 @@
 """The shipped configs. Python callers read their defaults here too, so each stands once."""
 
+import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cache, reduce
+from importlib.util import find_spec
 from inspect import signature
 from os import PathLike
 from pathlib import Path
@@ -124,9 +127,20 @@ def create(
     return made
 
 
+def imported(path: str) -> Any:
+    """What a dotted path names. A module that is not installed may lie in the current folder.
+
+    That joins `sys.path` only then: it may be a stranger's, and libraries try optional imports.
+    """
+    top = re.split("[.:]", path)[0]
+    if not (top in sys.modules or find_spec(top) or str(Path.cwd()) in sys.path):
+        sys.path.append(str(Path.cwd()))
+    return resolve_name(path)
+
+
 def resolve(group: str, import_path: Any) -> Any:
     try:
-        return resolve_name(import_path)
+        return imported(import_path)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(
             f"{group}._target_ is {import_path}, which cannot be imported ({error}).\n"

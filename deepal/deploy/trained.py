@@ -57,6 +57,7 @@ class Trained:
 def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
     """module: the model, if the run got it from a Python program. A copy takes the weights."""
     run = RunFolder(root)
+    run.require_trust()
     weights, notes = load_weights(run.weights_file())
     if not (record := run.model_record(notes)) or not (record.zero_shot or run.labels_for("train")):
         raise UserError(

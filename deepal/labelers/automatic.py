@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from deepal.config.presets import imported
 from deepal.data import Source
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
@@ -52,7 +52,7 @@ class Function(_AtOnce):
 
     def __init__(self, function: Callable[[Tensor], Any] | str | None) -> None:
         try:
-            self.function: Any = resolve_name(function) if isinstance(function, str) else function
+            self.function: Any = imported(function) if isinstance(function, str) else function
         except (ImportError, AttributeError, ValueError) as error:
             raise UserError(
                 f"labeler.function is {function}, which cannot be imported ({error}).\n"

@@ -58,7 +58,8 @@ def from_hub(
             model, found = hub.load(transformers.AutoModel, source, **options)
             missing = set(found["missing_keys"])
         else:
-            model, missing = transformers.AutoModel.from_config(config), set()
+            model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+            missing = set()
     if config.model_type == "vit_mae":
         model.embeddings.random_masking = _unmasked
     pools = not any("pooler" in key for key in missing)

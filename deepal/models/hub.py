@@ -23,6 +23,8 @@ def source_of(name: str) -> str:
 
 
 def load(kind: Any, source: str, **options: Any) -> Any:
+    # A model's own config may name Python files, or a compiled attention kernel on the hub.
+    options |= {"trust_remote_code": False, "attn_implementation": None}
     try:  # A copy on disk spares the wait for the network.
         return kind.from_pretrained(source, local_files_only=True, **options)
     except OSError:

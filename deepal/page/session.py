@@ -17,7 +17,7 @@ import numpy as np
 
 from deepal.build.builder import RunBuilder
 from deepal.build.reopen import saved_config
-from deepal.config import presets
+from deepal.config import presets, trust
 from deepal.config.run_config import RunConfig
 from deepal.data.inbox import POLL_S
 from deepal.errors import ClassAdded, UserError
@@ -33,6 +33,7 @@ from deepal.page.view import Json, describe, seen_by
 from deepal.records import Opinion
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
+from deepal.store.folder import trust_config
 from deepal.store.reclassing import add_class, change_class
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ T = TypeVar("T")
 
 MOST_DOUBTS, MOST_DISPUTES = 24, 200
 NOBODY = Visitor()
+PLUGIN_KEYS = ("._target_", "labeler.function", "train.optimizer", "train.scheduler", "train.loss")
 
 
 class Session:
@@ -62,7 +64,11 @@ class Session:
             )
             config = RunConfig.parse(presets.overridden(usual, settings))
         else:
-            config = saved_config(RunFolder(root), settings)
+            run = RunFolder(root)
+            typed = {str(value) for key, value in settings.items() if key.endswith(PLUGIN_KEYS)}
+            trust.record(run.plugins() & typed)
+            config = saved_config(run, settings)
+        trust_config(config)
         by_sheet = config.choices.labeler == "files"
         self._builder = RunBuilder(config, labeler=None if by_sheet else Silent())
         self._held = ExitStack()

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from deepal.config.trust import record, refusal, untrusted
 from deepal.errors import UserError
 from deepal.reporting.comparison import compare
 from deepal.reporting.document import document
@@ -12,11 +13,14 @@ from deepal.reporting.summary import write_summary
 from deepal.runtime import atomic
 
 
-def build_report(root: Path, target: float | None = None) -> str:
+def build_report(root: Path, target: float | None = None, trust: bool = False) -> str:
     """Write report.html, summary.csv and report-plots/ in `root`. Returns what to tell the user."""
     if target is not None and not 0 < target <= 1:
         raise UserError(f"--target is {target:g}. Give a fraction, such as 0.9 for 90%.")
     runs, remarks = read_runs(root)
+    plugins = {plugin for run in runs for plugin in run.folder.plugins()}
+    if trust:
+        record(plugins)
     comparisons = compare(runs, target)
     groups = [group for comparison in comparisons for group in comparison.groups]
     remarks += [remark for group in groups for remark in group.remarks()]
@@ -31,4 +35,6 @@ def build_report(root: Path, target: float | None = None) -> str:
     if states := Counter(remark.state for remark in remarks):
         counts = ", ".join(f"{state} ({count})" for state, count in states.items())
         lines.append(f"Runs that need a look: {counts}.")
+    if refused := untrusted(plugins):
+        lines.append(f"Thumbnails may be missing. {refusal(root, refused)}")
     return "\n".join([*lines, f"Wrote {root / 'report.html'} and {root / 'summary.csv'}."])

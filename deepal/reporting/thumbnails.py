@@ -85,6 +85,7 @@ def _any_data(runs: list[Run]) -> Data:
 
 
 def _load(run: RunFolder) -> Data:
+    run.require_trust()
     settings = DataConfig.checked(with_secrets(run.config.data.plain(), "data"))
     if settings.import_path is None:
         raise UserError("It was an object in a Python program.")

@@ -88,9 +88,10 @@ def _started(count: int) -> Iterator[Team]:
     with _cores_divided(count), tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         meeting = Path(scratch, "meeting").as_uri()
+        worker_command = [sys.executable, "-P", "-m", "deepal.build.worker"]  # -P: only our path
         workers = [
             subprocess.Popen(
-                [sys.executable, "-m", "deepal.build.worker", meeting, str(rank), str(count)],
+                [*worker_command, meeting, str(rank), str(count)],
                 stdin=subprocess.PIPE,
                 env=environment,
                 start_new_session=True,

@@ -47,12 +47,17 @@ def is_training(row: Row) -> bool:
     return row.get("checked_accuracy") is None and not row.get("finishing")
 
 
-def checksum_of(weights: Path | None) -> str | None:
+def notes_of(weights: Path | None) -> dict[str, str]:
+    """The header of a weights file. Empty if that is missing or damaged."""
     try:
         with safe_open(weights or "", framework="numpy") as file:
-            return (file.metadata() or {}).get("checksum")
+            return file.metadata() or {}
     except (OSError, SafetensorError):
-        return None
+        return {}
+
+
+def checksum_of(weights: Path | None) -> str | None:
+    return notes_of(weights).get("checksum")
 
 
 def digest(*parts: object) -> int:

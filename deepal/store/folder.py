@@ -3,13 +3,14 @@
 import csv
 import json
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from deepal.config import presets
+from deepal.config import presets, trust
 from deepal.config.released import config_as_released, may_decode, setup_as_released
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
@@ -279,6 +280,19 @@ class RunFolder:
         except (KeyError, TypeError, ValueError):
             return None
 
+    def plugins(self) -> set[str]:
+        """The dotted paths, other than those in conf/, that this run or its teacher names."""
+        teacher = teacher_of(self.config)
+        runs = [self, teacher] if teacher else [self]
+        records = (run.model_record(figures.notes_of(run.weights_file())) for run in runs)
+        saved = [*(run.config for run in runs), *filter(None, records)]
+        return trust.plugins_in([settings.plain() for settings in saved])
+
+    def require_trust(self) -> None:
+        """This must pass before anything is built from the folder's settings."""
+        if plugins := trust.untrusted(self.plugins()):
+            raise UserError(trust.refusal(self.root, plugins))
+
     def _query_record(self, round: int) -> dict[str, Any]:
         path = self.round_folder(round) / "query.json"
         return read(path, _query) if path.exists() else {}
@@ -286,6 +300,27 @@ class RunFolder:
 
 def is_run(root: Path) -> bool:
     return (root / "manifest.json").is_file()
+
+
+def teacher_of(config: RunConfig) -> RunFolder | None:
+    """The run whose model labels for `config`, if there is one and it can be read."""
+    if str(config.labeler.import_path).endswith("load_teacher"):
+        with suppress(UserError, OSError, RuntimeError):  # Loading the teacher will say why.
+            return RunFolder(Path(str(config.labeler.option("path"))).expanduser())
+    return None
+
+
+def trust_config(config: RunConfig, with_teacher: bool = False) -> RunConfig:
+    """Record the plug-ins of a config that the user gave, and perhaps those of its teacher."""
+    teacher = teacher_of(config) if with_teacher else None
+    trust.record(trust.plugins_in(config.plain()) | (teacher.plugins() if teacher else set()))
+    return config
+
+
+def trust_run(root: Path) -> None:
+    """What `--trust` does."""
+    if is_run(root):
+        trust.record(RunFolder(root).plugins())
 
 
 def round_folder(root: Path, round: int) -> Path:
