@@ -64,7 +64,9 @@ accept_changes: false # let a run go on with other settings or data
 
 # Hydra leaves no folders of its own: all output is in the run folder.
 hydra:
-  output_subdir: null
+  callbacks:
+    secrets:
+      _target_: deepal.cli.hiding.HideSecrets
   run:
     dir: .
   sweep:

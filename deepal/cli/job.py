@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from deepal.cli import messages
 from deepal.config.run_config import RunConfig
+from deepal.config.secrets import secrets_in
 from deepal.errors import UserError
 from deepal.runtime import paths
 from deepal.runtime.launched import launched_rank
@@ -70,8 +71,10 @@ def run_in_sweep(
     from deepal.build.runner import run_loop
 
     root, folder = unsettled.parent, unsettled
+    secrets: list[str] = []
     try:
         asked = configured()
+        secrets = secrets_in(asked.plain())
         with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
             builder = RunBuilder(config)
             folder = builder.folder_in(root, suffixes)
@@ -79,12 +82,13 @@ def run_in_sweep(
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()
                     unsettled.rmdir()
-            with _logged(folder):
+            with _logged(folder, secrets):
                 run_loop(builder, folder)
     except Exception as error:
         said, status = traceback.format_exc(), 1
         if isinstance(error, UserError | OSError):
             said, status = messages.explain(error), 2
+        said = _blanked(said, secrets)
         print(f"Job {title} failed:\n{said}", file=sys.stderr, flush=True)
         with suppress(OSError), _log_file(folder) as log:
             print(f"Failed: {said}", file=log)
@@ -114,24 +118,31 @@ def _log_file(folder: Path) -> TextIO:
 
 
 @contextmanager
-def _logged(folder: Path) -> Iterator[None]:
+def _logged(folder: Path, secrets: list[str]) -> Iterator[None]:
     with (
         _log_file(folder) as log,
-        redirect_stdout(_Both(sys.stdout, log)),
-        redirect_stderr(_Both(sys.stderr, log)),
+        redirect_stdout(_Both(secrets, sys.stdout, log)),
+        redirect_stderr(_Both(secrets, sys.stderr, log)),
     ):
         yield
+
+
+def _blanked(text: str, secrets: list[str]) -> str:
+    """A plug-in or a library may print one. The very short would match ordinary words."""
+    for secret in sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True):
+        text = text.replace(secret, "<secret>")
+    return text
 
 
 class _Both(io.TextIOBase):
     """Being no terminal, it also keeps progress bars out of the log."""
 
-    def __init__(self, *streams: TextIO) -> None:
-        self.streams = streams
+    def __init__(self, secrets: list[str], *streams: TextIO) -> None:
+        self.secrets, self.streams = secrets, streams
 
     def write(self, text: str) -> int:
         for stream in self.streams:
             if not stream.closed:  # A library may have kept hold of this after the job.
-                stream.write(text)
+                stream.write(_blanked(text, self.secrets))
                 stream.flush()
         return len(text)

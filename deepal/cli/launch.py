@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
+from deepal.cli.hiding import hidden
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
 from deepal.cli.sweep import job_suffixes, masked, swept_keys
 from deepal.cli.typed import NAMING, as_typed
@@ -43,10 +44,7 @@ def launch(
 
     trust: whether the plug-ins of a teacher's run may be called.
     """
-    for word in (word for word in arguments if re.match(r"data\.(path|images)=.*://", word)):
-        from deepal.data.storage import absolute
-
-        absolute(word.partition("=")[2].strip("'\""))  # A sweep would save any credentials at once.
+    arguments = [*map(hidden, arguments)]
     task = _Task(command, arguments, _config_dirs(arguments), alone, tasks, trust)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run
@@ -181,6 +179,8 @@ def _command_line(arguments: Sequence[str]) -> Iterator[None]:
     for before, word in zip(["", *arguments], arguments, strict=False):
         is_flag = word.startswith("-") or before in ("--config-dir", "-cd")
         (flags if is_flag or not set("=~") & set(word) else overrides).append(word)
+    # No .hydra folder: its copy of the config would hold any secret of the user's config files.
+    overrides.append("hydra.output_subdir=null")
     argv, sys.argv = sys.argv, ["deepal", *overrides, *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:

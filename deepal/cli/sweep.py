@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from deepal.cli.hiding import safe_value
 from deepal.config.presets import POLICIES
 from deepal.config.released import override_as_released
-from deepal.config.secrets import MARK, without_secrets
 from deepal.store.changes import is_free
 
 NAMED = ("data", "model", *POLICIES.values(), "seed", "out")
@@ -17,10 +17,9 @@ LONGEST = 120  # Bytes, in which file systems measure a name.
 
 def masked(override: str) -> str:
     """With one mark for every secret, so that a new secret finds the same folder."""
-    key = override.partition("=")[0]
-    value = OverridesParser.create().parse_override(override).value()
-    safe = without_secrets(value, key.rpartition(".")[2])
-    return override if safe == value else f"{key}={MARK.sub('<secret>', str(safe))}"
+    parsed = OverridesParser.create().parse_override(override)
+    safe = safe_value(parsed, lambda *_: "<secret>")
+    return override if safe == parsed.value() else f"{parsed.get_key_element()}={safe}"
 
 
 def job_suffixes(overrides: Sequence[str], command: Sequence[str]) -> list[str]:

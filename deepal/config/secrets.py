@@ -1,52 +1,113 @@
-"""Settings that must not be saved. Each leaves a mark, which names where it came from."""
+"""Removing secrets from what is saved, and filling them in again from the environment."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from deepal.errors import UserError
 
 MARK = re.compile(r"<secret(?::(\w+))?>")
+# Variables that carry a typed secret to a command's own jobs. No later command has them.
+CARRIER = "DEEPAL_SECRET_"
 _KEY = re.compile(
     r"(token|password|secret|authorization|credentials?|(api|access|private|secret)[_-]?key)$", re.I
 )
 # In a model's settings, these tokens are parts of its input. So is any that is a number.
 _INPUT_TOKEN = re.compile(r"(^|_)(class|cls|dist|mask|reg|pad|bos|eos|sep|unk)_token$", re.I)
-_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[?&]token=)|(?<=[?&]api_key=))[^&\s]+")
+_PARAMETERS = (
+    r"(?:x-amz|x-goog)-[\w-]+|sig|expires|auth(?:orization)?|jwt|policy|key-pair-id|hmac|hdnts"
+    r"|hdnea|[\w-]*(?:token|keyid|signature|secret|passw(?:or)?d|pwd|credential)_*|[\w-]+key"
+)
+# Four groups each: what precedes it, its name, the secret, and its delimiter.
+_IN_URL = (
+    r"(://)()([^/@:]*:[^/@]*)(@)",
+    # Not every protocol: in Azure's, what precedes the @ is a container.
+    r"((?:https?|s?ftp|s3a?|gc?s|ssh|smb|webdav|wss?|rediss?)://)()([^/@]+)(@)",
+    r"()(\?)((?:\S*&)?sv=\d{4}-\d\d-\d\d[^\s']*)()",  # All of Azure's query is its signature.
+    rf"(?i)([?&])((?:{_PARAMETERS})=)([^&\s']*)()",
+    r"([?&])(key=)([\w-]{20,})(&|$)",  # A short one, or a path, names the image.
+)
+# Patterns and replacements that drop a URL's secrets. Arrow and Python read these alike.
+DROPPED_FROM_URL = (*((pattern, r"\1") for pattern in _IN_URL), ("([?&])&+", r"\1"), ("[?&]$", ""))
+
+# From a secret, and the whole value that it is part of, to the text that takes its place.
+Marker = Callable[[Any, Any], str]
 
 
-def without_secrets(value: Any, key: str = "") -> Any:
-    """Settings as they may be saved.
+def _naming_its_variable(_: Any, whole: Any) -> str:
+    names = (name for name, held in os.environ.items() if held == str(whole))
+    usable = [name for name in names if name.isidentifier() and not name.startswith(CARRIER)]
+    return f"<secret:{min(usable)}>" if usable else "<secret>"
+
+
+def without_secrets(value: Any, key: str = "", mark: Marker | None = _naming_its_variable) -> Any:
+    """Settings or text, as they may be saved. With no `mark`, a URL's secrets leave no trace.
 
     >>> without_secrets({"api_key": "x y", "uri": "https://me:pw@host/a", "use_token": False})
     {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'use_token': False}
+    >>> without_secrets("https://me:pw@host/a.jpg?X-Amz-Signature=1&id=7&token=2", mark=None)
+    'https://host/a.jpg?id=7'
     """
     if key == "descriptions":  # Its keys are class names.
         return value
     if isinstance(value, Mapping):
-        return {name: without_secrets(part, str(name)) for name, part in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(part, key) for part in value]
-    is_flag = str(value).lower() in ("true", "false", "none", "null")
-    is_input = _INPUT_TOKEN.search(key) or (key.endswith("token") and not isinstance(value, str))
-    is_secret = bool(_KEY.search(key)) and not is_flag and not is_input
-    if MARK.search(str(value)) or not (is_secret or _IN_URL.search(str(value))):
+        return {k: without_secrets(v, _inner_key(key, k, value), mark) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(without_secrets(part, key, mark) for part in value)
+    if _is_secret(key, value):
+        return value if MARK.search(str(value)) else mark and mark(value, value)
+    if not (isinstance(value, str) and "://" in value):
         return value
-    holders = sorted(n for n, held in os.environ.items() if held == str(value) and n.isidentifier())
-    mark = f"<secret:{holders[0]}>" if holders else "<secret>"
-    return mark if is_secret else _IN_URL.sub(mark, str(value))
+
+    def marked(found: re.Match[str]) -> str:
+        before, name, secret, end = found.groups()
+        is_new = mark and not MARK.search(secret)
+        return before + name + mark(secret, value) + end if is_new else found[0]
+
+    text = value
+    for pattern, replacement in ((p, marked) for p in _IN_URL) if mark else DROPPED_FROM_URL:
+        text = re.sub(pattern, replacement, text)
+    return text
 
 
-def with_secrets(value: Any, key: str) -> Any:
+def secrets_in(settings: Any) -> list[str]:
+    found = []
+
+    def note(secret: Any, _: Any) -> str:
+        found.append(str(secret))
+        return "<secret>"
+
+    without_secrets(settings, mark=note)
+    return found
+
+
+def with_secrets(value: Any, place: str, key: str = "") -> Any:
     """Each from the variable that held it, or else from the one named as its key, in capitals."""
     if isinstance(value, Mapping):
-        return {name: with_secrets(part, f"{key}.{name}") for name, part in value.items()}
+        return {
+            name: with_secrets(part, f"{place}.{name}", _inner_key(key, name, value))
+            for name, part in value.items()
+        }
     if isinstance(value, list):
-        return [with_secrets(part, key) for part in value]
+        return [with_secrets(part, place, key) for part in value]
     if not (isinstance(value, str) and (mark := MARK.search(value))):
         return value
-    names = [name for name in (mark[1], key.rpartition(".")[2].upper()) if name]
-    if found := [os.environ[name] for name in names if name in os.environ]:
-        return found[0]
-    raise UserError(f"{key} is a secret, so it was not saved. Set the variable {names[0]} to it.")
+    names = [name for name in (mark[1], key.upper()) if name]
+    for found in (os.environ[name] for name in names if name in os.environ):
+        # Or a folder could have any variable read into a setting that is saved or shown.
+        if without_secrets(found, key) != found:
+            return found
+    raise UserError(f"{place} is a secret, so it was not saved. Set the variable {names[0]} to it.")
+
+
+def _is_secret(key: str, value: Any) -> bool:
+    if not _KEY.search(key) or str(value).lower() in ("true", "false", "none", "null"):
+        return False
+    return not (_INPUT_TOKEN.search(key) or (key.endswith("token") and not isinstance(value, str)))
+
+
+def _inner_key(key: str, name: object, section: Mapping[Any, Any]) -> str:
+    """All of a mapping with a secret's name is secret, unless it describes a call."""
+    inherits = _is_secret(key, "") and "_target_" not in section and not _KEY.search(str(name))
+    return f"{name}_{key}" if inherits else str(name)

@@ -13,6 +13,7 @@ from pathlib import Path
 from time import sleep
 from typing import Any, BinaryIO, TypeVar
 
+from deepal.config.secrets import without_secrets
 from deepal.data.folder import is_hidden, list_files
 from deepal.errors import UserError
 from deepal.runtime import extras, paths
@@ -24,21 +25,6 @@ TIMEOUT_S = 30
 CONNECTIONS = 32
 BLOCK_BYTES = 8 << 20
 MOST_FILES = 50_000
-
-# Each with what takes its place. Arrow and Python read these alike.
-_SECRET_NAMES = (
-    r"(x-amz|x-goog)-[\w-]+|sig|expires|auth(orization)?|jwt|policy|key-pair-id|hmac|hdnts|hdnea"
-    r"|[\w-]*(token|keyid|signature|secret|passw(or)?d|pwd|credential)_*|[\w-]+key"
-)
-SECRETS = (
-    (r"://[^/@:]*:[^/@]*@", "://"),
-    (r"((https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)[^/@]+@", r"\1"),  # Azure's @ is no login.
-    (r"\?(\S*&)?sv=\d{4}-\d\d-\d\d[^\s']*", ""),  # All of Azure's query is its signature.
-    (rf"(?i)([?&])({_SECRET_NAMES})=[^&\s']*", r"\1"),
-    (r"([?&])key=[\w-]{20,}(&|$)", r"\1"),  # A short one, or a path, names the image.
-    (r"([?&])&+", r"\1"),
-    (r"[?&]$", ""),
-)
 
 
 class Outage(UserError):
@@ -67,22 +53,12 @@ def is_url(place: object) -> bool:
 def absolute(place: object) -> str:
     """Of a path that the user gave."""
     text = paths.checked(place).removeprefix("file://")
-    if is_url(text) and without_secrets(text) != text:
+    if is_url(text) and (bare := without_secrets(text, mark=None)) != text:
         raise UserError(
-            f"The address {without_secrets(text)} was given with credentials in it, and would be "
+            f"The address {bare} was given with credentials in it, and would be "
             "saved. Leave them out, and put them where that storage's own tools look for them."
         )
     return text if is_url(text) else str(Path(text).expanduser().absolute())
-
-
-def without_secrets(text: str) -> str:
-    """
-    >>> without_secrets("https://me:pw@host/a.jpg?X-Amz-Signature=1&id=7&token=2")
-    'https://host/a.jpg?id=7'
-    """
-    for pattern, replacement in SECRETS if "://" in text else ():
-        text = re.sub(pattern, replacement, text)
-    return text
 
 
 def below(root: str, place: str) -> str:
@@ -207,14 +183,15 @@ def _tried(place: str, action: Callable[[], T]) -> T:
             status, said = getattr(error, "status", None), str(error) or type(error).__name__
             lacks_bucket = isinstance(error, FileNotFoundError) and "bucket does not" in said
             if (isinstance(error, FileNotFoundError) and not lacks_bucket) or status == 410:
-                raise FileNotFoundError(without_secrets(place)) from None
+                raise FileNotFoundError(without_secrets(place, mark=None)) from None
             refused = (
                 isinstance(error, PermissionError) or status in (401, 403) or "credentials" in said
             )
             if wait is None or refused or lacks_bucket:
                 cure = "Check the address and the credentials" if wait else "Wait until it is back"
+                place, said = without_secrets([place, said], mark=None)
                 raise Outage(
-                    f"{without_secrets(place)} cannot be read ({without_secrets(said)}).\n"
+                    f"{place} cannot be read ({said}).\n"
                     f"{cure}, or take it out of the data, and repeat the command. Nothing is lost."
                 ) from None
             sleep(wait)

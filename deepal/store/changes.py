@@ -1,5 +1,6 @@
 """What a resume may change, and how the rest is refused."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,11 +63,10 @@ def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: boo
 
 def _alike(old: object, new: object) -> bool:
     """A secret may be anything. So may what an earlier release took for one."""
-    if any(MARK.fullmatch(str(value)) for value in (old, new)):
+    if old == new or MARK.fullmatch(str(new)):
         return True
-    return old == new or (
-        bool(MARK.search(str(old))) and MARK.sub("", str(old)) == MARK.sub("", str(new))
-    )
+    known = MARK.split(str(old))[::2]
+    return len(known) > 1 and bool(re.fullmatch("(?s:.*?)".join(map(re.escape, known)), str(new)))
 
 
 def _shown(value: object) -> str:

@@ -1,13 +1,18 @@
 """No secret reaches a run folder or an export."""
 
 import json
+import os
+import sys
+from unittest.mock import patch
 
 import pytest
 import yaml
 from torch import nn
 
+from deepal.cli.hiding import hidden
 from deepal.cli.sweep import job_suffixes
-from deepal.config.secrets import without_secrets
+from deepal.config.secrets import with_secrets, without_secrets
+from deepal.errors import UserError
 from deepal.store.checkpoints import load_weights, save_weights
 
 given = []
@@ -16,6 +21,17 @@ given = []
 def gated(num_classes, hf_token, class_token):
     given.append((hf_token, class_token))
     return nn.Linear(6, num_classes)
+
+
+def talkative(num_classes, **settings):
+    given.append(settings)
+    raise RuntimeError(f"Refused: {settings}")
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
@@ -80,6 +96,9 @@ def test_what_the_release_saved_still_opens_and_loses_its_secret(run, cli, tmp_p
         {"aws_secret_access_key": "hush"},
         {"headers": {"Authorization": "Bearer hush"}},
         {"url": "https://example.org/w?v=1&token=hush"},
+        {"url": "https://example.org/w?token=<secret>&X-Amz-Signature=hush"},
+        {"credentials": {"user": "me", "phrase": "hush"}},
+        {"mirrors": ("https://me:hush@example.org",)},
     ],
 )
 def test_secrets_of_other_names(settings):
@@ -97,3 +116,59 @@ def test_a_sweeps_folder_holds_no_secret_and_does_not_depend_on_one(monkeypatch)
     assert "hush" not in job_suffixes(["+model.auth={token:hush}"], [])[0]
     new, released = job_suffixes(["+model.class_token=False"], [])
     assert new == "-model.class_token-False" and released.startswith("-model.class_token-_secret_-")
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "+model.hf_token='a,b'",
+        "model.url='https://me:pw@example.org/w?v=1&token=t'",
+        "+model.auth={user:me,password:12,tags:[a,null]}",
+    ],
+)
+def test_hiding_a_secret_keeps_the_name_of_its_folder(word):
+    assert hidden(word) != word
+    assert job_suffixes([hidden(word)], [])[0] == job_suffixes([word], [])[0]
+
+
+@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+def test_no_file_of_a_sweep_holds_a_secret(cli, blobs_file, tmp_path, launcher):
+    if launcher != "basic":
+        pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    model = {"_target_": "tests.config.test_secrets.talkative", "api_key": "hf_first-file"}
+    hydra = {"sweeper": {"params": {"+model.secret": "hf_first-swept"}}}
+    hydra |= {"job": {"env_copy": ["HF_TOKEN"]}, "output_subdir": ".hydra"}
+    text = yaml.safe_dump({"model": model, "hydra": hydra})
+    (tmp_path / "mine/experiment/own.yaml").write_text(f"# @package _global_\n{text}")
+    os.environ.update(HF_TOKEN="hf_first-copied", PYTHONPATH=os.pathsep.join(sys.path))
+    words = ["-m", "--config-dir", "mine", "experiment=own", f"hydra/launcher={launcher}"]
+    words += ["data=arrays", f"data.path={blobs_file}", "+model.password=731946825"]
+    words += ["+model.hf_token='hf_first, \"typed\"'", "+model.url='https://me:hf_first@host/a'"]
+    assert cli("run", *words, "out=sweep")[0] == 1
+
+    (log,) = tmp_path.glob("sweep/*/job.log")
+    assert "'api_key': '<secret>'" in log.read_text() and "731946825" not in log.read_text()
+    assert (tmp_path / "sweep/multirun.yaml").exists() and not leaks(tmp_path / "sweep")
+    if launcher == "basic":
+        assert given[-1].items() >= {
+            ("api_key", "hf_first-file"),
+            ("secret", "hf_first-swept"),
+            ("password", 731946825),
+            ("hf_token", 'hf_first, "typed"'),
+            ("url", "https://me:hf_first@host/a"),
+        }
+
+
+def test_each_of_several_secrets_reaches_its_job(cli, blobs_file, tmp_path):
+    words = "+model._target_=tests.config.test_secrets.talkative", "+model.token=hf_first,hf_other"
+    assert cli("run", "-m", "data=arrays", f"data.path={blobs_file}", *words, "out=sweep")[0] == 1
+    assert [settings["token"] for settings in given[-2:]] == ["hf_first", "hf_other"]
+    assert not leaks(tmp_path / "sweep")
+
+
+def test_a_folder_cannot_read_a_variable_into_an_ordinary_setting():
+    os.environ["PRIVATE"] = "hush"
+    assert with_secrets({"token": "<secret:PRIVATE>"}, "data") == {"token": "hush"}
+    with pytest.raises(UserError):
+        with_secrets({"path": "<secret:PRIVATE>"}, "data")

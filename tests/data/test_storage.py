@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 
+from deepal.config.secrets import without_secrets
 from deepal.data import load_folder, storage
 from deepal.store import RunFolder
 from tests.packing import packed, rows_of, served
@@ -100,7 +101,7 @@ def test_a_folder_is_read_through_any_file_system(photos):
     ],
 )
 def test_a_key_loses_credentials_and_nothing_else(url, key):
-    assert storage.without_secrets(url) == (key or url)
+    assert without_secrets(url, mark=None) == (key or url)
 
 
 def test_a_table_on_the_web_is_read_again_when_it_changes(server, photos):

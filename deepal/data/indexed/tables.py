@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
 from deepal.data.indexed.index import by_value, index_rows, leave_note
 from deepal.data.indexed.table_files import NoSuchColumn, TableFile, open_table
@@ -68,7 +69,7 @@ class TableIndexer:
         except UserError:
             raise
         except (pa.ArrowException, ValueError, OSError, RecursionError) as error:
-            cause = storage.without_secrets(str(error).partition("\n")[0][:300])
+            cause = without_secrets(str(error).partition("\n")[0][:300], mark=None)
             raise UserError(
                 f"{file.place} cannot be read as a table ({cause}). Mend it."
             ) from error
@@ -208,7 +209,7 @@ def _of_paths(paths: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
     keys, may_hold_secret = paths, pc.match_substring_regex(paths, r"://.*[@?]")
     if not pc.any(may_hold_secret).as_py():
         return {"key": paths}
-    for pattern, replacement in storage.SECRETS:
+    for pattern, replacement in DROPPED_FROM_URL:
         keys = pc.replace_substring_regex(keys, pattern, replacement)
     return {"key": pc.if_else(may_hold_secret, keys, paths), "file": paths}
 
@@ -217,7 +218,7 @@ def _of_bytes(names: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
     spare = pa.array([f"{file.name}#{row}" for row in rows], pa.string())
     if names is None:
         return {"key": spare, "spare": spare}
-    named = [storage.without_secrets(name) if name else None for name in names.to_pylist()]
+    named = [without_secrets(name, mark=None) if name else None for name in names.to_pylist()]
     return {"key": pc.coalesce(pa.array(named, pa.string()), spare), "spare": spare}
 
 
