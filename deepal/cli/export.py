@@ -20,6 +20,8 @@ def _export(arguments: argparse.Namespace) -> None:
     out = arguments.out
     model = export(arguments.run, out=out, format=arguments.format)
     print(f"{out} holds {model.name}, its class names in model.json, and labels.csv.")
+    if (weights := out / f"{model.name}.data").exists():
+        print(f"Its weights are in {weights.name}. Keep the two together.")
     if arguments.format == "onnx":
         print(f"Load it with onnxruntime.InferenceSession({str(model)!r}).")
     else:

@@ -4,6 +4,7 @@ import inspect
 import json
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_args
 
 import torch
@@ -15,6 +16,7 @@ from deepal.data.images import least_side
 from deepal.data.source import digest
 from deepal.data.tensor_framing import framed
 from deepal.deploy.onnx import require_exporter, save_onnx
+from deepal.deploy.pt2 import save_pt2
 from deepal.deploy.trained import Trained
 from deepal.errors import UserError
 from deepal.inference.task import task_for
@@ -27,7 +29,8 @@ from deepal.store.figures import checksum_of
 from deepal.store.tables import require_folder, write_csv
 
 FORMATS = ("pt2", "onnx")
-FILES = ("model.pt2", "model.onnx", "labels.csv", "predict.py")
+MODELS = ("model.pt2", "model.onnx", "model.onnx.data")
+FILES = (*MODELS, "labels.csv", "predict.py")
 
 
 class _Served(nn.Module):
@@ -67,18 +70,22 @@ def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
     free = dict.fromkeys((0, 2, 3) if resizes else (0,), Dim.AUTO)
     about = _description(run, trained, format)
     out.mkdir(parents=True, exist_ok=True)
-    with atomic.replacing(file := out / f"model.{format}") as scratch:
+    file, weights = out / f"model.{format}", f'"{_weights_of(run)}"'
+    is_stale = is_ours and weights not in (out / "model.json").read_text("utf-8", "replace")
+    # Saved under its final name, by which a large ONNX model refers to its file of weights.
+    with atomic.replacing(file) as scratch, TemporaryDirectory(prefix=".", dir=out) as staging:
+        staged = Path(staging, file.name)
         if format == "onnx":
-            save_onnx(served, sample, free, scratch)
+            save_onnx(served, sample, free, staged)
         else:
-            program = torch.export.export(served, (sample,), dynamic_shapes=(free,))
-            torch.export.save(program, scratch, extra_files={"model.json": about})
-        if is_ours and f'"{_weights_of(run)}"' not in (out / "model.json").read_text(
-            "utf-8", "replace"
-        ):
-            for other in set(FORMATS) - {format}:  # model.json will no longer describe it.
-                (out / f"model.{other}").unlink(missing_ok=True)
+            save_pt2(served, sample, free, staged, about)
+        staged.replace(scratch)
         atomic.write_text(out / "model.json", about + "\n")
+        for earlier in (name for name in MODELS if is_stale or name.startswith(file.name)):
+            (out / earlier).unlink(missing_ok=True)
+        for companion in Path(staging).iterdir():
+            with atomic.replacing(out / companion.name) as its_scratch:
+                companion.replace(its_scratch)
     rows = (
         (id, run.key(id), label, purpose)
         for purpose in get_args(Purpose)

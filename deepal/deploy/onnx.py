@@ -20,7 +20,10 @@ def require_exporter() -> None:
 
 
 def save_onnx(module: nn.Module, sample: Tensor, free: dict[int, Any], path: Path) -> None:
-    """free: the axes of the input that may have any size."""
+    """free: the axes of the input that may have any size.
+
+    Weights of over 1.5 GiB go to a second file, whose name is that of `path` with ".data" added.
+    """
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
