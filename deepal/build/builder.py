@@ -32,6 +32,7 @@ from deepal.labelers import Desk, Function, Labeler, Simulated, Teacher
 from deepal.labelers.existing import existing_labels, labels_file
 from deepal.loop import Loop
 from deepal.models import Classifier
+from deepal.models.network import first_weight
 from deepal.pool.ready import Ready
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import team_of
@@ -95,6 +96,8 @@ class RunBuilder:
     def open(self, out: Path) -> Iterator[Loop]:
         """The loop, with `out` locked. The folder is touched only after the last check."""
         with ExitStack() as held:
+            if self.model is not None:  # The user's own module goes back to where it was.
+                held.callback(self.model.to, first_weight(self.model).device)
             before = held.enter_context(existing_run(out))
             if self.loader.read_as(before.config if before else None):
                 self._take(self.loader.config, self.loader.data)
