@@ -197,12 +197,10 @@ def _write_split(
             file.write(features.fetch(ids[start : start + step]).numpy().astype("<f2").data)
     if labels is not None:
         written.append(f"y_{split}.npy")
-        with atomic.replacing(out / written[-1]) as scratch:
-            np.save(scratch, labels[ids])
+        atomic.write_array(out / written[-1], labels[ids])
     if isinstance(features.base, ImageSource):
         written.append(DIGESTS[name])
-        with atomic.replacing(out / written[-1]) as scratch:
-            np.save(scratch, _digests(features, ids))
+        atomic.write_array(out / written[-1], _digests(features, ids))
     if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
         written.append(INDEXES[name])
         write_index(out / written[-1], keys, ids, root)

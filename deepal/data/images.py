@@ -24,6 +24,7 @@ from deepal.data.decoder import (
 )
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import StoredFile
+from deepal.errors import UserError
 from deepal.runtime import extras
 
 HEIC = frozenset({".heic", ".heif"})
@@ -65,6 +66,10 @@ class TooLarge(Damaged):
         super().__init__(f"{pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
 
 
+class NoMemory(UserError):
+    """Not `Damaged`: another machine may decode the file, so it is never left out for this."""
+
+
 def open_image(
     path: StoredFile, least_side: int | None = None, decoder: Decoder = USUAL
 ) -> Image.Image:
@@ -84,7 +89,8 @@ def decode(
     whole = open_image(path, least_side(size, framing), decoder)
     for note in whole.info.get("notes", ()):
         tell(note)
-    return np.asarray(framing.of_image(whole, size))
+    with _in_memory(path):
+        return np.asarray(framing.of_image(whole, size))
 
 
 def least_side(size: Sequence[int], framing: Framing) -> int:
@@ -137,9 +143,9 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
         raise Gone("it is gone") from error
     try:
-        with file, _gate.our_limit():
+        with file, _gate.our_limit(), _in_memory(path):
             yield file
-    except MemoryError:
+    except NoMemory:
         raise
     except OverLimit as error:
         raise TooLarge(error.pixels) from error
@@ -151,6 +157,19 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
         if getattr(error, "name", None) == "pillow_heif":
             enable_heic()
         raise Damaged(str(error)) from error
+
+
+@contextmanager
+def _in_memory(path: StoredFile) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and "out of memory" not in str(error):  # Pillow's codecs
+            raise
+        raise NoMemory(
+            f"{path} does not fit in the free memory when it is decoded.\n"
+            "Free some memory, scale the image down, or take it out of the data."
+        ) from error
 
 
 @cache

@@ -1,10 +1,14 @@
 """Files that are whole or absent, whenever the process or the machine dies."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 
 
 @contextmanager
@@ -17,19 +21,38 @@ def replacing(path: Path) -> Iterator[Path]:
         f".{secrets.token_hex(6)}.partial.{path.name}"
     )  # Unique among machines.
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-        sync_folder(path.parent)
+        with naming(path, scratch):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
+            sync_folder(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path, scratch: Path | None = None) -> Iterator[None]:
+    """Put `path` into the error of a failed write, which names no file or else the `scratch`."""
+    try:
+        yield
+    except OSError as error:
+        is_nameless = type(error) is OSError and error.filename is None
+        if not (is_nameless or (scratch and str(error.filename) == str(scratch))):
+            raise
+        raise OSError(error.errno or errno.EIO, error.strerror or str(error), str(path)) from error
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         # A file name that is not valid Unicode must not cost the whole file.
         scratch.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        # Given a real file, NumPy writes in C, and misses a failure in the last few kilobytes.
+        np.save(SimpleNamespace(write=file.write), array)
 
 
 def make_below(root: Path, folder: Path) -> None:

@@ -65,7 +65,7 @@ class LabelLog:
         text = "" if self._ends_cleanly else "\n"
         text += "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
         payload = text.encode(errors="backslashreplace")
-        with self.path.open("ab") as file:
+        with atomic.naming(self.path), self.path.open("ab") as file:
             if self._size not in (None, file.tell()) or file.tell() < self._sound_bytes:
                 raise UserError(
                     f"{self.path} was changed while the run had it open, so the newest answers "

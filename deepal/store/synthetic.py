@@ -44,8 +44,7 @@ class SyntheticItems(Source):
     def add(self, round: int, items: Tensor) -> Ids:
         """Save the round's items, before its query is. Returns their ids in the run."""
         atomic.make_below(self.root, self._file(round).parent)
-        with atomic.replacing(self._file(round)) as scratch:
-            np.save(scratch, items.contiguous().numpy())
+        atomic.write_array(self._file(round), items.contiguous().numpy())
         self._keep(round, items)
         return self.first + np.arange(len(self) - len(items), len(self))
 

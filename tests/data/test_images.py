@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from deepal.data.images import Damaged, decode, open_image
+from deepal.errors import UserError
 
 
 def test_all_eight_exif_orientations_load_upright(shared):
@@ -54,3 +57,12 @@ def test_a_cut_off_file_is_damaged(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(Damaged):
         open_image(path)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError("out of memory when reading image file")])
+@pytest.mark.parametrize("step", ["PIL.ImageFile.ImageFile.load", "PIL.Image.Image.resize"])
+def test_an_image_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch, step, error):
+    Image.new("RGB", (9, 9)).save(tmp_path / "large.png")
+    monkeypatch.setattr(step, Mock(side_effect=error))
+    with pytest.raises(UserError, match=r"large\.png does not fit in the free memory"):
+        decode(tmp_path / "large.png", (4, 4))

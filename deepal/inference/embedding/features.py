@@ -92,8 +92,7 @@ def shelf_of(encoder: Encoder, cache: Path) -> Path:
         note, own = shelf / "signature.npy", encoder.signature
         if not shelf.exists() or not any(shelf.glob("[!.]*")):
             shelf.mkdir(parents=True, exist_ok=True)
-            with atomic.replacing(note) as scratch, scratch.open("wb") as file:
-                np.save(file, own)
+            atomic.write_array(note, own)
         with suppress(FileNotFoundError, ValueError, EOFError):
             if np.linalg.norm(np.load(note) - own) <= SIGNATURE_TOLERANCE * np.linalg.norm(own):
                 break

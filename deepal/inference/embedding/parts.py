@@ -168,11 +168,10 @@ class FeatureParts(View):
             part.file.parent.mkdir(parents=True, exist_ok=True)
             if len(damaged := np.flatnonzero(self.base.failed(ids))):
                 with atomic.replacing(part.damage) as scratch:
-                    damaged.astype("<i8").tofile(scratch)
+                    scratch.write_bytes(damaged.astype("<i8").tobytes())
             with atomic.replacing(part.digests) as scratch:
-                as_digests(contents, ids).astype("<u8").tofile(scratch)
-            with atomic.replacing(part.file) as scratch:
-                np.save(scratch, rows)
+                scratch.write_bytes(as_digests(contents, ids).astype("<u8").tobytes())
+            atomic.write_array(part.file, rows)
             if not len(damaged):
                 part.damage.unlink(missing_ok=True)
         self._mended.discard(part)
