@@ -23,11 +23,13 @@ _PARAMETERS = (
 _IN_URL = (
     r"(://)()([^/@:]*:[^/@]*)(@)",
     # Not every protocol: in Azure's, what precedes the @ is a container.
-    r"((?:https?|s?ftp|s3a?|gc?s|ssh|smb|webdav|wss?|rediss?)://)()([^/@]+)(@)",
+    r"((?:https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)()([^/@]+)(@)",
     r"()(\?)((?:\S*&)?sv=\d{4}-\d\d-\d\d[^\s']*)()",  # All of Azure's query is its signature.
     rf"(?i)([?&])((?:{_PARAMETERS})=)([^&\s']*)()",
     r"([?&])(key=)([\w-]{20,})(&|$)",  # A short one, or a path, names the image.
 )
+# A setting loses its login under other protocols too. An item's key keeps it, to stay the same.
+_ANY_LOGIN = r"(\b(?!abfs|wasb|az:)\w+://)()([^/@\s]+)(@)"
 # Patterns and replacements that drop a URL's secrets. Arrow and Python read these alike.
 DROPPED_FROM_URL = (*((pattern, r"\1") for pattern in _IN_URL), ("([?&])&+", r"\1"), ("[?&]$", ""))
 
@@ -59,15 +61,18 @@ def without_secrets(value: Any, key: str = "", mark: Marker | None = _naming_its
         return value if MARK.search(str(value)) else mark and mark(value, value)
     if not (isinstance(value, str) and "://" in value):
         return value
+    if mark is None:
+        for pattern, replacement in DROPPED_FROM_URL:
+            value = re.sub(pattern, replacement, value)
+        return value
 
     def marked(found: re.Match[str]) -> str:
         before, name, secret, end = found.groups()
-        is_new = mark and not MARK.search(secret)
-        return before + name + mark(secret, value) + end if is_new else found[0]
+        return found[0] if MARK.search(secret) else before + name + mark(secret, value) + end
 
     text = value
-    for pattern, replacement in ((p, marked) for p in _IN_URL) if mark else DROPPED_FROM_URL:
-        text = re.sub(pattern, replacement, text)
+    for pattern in (*_IN_URL, _ANY_LOGIN):
+        text = re.sub(pattern, marked, text)
     return text
 
 

@@ -97,12 +97,17 @@ def test_what_the_release_saved_still_opens_and_loses_its_secret(run, cli, tmp_p
         {"headers": {"Authorization": "Bearer hush"}},
         {"url": "https://example.org/w?v=1&token=hush"},
         {"url": "https://example.org/w?token=<secret>&X-Amz-Signature=hush"},
+        {"queue": "amqp://hush@example.org"},
         {"credentials": {"user": "me", "phrase": "hush"}},
         {"mirrors": ("https://me:hush@example.org",)},
     ],
 )
 def test_secrets_of_other_names(settings):
     assert "hush" not in str(without_secrets(settings))
+
+
+def test_an_azure_container_is_no_login():
+    assert without_secrets("abfss://box@account/a") == "abfss://box@account/a"
 
 
 def test_a_size_that_is_named_like_a_secret_is_a_setting():
