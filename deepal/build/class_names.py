@@ -11,12 +11,12 @@ from torch.nn import functional
 from deepal.config import checks, presets
 from deepal.config.run_config import RunConfig
 from deepal.data import Data
-from deepal.data.cache import cache_folder
 from deepal.data.source import digest
 from deepal.errors import UserError, suggest
 from deepal.models import Classifier
 from deepal.models.names import Names, as_words
 from deepal.models.text import TextTower, copy_in, is_siglip
+from deepal.runtime.paths import cache_folder
 from deepal.store.checkpoints import load_weights, save_weights
 
 log = logging.getLogger(__name__)

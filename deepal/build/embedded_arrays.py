@@ -16,7 +16,6 @@ from deepal.build.reading import tell_of
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.data import Data, arrays
-from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
 from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_note
 from deepal.data.embedded_images import common_root, describe_images, write_index
@@ -32,6 +31,7 @@ from deepal.runtime import atomic, paths
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.keys import PackedKeys
 from deepal.runtime.launched import array_task, own_share
+from deepal.runtime.paths import cache_folder
 from deepal.runtime.processes import team_of
 from deepal.runtime.team import Team
 from deepal.store.tables import write_csv

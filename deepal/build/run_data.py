@@ -8,7 +8,7 @@ from deepal.build.model_setup import ModelSetup
 from deepal.data import ArraySource, Data, Source
 from deepal.data.arrays import Upright
 from deepal.data.augment import Augment
-from deepal.data.cache import cache_folder, decode_once, own_cache
+from deepal.data.cache import decode_once, own_cache
 from deepal.data.encoded import ImageSource
 from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
@@ -21,6 +21,7 @@ from deepal.models import linear
 from deepal.models.classifier import recipe_of
 from deepal.models.names import Names
 from deepal.models.network import laid_out_for
+from deepal.runtime.paths import cache_folder
 from deepal.runtime.team import Team
 from deepal.store.listing import Listing
 from deepal.training import Fitter

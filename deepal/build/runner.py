@@ -13,8 +13,9 @@ from deepal.errors import ClassAdded, SheetError
 from deepal.loop import Loop
 from deepal.reporting.curve import draw_curve
 from deepal.reporting.loggers import Tracker
-from deepal.reporting.rounds import RoundTable, ending
+from deepal.reporting.rounds import RoundTable, ending, opening
 from deepal.store import RunFolder
+from deepal.store.finished import FinishedNote
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +23,18 @@ REDRAW_S = 10
 STILL_WAITING = "While this command is running, it reads answers as they are saved."
 
 
-def run_loop(builder: RunBuilder, out: Path, verbose: bool = True) -> tuple[RunFolder, bool]:
+def run_loop(
+    builder: RunBuilder, out: Path, verbose: bool = True, note: FinishedNote | None = None
+) -> tuple[RunFolder, bool]:
     """The run as it ends, and whether it is over rather than waiting for answers."""
     while True:
         with suppress(ClassAdded):
-            return _run_once(builder, out, verbose)
+            return _run_once(builder, out, verbose, note)
 
 
-def _run_once(builder: RunBuilder, out: Path, verbose: bool) -> tuple[RunFolder, bool]:
+def _run_once(
+    builder: RunBuilder, out: Path, verbose: bool, note: FinishedNote | None
+) -> tuple[RunFolder, bool]:
     tracker = Tracker(builder.config.logger, out) if builder.config.logger else None
     table, drawn = RoundTable(), monotonic()
     with builder.open(out) as loop:
@@ -47,7 +52,7 @@ def _run_once(builder: RunBuilder, out: Path, verbose: bool) -> tuple[RunFolder,
                 drawn = monotonic()
 
         if verbose:
-            print(_opening(store, builder.device), flush=True)
+            print(opening(store, builder.device), flush=True)
         try:
             show()
             follow = _until_over if builder.scenario.watching else Loop.run
@@ -59,6 +64,8 @@ def _run_once(builder: RunBuilder, out: Path, verbose: bool) -> tuple[RunFolder,
                 tracker.close(status)
         if store.history:
             draw_curve(store)
+        if over and note:
+            note.write(store, str(builder.device))
         if verbose:
             lines = ending(store) if over else ["Waiting for labels.", loop.labeler.instructions()]
             print(*lines, sep="\n")
@@ -85,12 +92,3 @@ def _awaited(loop: Loop) -> str:
     if loop.store.open_query() is None:
         return "Watching for new images. Ctrl-C stops, and the same command goes on."
     return f"{loop.labeler.instructions()}\n{STILL_WAITING}"
-
-
-def _opening(store: RunFolder, device: object) -> str:
-    choices = store.config.choices
-    return (
-        f"{'Resuming' if store.query(0) else 'Starting'} {store.root}: "
-        f"{store.manifest['items']:,} items, {len(store.classes)} classes, {choices.model} on "
-        f"{device}, picks by {choices.policy}."
-    )

@@ -15,8 +15,10 @@ from deepal.cli import messages
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import secrets_in
 from deepal.errors import UserError
+from deepal.reporting.rounds import RoundTable, ending, opening
 from deepal.runtime import paths
 from deepal.runtime.launched import launched_rank
+from deepal.store.finished import FinishedNote
 
 
 class JobFailed(Exception):
@@ -41,12 +43,18 @@ def lead_or_serve(lead: Callable[[], object]) -> None:
 
 
 def run_alone(config: RunConfig) -> None:
+    if finished := (note := FinishedNote(config)).read():
+        run, device = finished
+        print(opening(run, device))
+        RoundTable().show(run.measured)
+        print(*ending(run), sep="\n")
+        return
     from deepal.build.builder import RunBuilder
     from deepal.build.runner import run_loop
 
     builder = RunBuilder(config)
     root = sweep_root(config.out)
-    run_loop(builder, builder.folder_in(root) if config.out is None else root)
+    run_loop(builder, builder.folder_in(root) if config.out is None else root, note=note)
 
 
 def run_task(work: Callable[[RunConfig], None], asked: RunConfig, side_by_side: bool) -> None:

@@ -63,9 +63,9 @@ def record(plugins: set[str]) -> None:
 def refusal(root: Path, plugins: Iterable[str]) -> str:
     listed = "".join(f"  {plugin}\n" for plugin in plugins)
     return (
-        f"{root} names code that deepal does not ship and that you have not trusted:\n{listed}"
-        "None of it was imported. If you trust whoever made the folder, repeat the command with "
-        "--trust, or the call with trust=True. That is needed once."
+        f"{root} names code or a server that you have not trusted:\n{listed}"
+        "None of it was imported or contacted. If you trust whoever made the folder, repeat the "
+        "command with --trust, or the call with trust=True. That is needed once."
     )
 
 
@@ -85,6 +85,8 @@ def _dotted_paths(value: Any) -> Iterator[str]:
                 *(positional if isinstance(positional, Iterable) else ()),
             ]
             yield from (argument for argument in given if isinstance(argument, str))
+        if str(target).endswith("LabelStudio") and value.get("url"):
+            yield str(value["url"])  # It gets the user's token, so it needs trust as code does.
         value = [*value.values()]
     for part in value if isinstance(value, list | tuple) else ():
         yield from _dotted_paths(part)

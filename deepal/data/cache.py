@@ -24,7 +24,7 @@ from deepal.data.encoded import ImageSource
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
-from deepal.runtime import atomic, paths, progress
+from deepal.runtime import atomic, progress
 from deepal.runtime.launched import launched_rank
 
 log = logging.getLogger(__name__)
@@ -33,11 +33,6 @@ CLAIMS = 256
 ROUNDING = 0.02  # The most that two rows of one picture differ by, as a share of their length.
 VERIFIED_BYTES = 64 << 20
 MOST_DECODED_BYTES = 4 << 30
-
-
-def cache_folder(setting: str | None) -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "deepal")
-    return paths.local(str(setting or os.environ.get("DEEPAL_CACHE") or usual))
 
 
 def own_cache(cache: Path) -> Path:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from deepal.data import storage
-from deepal.data.cache import cache_folder, writing
+from deepal.data.cache import writing
 from deepal.data.kinds import files_in
 from deepal.data.source import digest
 from deepal.errors import UserError
 from deepal.runtime import atomic
+from deepal.runtime.paths import cache_folder
 
 
 def on_this_disk(given: object, cache: str | None, names: Collection[str] = ()) -> Path:

@@ -8,7 +8,6 @@ import torch
 
 from deepal.data import ArraySource, Source, storage
 from deepal.data.arrays import FILES, read_arrays
-from deepal.data.cache import cache_folder
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import NOTE, read_embedded
 from deepal.data.encoded import ImageSource
@@ -24,6 +23,7 @@ from deepal.deploy.trained import Trained
 from deepal.errors import UserError
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
+from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 
 log = logging.getLogger(__name__)

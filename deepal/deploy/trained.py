@@ -10,7 +10,6 @@ from torch import nn
 from deepal.config.run_config import ModelConfig, ModelRecord
 from deepal.config.secrets import with_secrets
 from deepal.data import ArraySource, Data, Source
-from deepal.data.cache import cache_folder
 from deepal.data.configured import decoder_of
 from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
@@ -20,6 +19,7 @@ from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier, linear
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.weights import under_present_names
+from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, split_tuned
 

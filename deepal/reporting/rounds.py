@@ -47,6 +47,15 @@ def _cell(row: Row, name: str) -> str:
     return "" if row.get(name) is None else format(row[name], _COLUMNS[name][1])
 
 
+def opening(run: RunFolder, device: object) -> str:
+    choices = run.config.choices
+    return (
+        f"{'Resuming' if run.query(0) else 'Starting'} {run.root}: "
+        f"{run.manifest['items']:,} items, {len(run.classes)} classes, {choices.model} on "
+        f"{device}, picks by {choices.policy}."
+    )
+
+
 def ending(run: RunFolder) -> list[str]:
     """Why the run stopped, what is known of the model, and where things are."""
     if not run.history:

@@ -1,7 +1,7 @@
 """Paths that the user gives, for what must lie on this machine."""
 
 import re
-from os import PathLike, fspath
+from os import PathLike, environ, fspath
 from pathlib import Path
 
 from deepal.errors import UserError
@@ -20,3 +20,8 @@ def local(given: object) -> Path:
             "Give a path on this machine, and copy the files."
         )
     return Path(text).expanduser()
+
+
+def cache_folder(setting: str | None) -> Path:
+    usual = Path(environ.get("XDG_CACHE_HOME") or "~/.cache", "deepal")
+    return local(str(setting or environ.get("DEEPAL_CACHE") or usual))

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import deepal
-from deepal.data.cache import cache_folder
 from deepal.errors import UserError
+from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 from tests.packing import served
 

@@ -210,3 +210,15 @@ def test_a_published_model_brings_no_code(vit, photos, cli, monkeypatch, kind):
     words = "data=folder", f"data.path={photos}", "model=hf", f"model.name={vit}", "out=features"
     assert cli("embed", *words)[0] == (2 if kind == "python" else 0)
     assert not Path("imported").exists()
+
+
+def test_a_folders_label_studio_server_gets_no_token_unasked(cli, monkeypatch):
+    assert cli("run", *QUICK, "out=sent")[0] == 0
+    config = yaml.safe_load(Path("sent/config.yaml").read_text())
+    config["labeler"] = presets.preset("labeler", "label_studio") | {"url": "http://elsewhere.test"}
+    config["choices"]["labeler"] = "label_studio"
+    Path("sent/config.yaml").write_text(yaml.safe_dump(config))
+    clients = []
+    monkeypatch.setattr("deepal.labelers.label_studio.labeler.Client", clients.append)
+    status, _, said = cli("finish", "sent", "--error", "0.5", "--out", "done")
+    assert status == 2 and "  http://elsewhere.test\n" in said and not clients

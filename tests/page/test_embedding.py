@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from deepal import UserError
-from deepal.data.cache import cache_folder
 from deepal.inference.embedding import Encoder
+from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 from tests.page.tab import Tab, truth
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from deepal.data import storage
-from deepal.data.cache import cache_folder
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import ending
@@ -16,6 +15,7 @@ from deepal.data.indexed.table_files import PARQUET, open_table
 from deepal.data.source import Data, class_names
 from deepal.data.survey import deep_range, survey
 from deepal.errors import UserError
+from deepal.runtime.paths import cache_folder
 
 
 def load_table(

@@ -3,7 +3,6 @@
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import cosine_similarity
 
 from deepal.inference.embedding import onednn, quantized
 
@@ -35,8 +34,10 @@ def published(kind, **options):
 
 
 def features(model, images):
-    output = model(images)
-    return output if isinstance(output, torch.Tensor) else output.pooler_output
+    """Every token's, and the pooled."""
+    if hasattr(model, "forward_features"):
+        return model.forward_features(images), model(images)
+    return model(images)[:2]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -59,9 +60,8 @@ def test_a_trunk_keeps_its_features(kind, options, fused, dtype):
     model, images = published(kind, **options), torch.randn(6, 3, 32, 32)
     fast = quantized.quantized(model, dtype)
     assert sum(isinstance(x, quantized.Int8Block) for x in fast.modules()) == 2 * fused
-    found, expected = features(fast, images), features(model, images)
-    centre = expected.mean(0)  # What all images share would hide an error.
-    assert cosine_similarity(found - centre, expected - centre).min() > 0.98
+    for found, expected in zip(features(fast, images), features(model, images), strict=True):
+        assert (found - expected).norm() < 0.04 * expected.norm()
 
 
 @pytest.mark.parametrize("vnni", {False, onednn.has_vnni()})
