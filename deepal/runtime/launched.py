@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from deepal.errors import UserError
 
+PROCESSES = "DEEPAL_PROCESSES"  # How many `devices=N` has started, which share the cores.
+
 _task: ContextVar[tuple[int, int] | None] = ContextVar("task", default=None)
 
 
@@ -70,17 +72,22 @@ def meeting_point() -> tuple[str, int]:
     return os.environ.get("MASTER_ADDR") or first, int(port)
 
 
-def cores() -> int:
-    """How many CPU cores this rank may use. `devices=N` deals them by OMP_NUM_THREADS."""
+def available_cores() -> int:
+    """This process's share of the CPU cores. It reads and decodes images on all of them."""
     share = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     if tasks := os.environ.get("SLURM_GTIDS"):  # Those on this machine.
         # A bound task has its share as its affinity. An unbound one sees the others' cores too.
         dealt = (_count("SLURM_CPUS_ON_NODE") or share) // len(tasks.split(","))
         share = min(share, _count("SLURM_CPUS_PER_TASK") or dealt)
-    ranks, asked = _count("LOCAL_WORLD_SIZE") or 1, _count("OMP_NUM_THREADS")
-    if ranks > 1 and asked == 1:  # torchrun's own default
+    return max(1, share // (_count("LOCAL_WORLD_SIZE") or 1) // (_count(PROCESSES) or 1))
+
+
+def cores() -> int:
+    """How many of those a model may compute on, which OMP_NUM_THREADS limits."""
+    asked = _count("OMP_NUM_THREADS")
+    if asked == 1 and (_count("LOCAL_WORLD_SIZE") or 1) > 1:  # torchrun's own default
         asked = None
-    return max(1, min(share // ranks, asked or share))
+    return min(available_cores(), asked or sys.maxsize)
 
 
 def _count(variable: str) -> int | None:

@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from deepal.errors import UserError
 from deepal.runtime.cards import take_device
-from deepal.runtime.launched import Rank, cores, meeting_point
+from deepal.runtime.launched import PROCESSES, Rank, cores, meeting_point
 from deepal.runtime.team import GRACE_S, Team
 
 _joined: Team | None = None
@@ -128,17 +128,19 @@ def _end(team: Team | None, workers: list[subprocess.Popen[bytes]]) -> None:
 @contextmanager
 def _cores_divided(count: int) -> Iterator[None]:
     """Leave this process, and each that it starts, one of `count` shares of the cores."""
-    threads, asked = torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS")
+    threads = torch.get_num_threads()
     share = max(1, min(threads, cores()) // count)
-    os.environ["OMP_NUM_THREADS"] = str(share)
+    variables = {"OMP_NUM_THREADS": str(share), PROCESSES: str(count)}
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     torch.set_num_threads(share)
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-        del os.environ["OMP_NUM_THREADS"]
-        if asked is not None:
-            os.environ["OMP_NUM_THREADS"] = asked
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _watch(rank: int, worker: subprocess.Popen[bytes], ending: threading.Event) -> None:

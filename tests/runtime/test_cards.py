@@ -18,7 +18,7 @@ from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.runtime import cards, processes
 from deepal.runtime.cards import Sight
-from deepal.runtime.launched import Rank, cores
+from deepal.runtime.launched import Rank, available_cores, cores
 from deepal.runtime.team import GLOO, NCCL, Team
 from deepal.store import RunFolder
 
@@ -183,7 +183,7 @@ def test_workers_share_the_cores_and_leave_with_rank_0(started, monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", Mock())
     monkeypatch.delenv("OMP_NUM_THREADS")
     with processes.team_of(2, torch.device("cpu")):
-        assert cores() == 4
+        assert cores() == available_cores() == 4
     assert (started[-1].returncode, cores(), dist.is_initialized()) == (0, 8, False)
 
 

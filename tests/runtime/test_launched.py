@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from deepal.errors import UserError
-from deepal.runtime.launched import cores, meeting_point
+from deepal.runtime.launched import available_cores, cores, meeting_point
 
 TORCHRUN = {"LOCAL_WORLD_SIZE": "4", "OMP_NUM_THREADS": "1"}
 SRUN = {"SLURM_GTIDS": "4,5,6,7", "SLURM_CPUS_ON_NODE": "16"}
@@ -36,6 +36,14 @@ def test_a_rank_has_its_share_of_the_cores(affinity, variables, expected, monkey
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)))
     monkeypatch.setattr(os, "environ", dict(variables))
     assert cores() == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an affinity")
+@pytest.mark.parametrize(("variables", "expected"), [({}, 16), (TORCHRUN, 4), (SRUN, 4)])
+def test_openmp_does_not_limit_the_cores_that_decode(variables, expected, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr(os, "environ", variables | {"OMP_NUM_THREADS": "1"})
+    assert available_cores() == expected
 
 
 @pytest.mark.parametrize(
