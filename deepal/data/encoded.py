@@ -1,13 +1,16 @@
 """Encoded images as a source, decoded on all cores."""
 
 import hashlib
+import io
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,16 +23,39 @@ from deepal.data.reader import Reader, StoredFile
 from deepal.data.source import Source, digest, spread
 from deepal.data.survey import Survey
 from deepal.records import Ids
-from deepal.runtime.launched import cores
+from deepal.runtime.ahead import map_ahead
+from deepal.runtime.launched import available_cores
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SAMPLED_FILES = 64
+MOST_BYTES_IN_MEMORY = 8 << 20  # of one file
 GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
 _GONE = "%s is gone, and is left out."
 _TOO_LARGE = "%s has %s. It is left out until you scale it down."
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """A `StoredFile` whose bytes have been read."""
+
+    origin: StoredFile
+    data: bytes
+
+    def __str__(self) -> str:
+        return str(self.origin)
+
+    @property
+    def suffix(self) -> str:
+        return self.origin.suffix
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        return io.BytesIO(self.data)
+
+    def exists(self) -> bool:
+        return True
 
 
 class ImageSource(Source):
@@ -47,6 +73,7 @@ class ImageSource(Source):
         self._decoder, self.seen = decoder, seen
         self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
         self._sampled: list[str] = []
+        self._in_memory: dict[int, StoredFile] = {}
         self.damaged: set[int] = set()  # Found so far, and named once each.
 
     def __len__(self) -> int:
@@ -64,7 +91,16 @@ class ImageSource(Source):
         return self.keys[id]
 
     def file(self, id: int) -> StoredFile:
-        return self.reader.file(id)
+        return self._in_memory.get(id) or self.reader.file(id)
+
+    def in_memory(self, ids: Ids) -> Self:
+        """The same images, with these files read now, so that one read serves all that follows."""
+        parts = self._on_all_cores(
+            lambda rows: [(id, _read(self.file(id))) for id in ids[rows].tolist()], ids
+        )
+        other = copy(self)
+        other._in_memory = dict(pair for part in parts for pair in part)
+        return other
 
     @property
     def decoder(self) -> Decoder:
@@ -88,12 +124,7 @@ class ImageSource(Source):
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
         """Each chunk is decoded while the one before it is in use."""
-        with ThreadPoolExecutor(1) as ahead:
-            started = ((ids, ahead.submit(self.fetch, ids)) for ids in chunks)
-            current = next(started, None)
-            while current:
-                (ids, pixels), current = current, next(started, None)
-                yield ids, pixels.result()
+        return map_ahead(lambda ids: (ids, self.fetch(ids)), chunks)
 
     def unreadable(self, ids: Ids) -> list[int]:
         for rows in self._expected(ids):
@@ -102,7 +133,7 @@ class ImageSource(Source):
 
     def present(self, ids: Ids) -> np.ndarray:
         """A mask. A file that has gone since it was listed counts as damaged."""
-        files = (self.reader.file(id) for rows in self._expected(ids) for id in ids[rows].tolist())
+        files = (self.file(id) for rows in self._expected(ids) for id in ids[rows].tolist())
         there = np.array([file.exists() for file in files], bool)
         for id in ids[~there].tolist():
             self._leave_out(id, _GONE)
@@ -139,7 +170,7 @@ class ImageSource(Source):
         """`work` for each part of the rows of `ids`."""
         if len(ids) < 2:
             return [work(np.arange(len(ids)))]
-        with ThreadPoolExecutor(threads := cores()) as pool:
+        with ThreadPoolExecutor(threads := available_cores()) as pool:
             parts = (
                 np.array_split(rows, min(len(rows), 4 * threads)) for rows in self._expected(ids)
             )
@@ -151,13 +182,13 @@ class ImageSource(Source):
                 self.told.add(note)
                 log.warning(remark_on(self.keys[id], note))
 
-        return images.decode(self.reader.file(id), self.size, self.framing, self.decoder, tell)
+        return images.decode(self.file(id), self.size, self.framing, self.decoder, tell)
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:
             self._require_images()
             self.damaged.add(id)
-            log.warning(said, self.reader.file(id), *causes)
+            log.warning(said, self.file(id), *causes)
 
     def fit(self, side: int) -> Self:
         return self.at(self.size if max(self.size) <= side else (min(*self.size, side),) * 2)
@@ -169,9 +200,7 @@ class ImageSource(Source):
 
     def contents(self, ids: Ids) -> list[str]:
         """<size>-<digest>."""
-        parts = self._on_all_cores(
-            lambda rows: [_content(self.reader.file(id)) for id in ids[rows]], ids
-        )
+        parts = self._on_all_cores(lambda rows: [_content(self.file(id)) for id in ids[rows]], ids)
         return [content for part in parts for content in part]
 
     def fingerprint(self) -> str:
@@ -190,6 +219,16 @@ class ImageSource(Source):
 
 def remark_on(key: str, note: str) -> str:
     return f"{key} {note}. Other such files are not named."
+
+
+def _read(stored: StoredFile) -> StoredFile:
+    """A file that is large, or gone, stays as it is."""
+    gone = FileNotFoundError, IsADirectoryError, NotADirectoryError
+    with suppress(*gone), stored.open("rb") as file:
+        if file.seek(0, os.SEEK_END) <= MOST_BYTES_IN_MEMORY:
+            file.seek(0)
+            return InMemory(stored, file.read())
+    return stored
 
 
 def _content(stored: StoredFile) -> str:

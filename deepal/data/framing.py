@@ -37,32 +37,33 @@ class Framing:
             return image
         if self.fit == "squash":
             return image.resize(size, resample)
-        if self.fit == "pad":
-            scale = max(image.width / size[0], image.height / size[1])
-            inner = max(1, round(image.width / scale)), max(1, round(image.height / scale))
-            frame = Image.new("RGB", size, tuple(map(round, self.fill * 3))[:3])
-            corner = (size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2
-            frame.paste(image.resize(inner, resample), corner)
-            return frame
-        if self.window is None:
+        if self.fit == "crop" and self.window is None:
             return ImageOps.fit(image, size, resample)
-        return image.resize(size, resample, self._box(image.size, size, self.window))
+        (width, height), (left, top) = self.placement(image.size, size)
+        if self.fit == "pad":
+            frame = Image.new("RGB", size, tuple(map(round, self.fill * 3))[:3])
+            frame.paste(image.resize((width, height), resample), (left, top))
+            return frame
+        w, h = image.size
+        right, bottom = min(size[0] - left, width), min(size[1] - top, height)
+        box = -left * w / width, -top * h / height, right * w / width, bottom * h / height
+        return image.resize(size, resample, box)
 
-    def _box(self, given: Size, size: Size, window: Size) -> tuple[float, float, float, float]:
-        """What is left of `given` if it is scaled to cover `size` and then cut, on whole pixels."""
+    def placement(self, given: Size, size: Size) -> tuple[Size, Size]:
+        """The size that an image is scaled to, and where its top left corner lies in the frame."""
         (w, h), (width, height) = given, size
+        if self.fit == "squash":
+            return size, (0, 0)
+        if self.fit == "pad":
+            scale = max(w / width, h / height)
+            inner = max(1, round(w / scale)), max(1, round(h / scale))
+            return inner, ((width - inner[0]) // 2, (height - inner[1]) // 2)
         scaled = max(width, w * height // h), max(height, h * width // w)
         left, top = (
-            self.margin(whole - kept) - self.margin(side - kept)
-            for whole, side, kept in zip(scaled, size, window, strict=True)
+            self.margin(side - kept) - self.margin(whole - kept)
+            for whole, side, kept in zip(scaled, size, self.window or size, strict=True)
         )
-        right, bottom = min(left + width, scaled[0]), min(top + height, scaled[1])
-        return (
-            left * w / scaled[0],
-            top * h / scaled[1],
-            right * w / scaled[0],
-            bottom * h / scaled[1],
-        )
+        return scaled, (left, top)
 
 
 CENTRE = Framing()

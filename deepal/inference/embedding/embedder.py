@@ -3,17 +3,28 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
-from deepal.data import Source
+from deepal.data import Source, nvjpeg
 from deepal.data.cache import checksums
 from deepal.data.encoded import ImageSource
-from deepal.inference.embedding.encoder import Encoder
+from deepal.data.nvjpeg import GpuDecoder
+from deepal.data.source import View, spread
+from deepal.data.transfer import send
+from deepal.inference.embedding.encoder import TRIED_IMAGES, Encoder
 from deepal.records import Ids
+from deepal.runtime.ahead import map_ahead
 
+PIECE = 256  # files, whose bytes are in memory together
+# How close the features of images that the GPU decodes must come to those of Pillow's.
+LEAST_COSINE = 0.997
 CONTENTS = "contents.txt"
 # How much of other entries' lists is searched for an unchanged file: about 1.5 million files.
 DONOR_BYTES = 64 << 20
@@ -25,6 +36,27 @@ def as_digests(contents: Mapping[int, str], ids: Ids) -> np.ndarray:
     return np.array([int(x[:16], 16) if len(x) > 16 else 0 for x in held], np.uint64)
 
 
+class Prefetched(View):
+    """The items `ids` of `base`, which are at hand as `items`."""
+
+    def __init__(self, base: Source, ids: Ids, items: Tensor) -> None:
+        super().__init__(base)
+        self.items, self.rows = items, {id: row for row, id in enumerate(ids.tolist())}
+
+    def fetch(self, ids: Ids) -> Tensor:
+        return self.items[send(np.array([self.rows[id] for id in ids.tolist()]), self.items.device)]
+
+
+class Piece(NamedTuple):
+    """Some items, ready for the model. new: a mask of the `rows` that it must fill from `items`."""
+
+    ids: Ids
+    rows: np.ndarray
+    contents: dict[int, str]
+    new: np.ndarray
+    items: Source
+
+
 @dataclass
 class Embedder:
     """entry: the folder on the encoder's shelf that the rows are for."""
@@ -34,17 +66,71 @@ class Embedder:
     entry: Path
 
     def rows(self, ids: Ids) -> tuple[np.ndarray, dict[int, str]]:
-        """[n, D], with zeros for a damaged file; and the contents of the files."""
-        source, rows = self.source, np.zeros((len(ids), self.encoder.width), np.float16)
-        # People tidy their photos while they label.
-        there = source.present(ids) if isinstance(source, ImageSource) else np.ones(len(ids), bool)
+        """[n, D], with zeros for a damaged file; and the contents of the files.
+
+        While the model works on one piece of the files, the next two are being prepared.
+        """
+        if isinstance(self.source, ImageSource):
+            pieces = map_ahead(partial(self._prepared, self.gpu_decoder), _pieces(ids), depth=2)
+        else:  # A Dataset may expect to be read on the caller's thread.
+            pieces = iter([self._prepared(None, ids)])
+        rows, contents = [], {}
+        for piece in pieces:
+            if piece.new.any():
+                features = self.encoder.embed_images(piece.items, piece.ids[piece.new])
+                piece.rows[piece.new] = features.numpy()
+            if isinstance(self.source, ImageSource):
+                piece.rows[self.source.failed(piece.ids)] = 0
+            rows.append(piece.rows)
+            contents |= piece.contents
+        return np.concatenate(rows), contents
+
+    def afresh(self, ids: Ids) -> np.ndarray:
+        """[n, D], decoded as in `rows`, with none taken over."""
+        source, decoder, embed = self.source, self.gpu_decoder, self.encoder.embed_images
+        if not (decoder and isinstance(source, ImageSource)):
+            return embed(source, ids).numpy()
+        pieces = ((part, decoder.fetch(source.in_memory(part), part)) for part in _pieces(ids))
+        return torch.cat([embed(Prefetched(source, *piece), piece[0]) for piece in pieces]).numpy()
+
+    def rewritten(self, ids: Ids, digests: np.ndarray) -> np.ndarray:
+        """A mask of the files whose bytes are not known to have these `digests`.
+
+        Features that differ do not show that alone, since another decoder may have made them.
+        """
+        contents = dict(zip(ids.tolist(), self.source.contents(ids) or [], strict=False))
+        return (as_digests(contents, ids) != digests) | (digests == 0)
+
+    @cached_property
+    def gpu_decoder(self) -> GpuDecoder | None:
+        """One that has passed a trial on a few of the images. Float32 keeps to Pillow."""
+        source, device, embed = self.source, self.encoder.device, self.encoder.embed_images
+        if not isinstance(source, ImageSource) or self.encoder.precision == "32":
+            return None
+        with suppress(Exception):  # If the fault is not the decoder's, the plain path reports it.
+            if nvjpeg.suits(source, device):
+                ids, decoder = spread(len(source), TRIED_IMAGES), GpuDecoder(device)
+                pixels = decoder.fetch(source := source.in_memory(ids), ids)
+                if decoder.decoded and not decoder.has_failed:
+                    fast, plain = embed(Prefetched(source, ids, pixels), ids), embed(source, ids)
+                    if cosine_similarity(fast.float(), plain.float()).min() >= LEAST_COSINE:
+                        return decoder
+        return None
+
+    def _prepared(self, decoder: GpuDecoder | None, ids: Ids) -> Piece:
+        """Read and hash the files, and take over the rows that exist. For a GPU, decode too."""
+        source, there = self.source, np.ones(len(ids), bool)
+        if isinstance(source, ImageSource):
+            source = source.in_memory(ids)
+            there = source.present(ids)  # People tidy their photos while they label.
+        rows = np.zeros((len(ids), self.encoder.width), np.float16)
         contents = source.contents(ids[there]) or []
         self._take_over(zip(np.flatnonzero(there).tolist(), contents, strict=False), rows)
-        if (new := there & ~rows.any(1)).any():
-            rows[new] = self.encoder.embed_images(source, ids[new]).numpy()
-        if isinstance(source, ImageSource):
-            rows[source.failed(ids)] = 0
-        return rows, dict(zip(ids[there].tolist(), contents, strict=False))
+        new = there & ~rows.any(1)
+        if isinstance(source, ImageSource) and self.encoder.device.type == "cuda" and new.any():
+            pixels = decoder.fetch(source, ids[new]) if decoder else source.fetch(ids[new])
+            source = Prefetched(self.source, ids[new], pixels)
+        return Piece(ids, rows, dict(zip(ids[there].tolist(), contents, strict=False)), new, source)
 
     def _take_over(self, contents: Iterator[tuple[int, str]], rows: np.ndarray) -> None:
         """Fill in the `rows` that other entries hold. A damaged one only costs time."""
@@ -86,3 +172,7 @@ class Embedder:
         """No more than a reader holds ready, so that each image is fetched once."""
         held = self.source.reader.batch if isinstance(self.source, ImageSource) else None
         return min(self.encoder.batch, held or self.encoder.batch)
+
+
+def _pieces(ids: Ids) -> list[Ids]:
+    return [ids[start : start + PIECE] for start in range(0, len(ids), PIECE)]

@@ -48,7 +48,12 @@ class Features(Cached):
         return rows
 
     def afresh(self, ids: Ids) -> np.ndarray:
-        return self.encoder.embed_images(self.base, ids).numpy()
+        return self._embedder.afresh(ids)
+
+    def outdated(self, ids: Ids) -> np.ndarray:
+        if (mask := super().outdated(ids)).any():
+            mask[mask] = self._embedder.rewritten(ids[mask], self.digests()[ids[mask]])
+        return mask
 
     def digests(self) -> np.ndarray:
         """[N], of the files as they were embedded. A line that a crash has torn gives 0."""

@@ -124,8 +124,9 @@ class FeatureParts(View):
 
     def outdated(self, ids: Ids) -> np.ndarray:
         if (mask := may_have_changed(self.base, ids)).any():
-            now = self.encoder.embed_images(self.base, ids[mask])
-            mask[mask] = differ(self.fetch(ids[mask]).numpy(), now.numpy())
+            mask[mask] = differ(self.fetch(ids[mask]).numpy(), self._embedder.afresh(ids[mask]))
+        if mask.any():
+            mask[mask] = self._embedder.rewritten(ids[mask], self.digests()[ids[mask]])
         return mask
 
     def _find_mended(self) -> None:

@@ -1,5 +1,8 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
@@ -57,6 +60,49 @@ def test_only_files_with_new_contents_are_embedded_again(photos, tmp_path, embed
     after = features_of(photos, tmp_path).sample(40)
     assert embedded[40:] == ["train/red/07.png"]
     assert torch.equal(after[-1], before[0])
+
+
+def test_each_file_is_read_once_and_while_the_model_works(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("deepal.inference.embedding.embedder.PIECE", 10)
+    features, opened, third_is_read = features_of(photos, tmp_path), [], Event()
+    features.encoder.batch = 40
+    files, real_open, embed = [*map(features.path, range(40))], Path.open, Encoder.embed_images
+
+    def noted(path, *arguments, **options):
+        opened.append(path)
+        if path == files[29]:
+            third_is_read.set()
+        return real_open(path, *arguments, **options)
+
+    def held(encoder, source, ids):
+        if ids[0] == 0:
+            assert third_is_read.wait(60) and files[30] not in opened
+        return embed(encoder, source, ids)
+
+    monkeypatch.setattr(Path, "open", noted)
+    monkeypatch.setattr(Encoder, "embed_images", held)
+    features.fill_all()
+    assert sorted(path for path in opened if path in files) == files
+    expected = features.encoder.layers(features.base.sample(40))
+    torch.testing.assert_close(features.sample(40).float(), expected, rtol=2e-3, atol=1e-4)
+
+
+def test_a_file_too_large_to_hold_gets_the_same_row_and_digest(photos, tmp_path, monkeypatch):
+    held = features_of(photos, tmp_path / "held")
+    held.fill_all()
+    monkeypatch.setattr("deepal.data.encoded.MOST_BYTES_IN_MEMORY", 10)
+    streamed = features_of(photos, tmp_path / "streamed")
+    assert torch.equal(streamed.sample(40), held.sample(40))
+    assert streamed.digests().tolist() == held.digests().tolist()
+
+
+def test_a_touched_file_is_outdated_only_if_its_bytes_are_others(photos, tmp_path):
+    features = features_of(photos, tmp_path)
+    features.fill_all()
+    features.rows[0] *= 1.1  # As if another decoder had made it.
+    os.utime(features.path(0), (0, 0))
+    shutil.copy(features.path(39), features.path(1))
+    assert features.outdated(np.arange(3)).tolist() == [False, True, False]
 
 
 def test_a_damaged_cache_is_made_again(photos, tmp_path):
