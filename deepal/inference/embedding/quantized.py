@@ -6,7 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepal.inference.embedding.onednn import PackedLinear, StandIn, has_vnni, is_gelu, is_large_linear, replaced
+from deepal.inference.embedding.onednn import (
+    PackedLinear,
+    StandIn,
+    has_vnni,
+    is_gelu,
+    is_large_linear,
+    replaced,
+)
 from deepal.kernels.cpu import int8
 from deepal.kernels.cpu.attention import attend
 from deepal.kernels.cpu.simd import LANES
@@ -141,7 +148,9 @@ class AttentionPool(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """[B, T, D] to [B, D]."""
         means = (self.queries @ tokens.mT).softmax(-1) @ tokens
-        x = self.out((torch.einsum("bhd,hkd->bhk", means, self.to_value) + self.value_bias).flatten(1))
+        x = self.out(
+            (torch.einsum("bhd,hkd->bhk", means, self.to_value) + self.value_bias).flatten(1)
+        )
         return x + self.mlp(self.norm(x))
 
 
@@ -153,8 +162,13 @@ def _fused_block(block: nn.Module, dtype: torch.dtype) -> Int8Block | None:
     named = dict(linears)
     names = next((names for names in PROJECTIONS if named.keys() >= {*names}), ())
     others = [x for name, x in linears if name not in names]
-    gains = [weight for path, weight in block.named_parameters() if path.endswith(("lambda1", "gamma"))]
-    known = {*gains, *(weight for x in (*norms, *(x for _, x in linears)) for weight in x.parameters())}
+    gains = [
+        weight for path, weight in block.named_parameters() if path.endswith(("lambda1", "gamma"))
+    ]
+    known = {
+        *gains,
+        *(weight for x in (*norms, *(x for _, x in linears)) for weight in x.parameters()),
+    }
     is_plain = (
         (bool(names), len(others), len(norms)) == (True, 3, 2)
         and all(isinstance(x, nn.LayerNorm) and x.bias is not None for x in norms)
@@ -165,7 +179,9 @@ def _fused_block(block: nn.Module, dtype: torch.dtype) -> Int8Block | None:
     if not is_plain:
         return None
     (out, up, down), (out_gain, down_gain) = others, gains or (None, None)
-    counts = (vars(x).get("num_heads") or vars(x).get("num_attention_heads") for x in parts.values())
+    counts = (
+        vars(x).get("num_heads") or vars(x).get("num_attention_heads") for x in parts.values()
+    )
     heads, width = next(filter(None, counts)), out.in_features
     if width // heads < LANES:
         return None

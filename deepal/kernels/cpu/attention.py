@@ -67,7 +67,9 @@ def _split_heads(
             for start in range(0, width, LANES):
                 at, y = min(start, width - LANES), splat(0.0)  # The last vector may overlap.
                 if t < len(scales):
-                    y = fma(load(row, head * width + at), scales[t], load(biases, head * width + at))
+                    y = fma(
+                        load(row, head * width + at), scales[t], load(biases, head * width + at)
+                    )
                 store_rounded(target, at, y)
 
 
