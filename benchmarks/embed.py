@@ -27,16 +27,20 @@ from torch.utils.data import DataLoader
 
 from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.config import presets
-from deepal.data import Data
+from deepal.data import ArraySource, Data
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader, image_keys
 from deepal.data.source import spread
-from deepal.inference.embedding import Encoder, Features
+from deepal.inference.embedding import Encoder, Features, onednn
+from deepal.inference.embedding.backends import Streams
+from deepal.inference.embedding.quantized import Int8Block, quantized
+from deepal.kernels.cpu.int8 import Scaled
 from deepal.models import from_hub
 from deepal.runtime.launched import cores
 
 Embed = Callable[[list[Path]], np.ndarray]
 MODELS = [presets.preset("model", name)["name"] for name in ("siglip2", "dinov2")]
+PRODUCTS = "the int8 products alone"
 BATCHES = {"cpu": (1, 8, 32), "cuda": (64, 256)}
 
 
@@ -92,6 +96,24 @@ def openvino_alone(plain: Plain, example: Path) -> Embed:
     return embed
 
 
+def products_alone(model: torch.nn.Module, tokens: int) -> Callable[[list[Path]], None]:
+    """Only the int8 products of a transformer's blocks, on bytes at hand: an image on each core."""
+    dtype = torch.bfloat16 if onednn.has_bfloat16() else torch.float32
+    products = []
+    for block in (x for x in quantized(model, dtype).modules() if isinstance(x, Int8Block)):
+        widths = [len(x.bias) for x in (block.down, block.down, block.down, block.up)]
+        products += zip((block.qkv, block.out, block.up, block.down), widths, strict=True)
+    inputs = {n: Scaled(torch.randint(96, 160, (tokens, n)).byte(), None) for _, n in products}
+
+    def image(_: torch.Tensor) -> torch.Tensor:
+        for product, width in products:
+            product(inputs[width], dtype)
+        return torch.zeros(1)
+
+    streams, nothing = Streams("products", image), ArraySource(torch.zeros(1, 1))
+    return lambda files: streams(nothing, np.zeros(len(files), np.int64))
+
+
 def ours(name: str, files: list[Path], device: str, precision: str) -> tuple[str, Embed]:
     """The back end's name, and a pass into an empty cache."""
 
@@ -123,6 +145,9 @@ def race(name: str, files: list[Path], device: str, repeats: int) -> list[dict[s
         contestants["OpenVINO alone"] = openvino_alone(plain, files[0])
     for precision in ("32", "auto") if device == "cpu" else ("auto",):
         contestants |= [ours(name, files, device, precision)]
+    if device == "cpu" and onednn.is_available():
+        tokens = plain.model(pixel_values=plain.pixels(files[:1])).last_hidden_state.shape[1]
+        contestants[PRODUCTS] = products_alone(plain.model, tokens)
 
     times: dict[str, list[float]] = {label: [] for label in contestants}
     found: dict[str, np.ndarray] = {}
@@ -138,8 +163,17 @@ def race(name: str, files: list[Path], device: str, repeats: int) -> list[dict[s
             "by": who,
             "images_per_s": len(files) / statistics.median(taken),
             "ratio": statistics.median(np.divide(times[label], taken)),
-            "least_cosine": float(_cosines(found[who], found[label]).min()),
         }
+        | (
+            {}
+            if who == PRODUCTS
+            else {"least_cosine": _cosines(found[who], found[label]).min().item()}
+        )
+        | (
+            {"times_products": np.median(np.divide(taken, times[PRODUCTS]))}
+            if PRODUCTS in times
+            else {}
+        )
         for who, taken in times.items()
     ]
 
