@@ -9,7 +9,7 @@ import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from threading import Lock
 from typing import NamedTuple
@@ -84,21 +84,28 @@ class GpuDecoder:
     def fetch(self, source: ImageSource, ids: Ids) -> Tensor:
         """As `source.fetch`, on the GPU. source: with the files of `ids` in memory."""
         jpegs = [jpeg for row, id in enumerate(ids) if (jpeg := _usual(source, row, int(id)))]
-        others = np.setdiff1d(np.arange(len(ids)), [jpeg.row for jpeg in jpegs])
-        by_pillow = source.fetch(ids[others])
-        with _one_at_a_time, torch.cuda.stream(self.stream):
+        is_left = np.ones(len(ids), bool)
+        with self._on_stream():
             pixels = torch.empty(len(ids), *source.shape, dtype=torch.uint8, device=self.device)
-            pixels[send(others, self.device)] = by_pillow.to(self.device)
             for batch in _batches(jpegs):
                 try:
                     self._decode(batch, source, pixels)
+                    is_left[[jpeg.row for jpeg in batch]] = False
                 except Exception as error:  # A damaged file, too little memory, or no nvJPEG.
                     self._report(error)
-                    rows = np.array([jpeg.row for jpeg in batch])
-                    pixels[send(rows, self.device)] = source.fetch(ids[rows]).to(self.device)
-            self.stream.synchronize()
+        if is_left.any():
+            by_pillow = source.fetch(ids[is_left])
+            with self._on_stream():
+                pixels[send(np.flatnonzero(is_left), self.device)] = by_pillow.to(self.device)
         pixels.record_stream(self.model_stream)
         return pixels
+
+    @contextmanager
+    def _on_stream(self) -> Iterator[None]:
+        """One thread at a time, whose work is done when it leaves."""
+        with _one_at_a_time, torch.cuda.stream(self.stream):
+            yield
+            self.stream.synchronize()
 
     def _decode(self, batch: Sequence[Jpeg], source: ImageSource, pixels: Tensor) -> None:
         from torchvision.io import ImageReadMode, decode_jpeg
@@ -195,5 +202,5 @@ def _framed(pixels: Tensor, framing: Framing, size: Size) -> Tensor:
     (width, height), (left, top) = framing.placement((pixels.shape[3], pixels.shape[2]), size)
     scaled = functional.interpolate(pixels, (height, width), mode=framing.resample, antialias=True)
     border = left, size[0] - width - left, top, size[1] - height - top  # A negative one cuts.
-    fill = send(np.resize(np.float32(framing.fill), (3, 1, 1)), pixels.device)
+    fill = send(np.array(framing.fill, np.float32)[:, None, None], pixels.device)
     return (functional.pad(scaled - fill, border) + fill).round_().clamp_(0, 255).byte()

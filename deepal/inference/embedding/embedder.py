@@ -74,7 +74,8 @@ class Embedder:
             pieces = map_ahead(partial(self._prepared, self.gpu_decoder), _pieces(ids), depth=2)
         else:  # A Dataset may expect to be read on the caller's thread.
             pieces = iter([self._prepared(None, ids)])
-        rows, contents = [], {}
+        rows: list[np.ndarray] = []
+        contents: dict[int, str] = {}
         for piece in pieces:
             if piece.new.any():
                 features = self.encoder.embed_images(piece.items, piece.ids[piece.new])
