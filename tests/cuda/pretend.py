@@ -112,7 +112,7 @@ def _enforce_rules_on_all_threads():
     rules.Rules().__enter__()
 
 
-def pytest_configure():
+def pytest_load_initial_conftests():
     install()
 
 
