@@ -11,12 +11,12 @@ from torch.nn import functional
 from deepal.config import checks, presets
 from deepal.config.run_config import RunConfig
 from deepal.data import Data
-from deepal.data.cache import cache_folder
 from deepal.data.source import digest
 from deepal.errors import UserError, suggest
 from deepal.models import Classifier
 from deepal.models.names import Names, as_words
 from deepal.models.text import TextTower, copy_in, is_siglip
+from deepal.runtime.paths import cache_folder
 from deepal.store.checkpoints import load_weights, save_weights
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def texts_of(config: RunConfig, data: Data) -> list[str]:
 
 def embed_names(config: RunConfig, data: Data, tower: TextTower, width: int) -> Names:
     """width: of the features, whose first part is the tower's own."""
-    texts, folder = texts_of(config, data), cache_folder(config.cache) / "texts"
+    texts, folder = texts_of(config, data), cache_folder(config.cache) / "names"
     files = {text: folder / f"{digest(tower.version, text)}.safetensors" for text in texts}
     vectors = {text: load_weights(file)[0].get("vector") for text, file in files.items()}
     if new := [text for text, vector in vectors.items() if vector is None]:

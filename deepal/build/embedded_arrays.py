@@ -16,7 +16,6 @@ from deepal.build.reading import tell_of
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.data import Data, arrays
-from deepal.data.cache import cache_folder
 from deepal.data.configured import load_configured
 from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_note
 from deepal.data.embedded_images import common_root, describe_images, write_index
@@ -32,6 +31,7 @@ from deepal.runtime import atomic, paths
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.keys import PackedKeys
 from deepal.runtime.launched import array_task, own_share
+from deepal.runtime.paths import cache_folder
 from deepal.runtime.processes import team_of
 from deepal.runtime.team import Team
 from deepal.store.tables import write_csv
@@ -197,12 +197,10 @@ def _write_split(
             file.write(features.fetch(ids[start : start + step]).numpy().astype("<f2").data)
     if labels is not None:
         written.append(f"y_{split}.npy")
-        with atomic.replacing(out / written[-1]) as scratch:
-            np.save(scratch, labels[ids])
+        atomic.write_array(out / written[-1], labels[ids])
     if isinstance(features.base, ImageSource):
         written.append(DIGESTS[name])
-        with atomic.replacing(out / written[-1]) as scratch:
-            np.save(scratch, _digests(features, ids))
+        atomic.write_array(out / written[-1], _digests(features, ids))
     if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
         written.append(INDEXES[name])
         write_index(out / written[-1], keys, ids, root)

@@ -8,19 +8,20 @@ from deepal.build.model_setup import ModelSetup
 from deepal.data import ArraySource, Data, Source
 from deepal.data.arrays import Upright
 from deepal.data.augment import Augment
-from deepal.data.cache import cache_folder, decode_once, own_cache
+from deepal.data.cache import decode_once, own_cache
 from deepal.data.encoded import ImageSource
 from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.inference.embedding import Features, Remembered
-from deepal.inference.embedding.backlog import Backlog, first_sample
+from deepal.inference.embedding.backlog import FIRST_SAMPLE, Backlog
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import embed_all, features_of
 from deepal.models import linear
 from deepal.models.classifier import recipe_of
 from deepal.models.names import Names
 from deepal.models.network import laid_out_for
+from deepal.runtime.paths import cache_folder
 from deepal.runtime.team import Team
 from deepal.store.listing import Listing
 from deepal.training import Fitter
@@ -72,8 +73,8 @@ def prepare_data(
             data = data.through(lambda source: features_of(source, encoder, cache, whole_pool))
         sample = data.train
         gradual &= not (in_order or FeatureParts in (type(data.train), type(data.test)))
-        if gradual and whole_pool and len(sample) > first_sample(device):
-            backlog = Backlog(data, listing.positions, config.seed, device)
+        if gradual and whole_pool and len(sample) > FIRST_SAMPLE:
+            backlog = Backlog(data, listing.positions, config.seed)
             sample = ArraySource(backlog.first_features())
         elif whole_pool:
             embed_all(data, team)

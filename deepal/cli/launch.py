@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
+from deepal.cli.hiding import hidden
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
 from deepal.cli.sweep import job_suffixes, masked, swept_keys
 from deepal.cli.typed import NAMING, as_typed
@@ -26,6 +27,7 @@ from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
 from deepal.errors import UserError
 from deepal.runtime.launched import as_task
+from deepal.store.folder import trust_config
 
 # A sweep keeps Hydra's own files beside its run folders.
 OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), replace=True)
@@ -36,13 +38,14 @@ def launch(
     arguments: Sequence[str],
     alone: Callable[[RunConfig], None] = run_alone,
     tasks: int = 0,
+    trust: bool = False,
 ) -> int:
-    """alone: what is done with the config, outside a sweep. tasks: how many are to share that."""
-    for word in (word for word in arguments if re.match(r"data\.(path|images)=.*://", word)):
-        from deepal.data.storage import absolute
+    """alone: what is done with the config, outside a sweep. tasks: how many are to share that.
 
-        absolute(word.partition("=")[2].strip("'\""))  # A sweep would save any credentials at once.
-    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks)
+    trust: whether the plug-ins of a teacher's run may be called.
+    """
+    arguments = [*map(hidden, arguments)]
+    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks, trust)
     main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
         task.run
     )
@@ -77,6 +80,7 @@ class _Task:
     plugin_folders: list[str]
     alone: Callable[[RunConfig], None]
     tasks: int
+    trust: bool
     mistake: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
@@ -85,7 +89,7 @@ class _Task:
         runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                self.alone(_resolved(composed, self.command, self.words))
+                self.alone(self._config(composed))
             except (UserError, OSError) as error:
                 self.mistake = error  # Hydra would put the whole command line in front of it.
             return
@@ -106,7 +110,7 @@ class _Task:
 
         def configured() -> RunConfig:
             try:
-                return _resolved(composed, self.command, self.words)
+                return self._config(composed)
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
@@ -118,9 +122,12 @@ class _Task:
             raise UserError("With --tasks, each setting takes one value. Give only one.")
         with open_dict(composed):
             place = composed.pop("task")
-        config = _resolved(composed, self.command, self.words)
+        config = self._config(composed)
         with as_task(place, self.tasks):
             lead_or_serve(lambda: run_task(self.alone, config, side_by_side))
+
+    def _config(self, composed: DictConfig) -> RunConfig:
+        return trust_config(_resolved(composed, self.command, self.words), self.trust)
 
     def find_plugins(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
@@ -129,10 +136,11 @@ class _Task:
 def _config_dirs(arguments: Sequence[str]) -> list[str]:
     """A plug-in's code may lie in the user's config folder, or in the current one."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", default=".")
+    parser.add_argument("--config-dir", "-cd")
     parser.add_argument("-c", "--cfg")  # Or it would be taken for the start of -cd.
-    given = Path(parser.parse_known_args(arguments)[0].config_dir)
-    if not given.is_dir():
+    if (given := parser.parse_known_args(arguments)[0].config_dir) is None:
+        return []
+    if not (given := Path(given)).is_dir():
         raise UserError(f"{given} is not a folder. Give --config-dir the folder of your configs.")
     return [str(Path.cwd()), str(given.absolute())]
 
@@ -171,6 +179,8 @@ def _command_line(arguments: Sequence[str]) -> Iterator[None]:
     for before, word in zip(["", *arguments], arguments, strict=False):
         is_flag = word.startswith("-") or before in ("--config-dir", "-cd")
         (flags if is_flag or not set("=~") & set(word) else overrides).append(word)
+    # No .hydra folder: its copy of the config would hold any secret of the user's config files.
+    overrides.append("hydra.output_subdir=null")
     argv, sys.argv = sys.argv, ["deepal", *overrides, *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:

@@ -40,6 +40,10 @@ class Features(Cached):
     def batch(self) -> int:
         return self._embedder.batch
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        self.fill(np.unique(ids[self.done.take(ids) == 0]))
+        return [(np.asarray(self.rows), ids)]
+
     def make(self, ids: Ids) -> np.ndarray:
         rows, contents = self._embedder.rows(ids)
         if contents:
@@ -97,8 +101,7 @@ def shelf_of(encoder: Encoder, cache: Path) -> Path:
         note, own = shelf / "signature.npy", encoder.signature
         if not shelf.exists() or not any(shelf.glob("[!.]*")):
             shelf.mkdir(parents=True, exist_ok=True)
-            with atomic.replacing(note) as scratch, scratch.open("wb") as file:
-                np.save(file, own)
+            atomic.write_array(note, own)
         with suppress(FileNotFoundError, ValueError, EOFError):
             if np.linalg.norm(np.load(note) - own) <= SIGNATURE_TOLERANCE * np.linalg.norm(own):
                 break

@@ -88,6 +88,15 @@ class FeatureParts(View):
             rows[places] = self._mapped(part).take(ids[places] - part.start, axis=0)
         return torch.from_numpy(rows)
 
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        numbers = self._numbers(ids)
+        ends = np.flatnonzero(np.diff(numbers)) + 1
+        if len(ends) >= OPEN_PARTS:  # The ids are scattered, or the parts small.
+            return [(self.fetch(ids).numpy(), np.arange(len(ids)))]
+        parts = (self.parts[number] for number in numbers[np.r_[0, ends]])
+        runs = zip(parts, np.split(ids, ends), strict=True)
+        return [(self._mapped(part), run - part.start) for part, run in runs]
+
     def fill_share(self) -> None:
         """Parts are dealt by size, and alike whichever of them exist."""
         place, count = own_share()
@@ -169,11 +178,10 @@ class FeatureParts(View):
             part.file.parent.mkdir(parents=True, exist_ok=True)
             if len(damaged := np.flatnonzero(self.base.failed(ids))):
                 with atomic.replacing(part.damage) as scratch:
-                    damaged.astype("<i8").tofile(scratch)
+                    scratch.write_bytes(damaged.astype("<i8").tobytes())
             with atomic.replacing(part.digests) as scratch:
-                as_digests(contents, ids).astype("<u8").tofile(scratch)
-            with atomic.replacing(part.file) as scratch:
-                np.save(scratch, rows)
+                scratch.write_bytes(as_digests(contents, ids).astype("<u8").tobytes())
+            atomic.write_array(part.file, rows)
             if not len(damaged):
                 part.damage.unlink(missing_ok=True)
         self._mended.discard(part)
