@@ -112,7 +112,8 @@ def test_a_lightning_module_trains_by_its_own_step(blobs, tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    assert run(Own(), blobs, tmp_path, QUICK).history[-1]["logged/loss"] > 0
+    assert run(module := Own(), blobs, tmp_path, QUICK).history[-1]["logged/loss"] > 0
+    assert module.layer.weight.is_cpu
 
 
 @pytest.mark.parametrize(
@@ -193,7 +194,8 @@ def test_the_commands_of_a_photo_project(cli, siglip, photos, tmp_path):
     assert [row["label"] for row in rows(tmp_path / "guesses.csv")] == ["blue"] * 5 + ["red"] * 5
     assert "100" in succeeds("evaluate", "run", photos / "test", "--out", "evaluation")
     succeeds("export", "run", "--out", "model")
-    assert (tmp_path / "model/model.pt2").exists()
+    program = torch.export.load(tmp_path / "model/model.pt2").module().to("cuda")
+    assert program(torch.zeros(2, 3, 32, 32, dtype=torch.uint8, device="cuda")).is_cuda
     succeeds("report", "run")
     shutil.copytree(tmp_path / "run", tmp_path / "other")
     succeeds("classes", "other", "--rename", "red", "crimson")
