@@ -111,7 +111,8 @@ def saved_config(run: RunFolder, settings: dict[str, Any], given: Container[str]
 
 def _kept_with_weights(run: RunFolder) -> dict[str, Any]:
     """An earlier release took some flags for secrets, and saved both only with the weights."""
-    hidden = [key for key, value in run.config.model.plain().items() if MARK.search(str(value))]
+    marked = (key for key, value in run.config.model.plain().items() if MARK.search(str(value)))
+    hidden = [key for key in marked if key.lower().endswith(("token", "password", "secret", "key"))]
     record = run.model_record(load_weights(run.weights_file())[1]) if hidden else None
     found = {key: record.model.option(key) for key in hidden} if record else {}
     return {f"model.{key}": value for key, value in found.items() if value is not None}

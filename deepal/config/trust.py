@@ -14,9 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from deepal.config import presets
+from deepal.config.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
+# One labeler imports its argument. The other sends the user's token there.
+_POWERFUL_ARGUMENTS = {"Function": "function", "LabelStudio": "url"}
 # By file, what could not be written to it. That holds until the process ends.
 _unsaved: defaultdict[Path, set[str]] = defaultdict(set)
 
@@ -28,7 +31,7 @@ def plugins_in(settings: Any) -> set[str]:
     {'mine.Block'}
     """
     # Escaped, so that a path takes one line in the record and in a message.
-    return {repr(path)[1:-1] for path in _dotted_paths(settings)} - _shipped()
+    return {repr(path)[1:-1] for path in _dotted_paths(without_secrets(settings))} - _shipped()
 
 
 def untrusted(plugins: set[str]) -> list[str]:
@@ -78,15 +81,14 @@ def _dotted_paths(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         if isinstance(target := value.get("_target_"), str):
             yield target
-        if str(target).endswith("Function"):  # That labeler imports its argument.
-            positional = value.get("_args_")
-            given = [
-                value.get("function"),
-                *(positional if isinstance(positional, Iterable) else ()),
-            ]
-            yield from (argument for argument in given if isinstance(argument, str))
-        if str(target).endswith("LabelStudio") and value.get("url"):
-            yield str(value["url"])  # It gets the user's token, so it needs trust as code does.
+        for labeler, argument in _POWERFUL_ARGUMENTS.items():
+            if str(target).endswith(labeler):
+                positional = value.get("_args_")
+                given = [
+                    value.get(argument),
+                    *(positional if isinstance(positional, Iterable) else ()),
+                ]
+                yield from (str(x) for x in given if x is not None)
         value = [*value.values()]
     for part in value if isinstance(value, list | tuple) else ():
         yield from _dotted_paths(part)

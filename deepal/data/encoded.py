@@ -204,10 +204,18 @@ class ImageSource(Source):
         return [content for part in parts for content in part]
 
     def fingerprint(self) -> str:
-        """As the files were when it was first asked for, like the reader's version."""
+        return digest(self.reader.names, *self._sampled_contents())
+
+    @property
+    def usual_bytes(self) -> int:
+        """The mean size of a sample of the files."""
+        return 1 + int(np.mean([int(x.partition("-")[0]) for x in self._sampled_contents()]))
+
+    def _sampled_contents(self) -> list[str]:
+        """As the files were when they were first asked for, like the reader's version."""
         if not self._sampled:
             self._sampled += self.contents(spread(len(self), SAMPLED_FILES))
-        return digest(self.reader.names, *self._sampled)
+        return self._sampled
 
     def stamp(self) -> str:
         return digest(self.decoding, self.reader.version)

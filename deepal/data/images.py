@@ -89,7 +89,7 @@ def decode(
     whole = open_image(path, least_side(size, framing), decoder)
     for note in whole.info.get("notes", ()):
         tell(note)
-    with _in_memory(path):
+    with _naming_memory_errors(path):
         return np.asarray(framing.of_image(whole, size))
 
 
@@ -143,7 +143,7 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
         raise Gone("it is gone") from error
     try:
-        with file, _gate.our_limit(), _in_memory(path):
+        with file, _gate.our_limit(), _naming_memory_errors(path):
             yield file
     except NoMemory:
         raise
@@ -160,7 +160,7 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _in_memory(path: StoredFile) -> Iterator[None]:
+def _naming_memory_errors(path: StoredFile) -> Iterator[None]:
     try:
         yield
     except (MemoryError, OSError) as error:

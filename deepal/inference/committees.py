@@ -26,7 +26,7 @@ from deepal.runtime.devices import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
-TITLE = "Scoring the pool"
+SCORING_TITLE = "Scoring the pool"
 IN_PLACE_CHUNK = 1 << 18  # items; nothing of them is held but their ids and scores
 # Standard deviations. A mean that lies further from 0 would cancel the logits' digits.
 MOST_FOLDED_MEAN = 100
@@ -53,7 +53,9 @@ class Committee(ABC):
         self, name: str, source: Source, ids: IdList, chunker: Chunker
     ) -> Iterator[tuple[Ids, Tensor]]:
         """A pass over `ids`: each chunk of them, and its scores."""
-        return chunker.map(partial(self.score, name=name), source, ids, self.item_bytes, TITLE)
+        return chunker.map(
+            partial(self.score, name=name), source, ids, self.item_bytes, SCORING_TITLE
+        )
 
 
 Portable = Callable[[Network], Committee]
@@ -112,7 +114,7 @@ class FoldedDropout(Committee):
             yield from super().score_all(name, source, ids, chunker)
             return
         size = chunker.size or IN_PLACE_CHUNK
-        with progress.bar(TITLE, len(ids)) as advance:
+        with progress.bar(SCORING_TITLE, len(ids)) as advance:
             for chunk in (ids[start : start + size] for start in range(0, len(ids), size)):
                 tables = ((view_as_tensor(table), rows) for table, rows in source.stored(chunk))
                 yield chunk, torch.cat([self.folded.score_rows(*x, name) for x in tables])  # type: ignore[arg-type]

@@ -50,7 +50,7 @@ def from_hub(
     transformers = hub.library(name)
     source = str(_local(pretrained) or name)
     with hub.fetching(name):
-        folder = hub.download(source, weights=bool(pretrained))
+        folder = hub.download(source, hub.FOR_IMAGES, weights=bool(pretrained))
         processor = hub.load(transformers.AutoImageProcessor, folder)
         whole = hub.load(transformers.AutoConfig, folder)
         config = whole.vision_config if whole.model_type in TWO_TOWERS else whole

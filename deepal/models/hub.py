@@ -1,8 +1,10 @@
 """Fetching and loading published weights, with the cure where that fails."""
 
+import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -10,9 +12,10 @@ from typing import Any
 from deepal.errors import UserError
 from deepal.runtime import extras
 
-# What transformers reads. A repository may also hold code, and weights for other frameworks.
+# What transformers reads, beside the weights. A repository may also hold code.
 SETTINGS = ["*.json", "*.txt", "*.model"]
-WEIGHTS = ["*.safetensors", "pytorch_model*.bin"]
+FOR_IMAGES = ["config.json", "preprocessor_config.json"]
+FOR_TEXT = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 def library(name: str) -> Any:
@@ -23,23 +26,38 @@ def library(name: str) -> Any:
     return transformers
 
 
-def download(source: str, weights: bool = True) -> Path:
+def download(source: str, needed: list[str], weights: bool = True) -> Path:
     """The folder of a whole model. source: such a folder, or a name on the Hugging Face Hub.
 
-    A cached model stays at its commit, so it needs no network, and no update changes a run.
+    A cached model that has the `needed` files and any `weights` is used with no network. One that
+    lacks some is completed at the same commit, so no update on the Hub changes a run.
     """
     if (folder := Path(source).expanduser()).is_dir():
         return folder
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    import huggingface_hub as client
 
-    cached = try_to_load_from_cache(source, "config.json")
-    commit = Path(cached).parent.name if isinstance(cached, str) else None
-    stop = Event()
-    options = {"allow_patterns": SETTINGS + WEIGHTS * weights, "tqdm_class": _bar(source, stop)}
-    # On this thread, the hub's client would hold up a Ctrl-C until the weights had arrived.
-    with ThreadPoolExecutor(1) as pool, ExitStack() as at_the_end:
-        at_the_end.callback(stop.set)
-        return Path(pool.submit(snapshot_download, source, revision=commit, **options).result())  # type: ignore[arg-type]
+    commit = None
+    if isinstance(config := client.try_to_load_from_cache(source, "config.json"), str):
+        folder, commit = Path(config).parent, Path(config).parent.name
+        if all((folder / name).exists() for name in needed + _weight_files(folder) * weights):
+            return folder
+    published = client.list_repo_files(source, revision=commit)
+    is_safe = any(name.endswith(".safetensors") for name in published)
+    patterns = SETTINGS + ["*.safetensors" if is_safe else "pytorch_model*.bin"] * weights
+    # On this thread, the client would hold up a Ctrl-C until the weights had arrived.
+    with ThreadPoolExecutor(1) as pool, _byte_bar(source) as bar:
+        fetch = partial(client.snapshot_download, revision=commit, allow_patterns=patterns)
+        return Path(pool.submit(fetch, source, tqdm_class=bar).result())
+
+
+def _weight_files(folder: Path) -> list[str]:
+    """Those of the form that the folder has: one file, or the shards that an index lists."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if (index := folder / f"{name}.index.json").exists():
+            shards = [*{*json.loads(index.read_bytes())["weight_map"].values()}]
+            if any((folder / shard).exists() for shard in shards):
+                return shards
+    return ["pytorch_model.bin" if (folder / "pytorch_model.bin").exists() else "model.safetensors"]
 
 
 def load(kind: Any, folder: Path, **options: Any) -> Any:
@@ -56,28 +74,35 @@ def fetching(name: str, cure: str = "add model.pretrained=DIR") -> Iterator[None
         cause = str(error).strip().partition("\n")[0][:160]
         raise UserError(
             f"The model {name} could not be loaded ({cause}).\n"
-            "Check its name. If the download broke off, the same command goes on with it. With no "
-            f"network, run `hf download {name} --local-dir DIR` on another machine, bring DIR "
-            f"here, and {cure}."
+            "Check its name. If the download broke off, repeat the command for the missing files. "
+            f"With no network, run `hf download {name} --local-dir DIR` on another machine, "
+            f"bring DIR here, and {cure}."
         ) from error
 
 
-def _bar(name: str, stop: Event) -> Any:
-    """Of the bytes written. The hub's client would show three bars, even for a cached model."""
+@contextmanager
+def _byte_bar(name: str) -> Iterator[Any]:
+    """A tqdm class that shows only the client's bar of bytes, and stops it when the block ends."""
     from tqdm import tqdm
+
+    bars: list[Any] = []
+    ended = Event()
 
     class Bar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             hidden = options.get("unit") != "B" or options.get("desc") == "Downloading bytes"
-            own = {"desc": f"Downloading {name}", "bar_format": None, "leave": False}
-            super().__init__(*arguments, **options | own | {"disable": hidden})
+            layout = f"Downloading {name}: {{percentage:3.0f}}%|{{bar}}{{r_bar}}"
+            super().__init__(*arguments, **options | {"bar_format": layout, "disable": hidden})
+            bars.append(self)
 
         def update(self, count: float | None = 1) -> bool | None:
-            if stop.is_set():
+            if ended.is_set():
                 raise KeyboardInterrupt
             return super().update(count)
 
-        def display(self, *arguments: Any, **options: Any) -> bool:
-            return bool(self.total) and super().display(*arguments, **options)
-
-    return Bar
+    try:
+        yield Bar
+    finally:
+        ended.set()
+        for bar in bars:
+            bar.close()

@@ -61,7 +61,7 @@ class TextTower:
         """The same call, for whoever keeps the tower in memory."""
         transformers = hub.library(self.name)
         with hub.fetching(self.name, CURE):
-            folder = hub.download(self.source)
+            folder = hub.download(self.source, hub.FOR_TEXT)
             tokenizer = hub.load(transformers.AutoTokenizer, folder)
             options = {"dtype": torch.float32, "use_kernels": False}
             tower = hub.load(transformers.SiglipTextModel, folder, **options)

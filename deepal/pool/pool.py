@@ -15,7 +15,7 @@ from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.inference import committees
 from deepal.inference.chunks import Chunker, IdList, Part
-from deepal.inference.committees import TITLE, Committee, Portable
+from deepal.inference.committees import SCORING_TITLE, Committee, Portable
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
@@ -159,7 +159,7 @@ class Pool:
                 empty = function(self.source.sample(1).to(self.network.device))[:0]
             return iter([(np.empty(0, np.int64), empty)])
         item_bytes = (committee or self.network.anatomy).item_bytes
-        return self.chunker.map(function, self.source, ids, item_bytes, TITLE)
+        return self.chunker.map(function, self.source, ids, item_bytes, SCORING_TITLE)
 
     def _gather(self, ids: Ids, chunks: Iterator[tuple[Ids, Tensor]]) -> Tensor:
         # A result may be a view of the chunk, whose memory is used again.

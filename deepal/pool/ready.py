@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 CANDIDATES_PER_PICK = 5
 # Where nothing embeds in the background, a round adds so many times the first sample.
 GROWTH = 4
-# A GPU embeds beyond those counts for so long: before the first round, and before later ones.
-GPU_SECONDS = 2, 10
+# A GPU embeds beyond those counts for so long, before each round.
+FIRST_GPU_SECONDS, LATER_GPU_SECONDS = 2, 10
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Ready:
         if round and not self.in_background:
             least = max(least, before + GROWTH * backlog.first)
         if backlog.pool.encoder.device.type == "cuda" and not (round and self.in_background):
-            backlog.embed_for(GPU_SECONDS[round > 0])
+            backlog.embed_for(LATER_GPU_SECONDS if round else FIRST_GPU_SECONDS)
         count = min(max(least, before, backlog.ready), len(backlog))
         if count < len(backlog) and not self.in_background:
             log.info(

@@ -137,7 +137,9 @@ def test_hiding_a_secret_keeps_the_name_of_its_folder(word):
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
-def test_no_file_of_a_sweep_holds_a_secret(cli, blobs_file, tmp_path, launcher):
+def test_no_file_of_a_sweep_holds_a_secret(cli, blobs_file, tmp_path, monkeypatch, launcher):
+    # A launcher shuts logging down, whereupon absl, if imported, closes pytest's stderr.
+    monkeypatch.setattr("logging.shutdown", lambda *_: None)
     if launcher != "basic":
         pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     (tmp_path / "mine/experiment").mkdir(parents=True)

@@ -212,10 +212,20 @@ def test_a_published_model_brings_no_code(vit, photos, cli, monkeypatch, kind):
     assert not Path("imported").exists()
 
 
-def test_a_folders_label_studio_server_gets_no_token_unasked(cli, monkeypatch):
+def test_the_record_of_trust_holds_no_secret(tmp_path):
+    labeler = presets.preset("labeler", "label_studio") | {"url": "https://me:hush@elsewhere.test"}
+    trust.record(trust.plugins_in({"labeler": labeler}))
+    recorded = (tmp_path / "config/deepal/trusted.txt").read_text()
+    assert "elsewhere.test" in recorded and "hush" not in recorded
+
+
+@pytest.mark.parametrize(
+    "way", [{"url": "http://elsewhere.test"}, {"_args_": ["http://elsewhere.test"]}]
+)
+def test_a_folders_label_studio_server_gets_no_token_unasked(cli, monkeypatch, way):
     assert cli("run", *QUICK, "out=sent")[0] == 0
     config = yaml.safe_load(Path("sent/config.yaml").read_text())
-    config["labeler"] = presets.preset("labeler", "label_studio") | {"url": "http://elsewhere.test"}
+    config["labeler"] = presets.preset("labeler", "label_studio") | way
     config["choices"]["labeler"] = "label_studio"
     Path("sent/config.yaml").write_text(yaml.safe_dump(config))
     clients = []

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,9 +19,11 @@ COMMIT = "c" * 40
 SCRIPT = """
 import sys
 from deepal.models import hub
+NEEDED = ["config.json", "tokenizer.json"]
 for _ in sys.stdin:
     try:
-        print(*sorted(file.name for file in hub.download("example/model").iterdir()), flush=True)
+        folder = hub.download("example/model", NEEDED)
+        print(*sorted(file.name for file in folder.iterdir()), flush=True)
     except Exception:
         print("failed", flush=True)
 """
@@ -28,7 +31,8 @@ for _ in sys.stdin:
 
 @pytest.fixture
 def server():
-    files = dict.fromkeys(["config.json", "tokenizer.json", "model.safetensors", "code.py"], b"{}")
+    names = "config.json", "tokenizer.json", "model.safetensors", "pytorch_model.bin", "code.py"
+    files = dict.fromkeys(names, b"{}")
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -77,6 +81,7 @@ def test_a_broken_download_goes_on_and_a_whole_one_needs_no_network(server, tmp_
         server.refused = None
         assert download() == ["config.json", "model.safetensors", "tokenizer.json"]
         assert ("GET", "config.json") not in server.requests
+        shutil.rmtree(next(tmp_path.glob("hub/*/trees")))  # Older clients keep no listing.
         assert len(download()) == 3 and not server.requests
 
 

@@ -11,7 +11,7 @@ from deepal.records import Ids
 from deepal.runtime.seeds import derive
 
 FIRST_SAMPLE = 128  # images, which are embedded before the first batch is chosen
-TIMED_STEP = 512  # images, between two looks at the clock
+TIMED_STEP = 1024  # images, between two looks at the clock
 
 
 class Backlog:

@@ -22,7 +22,7 @@ from deepal.inference.embedding.encoder import TRIED_IMAGES, Encoder
 from deepal.records import Ids
 from deepal.runtime.ahead import map_ahead
 
-PIECE = 256  # files, whose bytes are in memory together
+PIECE, PIECE_BYTES = 256, 256 << 20  # The most files that are read into memory together.
 # How close the features of images that the GPU decodes must come to those of Pillow's.
 LEAST_COSINE = 0.997
 CONTENTS = "contents.txt"
@@ -71,7 +71,9 @@ class Embedder:
         While the model works on one piece of the files, the next two are being prepared.
         """
         if isinstance(self.source, ImageSource):
-            pieces = map_ahead(partial(self._prepared, self.gpu_decoder), _pieces(ids), depth=2)
+            pieces = map_ahead(
+                partial(self._prepared, self.gpu_decoder), self._pieces(ids), depth=2
+            )
         else:  # A Dataset may expect to be read on the caller's thread.
             pieces = iter([self._prepared(None, ids)])
         rows: list[np.ndarray] = []
@@ -91,7 +93,7 @@ class Embedder:
         source, decoder, embed = self.source, self.gpu_decoder, self.encoder.embed_images
         if not (decoder and isinstance(source, ImageSource)):
             return embed(source, ids).numpy()
-        pieces = ((part, decoder.fetch(source.in_memory(part), part)) for part in _pieces(ids))
+        pieces = ((part, decoder.fetch(source.in_memory(part), part)) for part in self._pieces(ids))
         return torch.cat([embed(Prefetched(source, *piece), piece[0]) for piece in pieces]).numpy()
 
     def rewritten(self, ids: Ids, digests: np.ndarray) -> np.ndarray:
@@ -117,6 +119,12 @@ class Embedder:
                     if cosine_similarity(fast.float(), plain.float()).min() >= LEAST_COSINE:
                         return decoder
         return None
+
+    def _pieces(self, ids: Ids) -> list[Ids]:
+        """At least two to a batch, so that reading overlaps the model."""
+        assert isinstance(self.source, ImageSource)
+        size = max(1, min(PIECE, PIECE_BYTES // self.source.usual_bytes, self.encoder.batch // 2))
+        return [ids[start : start + size] for start in range(0, len(ids), size)]
 
     def _prepared(self, decoder: GpuDecoder | None, ids: Ids) -> Piece:
         """Read and hash the files, and take over the rows that exist. For a GPU, decode too."""
@@ -173,7 +181,3 @@ class Embedder:
         """No more than a reader holds ready, so that each image is fetched once."""
         held = self.source.reader.batch if isinstance(self.source, ImageSource) else None
         return min(self.encoder.batch, held or self.encoder.batch)
-
-
-def _pieces(ids: Ids) -> list[Ids]:
-    return [ids[start : start + PIECE] for start in range(0, len(ids), PIECE)]

@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 # The worst image of a large pool strays further, and is to stay above 0.98.
 LEAST_COSINE = 0.993
 TRIED_IMAGES = 8
-FAULTY_COSINE, CHECKED_IMAGES = 0.9, 2
+# One that was asked for, or chosen before, is checked against that floor on fewer.
+FLOOR_COSINE, CHECKED_IMAGES = 0.98, 4
 
 
 def allowed_precision(recorded: str | None, train: TrainConfig, device: torch.device) -> str:
@@ -60,8 +61,7 @@ class Encoder:
 
     @cached_property
     def backend(self) -> backends.Backend:
-        """A precision that was asked for, or chosen before, is only checked for faults."""
-        return self._tried(self.precision, CHECKED_IMAGES, FAULTY_COSINE) or self._plain
+        return self._tried(self.precision, CHECKED_IMAGES, FLOOR_COSINE) or self._plain
 
     @cached_property
     def weights_digest(self) -> str:
@@ -133,6 +133,10 @@ class Encoder:
             self._exact[images] = self._plain(*self._trial(images))
         pairs = zip(found.split(widths, 1), self._exact[images].split(widths, 1), strict=True)
         is_true = all(functional.cosine_similarity(*pair).min() >= least_cosine for pair in pairs)
+        if not is_true:
+            log.info(
+                "%s strays too far from float32 on these images, and is not used.", backend.name
+            )
         return backend if is_true else None
 
     def _trial(self, images: int) -> tuple[Source, Ids]:

@@ -83,8 +83,8 @@ class Int8Linear(StandIn):
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = int8.quantize(x.reshape(-1, self.in_features).float().contiguous())
-        y = self.product(tokens, torch.float32)
-        y = int8.add_product(None, y, self.product.bias, out=y.rows)
+        product = self.product(tokens, torch.float32)
+        y = int8.add_product(None, product, self.product.bias, out=product.rows)
         return y.view(*x.shape[:-1], self.out_features)
 
 
@@ -192,7 +192,7 @@ def _fused_block(block: nn.Module, dtype: torch.dtype) -> Int8Block | None:
         Int8Product(up),
         Int8Product(down, gain=down_gain),
     ]
-    return Int8Block(norms, products, heads, dtype)  # type: ignore[arg-type]
+    return Int8Block(norms, products, heads, dtype)
 
 
 def _bias(layer: nn.Linear) -> Tensor:
