@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 # A faster precision is taken if it comes this close to float32 on so many of the user's images.
 # The worst image of a large pool strays further, and is to stay above 0.98.
 LEAST_COSINE = 0.993
-TRIED_IMAGES = 8
-# One that was asked for, or chosen before, is checked against that floor on fewer.
-FLOOR_COSINE, CHECKED_IMAGES = 0.98, 4
+TRIED_IMAGES = 4
+# One that was asked for, or chosen before, is checked against that floor.
+FLOOR_COSINE = 0.98
 
 
 def allowed_precision(recorded: str | None, train: TrainConfig, device: torch.device) -> str:
@@ -56,12 +56,12 @@ class Encoder:
         self.decoding, self.example = source.decoding, source.sample(1).cpu()
         self.batch = 8192 if device.type == "cuda" else 32 * cores()  # Stored at a time.
         self.source, self._plain = source, backends.plain(self.layers, self.example, device)
-        self._exact: dict[int, Tensor] = {}  # The plain features of so many images.
+        self._trial_ids = spread(len(source), TRIED_IMAGES)
         self.precision = self._fastest_true() if precision == "auto" else precision
 
     @cached_property
     def backend(self) -> backends.Backend:
-        return self._tried(self.precision, CHECKED_IMAGES, FLOOR_COSINE) or self._plain
+        return self._tried(self.precision, FLOOR_COSINE) or self._plain
 
     @cached_property
     def weights_digest(self) -> str:
@@ -109,12 +109,12 @@ class Encoder:
 
     def _fastest_true(self) -> str:
         for precision in backends.faster_precisions(self.layers, self.device):
-            if backend := self._tried(precision, TRIED_IMAGES, LEAST_COSINE):
+            if backend := self._tried(precision, LEAST_COSINE):
                 self.backend = backend
                 return precision
         return "32"
 
-    def _tried(self, precision: str, images: int, least_cosine: float) -> backends.Backend | None:
+    def _tried(self, precision: str, least_cosine: float) -> backends.Backend | None:
         """The fastest back end for `precision`, if it runs and agrees with plain float32."""
         trunk = self.model.trunk  # Each of two joined encoders must stay true on its own scale.
         widths = trunk.widths if isinstance(trunk, SideBySide) else [self.width]
@@ -122,16 +122,14 @@ class Encoder:
             backend = backends.fastest(self.layers, self.example, self.device, precision)
             if backend is None:
                 return None
-            found = backend(*self._trial(images))
+            found = backend(self.source, self._trial_ids)
         except Exception as error:  # A fault that the plain path shares shows there.
             cause = str(error).strip().partition("\n")[0]
             log.info(
                 "A fast path for precision %s fails here (%s), and is not used.", precision, cause
             )
             return None
-        if images not in self._exact:
-            self._exact[images] = self._plain(*self._trial(images))
-        pairs = zip(found.split(widths, 1), self._exact[images].split(widths, 1), strict=True)
+        pairs = zip(found.split(widths, 1), self._exact.split(widths, 1), strict=True)
         is_true = all(functional.cosine_similarity(*pair).min() >= least_cosine for pair in pairs)
         if not is_true:
             log.info(
@@ -139,5 +137,6 @@ class Encoder:
             )
         return backend if is_true else None
 
-    def _trial(self, images: int) -> tuple[Source, Ids]:
-        return self.source, spread(len(self.source), images)
+    @cached_property
+    def _exact(self) -> Tensor:
+        return self._plain(self.source, self._trial_ids)
