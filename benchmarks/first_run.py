@@ -10,6 +10,7 @@ import csv
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,8 +24,6 @@ import httpx
 import numpy as np
 from PIL import Image, ImageDraw
 
-from benchmarks.page import copy_sample
-
 README = Path(__file__).parents[1] / "README.md"
 CLASSES = "cat", "dog", "bird"
 CACHES = "XDG_", "DEEPAL_", "NUMBA_", "TORCH_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"
@@ -34,6 +33,20 @@ MOST_ERROR = 0.05
 def commands() -> list[str]:
     block = README.read_text("utf-8").partition("## From a folder of photos")[2].split("```")[1]
     return [line for line in block.splitlines() if line.startswith("deepal ")]
+
+
+def copy_sample(split: Path, count: int, folder: Path) -> dict[str, str]:
+    """Copy seeded random images under names that do not tell their class. Returns name → class."""
+    files = sorted(split.glob("*/*.jp*g"))
+    if not (count := min(count, len(files))):
+        sys.exit(f"{split} must hold JPEGs, in a folder for each class.")
+    folder.mkdir(parents=True, exist_ok=True)
+    truth = {}
+    for number, row in enumerate(np.random.default_rng(0).choice(len(files), count, False)):
+        copy = folder / f"{number:04d}.jpg"
+        shutil.copy2(files[row], copy)
+        truth[copy.name] = files[row].parent.name
+    return truth
 
 
 def draw_photos(folder: Path, count: int) -> dict[str, str]:

@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
+from benchmarks.first_run import copy_sample
 from benchmarks.timing import describe_machine
 
 DEEPAL = (sys.executable, "-m", "deepal")
@@ -28,20 +29,6 @@ NEXT_IMAGE = """last => {
     const id = document.querySelector("figure[data-seen]")?.dataset.id;
     return id !== last && id;
 }"""
-
-
-def copy_sample(split: Path, count: int, folder: Path) -> dict[str, str]:
-    """Copy seeded random images under names that do not tell their class. Returns name → class."""
-    files = sorted(split.glob("*/*.jp*g"))
-    if not (count := min(count, len(files))):
-        sys.exit(f"{split} must hold JPEGs, in a folder for each class.")
-    folder.mkdir(parents=True, exist_ok=True)
-    truth = {}
-    for number, row in enumerate(np.random.default_rng(0).choice(len(files), count, False)):
-        copy = folder / f"{number:04d}.jpg"
-        shutil.copy2(files[row], copy)
-        truth[copy.name] = files[row].parent.name
-    return truth
 
 
 @contextmanager
