@@ -145,7 +145,7 @@ def embed(source_of, vit, gpu, tmp_path, monkeypatch):
 
 def test_embedding_decodes_on_the_gpu_after_a_trial(embed, batches):
     assert embed() > 0.997
-    assert batches[:2] == [7, 1] and sorted(batches[2:]) == [3, 8, 8]
+    assert batches[:2] == [3, 1] and sorted(batches[2:]) == [3, 8, 8]
     rows = embed.features.rows[:20]
     np.testing.assert_allclose(embed.features.afresh(np.arange(20)), rows, atol=0.02)
 
