@@ -1,4 +1,4 @@
-"""Draws the figure in docs/performance.md from the --json files of the three speed benchmarks."""
+"""Draws the figure in docs/performance.md from the --json files of the two speed benchmarks."""
 
 import argparse
 import json
@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from benchmarks.scale import STRATEGIES
 
 
 def bars(axes: Axes, groups: dict[str, dict[str, float]], title: str, unit: str) -> None:
@@ -25,21 +23,16 @@ def bars(axes: Axes, groups: dict[str, dict[str, float]], title: str, unit: str)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("kernel", "selection", "scale", "out"):
+    for name in ("kernel", "selection", "out"):
         parser.add_argument(name, type=Path)
     *sources, out = vars(parser.parse_args()).values()
-    kernel, selection, scale = (json.loads(path.read_text()) for path in sources)
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
-    left, middle, right = figure.subplots(1, 3)
+    kernel, selection = (json.loads(path.read_text()) for path in sources)
+    figure = Figure(figsize=(7.6, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
     by_shape = {f"C = {row['shape'][2]}": row["seconds"] for row in kernel["results"]}
     bars(left, by_shape, "Four scores of 160 MB of logits", "seconds")
     del selection["machine"]
-    bars(middle, selection, "MC-dropout selection, T = 20", "seconds")
-    for name in STRATEGIES:
-        rows, seconds = ([pool[key] for pool in scale["pools"]] for key in ("rows", name))
-        right.loglog(rows, seconds, marker="o", label=name)
-    right.set(title="Selection on cached features", xlabel="items", ylabel="seconds")
-    right.legend(frameon=False, fontsize=8)
+    bars(right, selection, "MC-dropout selection, T = 20", "seconds")
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(out, dpi=100)
