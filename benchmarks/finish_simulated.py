@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from deepal.deploy.finishing.forecast import Forecast
-from deepal.deploy.finishing.tally import Sample, Tally, risk_of
+from deepal.deploy.finishing.tally import ErrorTally, Sample, risk_of
 
 # Each model's true chance of an error, from the doubt that it states.
 MODELS = {
@@ -27,7 +27,9 @@ def finish(
     """The labels bought and the true error, after each of `errors` in turn is certified."""
     answers, samples, found = {}, [], []
     for error in errors:
-        while (tally := Tally(len(wrong), answers, set(), samples)).bound > tally.allowed(error):
+        while (tally := ErrorTally(len(wrong), answers, set(), samples)).bound > tally.allowed(
+            error
+        ):
             step = Forecast(tally, doubts, (), error, risk_of(len(samples))).step(rng)
             ranks = step.ranks.tolist()
             if step.kind == "sample":

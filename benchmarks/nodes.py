@@ -107,7 +107,7 @@ def check(settings: list[str]) -> None:
     logged = Path("run/labels.jsonl").read_bytes()
     on_both(*words, "out=run")
     run = RunFolder(Path("run"))
-    assert run.log.path.read_bytes().startswith(logged) and len(run.log.labels) == 100
+    assert Path("run/labels.jsonl").read_bytes().startswith(logged) and len(run.log.labels) == 100
     lost_at = len(logged.splitlines())
     print(f"Training: a node was killed at {lost_at} labels, and the same command went on to 100.")
 

@@ -66,9 +66,7 @@ def measure(name: str, count: int, device: str, repeats: int) -> dict[str, float
     pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     data = from_arrays({"x_train": pixels}, classes=range(10))
     model = (
-        build_model(
-            ModelConfig.checked(presets.preset("model", name)), data, None, seed=0, own=True
-        )
+        build_model(ModelConfig.checked(presets.preset("model", name)), data, None, seed=0)
         .to(device)
         .eval()
     )

@@ -51,6 +51,7 @@ train:            # null leaves it to the model's recipe
   warm_start: false   # start each round from the last round's weights
   final: null         # lora or full: fine-tune a frozen trunk once, when training is over
 
+learner: auto         # probe, a linear head in closed form, or lightning; auto is probe where it fits
 zero_shot: null       # let the class names guide the model; null does so where it can read them
 semi_supervised: null # train on the unlabelled pool too; null does so where it measures better
 logger: null          # csv, tensorboard, mlflow or wandb

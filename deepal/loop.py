@@ -113,13 +113,13 @@ class Loop:
 
     def measure_again(self, anew: bool = False) -> None:
         """If the model or the held-out labels have changed since the last round measured them."""
-        known = self.store.figures  # The first release gave its checks no interval.
-        lacks_interval = "checked_accuracy" in known and "checked_low" not in known
-        if not (anew or lacks_interval or any(self.store.stale())):
+        if not self.store.history or not (
+            anew or self.store.stale_weights or any(self.store.stale())
+        ):
             return
         if not self.trainer.trained_on:
             self.trainer.catch_up()
-        of_model = anew or self.store.stale()[0]
+        of_model = anew or self.store.stale_weights or self.store.stale()[0]
         found = self._audit() | (self.model.on_test_set() if of_model else {})
         trained, *checked = latest(self.store.history)
         rows = {round: found | self._checks(self.store.query(round)) for round in checked}

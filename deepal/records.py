@@ -107,7 +107,7 @@ ASKED_AGAIN = "audit"  # The source of a line that takes back a label, to ask fo
 
 
 @dataclass(frozen=True)
-class Opinion:
+class Prediction:
     """The model's label for an item. likely: the likeliest few classes, each with its chance."""
 
     label: str

@@ -19,11 +19,11 @@ from deepal.config import presets
 from deepal.config.presets import flatten
 from deepal.deploy.finishing import certificate
 from deepal.evaluation.label_errors import Doubt
-from deepal.labelers import Desk
+from deepal.labelers import LabelerContext
 from deepal.page.answers import Change, Refusal, Verdict
 from deepal.page.app import create_app
 from deepal.reporting.summary import COLUMNS
-from deepal.store.writer import METRICS
+from deepal.store.state import METRICS
 from deepal.theory.tree import QueryTree
 
 # The members that the manual describes. The others are deepal's own.
@@ -36,7 +36,7 @@ MEMBERS = {
     deepal.Query: "__init__ ids scores probabilities",
     deepal.Source: "__len__ fetch key",
     deepal.Strategy: "picks_start select",
-    Desk: "source picture guesses",
+    LabelerContext: "source picture guesses",
     Result: "model history labels out waiting",
     Evaluation: "figures classes out",
     QueryTree: "children depth draw",
@@ -45,7 +45,14 @@ MEMBERS = {
 INTERNAL = {
     "Query.__init__": ("importance", "round", "population", "finishing"),
     "Answer.__init__": ("status", "source", "by", "searched"),
-    "Data.__init__": ("mirrors", "initial_labels", "encoder", "remarks", "renamed"),
+    "Data.__init__": (
+        "mirrors",
+        "initial_labels",
+        "encoder",
+        "remarks",
+        "renamed",
+        "has_label_cells",
+    ),
     "Pool.draw": ("plus",),
 }
 # Keys that only tell one preset from another.
@@ -99,10 +106,7 @@ def config():
         for name in presets.names(group):
             yield f"choice {group}={name}"
             for key, value in presets.preset(group, name).items() if group in GROUPS else ():
-                # A run folder names its targets and its values, and a resume compares them.
-                if key == "_target_":
-                    yield f"choice {group}={name} {value}"
-                elif f"{group}.{key}" not in FIXED:
+                if key != "_target_" and f"{group}.{key}" not in FIXED:
                     yield f"choice {group}={name} {group}.{key} = {value}"
 
 

@@ -13,7 +13,6 @@ import deepal
 from deepal.cli.messages import guarded
 from deepal.data import load_folder
 from deepal.data.cache import Decoded
-from deepal.store.labels import LabelLog
 from deepal.store.writer import Store
 
 SMALL = {"strategy": "margin", "initial": 6, "batch": 6, "settings": {"train.steps": 5}}
@@ -77,7 +76,7 @@ def test_a_move_is_named_at_the_very_end_of_a_round_too(blobs, tmp_path, monkeyp
         deepal.run("linear", blobs, out=tmp_path / "run", **SMALL)
 
 
-@pytest.mark.parametrize("name", ["labels.jsonl", "metrics.csv", "items.json"])
+@pytest.mark.parametrize("name", ["events.jsonl", "items.json"])
 def test_a_lost_file_is_named_and_nothing_is_bought_again(name, photos, tmp_path):
     deepal.run("linear", photos, budget=12, out=tmp_path / "run", **SMALL)
     (tmp_path / "run" / name).unlink()
@@ -87,10 +86,19 @@ def test_a_lost_file_is_named_and_nothing_is_bought_again(name, photos, tmp_path
 
 def test_an_older_copy_of_the_log_is_noticed(blobs, tmp_path):
     deepal.run("linear", blobs, budget=12, out=tmp_path, **SMALL)
-    log = tmp_path / "labels.jsonl"
-    log.write_text("".join(log.read_text().splitlines(keepends=True)[:6]))
-    with pytest.raises(deepal.UserError, match="holds 6 of the 12"):
+    log = tmp_path / "events.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))
+    with pytest.raises(deepal.UserError, match="has lost some of its lines"):
         deepal.run("linear", blobs, budget=12, out=tmp_path, **SMALL)
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "metrics.csv", "manifest.json"])
+def test_a_lost_view_is_written_again(name, photos, tmp_path):
+    deepal.run("linear", photos, budget=12, out=tmp_path / "run", **SMALL)
+    before = (view := tmp_path / "run" / name).read_bytes()
+    view.unlink()
+    deepal.run("linear", photos, budget=12, out=tmp_path / "run", **SMALL)
+    assert view.read_bytes() == before
 
 
 def test_a_filled_sheet_is_never_overwritten_and_an_open_quote_hides_no_row(blobs, tmp_path):
@@ -100,20 +108,11 @@ def test_a_filled_sheet_is_never_overwritten_and_an_open_quote_hides_no_row(blob
     sheet.write_text(filled := sheet.read_text().replace(",\n", ',1,"blurry\n', 1))
     with pytest.raises(deepal.UserError, match="row 2 opens a quote"):
         deepal.run("linear", blobs, **options)
-    sheet.with_suffix(".json").unlink()
-    with pytest.raises(deepal.UserError, match=r"query\.json is missing"):
+    log = tmp_path / "events.jsonl"
+    log.write_text("".join(x for x in log.read_text().splitlines(True) if '"Asked"' not in x))
+    with pytest.raises(deepal.UserError, match="lacks its query"):
         deepal.run("linear", blobs, **options)
     assert sheet.read_text() == filled
-
-
-@pytest.mark.parametrize("edited", [b"", b'{"id": 0, "key": "0", "label": "longer", "round": 0}\n'])
-def test_a_log_that_changes_under_its_writer_is_left_as_it_is(edited, tmp_path):
-    log, line = LabelLog(tmp_path / "log"), {"id": 0, "key": "0", "label": "a", "round": 0}
-    log.append([line])
-    log.path.write_bytes(edited)
-    with pytest.raises(deepal.UserError, match="was changed"):
-        log.append([line | {"id": 1}])
-    assert log.path.read_bytes() == edited
 
 
 def test_an_error_that_ctrl_c_causes_is_told_as_ctrl_c(capsys):

@@ -24,6 +24,7 @@ from PIL import Image
 import deepal
 from deepal import UserError
 from deepal.data import decoder, images, load_arrays
+from deepal.data.csv_format import start_of
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
@@ -38,6 +39,7 @@ EXPORTED = runpy.run_path(Path(deepal.__file__).parent / "deploy/exported_predic
 
 @contextmanager
 def python_memory_under(cap):
+    start_of(io.BytesIO(b"caf\xe9"))  # The detector loads its tables once.
     tracemalloc.start()
     try:
         yield

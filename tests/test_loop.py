@@ -10,7 +10,7 @@ from torch import nn
 import deepal
 from deepal import Answer, Labeler, UserError
 from deepal.store.writer import Store
-from deepal.training import Fitter
+from deepal.training.module import ClassifierModule
 
 
 def run(data, out, model="mlp", settings=(), **options):
@@ -59,16 +59,17 @@ def test_a_run_learns_and_spends_exactly_its_budget(blobs, tmp_path, device):
 
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_each_round_really_trains(blobs, tmp_path, monkeypatch, warm_start):
-    steps, step = [], Fitter.training_step
+    steps, modules, step = [], set(), ClassifierModule.training_step
 
     def spy(self, batch):
         loss = step(self, batch)
+        modules.add(self)
         steps.append((self.model.dropout.training, self.model.head.weight.clone(), loss.item()))
         return loss
 
-    monkeypatch.setattr(Fitter, "training_step", spy)
+    monkeypatch.setattr(ClassifierModule, "training_step", spy)
     run(blobs, tmp_path, settings={"train.warm_start": warm_start})
-    assert len(steps) == 4 * 15
+    assert len(steps) == 4 * 15 and len(modules) == 1
     assert all(training for training, _, _ in steps)
     for start in range(0, 60, 15):
         (_, first, first_loss), (_, last, last_loss) = steps[start], steps[start + 14]

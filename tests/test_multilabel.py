@@ -51,7 +51,7 @@ def test_a_simulation_learns_and_measures_as_scikit_learn_does(tagged, tmp_path,
     assert last["mean_ap"] == pytest.approx(metrics.average_precision_score(y_test, chances), 1e-3)
     assert last["f1"] == pytest.approx(metrics.f1_score(y_test, chances > 0.5, average="macro"))
     assert last["accuracy"] == metrics.accuracy_score(y_test, chances > 0.5)
-    assert last["f1"] > 0.85 and RunFolder(tmp_path).manifest["format"] == 2
+    assert last["f1"] > 0.85
 
 
 def test_average_precision_with_ties_is_scikit_learns():

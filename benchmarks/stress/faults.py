@@ -33,6 +33,8 @@ class Faults:
             following = whole[len(saved_lines(out)) :].partition(b"\n")[0]
             with (out / "labels.jsonl").open("ab") as log:
                 log.write(following[: self._rng.integers(1, len(following))])
+            with (out / "events.jsonl").open("ab") as log:
+                log.write(b'[{"event": "Answered", "lines": [' + following)
             self._finish(out)
 
     def a_full_disk(self) -> None:
@@ -121,9 +123,9 @@ class Faults:
 
     def a_lost_log(self) -> None:
         out = self._halfway()
-        kept = (out / "labels.jsonl").rename(out / "copy")
-        assert "labels.jsonl is missing" in self._run(out).expect(2)
-        kept.rename(out / "labels.jsonl")
+        kept = (out / "events.jsonl").rename(out / "copy")
+        assert "events.jsonl is missing" in self._run(out).expect(2)
+        kept.rename(out / "events.jsonl")
         self._finish(out)
 
     def _run(self, out: Path, *more: str, sabotage: Callable[[], None] | None = None) -> Command:

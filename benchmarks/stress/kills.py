@@ -103,7 +103,7 @@ def complete(
         person.afterwards()
         assert saved_lines(out).startswith(kept), f"{out} has lost labels."
         kept = saved_lines(out)
-        if status >= 0 and RunFolder(out).manifest.get("stopped"):
+        if status >= 0 and RunFolder(out).stopped:
             return given
     raise AssertionError(f"{out} never ends.")
 

@@ -42,8 +42,7 @@ class AtSheets(Nobody):
     """Fills in half of what is open at a time."""
 
     def afterwards(self) -> None:
-        for record in self.out.glob("rounds/*/query.json"):
-            sheet = record.with_suffix(".csv")
+        for sheet in self.out.glob("rounds/*/query.csv"):
             rows = list(csv.reader(sheet.read_text().splitlines()))
             for row in [row for row in rows if not row[-1]][:3]:
                 row[-1] = verdict(int(row[0]))

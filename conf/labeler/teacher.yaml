@@ -1,2 +1,2 @@
-_target_: deepal.api.teacher.load_teacher
+_target_: deepal.deploy.teacher.load_teacher
 path: null  # the run folder whose model answers

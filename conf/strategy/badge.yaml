@@ -1,2 +1,2 @@
-_target_: deepal.strategies.spread.Badge
+_target_: deepal.strategies.badge.Badge
 candidates: 20000

@@ -1,2 +1,2 @@
-_target_: deepal.strategies.variance_reduction.Bait
+_target_: deepal.strategies.bait.Bait
 candidates: 500

@@ -1,4 +1,4 @@
-_target_: deepal.strategies.information.BatchBald
+_target_: deepal.strategies.batch_bald.BatchBald
 candidates: 1000
 samples: 300
 committee: dropout  # none, dropout or ensemble

@@ -1,4 +1,4 @@
-_target_: deepal.strategies.information.Epig
+_target_: deepal.strategies.epig.Epig
 candidates: 2000
 targets: 100
 committee: dropout  # none, dropout or ensemble

@@ -1,3 +1,3 @@
-_target_: deepal.strategies.clusters.InformationDensity
+_target_: deepal.strategies.information_density.InformationDensity
 candidates: 20000
 beta: 1

@@ -1,2 +1,2 @@
-_target_: deepal.strategies.spread.KCenter
+_target_: deepal.strategies.k_center.KCenter
 candidates: 20000

@@ -1,2 +1,2 @@
-_target_: deepal.strategies.clusters.TypiClust
+_target_: deepal.strategies.typiclust.TypiClust
 candidates: 10000

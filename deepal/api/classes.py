@@ -7,7 +7,7 @@ from os import PathLike
 from deepal.api.run import Result, folder_of
 from deepal.data.source import class_names
 from deepal.store import RunFolder
-from deepal.store.reclassing import change_classes
+from deepal.store.committing import change_classes
 
 log = logging.getLogger(__name__)
 
@@ -31,5 +31,5 @@ def classes(
     renamed = [*map(class_names, dict(rename or {}).items())]
     added, removed = (class_names([x] if isinstance(x, str | int) else x) for x in (add, remove))
     if added or renamed or removed:
-        log.info("\n".join(change_classes(root, added, renamed, removed)))
+        log.info(change_classes(root, added, renamed, removed))
     return dict(RunFolder(root).class_counts())

@@ -6,7 +6,7 @@ from deepal.api.run import Result, folder_of, objects_of
 from deepal.build.reopen import builder_of
 from deepal.config import checks
 from deepal.errors import UserError
-from deepal.labelers.base import Silent
+from deepal.labelers.base import NullLabeler
 
 
 def search(
@@ -26,7 +26,7 @@ def search(
     """
     checks.whole("top", top)
     root = folder_of(run, trust)
-    with (builder := builder_of(root, Silent(), objects_of(run))).open(root) as loop:
+    with (builder := builder_of(root, NullLabeler(), objects_of(run))).open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
         if not finder.has_fixed_features:
             loop.trainer.catch_up()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from deepal.api.run import Result, folder_of, objects_of
-from deepal.build.reopen import builder_of, follow_classes, saved_data
+from deepal.build.reopen import builder_of, retrain_if_outdated, saved_data
 from deepal.config import checks
 from deepal.data import Data, storage
 from deepal.deploy import export as exporting
@@ -16,7 +16,7 @@ from deepal.deploy.inputs import items_at
 from deepal.deploy.labelled import LabelledSets
 from deepal.deploy.predict import predictions
 from deepal.deploy.trained import Trained, load_trained
-from deepal.labelers.base import Silent
+from deepal.labelers.base import NullLabeler
 from deepal.runtime import paths
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
@@ -92,7 +92,7 @@ def evaluate(
 
     def data() -> Data:
         if folder.config.data.import_path is None and objects_of(run).get("data"):
-            return builder_of(folder.root, Silent(), objects_of(run)).loader.data
+            return builder_of(folder.root, NullLabeler(), objects_of(run)).loader.data
         return saved_data(folder)
 
     given = None if path is None else storage.absolute(path)
@@ -116,5 +116,5 @@ def export(run: Place | Result, *, out: Place, format: str = "pt2", trust: bool 
 
 
 def _model_of(run: Place | Result, trust: bool) -> Trained:
-    follow_classes(root := folder_of(run, trust), objects_of(run))
+    retrain_if_outdated(root := folder_of(run, trust), objects_of(run))
     return load_trained(root, run.model if isinstance(run, Result) else None)

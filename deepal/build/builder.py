@@ -1,7 +1,7 @@
 """From a `RunConfig` to a loop. Everything is checked before any work."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from functools import partial
@@ -18,7 +18,7 @@ from deepal.build.finder import Finder
 from deepal.build.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.build.run_data import RunData, make_fitter, prepare_data
 from deepal.build.scenarios import scenario_of
-from deepal.config.released import FORMER_ENCODER
+from deepal.config import presets
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data, storage
 from deepal.data.encoded import ImageSource
@@ -28,12 +28,12 @@ from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.chunks import Chunker
-from deepal.labelers import Desk, Function, Labeler, Simulated, Teacher
-from deepal.labelers.existing import existing_labels, labels_file
+from deepal.labelers import Function, Labeler, LabelerContext, Simulated, Teacher
+from deepal.labelers.existing import labels_file, take_existing_labels
 from deepal.loop import Loop
 from deepal.models import Classifier
 from deepal.models.network import first_weight
-from deepal.pool.ready import Ready
+from deepal.pool.ready import EmbeddedCandidates
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import team_of
 from deepal.selection.planner import Planner
@@ -84,13 +84,17 @@ class RunBuilder:
         self.loader = reading.Loader(config, data, model)
         self._take(self.loader.config, self.loader.data)
 
-    def folder_in(self, root: Path, suffixes: Sequence[str] = ("",)) -> Path:
-        """The run's usual folder. suffixes: that of a new one, then those of earlier releases."""
-        folders = [root / (self.config.name + suffix) for suffix in suffixes]
-        if former := self._with_former_encoder():
-            begun = (root / (former.name + suffix) for suffix in suffixes)
-            folders += [f for f in begun if is_run(f) and RunFolder(f).config.solver == "steps"]
-        return next(filter(is_run, folders), folders[0])
+    def folder_in(self, root: Path, suffix: str = "") -> Path:
+        """The run's usual folder. `model=auto` also finds a run that it gave another model."""
+        usual = root / (self.config.name + suffix)
+        if self.asked.choices.model != "auto" or is_run(usual):
+            return usual
+        for model in presets.names("model"):
+            choices = self.config.choices.model_copy(update={"model": model})
+            folder = root / (choices.run_name(self.config.seed) + suffix)
+            if is_run(folder) and self._with_model_of(RunFolder(folder)):
+                return folder
+        return usual
 
     @contextmanager
     def open(self, out: Path) -> Iterator[Loop]:
@@ -101,16 +105,14 @@ class RunBuilder:
             before = held.enter_context(existing_run(out))
             if self.loader.read_as(before.config if before else None):
                 self._take(self.loader.config, self.loader.data)
-            former = self._with_former_encoder()
-            began_with = before and before.config.choices.model
-            if former and began_with == former.choices.model != self.config.choices.model:
-                self.config = former
+            if before and (kept := self._with_model_of(before)):
+                self.config = kept.changed({"loop.budget": self.config.loop.budget})
             as_read = self.scenario.adapt(self.data, before)
             known = before.class_list if before else Classes(as_read.classes)
             classes = known.with_data(as_read.classes, self.config.data.multilabel)
             data = renamed(as_read, classes.of_data(as_read.classes), classes.names)
             self.scenario.check_classes(data)
-            rereads = before is not None and before.config.reading != self.config.reading
+            rereads = bool(before and before.stale_reading)
             listing = match(data, before.catalog if before else None, rereads)
             numbered = listing.renumber(data)
             labeler = self._labeler(numbered)
@@ -135,11 +137,13 @@ class RunBuilder:
                 team.fitter, fitter.team = fitter, team
 
             source = forms.shown.train
+            same_model = before and before.auto_model and before.config.model == config.model
+            auto_model = self.asked.choices.model == "auto" or bool(same_model)
             store = held.enter_context(
-                open_store(out, before, config, as_read, listing, source, classes)
+                open_store(out, before, config, as_read, listing, source, classes, auto_model)
             )
             as_said = listing.renumber(as_read if self.scenario.watching else self.loader.data)
-            store.append(existing_labels(store, source, as_said, self.labels_file))
+            take_existing_labels(store, as_said, self.labels_file)
             if isinstance(labeler, Simulated):
                 store.append(labeler.corrections(store, warn=config.accept_changes))
             self.finder = Finder(store, setup, forms, fitter.network)
@@ -157,10 +161,13 @@ class RunBuilder:
         self.scenario.check(self.config)
         require_tunable(self.config)
 
-    def _with_former_encoder(self) -> RunConfig | None:
-        """What `model=auto` came to for photos in an earlier release."""
-        applies = self.asked.choices.model == "auto" and isinstance(self.data.train, ImageSource)
-        return self._settled(self.asked, FORMER_ENCODER) if applies else None
+    def _with_model_of(self, run: RunFolder) -> RunConfig | None:
+        """The config with the model that `auto` came to in `run`, if it asks for the same again."""
+        if not (self.asked.choices.model == "auto" and run.auto_model):
+            return None
+        config = self._settled(self.asked, run.config.choices.model)
+        same_kind = bool(run.data["images"]) == isinstance(self.data.train, ImageSource)
+        return config if same_kind and config.model == run.config.model else None
 
     def _settled(self, config: RunConfig, model: str) -> RunConfig:
         """Paths are absolute, so that other commands find them from anywhere."""
@@ -195,14 +202,14 @@ class RunBuilder:
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
         chunker = Chunker(network, config.loop.chunk)
         batches = config.loop.initial, config.loop.batch
-        ready = None if data.backlog is None else Ready(store, data.backlog, batches)
+        ready = None if data.backlog is None else EmbeddedCandidates(store, data.backlog, batches)
         changes = len(store.class_list.changes)
         record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
         trainer = RoundTrainer(fitter, store, record, ready)
         selector = self.scenario.selector(store, setup, data)
         tested = inputs.test, inputs.test_truth
         evaluator = Evaluator(fitter.task, inputs.classes, network, inputs.train, chunker, *tested)
-        labeler.attach(Desk(store, store.source, trainer.guesses))
+        labeler.attach(LabelerContext(store, store.source, trainer.guesses))
         if isinstance(labeler, Teacher) and (test := data.shown.test):
             evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
         planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
@@ -224,13 +231,14 @@ def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
 
 def _is_finishing(store: Store) -> bool:
     """A budget that was raised since takes the run back to training."""
-    return bool(store.finishing) and store.config.loop.budget <= store.manifest["finish"]["budget"]
+    finish = store.finish if store.finishing else None
+    return finish is not None and store.config.loop.budget <= finish["budget"]
 
 
 def _is_gradual(config: RunConfig) -> bool:
     """A person does not wait for the pool. A program does, so that its run repeats."""
     by_hand = config.choices.labeler in ("files", "label_studio")
-    return by_hand and config.choices.command == "run" and config.embedding != "by device"
+    return by_hand and config.choices.command == "run"
 
 
 def _suited_model(config: RunConfig, data: Data) -> str:

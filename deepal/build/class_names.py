@@ -14,7 +14,7 @@ from deepal.data import Data
 from deepal.data.source import digest
 from deepal.errors import UserError, suggest
 from deepal.models import Classifier
-from deepal.models.names import Names, as_words
+from deepal.models.names import NameVectors, as_words
 from deepal.models.text import TextTower, copy_in, is_siglip
 from deepal.runtime.paths import cache_folder
 from deepal.store.checkpoints import load_weights, save_weights
@@ -69,7 +69,7 @@ def texts_of(config: RunConfig, data: Data) -> list[str]:
     return [described.get(name) or as_words(name) for name in data.classes]
 
 
-def embed_names(config: RunConfig, data: Data, tower: TextTower, width: int) -> Names:
+def embed_names(config: RunConfig, data: Data, tower: TextTower, width: int) -> NameVectors:
     """width: of the features, whose first part is the tower's own."""
     texts, folder = texts_of(config, data), cache_folder(config.cache) / "names"
     files = {text: folder / f"{digest(tower.version, text)}.safetensors" for text in texts}
@@ -85,7 +85,7 @@ def embed_names(config: RunConfig, data: Data, tower: TextTower, width: int) -> 
             f"The features have {width} columns, so they are not those of data.encoder. "
             "Name the model that made them, or set zero_shot=false."
         )
-    return Names(functional.pad(found, (0, width - found.shape[1])))
+    return NameVectors(functional.pad(found, (0, width - found.shape[1])))
 
 
 def _keep(file: Path, vector: Tensor) -> None:

@@ -53,7 +53,7 @@ class Finder:
         sought += [] if example is None else [example]
         if not sought:
             raise UserError("There is nothing to look for. Give some words, or an example image.")
-        gone = [*{*without, *self.run.left_out, *self.run.unsearchable}]
+        gone = [*{*without, *self.run.left_out, *self.run.hidden_from_search}]
         if not len(ids := self._candidates(gone, wait)):
             return []
         device, source = self.network.device, self.data.inputs.train

@@ -15,7 +15,6 @@ from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays, storage
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
-from deepal.data.decoder import Decoder
 from deepal.data.kinds import files_in, indexed_kind
 from deepal.data.labels import numbered, with_labels
 from deepal.data.source import class_names, digest
@@ -83,7 +82,7 @@ def fitting_module(source: DatasetSource, module: nn.Module) -> DatasetSource:
     first = next((x for x in module.modules() if isinstance(x, nn.Conv2d | nn.Linear)), None)
     if source.pictures is None or first is None:
         return source
-    stored = source.decoded_by(Decoder(former=True))
+    stored = source.decoded_by(None)
     with suppress(UserError):
         takes = first.in_channels if isinstance(first, nn.Conv2d) else first.in_features
         sizes = [

@@ -7,17 +7,15 @@ import torch
 from torch import nn
 
 from deepal.build.class_names import is_on_vectors, reads_names, text_tower
-from deepal.config.released import may_be_published
 from deepal.config.run_config import ModelConfig, RunConfig
 from deepal.data import Data, Source
 from deepal.data.framing import Framing
+from deepal.errors import UserError
 from deepal.inference.embedding import Encoder
-from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.prepare import LARGEST_SIDE, size_of
 from deepal.models.text import TextTower, copy_in, is_siglip
-from deepal.training.own_module import overrides
 from deepal.training.probe import MOST_FEATURES
 
 log = logging.getLogger(__name__)
@@ -61,32 +59,23 @@ def set_up_model(
     config: RunConfig, data: Data, device: torch.device, model: nn.Module | None = None
 ) -> ModelSetup:
     """It keeps to what `config` has resolved already. model: one from Python, if any."""
-    published, fit = may_be_published(config.model.import_path), config.data.fit
-    preprocessing = config.preprocessing or ("own" if published else None)
-    own = preprocessing == "own"
+    fit = config.data.fit
     if model is None:
-        model = build_model(config.model, data, config.data.size, config.seed, own)
+        model = build_model(config.model, data, config.data.size, config.seed)
     if isinstance(model, Classifier):
         model.prepare.refit(fit := fit or model.prepare.framing.fit, data.train.dtype)
-    resolved: dict[str, object] = {"data.fit": fit or "crop", "preprocessing": preprocessing}
+    resolved: dict[str, object] = {"data.fit": fit or "crop"}
     if span := data.train.decoder.range:
         resolved["data.range"] = list(span)
-    resolved["pretrained_digest"] = pretrained_digest(model, own)
-    if overrides(model, "training_step"):
-        resolved["training_step"] = config.training_step or "own"
-        if config.training_step == "built in":
-            log.info(
-                "This run began with deepal's training step, and keeps it. A new run takes yours."
-            )
+    resolved["pretrained_digest"] = pretrained_digest(model, config.model)
     tower = text_tower(config, data, model)
     resolved["zero_shot"] = reads_names(config, data, tower)
-    if not config.solver and _suits_closed_form(config, data, model):
-        resolved["solver"] = "closed form"
+    resolved["learner"] = _learner(config, data, model)
     setup = ModelSetup(config.changed(resolved), model, device, tower)
     if config.model.frozen:
-        precision = allowed_precision(config.embedding, config.train, device)
+        precision = config.embedding or config.train.lightning_precision
         setup.encoder = Encoder(model, setup.decoded(data.train), device, precision)
-        if own:  # Hashing the weights again would take as long as embedding 20 images.
+        if not config.model.is_built_in:  # Hashing them again takes as long as 20 images.
             setup.encoder.weights_digest = str(resolved["pretrained_digest"])
         embedding = config.embedding or setup.encoder.precision
         setup.config = setup.config.changed({"embedding": embedding})
@@ -95,29 +84,40 @@ def set_up_model(
 
 def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
     """`config` with what the run resolved before, as far as it still asks for the same."""
-    config = config.changed(
-        dict.fromkeys(("preprocessing", "embedding", "training_step", "solver"))
-    )
+    config = config.changed({"embedding": None})
     if saved is None or not config.model.is_same_trunk(saved.model):
         return config
-    if saved.solver == "steps":
-        config = config.changed({"solver": saved.solver})
+    if config.learner == "auto" and _fitted_with(saved) == _fitted_with(config):
+        config = config.changed({"learner": saved.learner})
     if config.zero_shot is None and _read_with(saved) == _read_with(config):
         config = config.changed({"zero_shot": saved.zero_shot})
-    if saved.training_step == "built in":
-        config = config.changed({"training_step": saved.training_step})
-    if config.data.fit in (None, saved.data.fit):
-        config = config.changed({"data.fit": saved.data.fit, "preprocessing": saved.preprocessing})
+    if config.data.fit is None:
+        config = config.changed({"data.fit": saved.data.fit})
     same = _tried_on(saved) == _tried_on(config)
     return config.changed({"embedding": saved.embedding}) if same else config
 
 
-def _suits_closed_form(config: RunConfig, data: Data, model: nn.Module) -> bool:
-    """A linear head on feature vectors and a pool, with no setting that is about gradient steps."""
-    if not (isinstance(model, Classifier) and (config.model.frozen or is_on_vectors(config, data))):
-        return False
-    wanted = config.semi_supervised and not config.asks_for_steps
-    return bool(wanted) and model.head.in_features <= MOST_FEATURES
+def _learner(config: RunConfig, data: Data, model: nn.Module) -> str:
+    """`auto` takes the closed-form head wherever nothing stands against it."""
+    is_linear = config.model.frozen or is_on_vectors(config, data)
+    obstacle = None
+    if not (isinstance(model, Classifier) and is_linear):
+        obstacle = "it needs a frozen trunk, or model=linear on feature vectors"
+    elif model.head.in_features > MOST_FEATURES:
+        obstacle = f"it takes at most {MOST_FEATURES:,} features"
+    elif config.asks_for_steps:
+        obstacle = "train.*, loop.validation or data.augment asks for gradient steps"
+    elif not config.semi_supervised:
+        obstacle = "it learns from a pool, which a stream or semi_supervised=false rules out"
+    if config.learner == "probe" and obstacle:
+        raise UserError(f"learner=probe cannot be used: {obstacle}. Set learner=lightning.")
+    return "lightning" if obstacle or config.learner == "lightning" else "probe"
+
+
+def _fitted_with(config: RunConfig) -> list[object]:
+    """What `learner=auto` was resolved for."""
+    model = [config.model.frozen, config.model.option("pretrained")]
+    return [*model, config.asks_for_steps, config.semi_supervised, config.choices.data]
 
 
 def _read_with(config: RunConfig) -> list[object]:

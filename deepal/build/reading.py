@@ -1,89 +1,56 @@
-"""How a run reads its data: as it did when it began, unless the user accepts a change."""
+"""Reading a run's data, and telling the user how it was read."""
 
-import json
 import logging
-from contextlib import suppress
 
 from torch import nn
 
 from deepal.build.from_python import fitting_module
 from deepal.build.model_setup import ModelSetup
-from deepal.config.released import FORMER, may_decode
 from deepal.config.run_config import RunConfig
-from deepal.data import Data, images
+from deepal.data import Data
 from deepal.data.configured import decoder_of, load_configured
 from deepal.data.datasets import DatasetSource
+from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource, remark_on
-from deepal.data.source import spread
-from deepal.errors import UserError
 
 log = logging.getLogger(__name__)
 
 LEAST_KEPT = 0.6  # of an image, by a crop that passes without a word
-COMPARED = 16
 
 
 class Loader:
-    """Reads the data by today's rules, and again if the run turns out to have begun with others.
+    """Reads the data, and again if an existing run keeps another `data.range`.
 
     given: data from Python. module: the user's own model, if there is one.
     """
 
     def __init__(self, config: RunConfig, given: Data | None, module: nn.Module | None) -> None:
-        self.config, self.given, self.module = config.changed({"reading": None}), given, module
-        self.refusal: UserError | None = None  # Held back, as it may not apply to an old run.
-        try:
-            self.data = self.present = self._load(self.config)
-        except UserError as refusal:
-            if not may_decode(config.data.plain()):
-                raise
-            with suppress(UserError):
-                self.data = self.present = self._load(config.changed({"reading": FORMER}))
-                self.refusal = refusal
-            if not self.refusal:
-                raise
+        self.config, self.given, self.module = config, given, module
+        self.data = self._load()
 
     def read_as(self, saved: RunConfig | None) -> bool:
         """Take up what an existing run keeps. True if `config` and `data` are new."""
-        config = _as_it_began(self.config, saved)
-        if self.refusal and config.reading != FORMER:
-            raise self.refusal
-        asked = config.reading, config.data.classes
-        has_range = decoder_of(config.data.range, None).range in (
-            None,
-            self.data.train.decoder.range,
-        )
-        if has_range and asked == (self.config.reading, self.config.data.classes):
+        asked = self.config.data
+        if saved is None or asked.range or saved.data.import_path != asked.import_path:
             return False
-        self.config, self.data = config, self._load(config)
-        if config.reading == FORMER:
-            _tell_what_would_change(self.data, self.refusal or self.present)
+        if decoder_of(saved.data.range).range in (None, self.data.train.decoder.range):
+            return False
+        self.config = self.config.changed({"data.range": saved.data.range})
+        self.data = self._load()
         return True
 
-    def _load(self, config: RunConfig) -> Data:
+    def _load(self) -> Data:
         if self.given is None:
-            return load_configured(config.data, config.reading, config.cache)
-        if not isinstance(pool := self.given.train, DatasetSource):
+            return load_configured(self.config.data, self.config.cache)
+        if not isinstance(pool := self.given.train, DatasetSource) or not pool.pictures:
             return self.given
-        decoder = decoder_of(config.data.range, config.reading)
-        if not (decoder.former or decoder.range):
-            decoder = (fitting_module(pool, self.module) if self.module else pool).decoder
+        decoder: Decoder | None = decoder_of(self.config.data.range)
+        if not self.config.data.range:
+            fitted = fitting_module(pool, self.module) if self.module else pool
+            decoder = fitted.pictures.decoder if fitted.pictures else None
         return self.given.through(
             lambda x: x.decoded_by(decoder) if isinstance(x, DatasetSource) else x
         )
-
-
-def _as_it_began(config: RunConfig, saved: RunConfig | None) -> RunConfig:
-    """`config`, with what decides the files, the pixels and the class names of an existing run."""
-    kept: dict[str, object] = {"reading": None}
-    if saved and saved.data.import_path == config.data.import_path:
-        if not config.accept_changes:
-            kept["reading"] = saved.reading
-        if config.data.range is None:
-            kept["data.range"] = saved.data.range
-        if _were_numbers(config.data.classes, saved.data.classes):
-            kept["data.classes"] = saved.data.classes
-    return config.changed(kept)
 
 
 def tell_of(data: Data, setup: ModelSetup) -> None:
@@ -104,62 +71,3 @@ def tell_of(data: Data, setup: ModelSetup) -> None:
             "data.fit=pad or data.fit=squash keeps them whole.",
             100 * (1 - kept),
         )
-
-
-def _tell_what_would_change(former: Data, present: Data | UserError) -> None:
-    said = "This run reads its data as it did when it began. accept_changes=true would"
-    if isinstance(present, UserError):
-        log.warning("%s read it anew, and meet this: %s", said, present)
-    elif changes := _differences(former, present):
-        log.warning("%s %s.", said, "; ".join(changes))
-
-
-def _differences(former: Data, present: Data) -> list[str]:
-    found: list[str] = []
-    if former.train is present.train:
-        return found
-    for name, *splits in (
-        ("pool", former.train, present.train),
-        ("test set", former.test, present.test),
-    ):
-        before, now = ({*map(split.key, range(len(split)))} if split else set() for split in splits)
-        for verb, keys in (("add {} to", now - before), ("take {} out of", before - now)):
-            if keys:
-                found.append(
-                    f"{verb.format(f'{len(keys):,} images')} the {name}, such as {min(keys)}"
-                )
-    if present.truth is not None and former.truth is None:
-        found.append("take every label from its folder")
-    elif (more := len(present.initial_labels) - len(former.initial_labels)) > 0:
-        found.append(f"take {more:,} more labels from their folders")
-    if key := _decoded_otherwise(former, present):
-        found.append(f"correct the pixels of images such as {key}, and train again")
-    return found
-
-
-def _decoded_otherwise(former: Data, present: Data) -> str | None:
-    if not isinstance(files := former.train, ImageSource):
-        is_same = files.fingerprint() == present.train.fingerprint()
-        return None if is_same else "the first"
-    for id in spread(len(files), COMPARED).tolist():
-        pixels = []
-        for decoder in (files.decoder, present.train.decoder):
-            with suppress(images.Damaged):
-                pixels.append(images.decode(files.file(id), (32, 32), decoder=decoder).tobytes())
-        if pixels and (len(pixels) == 1 or pixels[0] != pixels[1]):
-            return files.key(id)
-    return None
-
-
-def _were_numbers(typed: object, saved: object) -> bool:
-    """The first release read 1.10 as the number 1.1, and its labels say so."""
-
-    def alike(text: object, value: object) -> bool:
-        with suppress(ValueError):
-            if type(value) in (int, float):
-                return float(str(text)) == value
-        return text == value if isinstance(value, str) else str(text).lower() == json.dumps(value)
-
-    if not (isinstance(typed, list) and isinstance(saved, list)):
-        return False
-    return len(typed) == len(saved) and all(map(alike, typed, saved))

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from deepal.build.builder import RunBuilder
 from deepal.config.run_config import DataConfig, RunConfig
-from deepal.config.secrets import MARK, with_secrets
+from deepal.config.secrets import with_secrets
 from deepal.data import Data
 from deepal.data.configured import load_configured
 from deepal.errors import UserError
 from deepal.labelers import Labeler
-from deepal.labelers.base import Silent
+from deepal.labelers.base import NullLabeler
 from deepal.loop import Loop
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
@@ -60,17 +60,20 @@ def builder_of(
 @contextmanager
 def reopened(root: Path, objects: Mapping[str, Any] = {}) -> Iterator[Loop]:
     """With nobody to ask for labels."""
-    with builder_of(root, Silent(), objects).open(root) as loop:
+    with builder_of(root, NullLabeler(), objects).open(root) as loop:
         yield loop
 
 
-def follow_classes(root: Path, objects: Mapping[str, Any]) -> None:
-    """Train the saved model again, if the classes have changed since."""
+def retrain_if_outdated(root: Path, objects: Mapping[str, Any]) -> None:
+    """Train the saved model again, if the classes or the reading of images have changed since."""
     run = RunFolder(root)
     record = run.model_record(load_weights(run.weights_file())[1])
-    if record is None or record.has_classes(run.classes, len(run.class_list.changes)):
+    if record is None:
         return
-    log.info("The classes have changed since the model was trained. Retraining it first.")
+    if not record.has_classes(run.classes, len(run.class_list.changes)):
+        log.info("The classes have changed since the model was trained. Retraining it first.")
+    elif not run.stale_weights:
+        return
     try:
         with reopened(root, objects) as loop:
             loop.trainer.start_from_names()
@@ -78,7 +81,7 @@ def follow_classes(root: Path, objects: Mapping[str, Any]) -> None:
     except UserError as error:
         if record.class_changes != len(run.class_list.changes):
             raise
-        log.warning("It could not be retrained, so it lacks the added classes. %s", error)
+        log.warning("It could not be retrained, so it stays as it was saved. %s", error)
 
 
 def saved_data(run: RunFolder) -> Data:
@@ -89,7 +92,7 @@ def saved_data(run: RunFolder) -> Data:
             f"The data of {run.root} was an object in a Python program, and is needed here. "
             "In that program, pass on the result that deepal.run returns."
         )
-    return load_configured(settings, run.config.reading, run.config.cache)
+    return load_configured(settings, run.config.cache)
 
 
 def saved_config(run: RunFolder, settings: dict[str, Any], given: Container[str] = ()) -> RunConfig:
@@ -104,15 +107,6 @@ def saved_config(run: RunFolder, settings: dict[str, Any], given: Container[str]
             f"The {group} of {run.root} was an object in a Python program, so this command cannot "
             "rebuild it. Run that program again. There, pass on what deepal.run returns."
         )
-    config = saved.changed({"zero_shot": None} | _kept_with_weights(run) | settings).with_secrets()
+    config = saved.changed({"zero_shot": None, "learner": "auto"} | settings).with_secrets()
     keeps_fit = "data.fit" in settings or config.model.is_same_trunk(saved.model)
     return config if keeps_fit else config.changed({"data.fit": None})  # It was the last model's.
-
-
-def _kept_with_weights(run: RunFolder) -> dict[str, Any]:
-    """An earlier release took some flags for secrets, and saved both only with the weights."""
-    marked = (key for key, value in run.config.model.plain().items() if MARK.search(str(value)))
-    hidden = [key for key in marked if key.lower().endswith(("token", "password", "secret", "key"))]
-    record = run.model_record(load_weights(run.weights_file())[1]) if hidden else None
-    found = {key: record.model.option(key) for key in hidden} if record else {}
-    return {f"model.{key}": value for key, value in found.items() if value is not None}

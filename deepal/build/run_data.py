@@ -6,20 +6,20 @@ from torch import nn
 
 from deepal.build.model_setup import ModelSetup
 from deepal.data import ArraySource, Data, Source
-from deepal.data.arrays import Upright
+from deepal.data.arrays import ChannelsFirst
 from deepal.data.augment import Augment
 from deepal.data.cache import decode_once, own_cache
 from deepal.data.encoded import ImageSource
 from deepal.data.joined import Joined
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
-from deepal.inference.embedding import Features, Remembered
+from deepal.inference.embedding import Features, RecentFeatures
 from deepal.inference.embedding.backlog import FIRST_SAMPLE, Backlog
 from deepal.inference.embedding.parts import FeatureParts
 from deepal.inference.embedding.sharing import embed_all, features_of
 from deepal.models import linear
 from deepal.models.classifier import recipe_of
-from deepal.models.names import Names
+from deepal.models.names import NameVectors
 from deepal.models.network import laid_out_for
 from deepal.runtime.paths import cache_folder
 from deepal.runtime.team import Team
@@ -58,7 +58,7 @@ def prepare_data(
     config, model, device = setup.config, setup.model, setup.device
     late = late_inputs = None if late is None else setup.decoded(late)
     shown = data.through(setup.shown if late is None else setup.decoded)
-    shown = _joined(listing.renumber(shown), None if late is None else Upright(late))
+    shown = _joined(listing.renumber(shown), None if late is None else ChannelsFirst(late))
     data = data.through(setup.decoded)
     if not config.data.augment:
         data = data.through(lambda source: laid_out_for(setup.model, source))
@@ -81,7 +81,7 @@ def prepare_data(
         elif config.stream:  # It would embed thousands of items, only to measure them.
             sample = ArraySource(sample.sample(1))
         model = linear(replace(data, train=sample), None, config.model.option("dropout"), False)
-        late_inputs = None if late is None else Remembered(late, encoder)
+        late_inputs = None if late is None else RecentFeatures(late, encoder)
     elif not config.stream:
         data = data.through(lambda source: decode_once(source, own_cache(cache)))
     if whole_pool and not (backlog and backlog.missing):
@@ -90,7 +90,7 @@ def prepare_data(
     return RunData(listing, late, shown, real.train, real.test, inputs, model, backlog)
 
 
-def make_fitter(setup: ModelSetup, data: RunData, names: Names | None = None) -> Fitter:
+def make_fitter(setup: ModelSetup, data: RunData, names: NameVectors | None = None) -> Fitter:
     config, inputs = setup.config, data.inputs
     wanted = recipe_of(data.trained).augment if config.data.augment is None else config.data.augment
     augment = Augment.choose(wanted, inputs.train.shape, inputs.mirrors)

@@ -118,7 +118,7 @@ class StreamScenario(PoolScenario):
             await_first(Path(config.data.path).expanduser())
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
-        if before and (first := before.manifest.get("images")):
+        if before and (first := before.data["images"]):
             # What came later must not change the model's shape.
             data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])

@@ -20,7 +20,7 @@ from deepal.runtime import progress
 from deepal.runtime.cards import take_device
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import connect
-from deepal.runtime.team import Dismissed, Team
+from deepal.runtime.team import JobEnded, Team
 from deepal.store.listing import Listing
 
 
@@ -35,7 +35,7 @@ def serve(team: Team) -> None:
                 device = str(take_device(team, message))
         else:
             config, *rest = message
-            with suppress(Dismissed):
+            with suppress(JobEnded):
                 _work(team, config.changed({"device": device}), rest)
     team.in_step = True
 
@@ -55,7 +55,7 @@ def _work(team: Team, config: RunConfig, run: Sequence[Any]) -> None:
 
 
 def _set_up(team: Team, config: RunConfig, classes: list[str], positions: Ids | None) -> None:
-    data = replace(load_configured(config.data, config.reading, config.cache), classes=classes)
+    data = replace(load_configured(config.data, config.cache), classes=classes)
     setup = set_up_model(config, data, choose_device(config.device))
     forms = prepare_data(setup, data, Listing(data.train, None, positions), None, False, team)
     team.fitter = make_fitter(setup, forms)

@@ -25,11 +25,11 @@ def register(commands: Any) -> None:
 
 def _classes(arguments: argparse.Namespace) -> None:
     from deepal.store import RunFolder
-    from deepal.store.reclassing import change_classes
+    from deepal.store.committing import change_classes
 
     changes = arguments.add, arguments.rename, arguments.remove
     if any(changes):
-        print(*change_classes(arguments.run, *changes), sep="\n", end="\n\n")
+        print(change_classes(arguments.run, *changes), end="\n\n")
     counts: Counter[str] = RunFolder(arguments.run).class_counts()
     for name, count in counts.items():
         print(f"{count:7,}  {name}")

@@ -67,13 +67,13 @@ def run_in_sweep(
     configured: Callable[[], RunConfig],
     unsettled: Path,
     title: str,
-    suffixes: list[str],
+    suffix: str,
     side_by_side: bool,
 ) -> None:
     """All that the job says also goes to its job.log. A failure is told at once.
 
     unsettled: its folder until the data is read, before which `model=auto` has no other name.
-    suffixes: that of a new folder's name, and then those that an existing one may have.
+    suffix: what follows the usual name of its folder.
     """
     from deepal.build.builder import RunBuilder
     from deepal.build.runner import run_loop
@@ -85,7 +85,7 @@ def run_in_sweep(
         secrets = secrets_in(asked.plain())
         with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
             builder = RunBuilder(config)
-            folder = builder.folder_in(root, suffixes)
+            folder = builder.folder_in(root, suffix)
             if folder != unsettled:
                 with suppress(OSError):  # What an earlier failure left.
                     (unsettled / "job.log").unlink()

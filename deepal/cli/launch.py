@@ -21,7 +21,7 @@ from deepal.cli import messages
 from deepal.cli.complaints import explain_hydra
 from deepal.cli.hiding import hidden
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
-from deepal.cli.sweep import job_suffixes, masked, swept_keys
+from deepal.cli.sweep import job_suffix, masked, swept_keys
 from deepal.cli.typed import NAMING, as_typed
 from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
@@ -98,7 +98,7 @@ class _Task:
             return
         overrides = runtime.overrides.task
         swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
-        suffixes = job_suffixes(overrides, [*swept, *self.words])
+        suffix = job_suffix([*map(masked, overrides)], [*swept, *self.words])
         title = " ".join(map(masked, overrides))
         choices = Choices.checked(_choices(self.command))
         # Enough is known to name the job's folder, even if its settings are wrong.
@@ -114,8 +114,8 @@ class _Task:
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
-        folder = root / (name + suffixes[0])
-        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffixes, side_by_side))
+        folder = root / (name + suffix)
+        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffix, side_by_side))
 
     def _share(self, composed: DictConfig, side_by_side: bool) -> None:
         if len(swept_keys(self.words)) > 1:
@@ -155,10 +155,7 @@ def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunCo
     for group, _, name in (key.partition(".") for key in NAMING):
         if name in (section := settings.get(group) or {}):
             section[name] = as_typed(f"{group}.{name}", section[name], words)
-    if not Path(
-        str(settings.get("out"))
-    ).exists():  # An earlier release may have begun a run there.
-        settings["out"] = as_typed("out", settings.get("out"), words)
+    settings["out"] = as_typed("out", settings.get("out"), words)
     return RunConfig.parse(settings | {"choices": _choices(command)})
 
 

@@ -31,13 +31,14 @@ def _list_doubts(root: Path) -> None:
     from deepal.build.reopen import reopened
     from deepal.evaluation.label_errors import label_errors
     from deepal.labelers.existing import DOUBTS
+    from deepal.store.events import DoubtsListed
     from deepal.store.tables import write_csv
 
     with reopened(root) as loop:  # Opening reads the last doubts.csv.
         doubts = label_errors(loop.trainer, MOST_DOUBTS)
         header = ("id", "key", "current", "probability", "guess", "label")
         write_csv(root / DOUBTS, header, ((*astuple(doubt), "") for doubt in doubts))
-        loop.store.record_doubts()
+        loop.store.commit(DoubtsListed())
     if not doubts:
         print("\nThe model doubts none of the labels.")
         return

@@ -8,7 +8,6 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from deepal.cli.hiding import safe_value
 from deepal.config.presets import POLICIES
-from deepal.config.released import override_as_released
 from deepal.store.changes import is_free
 
 NAMED = ("data", "model", *POLICIES.values(), "seed", "out")
@@ -20,16 +19,6 @@ def masked(override: str) -> str:
     parsed = OverridesParser.create().parse_override(override)
     safe = safe_value(parsed, lambda *_: "<secret>")
     return override if safe == parsed.value() else f"{parsed.get_key_element()}={safe}"
-
-
-def job_suffixes(overrides: Sequence[str], command: Sequence[str]) -> list[str]:
-    """That of a new folder, and that which an earlier release gave the same job."""
-    swept = swept_keys(command)
-    former = [
-        masked(word) if word.lstrip("+~").partition("=")[0] in swept else override_as_released(word)
-        for word in overrides
-    ]
-    return [job_suffix(words, command) for words in ([*map(masked, overrides)], former)]
 
 
 def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:

@@ -48,6 +48,11 @@ class DataConfig(Component):
 class ModelConfig(Component):
     frozen: Flag | None = None
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether deepal or the user's program defines it, and no library that publishes models."""
+        return self.import_path in (None, *(f"deepal.models.{x}" for x in ("linear", "mlp", "cnn")))
+
     def is_same_trunk(self, other: Self) -> bool:
         named = (self.option(key) == other.option(key) for key in ("name", "second"))
         return self.import_path == other.import_path and all(named)
@@ -172,19 +177,11 @@ class Choices(Section):
 class Resolved(Section):
     """What a run found for itself. These are no settings, and a resume keeps them.
 
-    preprocessing: "own" is a published model's, and "central" the same central square for all.
-    embedding: a frozen trunk's precision, or "by device".
-    training_step: "own" is a LightningModule's. "built in" is deepal's, even if there is one.
-    solver: "closed form" is that of `training.probe`. "steps" keeps a run that began without it.
-    reading: "former" keeps a run on a folder to the files and pixels that its release gave it.
+    pretrained_digest: of a pretrained trunk's weights. embedding: a frozen trunk's precision.
     """
 
     pretrained_digest: str | None = None
-    preprocessing: str | None = None
     embedding: str | None = None
-    training_step: str | None = None
-    solver: str | None = None
-    reading: str | None = None
 
 
 class RunConfig(Resolved):
@@ -200,6 +197,7 @@ class RunConfig(Resolved):
     stop: StopConfig
     train: TrainConfig
     stream: StreamConfig | None = None
+    learner: Annotated[str, one_of(("auto", "probe", "lightning"))]
     zero_shot: Flag | None
     semi_supervised: Flag | None
     logger: Component | None
@@ -269,6 +267,7 @@ class ModelRecord(Resolved):
 
     model: ModelConfig
     train: TrainConfig
+    learner: str
     seed: int
     semi_supervised: bool | None
     zero_shot: bool | None

@@ -65,6 +65,10 @@ class ArraySource(Source):
     def contents(self, ids: Ids) -> list[str] | None:
         return None if self.digests is None else [f"{x:016x}" for x in self.digests[ids].tolist()]
 
+    def row_digests(self, ids: Ids) -> list[str]:
+        parts = (self.fetch(ids[start : start + 256]) for start in range(0, len(ids), 256))
+        return [digest(row.tobytes())[:12] for part in parts for row in part.float().cpu().numpy()]
+
     def file(self, id: int) -> StoredFile | None:
         return self.images.file(id) if self.images else None
 
@@ -78,7 +82,7 @@ class ArraySource(Source):
         return self._stamp
 
 
-class Upright(View):
+class ChannelsFirst(View):
     """Channels first, whatever the layout of `base`."""
 
     def fetch(self, ids: Ids) -> Tensor:

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from deepal.data import eviction
 from deepal.data.encoded import ImageSource
+from deepal.data.reader import Reader
 from deepal.data.source import Source, View, digest, spread
 from deepal.errors import UserError
 from deepal.records import Ids
@@ -30,6 +31,7 @@ from deepal.runtime.launched import launched_rank
 log = logging.getLogger(__name__)
 
 CLAIMS = 256
+LOOKED_UP = 4096  # images at a time
 ROUNDING = 0.02  # The most that two rows of one picture differ by, as a share of their length.
 VERIFIED_BYTES = 64 << 20
 MOST_DECODED_BYTES = 4 << 30
@@ -54,10 +56,16 @@ def checksums(rows: np.ndarray) -> np.ndarray:
     return (1 + octets.sum(tuple(range(1, rows.ndim)), np.uint64) % 255).astype(np.uint8)
 
 
+def unlisted_reader(source: Source) -> Reader | None:
+    """Its reader, if no listing shows when an image is replaced, so each must be looked up."""
+    if isinstance(source, ImageSource) and not source.reader.sees_changes:
+        return source.reader
+    return None
+
+
 def may_have_changed(source: Source, ids: Ids) -> np.ndarray:
     """A mask. Where only a read would tell, that is all of them."""
-    is_blind = isinstance(source, ImageSource) and not source.reader.sees_changes
-    return source.touched(ids) | is_blind
+    return source.touched(ids) | (unlisted_reader(source) is not None)
 
 
 def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
@@ -92,6 +100,7 @@ class Cached(View):
 
     def __init__(self, base: Source, shelf: Path, shape: tuple[int, ...], dtype: type) -> None:
         super().__init__(base)
+        self._unlisted = unlisted_reader(base)
         with writing(shelf.parent):
             self.folder = self._entry(shelf)
             size = len(self) * math.prod(shape) * np.dtype(dtype).itemsize
@@ -100,8 +109,12 @@ class Cached(View):
             with self.lock:
                 atomic.clear_scraps(self.folder)
                 self.rows = self._column("rows", shape, dtype)
+                if self._unlisted:
+                    self._column("versions", (), np.int64)
                 self.done = self._column("done", (), np.uint8)
                 self._verify()
+        if self._unlisted:
+            self._forget_replaced(self._unlisted)
         if isinstance(base, ImageSource) and len(blank := self.blank()):
             self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
 
@@ -171,6 +184,14 @@ class Cached(View):
             self.done[ids] = 0
             self.done.flush()
 
+    def _forget_replaced(self, reader: Reader) -> None:
+        made, kept = np.flatnonzero(self.done), self._mapped("versions")
+        title = "Checking for replaced images" if len(made) > LOOKED_UP else None
+        with progress.long_task(title, len(made)) as advance:
+            for ids in (made[at : at + LOOKED_UP] for at in range(0, len(made), LOOKED_UP)):
+                self.forget(ids[reader.look_up_versions(ids) != kept[ids]])
+                advance(len(ids))
+
     def _verify(self) -> None:
         """Check the rows, or an even sample of a large entry. One that is wrong spoils them all."""
         ids = spread(len(self), max(1, VERIFIED_BYTES // self.rows[0].nbytes))
@@ -182,10 +203,10 @@ class Cached(View):
 
     def _reopen(self) -> None:
         """A network file system shows what other machines wrote only when a file is opened."""
-        self.rows, self.done = (
-            np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
-            for name in ("rows", "done")
-        )
+        self.rows, self.done = self._mapped("rows"), self._mapped("done")
+
+    def _mapped(self, name: str) -> np.memmap:
+        return np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
 
     def _missing(self, batch: int) -> Iterator[Ids]:
         for start in range(0, len(self), batch):
@@ -195,12 +216,15 @@ class Cached(View):
     def _fill(self, ids: Ids) -> None:
         if not len(ids := ids[self.done[ids] == 0]):
             return
+        versions = self._unlisted.look_up_versions(ids) if self._unlisted else None
         rows = self.make(ids)
         with self.lock:
             self._reopen()
             new = self.done[ids] == 0  # A row that another process may have read never changes.
             self.rows[ids[new]] = rows[new]
             self.rows.flush()
+            if versions is not None:
+                self._mapped("versions")[ids[new]] = versions[new]
             self.done[ids[new]] = checksums(self.rows[ids[new]])
             self.done.flush()
 

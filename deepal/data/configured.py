@@ -2,7 +2,6 @@
 
 import logging
 
-from deepal.config.released import FORMER
 from deepal.config.run_config import DataConfig
 from deepal.data.decoder import Decoder
 from deepal.data.source import Data, Source, class_names
@@ -13,11 +12,9 @@ log = logging.getLogger(__name__)
 _LATER_KEYS = ("encoder", "descriptions", "range")
 
 
-def load_configured(
-    settings: DataConfig, reading: str | None = None, cache: str | None = None
-) -> Data:
+def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
     for name in settings.classes if isinstance(settings.classes, list) else ():
-        if isinstance(name, float | bool) and reading is None:  # As YAML reads 1.10, or yes.
+        if isinstance(name, float | bool):  # As YAML reads 1.10, or yes.
             log.warning(
                 "data.classes holds %s as a value. To keep a name as typed, quote it.", name
             )
@@ -25,10 +22,10 @@ def load_configured(
     offers |= {"path": settings.path, "classes": settings.classes}
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
-        offers |= {"decoder": decoder_of(settings.range, reading), "cache": cache}
+        offers |= {"decoder": decoder_of(settings.range), "cache": cache}
     made = settings.create("data", (Data, Source), **offers)
     return made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
 
 
-def decoder_of(span: list[float] | None, reading: str | None) -> Decoder:
-    return Decoder((span[0], span[1]) if span else None, reading == FORMER)
+def decoder_of(span: list[float] | None) -> Decoder:
+    return Decoder((span[0], span[1]) if span else None)

@@ -68,9 +68,9 @@ class DatasetSource(Source):
 
     @property
     def decoder(self) -> Decoder:
-        return self.pictures.decoder if self.pictures else Decoder()
+        return (self.pictures and self.pictures.decoder) or Decoder()
 
-    def decoded_by(self, decoder: Decoder) -> Self:
+    def decoded_by(self, decoder: Decoder | None) -> Self:
         other = copy(self)
         if self.pictures:
             other.pictures = replace(self.pictures, decoder=decoder)

@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 Range = tuple[float, float]
 Room = Callable[[int], AbstractContextManager[Any]]
@@ -67,21 +67,14 @@ class Stored:
 
 @dataclass(frozen=True)
 class Decoder:
-    """range: the values of black and white in files of more than 8 bits.
-
-    former: as the first release did it, whose models know no other pixels. It scales each deep
-    file by itself, and applies no colour profile.
-    """
+    """range: the values of black and white in files of more than 8 bits."""
 
     range: Range | None = None
-    former: bool = False
 
     def read(
         self, file: BinaryIO, least_side: int | None = None, room: Room = nullcontext
     ) -> Image.Image:
         """RGB, with any `info["notes"]`. A large image comes smaller, down to `least_side`."""
-        if self.former:
-            return _read_as_before(file, least_side, room)
         with opened(file, least_side, room) as stored:
             return self.picture(stored, least_side)
 
@@ -348,21 +341,3 @@ def _to_srgb(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Image]:
 @cache
 def _srgb() -> Any:
     return ImageCms.createProfile("sRGB")
-
-
-def _read_as_before(file: BinaryIO, least_side: int | None, room: Room) -> Image.Image:
-    image: Image.Image = Image.open(file, formats=formats())
-    with _within_limit(image.width * image.height, room):
-        if least_side:
-            image.draft(None, (least_side, least_side))
-        factor = _factor(image, least_side)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I") or image.mode == "F":
-            values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-            tops = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-            full = next((top for top in tops if values.max() <= top), values.max())
-            grey = np.clip(values * (255 / full) + 0.5, 0, 255).astype(np.uint8)
-            grey[values == image.info.get("transparency", -1)] = 255
-            image = Image.fromarray(grey)
-        image = _on_white(image) if image.has_transparency_data else image
-        return (image if image.mode == "RGB" else image.convert("RGB")).reduce(factor)

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from deepal.data import storage
+from deepal.data import eviction, storage
 from deepal.data.cache import writing
 from deepal.data.kinds import files_in
 from deepal.data.source import digest
@@ -25,11 +25,11 @@ def on_this_disk(given: object, cache: str | None, names: Collection[str] = ()) 
 
 
 def _copies(place: str, files: list[storage.Listed], cache: str | None) -> Path:
-    shelf = cache_folder(cache) / "downloads" / digest(place)
-    folder = shelf / digest(*(f"{file.name} {file.size} {file.version}" for file in files))
-    with writing(cache_folder(cache)):
-        folder.mkdir(parents=True, exist_ok=True)
-        for old in (old for old in shelf.iterdir() if old != folder):
+    with writing(root := cache_folder(cache)):
+        entry = eviction.private_entry(root / "downloads", place)
+        folder = entry / digest(*(f"{file.name} {file.size} {file.version}" for file in files))
+        folder.mkdir(exist_ok=True)
+        for old in (old for old in entry.glob("[!.]*") if old != folder):
             shutil.rmtree(old, ignore_errors=True)
         for file in (f for f in files if not (f.version and (folder / f.name).exists())):
             with atomic.replacing(folder / file.name) as scratch, scratch.open("wb") as copy:

@@ -5,20 +5,26 @@ import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from deepal.data.source import digest
 from deepal.errors import UserError
 
 log = logging.getLogger(__name__)
 
 USUAL_CAP_GB = 20
 BLOCK_BYTES = 4096
+LEASE_S = 3 * 24 * 3600  # Long enough for a job array to get through a queue.
 # The cache may share its folder with other things, and only these are ours to delete.
-_OURS = re.compile(r"(pixels|features-[0-9a-f]{24}(-\d+)?)/([0-9a-f]{24}|\.private-\w+)")
+_SHELVES = "pixels", "index", "downloads", "features-*"
+_OURS = re.compile(
+    r"(pixels|index|downloads|features-[0-9a-f]{24}(-\d+)?)/([0-9a-f]{24}|parts|\.private-\w+)"
+)
 
 
 def cap_bytes() -> float:
@@ -30,19 +36,20 @@ def cap_bytes() -> float:
 
 
 def hold(entry: Path, size: int) -> Callable[[], None]:
-    """Mark `entry` as in use, and make room for `size` bytes if it is new. Returns the release.
+    """Mark `entry` as in use, and make room for it to grow to `size` bytes. Returns the release.
 
     Each user holds a lock of its own there, which the system frees if the process dies.
     """
     cache, cap = entry.parent.parent, cap_bytes()
     lock = FileLock(entry / f".use-{secrets.token_hex(8)}", thread_local=False)
     with FileLock(cache / ".lock"):
+        is_new = not (entry / ".used").exists()
         entry.mkdir(parents=True, exist_ok=True)
         _is_in_use(entry)  # Clears what dead processes left.
         lock.acquire()
         (entry / ".used").touch()
-        if not (entry / "rows.npy").exists():
-            _make_room(cache, size, cap)
+        if (wanted := size - _measured(entry)[1]) > 0 or is_new:
+            _make_room(cache, max(wanted, 0), cap)
 
     def release() -> None:
         with suppress(OSError):
@@ -50,6 +57,19 @@ def hold(entry: Path, size: int) -> Callable[[], None]:
         lock.release()
 
     return release
+
+
+def lease(entry: Path, mode: int = 0o777) -> Path:
+    """Mark `entry` as in use for some days, with no lock, as the tasks of a cluster must."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    entry.mkdir(mode, exist_ok=True)
+    (entry / ".leased").touch()
+    return entry
+
+
+def private_entry(shelf: Path, name: str) -> Path:
+    """One that only this user can read: it came with credentials, or holds them in its URLs."""
+    return lease(shelf / digest(name, str(Path.home())), 0o700)
 
 
 def _make_room(cache: Path, wanted: int, cap: float) -> None:
@@ -71,16 +91,25 @@ def _make_room(cache: Path, wanted: int, cap: float) -> None:
 
 def _entries(cache: Path) -> Iterator[tuple[float, int, Path]]:
     """When each was last used, its bytes, and its folder."""
-    for entry in (*cache.glob("pixels/*"), *cache.glob("features-*/*")):
+    for entry in (entry for shelf in _SHELVES for entry in cache.glob(f"{shelf}/*")):
         if _OURS.fullmatch(entry.relative_to(cache).as_posix()):
             with suppress(OSError):
-                stats = [file.stat() for file in entry.iterdir()] or [entry.stat()]
-                size = sum(max(stat.st_size, BLOCK_BYTES) for stat in stats)
-                yield max(stat.st_mtime for stat in stats), size, entry
+                yield *_measured(entry), entry
+
+
+def _measured(entry: Path) -> tuple[float, int]:
+    """When it was last used, and its bytes."""
+    stats = []
+    for file in entry.rglob("*"):
+        with suppress(FileNotFoundError):  # Another process's scratch file.
+            stats.append(file.stat())
+    size = sum(max(stat.st_size, BLOCK_BYTES) for stat in stats)
+    return max(stat.st_mtime for stat in stats or [entry.stat()]), size
 
 
 def _is_in_use(entry: Path) -> bool:
-    used = False
+    leased = entry / ".leased"
+    used = leased.exists() and time.time() - leased.stat().st_mtime < LEASE_S
     for path in entry.glob(".use-*"):
         try:
             FileLock(path).acquire(timeout=0).lock.release()

@@ -86,21 +86,21 @@ def ending(key: str) -> str:
     return f".{last.lower()}" if dot and "/" not in last else ""
 
 
-def is_image(key: str, file_of: Callable[[str], StoredFile], former: bool = False) -> bool:
+def is_image(key: str, file_of: Callable[[str], StoredFile]) -> bool:
     """A usual ending is believed until the file is decoded. Any other file's header decides."""
     if (suffix := ending(key)) in images.SUFFIXES:
         return True
-    if former or suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
+    if suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
         return False
     return images.has_image_header(file_of(key))
 
 
-def image_keys(root: Path, former: bool = False) -> tuple[list[str], list[str]]:
+def image_keys(root: Path) -> tuple[list[str], list[str]]:
     """The images under `root`, sorted, and the other files."""
     keys: list[str] = []
     others: list[str] = []
     for key in sorted(list_files(root)):
-        (keys if is_image(key, root.joinpath, former) else others).append(key)
+        (keys if is_image(key, root.joinpath) else others).append(key)
     if not keys:
         raise UserError(f"{root} holds no images. Give a folder of JPEG, PNG or other image files.")
     if any(key[-5:].lower() in images.HEIC for key in keys):

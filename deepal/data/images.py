@@ -125,13 +125,11 @@ def has_image_header(path: StoredFile) -> bool:
 
 def look(path: StoredFile | None) -> str:
     """A digest of the picture, which edits to a file's tags leave as it is."""
-    for decoder in (Decoder(former=True), USUAL) if path else ():  # Run folders hold the former's.
-        with suppress(Damaged):
-            assert path
-            return hashlib.sha256(decode(path, (64, 64), CENTRE, decoder).tobytes()).hexdigest()[
-                :24
-            ]
-    return "damaged" if path else ""
+    if path is None:
+        return ""
+    with suppress(Damaged):
+        return hashlib.sha256(decode(path, (64, 64)).tobytes()).hexdigest()[:24]
+    return "damaged"
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Arrivals(ImageSource):
     def __init__(self, first: Source, classes: Sequence[str]) -> None:
         assert isinstance(first, ImageSource) and isinstance(first.reader, FolderReader)
         self.root = first.reader.root
-        self.splits = Splits(classes, first.decoder.former).among(list_files(self.root))
+        self.splits = Splits(classes).among(list_files(self.root))
         super().__init__(
             _InboxReader(self.root, []), first.size, decoder=first.decoder, seen=first.seen
         )
@@ -74,7 +74,7 @@ def await_first(root: Path) -> None:
 
 def _pool(root: Path, splits: Splits) -> list[str]:
     keys = list_files(root)
-    return splits.pool(key for key in keys if is_image(key, root.joinpath, splits.former))
+    return splits.pool(key for key in keys if is_image(key, root.joinpath))
 
 
 def _settled(path: Path) -> bool:

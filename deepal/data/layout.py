@@ -32,8 +32,8 @@ def load_folder(
     if path is None:
         raise UserError("data=folder needs data.path: the folder that holds the images.")
     root, decoder = str(path), decoder or Decoder()
-    keys, others, reader = images_under(root, decoder.former)
-    splits = Splits([] if classes is None else class_names(classes), decoder.former).among(keys)
+    keys, others, reader = images_under(root)
+    splits = Splits([] if classes is None else class_names(classes)).among(keys)
     tests = {key: name for key in keys if (name := splits.test_class(key))}
     if not (pool := splits.pool(keys)):
         raise UserError(f"{root} holds test images only. Add those to label, outside test/.")
@@ -43,7 +43,7 @@ def load_folder(
     if complete and len(names) > 1 and len(set(known.values())) == 1:
         raise UserError(f"All images in {root} are of one class. Add some of another.")
 
-    if not (decoder.former or decoder.range):
+    if not decoder.range:
         decoder = Decoder(deep_range(reader(pool)))
     seen, remarks = survey(reader(pool), decoder, root), _taken_as(keys, pool, tests, splits)
 
@@ -66,16 +66,14 @@ def load_folder(
     )
 
 
-def images_under(
-    root: str, former: bool = False
-) -> tuple[list[str], list[str], Callable[[list[str]], Reader]]:
+def images_under(root: str) -> tuple[list[str], list[str], Callable[[list[str]], Reader]]:
     """The keys of a folder's images and of its other files, and a reader for any of the first."""
     if not storage.is_url(place := storage.absolute(root).rstrip("/") or "/"):
         if not (folder := Path(root.removeprefix("file://")).expanduser()).is_dir():
             raise UserError(
                 f"{folder} is not a folder. Set data.path to the folder with the images."
             )
-        return *image_keys(folder, former), partial(FolderReader, folder)
+        return *image_keys(folder), partial(FolderReader, folder)
     place, files = storage.find(place)
     listed = {file.name: file for file in files if ending(file.name) in images.SUFFIXES}
     if not listed:

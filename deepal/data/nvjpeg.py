@@ -70,7 +70,7 @@ def suits(source: ImageSource, device: torch.device) -> bool:
     has_engine = capability == (8, 0) or capability >= (8, 9)
     on_whole_pixels = framing.fit != "crop" or framing.window is not None
     has_filter = framing.resample in ("bilinear", "bicubic")
-    return has_engine and on_whole_pixels and has_filter and not source.decoder.former
+    return has_engine and on_whole_pixels and has_filter
 
 
 class GpuDecoder:

@@ -18,9 +18,9 @@ from deepal.errors import UserError
 
 @dataclass(frozen=True)
 class Pictures:
-    """grey: whether they have one channel."""
+    """decoder: None gives the values as they are stored. grey: whether they have one channel."""
 
-    decoder: Decoder
+    decoder: Decoder | None
     grey: bool
 
     @classmethod
@@ -30,8 +30,8 @@ class Pictures:
         return cls(Decoder(usual_range(deep) if deep else None), grey)
 
     def __call__(self, image: Image.Image) -> Tensor:
-        """[C, H, W], of 8 bits. The former decoder gives the stored values, whatever they mean."""
-        if self.decoder.former:
+        """[C, H, W], of 8 bits."""
+        if self.decoder is None:
             return channels_first(torch.from_numpy(np.array(image))[None])[0]
         if self.grey and not _is_grey(image):
             raise UserError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from deepal.records import Ids
 
-SOUNDED = 64
+SAMPLED_FOR_PRESENCE = 64
 
 
 class StoredFile(Protocol):
@@ -66,10 +66,16 @@ class Reader(ABC):
     def versions(self) -> Ids:
         """[N, …]: the same for each image by itself."""
 
+    def look_up_versions(self, ids: Ids) -> Ids:
+        """[n]: asks the storage about each image. Needed only without `sees_changes`."""
+        raise NotImplementedError
+
     def is_there(self) -> bool:
         """Whether any of a sample exists. An unplugged disk may leave its folder behind."""
         count = len(self.keys)
-        ids = np.random.default_rng(0).choice(count, min(count, SOUNDED), replace=False)
+        ids = np.random.default_rng(0).choice(
+            count, min(count, SAMPLED_FOR_PRESENCE), replace=False
+        )
         return any(self.file(id).exists() for id in ids.tolist())
 
     def is_touched(self, id: int) -> bool:

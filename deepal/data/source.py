@@ -227,6 +227,7 @@ class Data:
     truth: [N], read by the simulated labeler only. test_truth: read by the evaluator only.
     mirrors: whether an image flipped left to right keeps its class.
     initial_labels: the class names of items that came labelled, where the others did not.
+    has_label_cells: whether the labels are cells of a table, which may be emptied to take one back.
     encoder: for ready features, the `model` settings that made them, where those are known.
     remarks: what the user should be told of how it was read.
     renamed: what a run has made of the names that its classes had, with None for a removal.
@@ -243,6 +244,7 @@ class Data:
     encoder: Mapping[str, Any] | None = None
     remarks: Sequence[str] = ()
     renamed: Mapping[str, str | None] = field(default_factory=dict)
+    has_label_cells: bool = False
 
     def __post_init__(self) -> None:
         if not len(self.train):

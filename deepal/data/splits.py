@@ -15,7 +15,7 @@ _WORDS = {
 }
 MENTION = "|".join(_WORDS.values())
 _FILLER = r"(?:(?:data|set|split|images?|imgs?|seg)|[\W\d_])*"
-_FORMER = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
+_EXACT = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
 
 
 @lru_cache(4096)
@@ -72,12 +72,10 @@ def split_of_file(path: str) -> str:
 class Splits:
     """classes: those that the user named. A folder with such a name is that class, and no split.
 
-    former: only the first release's spellings count.
     loose: a folder need only mention its split, since the data set clearly has such.
     """
 
     classes: Sequence[str] = ()
-    former: bool = False
     loose: bool = False
 
     def among(self, keys: Iterable[str]) -> Self:
@@ -88,14 +86,14 @@ class Splits:
     def doubts(self, tops: Iterable[str]) -> list[str]:
         """Of a folder in the pool that may have been meant as a test set."""
         others = sorted(top for top in tops if not (self.of(f"{top}/") or self._top(f"{top}/")))
-        tests = [top for top in others if split_mentioned(top) == "test" and not self.former]
+        tests = [top for top in others if split_mentioned(top) == "test"]
         return [f"{top}/ is in the pool. If it is a test set, call it test/." for top in tests[:1]]
 
     def of(self, key: str) -> str:
         """`train`, `test`, `val` or nothing."""
         folder, inside, _ = key.partition("/")
-        if not inside or folder in _FORMER or self.former:
-            return _FORMER.get(folder, "") if inside else ""
+        if not inside or folder in _EXACT:
+            return _EXACT.get(folder, "") if inside else ""
         return (
             ""
             if not (split := (split_mentioned if self.loose else split_named)(folder))
@@ -114,8 +112,6 @@ class Splits:
         keys = [key for key in keys if not self.test_class(key)]
         if not any(self.of(key) == "train" for key in keys):
             return keys
-        if self.former:
-            return [key for key in keys if self.of(key) != "val"]
         return [key for key in keys if self.of(key) in ("", "train") or self._top(key)]
 
     def _class_in(self, split: str, key: str) -> str:

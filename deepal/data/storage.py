@@ -4,14 +4,17 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from glob import glob
+from itertools import islice
 from pathlib import Path
 from time import sleep
 from typing import Any, BinaryIO, TypeVar
+
+from braceexpand import braceexpand
 
 from deepal.config.secrets import without_secrets
 from deepal.data.folder import is_hidden, list_files
@@ -153,18 +156,11 @@ def _matching(root: str, pattern: str) -> list[Listed]:
     ]
 
 
-def _expanded(pattern: str) -> Iterator[str]:
-    """
-    >>> [*_expanded("{a,b}-{09..10}.tar")]
-    ['a-09.tar', 'a-10.tar', 'b-09.tar', 'b-10.tar']
-    """
-    if not (braces := re.search(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}", pattern)):
-        yield pattern
-        return
-    first, last, words = braces.groups()
-    numbers = (str(n).zfill(len(first)) for n in range(int(first or 0), int(last or 0) + 1))
-    for word in words.split(",") if words else numbers:
-        yield from _expanded(pattern[: braces.start()] + word + pattern[braces.end() :])
+def _expanded(pattern: str) -> list[str]:
+    try:
+        return [*islice(braceexpand(pattern, escape=False), MOST_FILES + 1)]
+    except ValueError:
+        raise UserError(f"{pattern} does not exist, and has a brace without its twin.") from None
 
 
 def _listed(name: str, place: str, info: dict[str, Any]) -> Listed:

@@ -15,7 +15,7 @@ from deepal.runtime.devices import free_bytes
 COPY_BYTES = 64 << 20
 
 
-class Resident(View):
+class DeviceResident(View):
     """Items that stay on the device, in their own dtype, from the first time they are fetched.
 
     So a command reads and uploads only the items that it uses, and each of them once.
@@ -48,7 +48,7 @@ def keep_on(device: torch.device, source: Source) -> Source:
         and not source.varies
         and len(source) * source.item_bytes < free_bytes(device) // 4
     ):
-        return Resident(source, device)
+        return DeviceResident(source, device)
     return source
 
 

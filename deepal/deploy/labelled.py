@@ -70,7 +70,7 @@ class LabelledSets:
             raise UserError("Give a path or ask for the audit, and not both.")
         if path:
             return self._unseen(Path(os.path.normpath(path)).name, *self._at(path))
-        if self.run.manifest["fingerprint"].get("test set") and not audit:
+        if self.run.data["fingerprint"].get("test set") and not audit:
             return self._unseen("the test set", *self._test_of(self.data()))
         if not (labels := self.run.labels_for("audit")):
             raise UserError(
@@ -184,7 +184,7 @@ class LabelledSets:
 
     def _pool(self) -> Source:
         data = self.data()
-        is_same = data.train.fingerprint() == self.run.manifest["fingerprint"]["pool"]
+        is_same = data.train.fingerprint() == self.run.data["fingerprint"]["pool"]
         if not is_same:
             raise UserError("The run's data has changed. Restore it, or repeat the run's command.")
         taken = data.through(lambda source: as_taken(source, self.trained))
@@ -216,7 +216,7 @@ class LabelledSets:
             return np.zeros(len(ids), bool)
         kinds = (run.catalog.contents, run.catalog.looks) if run.catalog else ()
         known, contents = {kind.get(id) for kind in kinds for id in learnt}, source.contents(ids)
-        if contents and run.manifest.get("images"):
+        if contents and run.data["images"]:
             pairs = zip(ids.tolist(), contents, strict=True)
             return np.array([held in known or look(source.file(id)) in known for id, held in pairs])
         rows = {*_digests(self._pool(), np.array(learnt))}

@@ -15,7 +15,6 @@ from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.inference.embedding import Encoder
-from deepal.inference.embedding.encoder import allowed_precision
 from deepal.models import Classifier, linear
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.weights import under_present_names
@@ -34,7 +33,7 @@ class Frozen:
     cache: Path
 
     def encoder(self, source: Source, device: torch.device) -> Encoder:
-        allowed = allowed_precision(self.record.embedding, self.record.train, device)
+        allowed = self.record.embedding or self.record.train.lightning_precision
         return Encoder(self.published, source, device, allowed)
 
 
@@ -74,19 +73,19 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         return Data(ArraySource(torch.zeros(1, *shape, dtype=dtype), as_given=True), record.classes)
 
     data = blank(record.shape, getattr(torch, record.dtype))
-    own, framing, frozen = record.preprocessing == "own", Framing(record.fit), None
+    framing, frozen = Framing(record.fit), None
     if record.model.import_path is None and module is not None:
         model = trained = deepcopy(module).cpu()
     else:
         settings = ModelConfig.checked(with_secrets(record.model.plain(), "model"))
-        model = trained = build_model(settings, data, record.size, record.seed, own)
+        model = trained = build_model(settings, data, record.size, record.seed)
     if isinstance(model, Classifier):
         model.prepare.refit(record.fit, data.train.dtype)
         framing = model.prepare.framing
     weights, tuned = split_tuned(weights)
     if record.model.frozen and not tuned:
         assert isinstance(model, Classifier)
-        if pretrained_digest(model, own) != record.pretrained_digest:
+        if record.pretrained_digest not in (None, pretrained_digest(model, record.model)):
             raise UserError(
                 f"The pretrained weights are not those that {root} was trained on.\n"
                 "Restore them, or repeat the run's command with accept_changes=true."
@@ -106,6 +105,6 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         data.train.sample(1),
         framing,
         frozen,
-        decoder_of(record.range, record.reading),
+        decoder_of(record.range),
         record.multilabel,
     )

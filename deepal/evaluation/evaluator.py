@@ -19,7 +19,7 @@ from deepal.records import Ids, Query
 from deepal.training import Examples
 
 # Added to each expected loss, since a model can be sure and wrong. It bounds the weights.
-HUMILITY = 0.1
+LOSS_FLOOR = 0.1
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Evaluator:
         if not known.any():
             return {}
         weights = lure_weights(query.probabilities, query.population)[known]
-        least_likely = query.probabilities * HUMILITY / query.scores.clip(min=HUMILITY)
+        least_likely = query.probabilities * LOSS_FLOOR / query.scores.clip(min=LOSS_FLOOR)
         heaviest = lure_weights(least_likely, query.population).max()
         if not known.all():  # Items like the skipped ones leave the population with them.
             weights, heaviest = weights / weights.mean(), heaviest / min(weights.mean(), 1)
@@ -100,5 +100,5 @@ class Evaluator:
 
 def draw_checks(pool: Pool, count: int, rng: Generator) -> Query:
     """Active testing (Kossen et al., 2021): draw items by the model's expected 0/1 loss."""
-    drawn = pool.draw(count, "least_confidence", rng, plus=HUMILITY)
+    drawn = pool.draw(count, "least_confidence", rng, plus=LOSS_FLOOR)
     return replace(drawn, population=len(pool))

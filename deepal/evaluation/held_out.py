@@ -17,8 +17,8 @@ def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
         rest = Remaining(run.items, [*gone, *run.left_out])
         return rest[rng.choice(len(rest), min(max(count, 0), len(rest)), False)].tolist()
 
-    if ids and run.items > run.audit_of:
-        ids += draw(round(len(ids) * (run.items / run.audit_of - 1)), range(run.audit_of))
+    if ids and run.items > run.audit_among:
+        ids += draw(round(len(ids) * (run.items / run.audit_among - 1)), range(run.audit_among))
     return ids + draw(size - len(ids), ids)
 
 

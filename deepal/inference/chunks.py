@@ -35,7 +35,7 @@ class OnDevice(Protocol):
     def device(self) -> torch.device: ...
 
 
-class Part:
+class Chunk:
     """The `rows` of a list of ids, which stay unmade until they are asked for."""
 
     def __init__(self, ids: IdList, rows: slice) -> None:

@@ -19,7 +19,7 @@ def on_sphere(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
     return tuple(functional.normalize(part - centre, dim=1) for part in (x, *others))
 
 
-class Evened:
+class WhitenedPCA:
     """Unit vectors on the main axes, partly whitened, so that no few axes decide what is near.
 
     points: those of `features` [n, D]. A call gives those of other items, on the same axes.

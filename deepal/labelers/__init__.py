@@ -2,8 +2,8 @@
 
 from deepal.labelers.automatic import Function, Teacher
 from deepal.labelers.base import Labeler
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.labelers.files import Files
 from deepal.labelers.simulated import Simulated
 
-__all__ = ["Desk", "Files", "Function", "Labeler", "Simulated", "Teacher"]
+__all__ = ["Files", "Function", "Labeler", "LabelerContext", "Simulated", "Teacher"]

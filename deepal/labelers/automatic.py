@@ -16,7 +16,7 @@ from deepal.inference.predictions import predict
 from deepal.inference.task import task_for
 from deepal.labelers.base import Labeler
 from deepal.labelers.cells import SKIPS
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.labelers.names import plain
 from deepal.models import Network
 from deepal.models.network import evaluating
@@ -133,6 +133,6 @@ class Teacher(_AtOnce):
             guesses, _ = predict(network, source, ids, Chunker(network))
         return [*map(self._present, task_for(self.multilabel).decode(guesses, self.classes))]
 
-    def attach(self, desk: Desk) -> None:
+    def attach(self, desk: LabelerContext) -> None:
         super().attach(desk)
         self._present = desk.run.class_list.present

@@ -3,17 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.records import Answer, Query
 
 
 class Labeler(ABC):
     """Where labels come from. desk: what it may see of the run."""
 
-    desk: Desk
+    desk: LabelerContext
     sees_guesses = True
 
-    def attach(self, desk: Desk) -> None:
+    def attach(self, desk: LabelerContext) -> None:
         """Called once the run is open, before anything else."""
         self.desk = desk
 
@@ -30,7 +30,7 @@ class Labeler(ABC):
         return "Run the same command again when more answers are in."
 
 
-class Silent(Labeler):
+class NullLabeler(Labeler):
     """Stands in for the run's own labeler, where that must neither answer nor ask anyone."""
 
     def submit(self, query: Query) -> None:

@@ -1,21 +1,21 @@
 """The label that a cell gives."""
 
 from deepal.errors import UserError, suggest
-from deepal.labelers.names import Names, plain, quoted
+from deepal.labelers.names import NameLookup, plain, quoted
 from deepal.records import NO_CLASS, NONE_OF_THESE, as_label
 from deepal.store.classes import Classes
 
 SKIPS = ("skip", "cannot tell", "can't tell")
 
 
-class LabelReader(Names[str]):
+class LabelReader(NameLookup[str]):
     """It knows former names too, and gives each as it was said. The store brings it up to date."""
 
     def __init__(self, classes: Classes) -> None:
         super().__init__({name: name for name in classes.names})
         self.classes = classes
         junk = [] if NONE_OF_THESE in map(str.casefold, classes.names) else [NONE_OF_THESE]
-        self.others = Names({name: name for name in (*classes.former, *junk)})
+        self.others = NameLookup({name: name for name in (*classes.former, *junk)})
 
     def find(self, cell: str) -> str | None:
         if not self.classes.multilabel:

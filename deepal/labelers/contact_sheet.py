@@ -6,18 +6,18 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 
 SIDE = 320
 
 
-def contact_sheet(desk: Desk, round: int, items: dict[int, str]) -> str:
+def contact_sheet(desk: LabelerContext, round: int, items: dict[int, str]) -> str:
     page = Template(Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True)
     shown = ((id, key, _jpeg(desk, id)) for id, key in items.items())
     return page.render(round=round, items=shown, run=desk.run, skip=desk.skip_word)
 
 
-def _jpeg(desk: Desk, id: int) -> str | None:
+def _jpeg(desk: LabelerContext, id: int) -> str | None:
     if (picture := desk.picture(id, SIDE)) is None:
         return None
     picture.save(encoded := io.BytesIO(), "JPEG", quality=90)

@@ -14,7 +14,7 @@ from deepal.store import RunFolder
 
 
 @dataclass
-class Desk:
+class LabelerContext:
     """run: the run folder, kept up to date. source: the pool, with each id's `key` and `path`."""
 
     run: RunFolder

@@ -18,6 +18,7 @@ from deepal.records import Answer
 from deepal.runtime.keys import PackedKeys, key_hashes
 from deepal.store import RunFolder
 from deepal.store.labels import Line
+from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
 
@@ -33,29 +34,39 @@ def labels_file(setting: object, cache: str | None) -> Path | None:
     return path
 
 
-def existing_labels(
-    run: RunFolder, source: Source, data: Data, file: Path | None
-) -> Iterator[Answer]:
+def take_existing_labels(store: Store, data: Data, file: Path | None) -> None:
     """They are read whenever a run is opened, and count from the moment that they change.
 
     data: under the run's ids, with its labels in its own words.
     """
+    imported = None if file is None else ImportedSheet(file, store, store.source)
+    store.append(existing_labels(store, store.source, data, imported))
+    emptied = {"data.labels": imported.emptied if imported else set()}
+    if data.has_label_cells and data.truth is None:
+        earlier = store.log.said_by("folder").keys() - store.left_out.keys()
+        emptied["folder"] = earlier - data.initial_labels.keys()
+    store.withdraw(emptied)
+
+
+def existing_labels(
+    run: RunFolder, source: Source, data: Data, imported: Sheet | None
+) -> Iterator[Answer]:
     given = data.initial_labels
     if data.truth is not None and data.truth.ndim == 1:  # All have labels now. Some had before.
         earlier = sorted(id for id in run.log.said_by("folder").keys() - run.left_out.keys())
         given = {id: data.classes[data.truth[id]] for id in earlier if id < len(data.truth)}
     yield from (Answer(id, name, source="folder") for id, name in given.items())
-    sheets: list[Sheet] = [] if file is None else [_Imported(file, run, source)]
+    sheets = [imported] if imported else []
     if (run.root / DOUBTS).exists():
         items = {id: source.key(id) for id in run.log.latest}
-        edition = run.manifest.get("doubts_written", 0)
+        edition = run.doubt_lists
         listed = (run.root / DOUBTS).stat().st_mtime  # An older workbook is of an earlier list.
         files = (f for f in saved_forms(run.root / DOUBTS) if f.stat().st_mtime >= listed)
         sheets.append(as_one(Sheet(f, items, run.class_list, f"doubts {edition}") for f in files))
     yield from read_sheets(sheets)
 
 
-class _Imported(ForeignSheet):
+class ImportedSheet(ForeignSheet):
     """`data.labels`, which is read again at each start."""
 
     _has_warned = False
@@ -69,6 +80,18 @@ class _Imported(ForeignSheet):
             self.keys = by_any_name({id: items[id] for id in owners})
         self.earlier = run.log.said_by(self.source)
         self.earlier_keys = by_any_name({id: line["key"] for id, line in self.earlier.items()})
+        self._empty: set[int] = set()
+
+    @property
+    def emptied(self) -> set[int]:
+        """The ids that it labelled before, and whose rows are still there, with empty cells."""
+        labelled = {answer.id for answer in self.answers}
+        return self._empty - labelled
+
+    def _note_empty(self, row: dict[str, str]) -> None:
+        id = self.keys.find(name := self._name(row))
+        if (id := self.earlier_keys.find(name) if id is None else id) in self.earlier:
+            self._empty.add(id)
 
     def _id(self, row: dict[str, str]) -> int:
         """An unchanged row still means the image that it meant, whatever that is called now."""
@@ -100,6 +123,6 @@ def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
         return {id: source.key(id) for id in range(len(source))}
     names: list[str] = []
     with suppress(SheetError):  # `answers` tells of it.
-        names.extend(row.get("key", "").strip() for _, row in read_rows(path, ()))
+        names.extend(row.get("key", "").strip() for _, row in read_rows(path))
     named = np.flatnonzero(np.isin(key_hashes(keys), key_hashes(names))).tolist() if names else []
     return {id: source.key(id) for id in {*named, *run.log.said_by("data.labels")}}

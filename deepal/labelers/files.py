@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deepal.labelers.base import Labeler
 from deepal.labelers.contact_sheet import contact_sheet
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import MOST_BYTES
 from deepal.records import Answer, Query
@@ -25,7 +25,7 @@ class Files(Labeler):
 
     _marked: object = None  # The answers that the contact sheet was last drawn with.
 
-    def attach(self, desk: Desk) -> None:
+    def attach(self, desk: LabelerContext) -> None:
         super().attach(desk)
         self._logged: dict[int, list[bytes]] = {}  # Each round's files, once all in them is logged.
         self._terms: object = None  # What else decides how a sheet is read.
@@ -89,10 +89,10 @@ class Files(Labeler):
 
 
 def _digests(folder: Path) -> list[bytes]:
-    """Of a round's sheet and its query, or none. An edit may keep a file's size and its time."""
+    """Of a round's sheet, or none. An edit may keep a file's size and its time."""
     digests = []
     try:
-        for path in (*saved_forms(folder / "query.csv"), folder / "query.json"):
+        for path in saved_forms(folder / "query.csv"):
             if path.stat().st_size > MOST_BYTES:
                 return []
             with path.open("rb") as file:

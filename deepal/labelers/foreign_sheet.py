@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from deepal.errors import UserError
-from deepal.labelers.names import Names, quoted
+from deepal.labelers.names import NameLookup, quoted
 from deepal.labelers.sheet import Sheet
 from deepal.store.classes import Classes
 
@@ -45,10 +45,10 @@ class ForeignSheet(Sheet):
         return next((key for key in below if key != path), name)
 
 
-def by_any_name(items: Mapping[int, str]) -> Names[int]:
+def by_any_name(items: Mapping[int, str]) -> NameLookup[int]:
     """Paths, and also file names with or without their ending where only one item has them."""
     paths = ((id, PurePosixPath(key)) for id, key in items.items())
     short = [(name, id) for id, path in paths for name in {path.name, path.stem}]
     counts = Counter(name for name, _ in short)
     unique = {name: id for name, id in short if counts[name] == 1}
-    return Names(unique | {key: id for id, key in items.items()})
+    return NameLookup(unique | {key: id for id, key in items.items()})

@@ -30,7 +30,7 @@ def quoted(cell: str) -> str:
     return f'"{cell[:200]}…"' if len(cell) > 200 else f'"{cell}"'
 
 
-class Names(Generic[T]):
+class NameLookup(Generic[T]):
     """Finds what a cell names: exactly, or in its plain form where only one name has that."""
 
     def __init__(self, named: Mapping[str, T]) -> None:

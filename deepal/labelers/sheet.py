@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
+from deepal.data.csv_format import MISREAD
 from deepal.errors import MOST_SHOWN, SheetError, UserError, listed
 from deepal.labelers.cells import LabelReader
-from deepal.labelers.names import Names, plain, quoted
+from deepal.labelers.names import NameLookup, plain, quoted
 from deepal.labelers.spreadsheet import Row, read_rows
-from deepal.labelers.workbook import ENDINGS
+from deepal.labelers.workbook import ENDINGS, is_workbook
 from deepal.records import Answer
 from deepal.store.classes import Classes
 
@@ -24,7 +25,7 @@ class Sheet:
 
     def __init__(self, path: Path, items: Mapping[int, str], classes: Classes, source: str) -> None:
         self.path, self.items, self.classes, self.source = path, items, classes, source
-        self.keys = Names({key: id for id, key in items.items()})
+        self.keys = NameLookup({key: id for id, key in items.items()})
         self.labels = LabelReader(classes)
         self.mistakes: list[str] = []
         self.faults = 0
@@ -51,13 +52,21 @@ class Sheet:
                     self._require_whole(cell, row.get("beside") or self._cut_off(cell, row))
                     if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                         yield number, Answer(self._id(row), self._label(cell), source=self.source)
+                    else:
+                        self._note_empty(row)
                 except UserError as error:
-                    self._fault(f"{self.path}, row {number}: {error}")
+                    may_be_misread = not ("".join(row.values()).isascii() or is_workbook(self.path))
+                    self._fault(
+                        f"{self.path}, row {number}: {error}" + f" {MISREAD}" * may_be_misread
+                    )
         except SheetError as error:
             self._fault(str(error))
 
+    def _note_empty(self, row: dict[str, str]) -> None:
+        """Here an empty cell only means that its item is not answered yet."""
+
     def _rows(self) -> Iterator[Row]:
-        return read_rows(self.path, (self.keys, self.labels))
+        return read_rows(self.path)
 
     @cached_property
     def _goes_by_class(self) -> bool:

@@ -47,7 +47,7 @@ class Simulated(Labeler):
     def corrections(self, run: RunFolder, warn: bool) -> list[Answer]:
         """Of its earlier answers, where the data's labels have changed since.
 
-        warn: of other answers that differ. The first release did not mark which were simulated.
+        warn: also of other labelers' answers that differ from the data's.
         """
         labels, lines = run.log.labels, run.log.latest
         ids = [id for id in labels if id not in run.left_out and id < len(self.truth)]

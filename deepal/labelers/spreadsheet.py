@@ -1,15 +1,15 @@
 """The rows of a workbook, or of a CSV in whatever encoding and with whatever separator."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from deepal.data.csv_format import cells, csv_format
+from deepal.data.csv_format import cells, separator_of, start_of
 from deepal.errors import SheetError
 from deepal.labelers import workbook
-from deepal.labelers.names import Names, plain
+from deepal.labelers.names import plain
 
 Row = tuple[int | str, dict[str, str]]
 
@@ -25,14 +25,14 @@ _NO_HEADER = 'has no header with "label", and "id" or "key".'
 _END = "\ue000"  # Read after the last line. A quote that is still open swallows it.
 
 
-def read_rows(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
-    """The numbered rows below the header, one at a time. known: what cells may name."""
+def read_rows(path: Path) -> Iterator[Row]:
+    """The numbered rows below the header, one at a time."""
     if (size := path.stat().st_size) > MOST_BYTES:
         raise SheetError(
             f"{path} has {size:,} bytes, and the limit is {MOST_BYTES:,}. "
             "Keep only its key and label columns, and the rows that have a label."
         )
-    return _of_workbook(path) if workbook.is_workbook(path) else _of_csv(path, known)
+    return _of_workbook(path) if workbook.is_workbook(path) else _of_csv(path)
 
 
 def _of_workbook(path: Path) -> Iterator[Row]:
@@ -49,8 +49,11 @@ def _of_workbook(path: Path) -> Iterator[Row]:
         raise SheetError(f"{path} {_NO_HEADER} Restore that row.")
 
 
-def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
-    encoding, separator = _format(path, known)
+def _of_csv(path: Path) -> Iterator[Row]:
+    with path.open("rb") as raw:
+        encoding, start = start_of(raw)
+    if not (separator := separator_of(start, _places)):
+        raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         number, header, places = 0, None, None
         try:
@@ -77,15 +80,6 @@ def _of_csv(path: Path, known: Sequence[Names[Any]]) -> Iterator[Row]:
 
 def _named(row: list[str], places: list[tuple[str, int]]) -> dict[str, str]:
     return {name: row[at] for name, at in places if at < len(row)}
-
-
-def _format(path: Path, known: Sequence[Names[Any]]) -> tuple[str, str]:
-    def named(cell: str) -> int:
-        return sum(names.find(cell) is not None for names in known)
-
-    if (format := csv_format(lambda: path.open("rb"), _places, named)) is None:
-        raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
-    return format
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -69,7 +69,7 @@ def from_hub(
     trunk = _Pooled(getattr(model, "vision_model", model), pools)
     prepare = preprocessing.of_processor(processor, name, data.train, size)
     classifier = _classifier(prepare, trunk, data, dropout, pretrained)
-    if missing and preprocessing.is_own():
+    if missing:
         absent = [weight for key, weight in model.named_parameters() if key in missing]
         _blank_unused(absent, classifier, data, name)
     if pretrained and whole.model_type == "siglip":

@@ -5,25 +5,19 @@ from torch import nn
 
 from deepal.config.run_config import ModelConfig
 from deepal.data import Data
-from deepal.models import preprocessing
 from deepal.models.classifier import Classifier
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.runtime.seeds import derive, draw_seed, seeded
 
 
-def build_model(
-    model: ModelConfig, data: Data, size: int | None, seed: int, own: bool
-) -> nn.Module:
-    """own: whether a published trunk gets its own preprocessing."""
-    with (
-        seeded(draw_seed(derive(seed, 0, "model")), torch.device("cpu")),
-        preprocessing.own_if(own),
-    ):
+def build_model(model: ModelConfig, data: Data, size: int | None, seed: int) -> nn.Module:
+    with seeded(draw_seed(derive(seed, 0, "model")), torch.device("cpu")):
         return model.create("model", nn.Module, data=data, size=size, num_classes=len(data.classes))
 
 
-def pretrained_digest(model: nn.Module, own: bool) -> str | None:
+def pretrained_digest(model: nn.Module, settings: ModelConfig) -> str | None:
     """A name or a path does not show that the weights behind it were replaced."""
     if not (isinstance(model, Classifier) and model.pretrained):
         return None
-    return (digest_in_any_order if own else digest_of)(model.trunk.state_dict().values())
+    digest = digest_of if settings.is_built_in else digest_in_any_order
+    return digest(model.trunk.state_dict().values())

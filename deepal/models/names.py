@@ -47,7 +47,7 @@ class Prior:
 
 
 @dataclass
-class Names:
+class NameVectors:
     """vectors: [C, D], in the space of the encoder's features.
 
     Where encoders are joined, they are zero beside the one that reads text.

@@ -23,30 +23,21 @@ class Prepare(nn.Module):
     """Resize images to a square of `side`, if given, then subtract `mean` and divide by `std`.
 
     Both are in the items' own units, for each channel of an image or each entry of a vector.
-    A large image keeps the central `crop` of its shorter side. One that is scaled up keeps all.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(
-        self,
-        mean: Tensor,
-        std: Tensor,
-        side: int | None = None,
-        crop: float = 1.0,
-        mode: str = "bicubic",
-    ) -> None:
+    def __init__(self, mean: Tensor, std: Tensor, side: int | None = None) -> None:
         super().__init__()
         self.register_buffer("mean", mean.float().clone())
         self.register_buffer("std", std.float().clone())
-        self.side, self.crop, self.mode = side, crop, mode
-        self.framing = CENTRE
+        self.side, self.framing = side, CENTRE
 
     @property
     def decode_side(self) -> int:
         """How large image files need be decoded."""
-        return round(self.side / self.crop) if self.side else LARGEST_SIDE
+        return self.side or LARGEST_SIDE
 
     def decoded(self, source: Source) -> Source:
         """Image files, at the size and in the framing that leave this layer least to do."""
@@ -62,7 +53,7 @@ class Prepare(nn.Module):
 
     def extra_repr(self) -> str:
         fit = "" if self.framing == CENTRE else f", {self.framing}"
-        return f"side={self.side}, crop={self.crop}, mode={self.mode}{fit}"
+        return f"side={self.side}{fit}"
 
     @classmethod
     def published(
@@ -111,11 +102,10 @@ class Prepare(nn.Module):
         if self.framing != CENTRE:
             return framed(x, self.framing, (side, side))
         height, width = x.shape[2:]
-        shorter = min(height, width)
-        kept = min(shorter, max(side, round(shorter * self.crop)))
+        kept = min(height, width)
         top, left = (height - kept) // 2, (width - kept) // 2
         x = x[:, :, top : top + kept, left : left + kept]
-        return functional.interpolate(x, (side, side), mode=self.mode, antialias=True)
+        return functional.interpolate(x, (side, side), mode="bicubic", antialias=True)
 
 
 class AsPublished(Prepare):

@@ -1,8 +1,6 @@
 """The first layer for a published model, from what its library states of its preprocessing."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -20,22 +18,6 @@ from deepal.models.prepare import AsPublished, Prepare
 TIMM_FITS = {"center": "crop", "squash": "squash", "border": "pad"}
 # The mean difference from a processor's pixels, in grey levels. A shift by one pixel makes 3.
 MOST_DIFFERENCE = 1.5
-# No argument would reach through a plug-in that wraps one of our models.
-_OWN = ContextVar("own preprocessing", default=True)
-
-
-@contextmanager
-def own_if(wanted: bool) -> Iterator[None]:
-    """Otherwise, models built here get the central square of an image, whatever they state."""
-    token = _OWN.set(wanted)
-    try:
-        yield
-    finally:
-        _OWN.reset(token)
-
-
-def is_own() -> bool:
-    return _OWN.get()
 
 
 @dataclass(frozen=True)
@@ -62,9 +44,6 @@ class Steps:
 def of_timm(stated: dict[str, Any], source: Source, size: int | None) -> Prepare:
     (_, height, width), crop = stated["input_size"], stated["crop_pct"]
     mean, std, resample = stated["mean"], stated["std"], stated["interpolation"]
-    if not is_own():
-        mode = "bilinear" if resample == "bilinear" else "bicubic"
-        return Prepare.published(source, mean, std, size or width, crop=crop, mode=mode)
     framing = Framing(TIMM_FITS[stated["crop_mode"]], resample, window=(width, height), rounds=True)
     if crop > 1:
         raise UserError(
@@ -75,17 +54,12 @@ def of_timm(stated: dict[str, Any], source: Source, size: int | None) -> Prepare
 
 def of_torchvision(stated: Any, source: Source, size: int | None) -> Prepare:
     (side,), (scaled,), mean, std = stated.crop_size, stated.resize_size, stated.mean, stated.std
-    if not is_own():
-        crop = side / scaled
-        return Prepare.published(source, mean, std, size or side, crop=crop, mode="bilinear")
     framing = Framing("crop", stated.interpolation.value, window=(side, side), rounds=True)
     return Steps(mean, std, (scaled, scaled), framing).layer(source, size)
 
 
 def of_processor(processor: Any, name: str, source: Source, size: int | None) -> Prepare:
     """Each image processor of `transformers` reads its settings in its own way, so it is tried."""
-    if not is_own():
-        return _central_square(processor, source, size)
     if steps := _imitate(processor):
         return steps.layer(source, size)
     raise UserError(
@@ -146,17 +120,3 @@ def _picture(size: Size) -> Image.Image:
 def _rounded(values: Tensor) -> list[float]:
     """So that the cache's key does not follow the last bits of a processor's arithmetic."""
     return [float(f"{round(value, 6):.4g}") + 0.0 for value in values.tolist()]
-
-
-def _central_square(processor: Any, source: Source, size: int | None) -> Prepare:
-    resized = side = processor.size.get("shortest_edge") or processor.size["height"]
-    if getattr(processor, "do_center_crop", False):
-        side = processor.crop_size["height"]
-    crop = getattr(processor, "crop_pct", None) or min(1.0, side / resized)
-    mean, std = (
-        (processor.image_mean, processor.image_std)
-        if processor.do_normalize
-        else ([0] * 3, [1] * 3)
-    )
-    mode = "bilinear" if processor.resample == Image.Resampling.BILINEAR else "bicubic"
-    return Prepare.published(source, mean, std, size or side, crop=crop, mode=mode)

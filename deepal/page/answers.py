@@ -65,7 +65,7 @@ def record(
     Nobody can undo another's answer. Whoever is contradicted gets a dispute.
     own: the ids that this person answered before they gave their name.
     """
-    store, room, hidden = loop.store, loop.planner.room, loop.store.unsearchable
+    store, room, hidden = loop.store, loop.planner.room, loop.store.hidden_from_search
     # The held-out items and the checks keep their part of the budget from a search.
     reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
     accepted: dict[int, Change] = {}

@@ -29,7 +29,7 @@ STATIC = Path(__file__).parent / "static"
 LOSSLESS_SIDE = 256
 
 
-class Sought(BaseModel):
+class SearchRequest(BaseModel):
     """like: the id of an example. image: an example's file."""
 
     text: str | None = None
@@ -93,7 +93,7 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         return _json(await do(lambda: session.browse(wanted)))
 
     @app.post("/api/search")
-    async def search(sought: Sought, visitor: Who) -> Response:
+    async def search(sought: SearchRequest, visitor: Who) -> Response:
         like = sought.image or sought.like
         return _json(await do(lambda: session.search(sought.text, like, visitor)))
 

@@ -23,18 +23,18 @@ from deepal.data.inbox import POLL_S
 from deepal.errors import ClassAdded, UserError
 from deepal.evaluation.label_errors import Doubt, label_errors
 from deepal.inference.embedding.background import Background
-from deepal.labelers import Desk
-from deepal.labelers.base import Silent
+from deepal.labelers import LabelerContext
+from deepal.labelers.base import NullLabeler
 from deepal.loop import Loop
 from deepal.page.answers import Change, Dispute, Refusal, Verdict, pending, record, taken_back
 from deepal.page.browsing import Filter, answers_so_far, matches
 from deepal.page.dealer import Dealer, Visitor
 from deepal.page.view import Json, describe, seen_by
-from deepal.records import Opinion
+from deepal.records import Prediction
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
-from deepal.store.folder import trust_config
-from deepal.store.reclassing import add_class, change_class
+from deepal.store.folder import is_run, trust_config
+from deepal.store.reclassing import adding, changing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,11 +48,11 @@ class Session:
     """Holds the run's lock while entered. `work` runs the jobs, and trains between them."""
 
     state: Json
-    desk: Desk
+    desk: LabelerContext
 
     def __init__(self, root: Path, settings: dict[str, Any]) -> None:
         self.root = root
-        self._is_new = not (root / "manifest.json").exists()
+        self._is_new = not is_run(root)
         if self._is_new and "data" not in settings:
             raise UserError(
                 f"{root} is not a run folder: it has no manifest.json.\n"
@@ -70,12 +70,12 @@ class Session:
             config = saved_config(run, settings)
         trust_config(config)
         by_sheet = config.choices.labeler == "files"
-        self._builder = RunBuilder(config, labeler=None if by_sheet else Silent())
+        self._builder = RunBuilder(config, labeler=None if by_sheet else NullLabeler())
         self._held = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._background: Background | None = None
-        self._guesses: dict[int, Opinion] = {}
+        self._guesses: dict[int, Prediction] = {}
         self._disputes: dict[int, Dispute] = {}
         self._nameless: defaultdict[str, set[int]] = defaultdict(set)  # Answered before a name.
         self.dealer = Dealer(root / "page.json")
@@ -154,7 +154,8 @@ class Session:
 
     def add_class(self, name: str) -> str:
         """The model gains its output at the next training."""
-        said = add_class(store := self._opened().store, normalize("NFC", name))
+        commit, said = adding(store := self._opened().store, name)
+        store.commit(*commit)
         self._due = self._due or bool(store.finishing)  # Its sample no longer holds.
         return said
 
@@ -162,7 +163,8 @@ class Session:
         store, new = self._opened().store, new and normalize("NFC", new)
         if new in store.classes and new != old and not may_merge:
             raise UserError(f'"{new}" has become a class meanwhile. Merge, or choose another name.')
-        said = change_class(store, old, new)
+        commit, said = changing(store, old, new)
+        store.commit(*commit)
         self._guesses, self._due = {}, True
         return said
 

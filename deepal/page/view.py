@@ -8,11 +8,11 @@ from typing import Any
 from deepal.loop import Loop
 from deepal.page.answers import Dispute, pending, verdict
 from deepal.page.dealer import Dealer, Visitor
-from deepal.records import NO_CLASS, NONE_OF_THESE, Opinion
+from deepal.records import NO_CLASS, NONE_OF_THESE, Prediction
 from deepal.store.writer import Store
 
 Json = dict[str, Any]
-Guesses = Mapping[int, Opinion]
+Guesses = Mapping[int, Prediction]
 
 # The state is made after every answer, so a huge batch goes a part at a time.
 MOST_DEALT, MOST_ITEMS = 1000, 200

@@ -14,7 +14,7 @@ from deepal.data import Source
 from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.inference import committees
-from deepal.inference.chunks import Chunker, IdList, Part
+from deepal.inference.chunks import Chunk, Chunker, IdList
 from deepal.inference.committees import SCORING_TITLE, Committee, Portable
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
@@ -195,6 +195,6 @@ def _rank_share(
 ) -> Finalists:
     """One process's part of `Pool._rank`. Only its k finalists travel."""
     network, members = fitter.network, convene(fitter.network)
-    share = Part(ids, fitter.team.share(len(ids)))
+    share = Chunk(ids, fitter.team.share(len(ids)))
     chunks = members.score_all(score, fitter.source, share, Chunker(network, chunk))
     return ranking.over(chunks, network.device)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from deepal.inference.embedding.backlog import Backlog
 from deepal.records import Ids
+from deepal.store.events import CandidatesCounted
 from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ FIRST_GPU_SECONDS, LATER_GPU_SECONDS = 2, 10
 
 
 @dataclass
-class Ready:
+class EmbeddedCandidates:
     """batches: the sizes of the first query and of later ones.
 
     in_background: whether something works through the backlog between rounds.
@@ -35,7 +36,7 @@ class Ready:
         """
         counts = self.store.embedded
         if round >= len(counts):
-            self.store.record_embedded(round, self._count(round))
+            self.store.commit(CandidatesCounted(round, self._count(round)))
         count = self.store.embedded[round]
         # A batch may have been raised since, or files have been left out.
         count = max(count, len(self.store.taken) + self.batches[round > 0])

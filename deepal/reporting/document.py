@@ -11,7 +11,7 @@ from deepal.reporting import stats
 from deepal.reporting.comparison import Comparison
 from deepal.reporting.groups import Group
 from deepal.reporting.runs import Remark
-from deepal.reporting.thumbnails import Strip, strips
+from deepal.reporting.thumbnails import RoundThumbnails, strips
 
 
 def document(
@@ -36,7 +36,7 @@ def _seconds(group: Group) -> list[float]:
     return np.median(rounds, axis=0).tolist() if rounds else []
 
 
-def _thumbnails(groups: list[Group]) -> list[Strip] | str:
+def _thumbnails(groups: list[Group]) -> list[RoundThumbnails] | str:
     """Or why there are none."""
     try:
         return strips(groups)

@@ -51,17 +51,17 @@ def opening(run: RunFolder, device: object) -> str:
     choices = run.config.choices
     return (
         f"{'Resuming' if run.query(0) else 'Starting'} {run.root}: "
-        f"{run.manifest['items']:,} items, {len(run.classes)} classes, {choices.model} on "
-        f"{device}, picks by {choices.policy}."
+        f"{run.data['items']:,} items, {len(run.classes)} classes, {choices.model} on "
+        f"{device}, fitted by {run.config.learner}, picks by {choices.policy}."
     )
 
 
 def ending(run: RunFolder) -> list[str]:
     """Why the run stopped, what is known of the model, and where things are."""
     if not run.history:
-        return [run.manifest["stopped"]]
+        return [str(run.stopped)]
     where = f"{len(run.log.labels)} labels, the model and curve.png are in {run.root}."
-    return [run.manifest["stopped"], *estimates(run), where]
+    return [str(run.stopped), *estimates(run), where]
 
 
 def estimates(run: RunFolder) -> list[str]:
@@ -90,15 +90,7 @@ def estimates(run: RunFolder) -> list[str]:
             f"Active testing of {found['checked_items']} items: {found['checked_accuracy']:.1%} "
             f"accurate on the unlabelled items {_interval(found, 'checked')}."
         )
-    elif "checked_accuracy" in found:
-        lines.append(
-            f"Active testing: {found['checked_accuracy']:.1%} accurate on the unlabelled items. "
-            "The run's command adds the interval."
-        )
-    if (
-        run.manifest.get("stopped")
-        and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0
-    ):
+    if run.stopped and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0:
         over = len(run.log.labels) - run.config.loop.budget
         by = f"{more + over}" if over > 0 else "that many"
         lines.append(f"The audit lacks {more} items. Raise loop.budget by {by}.")

@@ -15,6 +15,8 @@ from deepal.reporting.stats import Curve
 from deepal.store import RunFolder
 from deepal.store.changes import is_free
 from deepal.store.figures import is_training
+from deepal.store.migrate import is_backup
+from deepal.store.views import LABELS, MANIFEST
 
 JOB_LOG = "job.log"
 LOG_LINES = 6
@@ -39,13 +41,13 @@ class Run:
 
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name = folder, name
-        manifest, config = folder.manifest, folder.config
+        config = folder.config
         self.seed = config.seed
-        self.data = json.dumps([manifest["fingerprint"], sorted(folder.classes)], sort_keys=True)
+        self.data = json.dumps([folder.data["fingerprint"], sorted(folder.classes)], sort_keys=True)
         self.settings = _settings(config.plain())
         self.data_name, self.strategy = config.choices.data, config.choices.policy
-        self.finished = bool(manifest.get("stopped")) and folder.open_query() is None
-        self.changes = [line for change in manifest["changes"] for line in change["changed"]]
+        self.finished = bool(folder.stopped) and folder.open_query() is None
+        self.changes = [line for change in folder.changes for line in change["changed"]]
 
         pairs = zip(folder.history, folder.measured, strict=True)
         rounds = [row for was, row in pairs if is_training(was)]
@@ -98,13 +100,14 @@ def _run_folders(root: Path) -> Iterator[Path]:
             continue
         seen.add(path.resolve())
         children.sort()
-        if {"manifest.json", "labels.jsonl", JOB_LOG}.intersection(files):
+        if {MANIFEST, LABELS, JOB_LOG}.intersection(files):
+            children[:] = [name for name in children if not is_backup(path / name)]
             yield path
 
 
 def _read(path: Path, name: str) -> Run | Remark:
     try:
-        if not any((path / file).exists() for file in ("manifest.json", "labels.jsonl")):
+        if not any((path / file).exists() for file in (MANIFEST, LABELS)):
             return Remark(name, "no finished round", _end_of_log(path))
         folder = RunFolder(path)
         if not folder.history:
@@ -127,10 +130,6 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """By the names of the command line: `strategy` is the choice, `strategy.members` its own."""
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
-    named.pop("reading", None)  # Where it gives other files, the data differ.
-    for key, kept in (("training_step", "built in"), ("solver", "steps")):
-        if named.get(key) == kept:  # A new run that trains in the same way records nothing.
-            del named[key]
     return {key: value for key, value in named.items() if value is not None and _matters(key)}
 
 

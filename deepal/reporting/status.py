@@ -18,7 +18,7 @@ def describe(run: RunFolder) -> str:
     if len(counts) > MOST_CLASSES:
         shown.append(f"and {len(counts) - MOST_CLASSES} more classes")
     lines = [
-        f"{run.root}: {run.manifest['items']:,} items, {choices.model}, {picks_by}.",
+        f"{run.root}: {run.data['items']:,} items, {choices.model}, {picks_by}.",
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
@@ -62,9 +62,9 @@ def _names(run: RunFolder) -> list[str]:
 
 
 def _finish(run: RunFolder) -> list[str]:
-    if not run.finishing:
+    if not (run.finishing and run.finish):
         return []
-    goal, bought = run.manifest["finish"], len(run.labels_for("finish"))
+    goal, bought = run.finish, len(run.labels_for("finish"))
     return [
         f"Finish: within an error of {100 * goal['error']:g}%, into {goal['out']}. Its {bought:,} "
         f"labels are trained on if you raise loop.budget."
@@ -83,7 +83,7 @@ def _next_step(run: RunFolder) -> str:
         )
     if waiting:
         return f"Waiting for {waiting} labels. Repeat {again} to fetch them."
-    if query is None and (reason := run.manifest.get("stopped")):
+    if query is None and (reason := run.stopped):
         lines = [
             f"Done. {reason}",
             f"Next: `deepal predict {folder} PATH --out FILE.csv` or "

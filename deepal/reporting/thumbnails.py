@@ -9,12 +9,12 @@ from pathlib import Path
 from deepal.config.run_config import DataConfig
 from deepal.config.secrets import with_secrets
 from deepal.data import Data
-from deepal.data.arrays import Upright
+from deepal.data.arrays import ChannelsFirst
 from deepal.data.configured import load_configured
 from deepal.data.joined import Joined
 from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.reporting.groups import Group
 from deepal.reporting.runs import Run
 from deepal.store import RunFolder
@@ -33,7 +33,7 @@ class Thumbnail:
 
 
 @dataclass(frozen=True)
-class Strip:
+class RoundThumbnails:
     """The first picks of one round."""
 
     group: str
@@ -42,7 +42,7 @@ class Strip:
     thumbnails: list[Thumbnail]
 
 
-def strips(groups: list[Group]) -> list[Strip]:
+def strips(groups: list[Group]) -> list[RoundThumbnails]:
     """For one seed of each group, the first round that a model chose and the last round.
 
     groups: all on the same data. A UserError says why there are no pictures.
@@ -53,21 +53,21 @@ def strips(groups: list[Group]) -> list[Strip]:
     return [strip for group in groups for strip in _strips(group, data)]
 
 
-def _strips(group: Group, data: Data) -> Iterator[Strip]:
+def _strips(group: Group, data: Data) -> Iterator[RoundThumbnails]:
     run = (group.finished or group.runs)[0]
     source = match(data, run.folder.catalog).source
     if run.folder.config.choices.command == "synthesize":
         source = Joined(
-            source, Upright(SyntheticItems(run.folder.root, run.folder.items, run.folder))
+            source, ChannelsFirst(SyntheticItems(run.folder.root, run.folder.items, run.folder))
         )
-    desk = Desk(run.folder, source, predict=lambda ids: {})
+    desk = LabelerContext(run.folder, source, predict=lambda ids: {})
     rounds = [round for round, picks in enumerate(run.picks) if picks]
     for round in sorted({*rounds[1:2], *rounds[-1:]}):
         thumbnails = list(islice(_thumbnails(desk, run.picks[round]), COUNT))
-        yield Strip(group.name, run.seed, round, thumbnails)
+        yield RoundThumbnails(group.name, run.seed, round, thumbnails)
 
 
-def _thumbnails(desk: Desk, picks: dict[int, str]) -> Iterator[Thumbnail]:
+def _thumbnails(desk: LabelerContext, picks: dict[int, str]) -> Iterator[Thumbnail]:
     for id, label in picks.items():
         if 0 <= id < len(desk.source) and (picture := desk.picture(id, SIDE)):
             picture.save(encoded := io.BytesIO(), "PNG")
@@ -92,7 +92,7 @@ def _load(run: RunFolder) -> Data:
     # A named data set would be downloaded afresh.
     if settings.import_path == "deepal.data.load_named" and not Path(str(settings.path)).exists():
         raise UserError(f"{settings.path} is gone.")
-    data = load_configured(settings, run.config.reading, run.config.cache)
-    if data.train.fingerprint() != run.manifest["fingerprint"]["pool"]:
+    data = load_configured(settings, run.config.cache)
+    if data.train.fingerprint() != run.data["fingerprint"]["pool"]:
         raise UserError("Its items have changed since the runs.")
     return data

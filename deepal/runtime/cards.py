@@ -15,7 +15,7 @@ from deepal.runtime.team import GLOO, NCCL, Team
 log = logging.getLogger(__name__)
 
 
-class Sight(NamedTuple):
+class VisibleDevices(NamedTuple):
     """What a rank sees. cards: their UUIDs, in the order of its indexes.
 
     mask: its CUDA_VISIBLE_DEVICES.
@@ -38,7 +38,7 @@ def take_device(team: Team, kind: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def deal(sights: Sequence[Sight]) -> list[int]:
+def deal(sights: Sequence[VisibleDevices]) -> list[int]:
     """Each rank's index: that of the first card it sees which no earlier rank has taken."""
     taken: set[tuple[str, str]] = set()
     indexes = []
@@ -56,7 +56,7 @@ def deal(sights: Sequence[Sight]) -> list[int]:
     return indexes
 
 
-def backend_for(sights: Sequence[Sight]) -> str:
+def backend_for(sights: Sequence[VisibleDevices]) -> str:
     """NCCL gets past CUDA_VISIBLE_DEVICES, but not past a cgroup that hides a neighbour's card.
 
     A cgroup shows as ranks that see different cards under the same mask.
@@ -70,7 +70,7 @@ def backend_for(sights: Sequence[Sight]) -> str:
     return NCCL if dist.is_nccl_available() else GLOO
 
 
-def _look() -> Sight:
+def _look() -> VisibleDevices:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cards = tuple(str(torch.cuda.get_device_properties(index).uuid) for index in range(count))
-    return Sight(socket.gethostname(), cards, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return VisibleDevices(socket.gethostname(), cards, os.environ.get("CUDA_VISIBLE_DEVICES"))

@@ -25,7 +25,7 @@ GLOO, NCCL = "gloo", "cpu:gloo,cuda:nccl"
 GRACE_S = 20
 
 
-class Dismissed(Exception):
+class JobEnded(Exception):
     """Rank 0 has ended the job."""
 
 
@@ -76,7 +76,7 @@ class Team:
     def meet(self) -> None:
         """On all ranks, while a job is set up: wait until every one has come here."""
         if not self.tell(True):
-            raise Dismissed
+            raise JobEnded
         self.exchange(None)
 
     @contextmanager

@@ -13,6 +13,7 @@ from deepal.pool import Pool, Remaining
 from deepal.records import ASKED_AGAIN, Answer, Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
+from deepal.store.events import AuditDrawn, ValidationDrawn
 from deepal.store.writer import Store
 from deepal.training.round_trainer import RoundTrainer
 
@@ -149,7 +150,7 @@ class Planner:
         ids = grown_audit(store, self.schedule.audit, self.seed)
         trained_on = store.labels_for("train")
         if ids != store.audit:
-            store.save_audit(ids)
+            store.commit(AuditDrawn(ids, among=store.items))
         again = swayed(store, self.sees_guesses)
         store.append(Answer(id, None, status="undone", source=ASKED_AGAIN) for id in again)
         if trained_on.keys() & ids:
@@ -157,7 +158,7 @@ class Planner:
         if (
             ids := grown_validation(store, self.schedule.validation, self.seed)
         ) != store.validation:
-            store.save_validation(ids)
+            store.commit(ValidationDrawn(ids))
         closed, asked = store.closed, dict.fromkeys([*store.audit, *store.validation])
         return [id for id in asked if id not in closed]
 

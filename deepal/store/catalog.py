@@ -8,11 +8,12 @@ from typing import Any, Self
 
 from deepal.runtime import atomic
 from deepal.runtime.keys import Columns, PackedKeys, key_batches, write_keys
-from deepal.store.reading import checked
-from deepal.store.schemas import Items
+from deepal.store.reading import checked, read
+from deepal.store.schemas import CatalogRecord
 
 CATALOG = "items.json"
-MEDDLED = ("gone", "replaced")  # While the run was open. The next start matches these again.
+# While the run was open. The next start matches these again.
+CHANGED_WHILE_OPEN = "gone", "replaced"
 _BY_ID = ("contents", "looks", "left_out", "originals")
 
 
@@ -23,7 +24,7 @@ class Catalog:
     stamp: of the files when they were last matched.
     contents: a digest of each file that was asked for, by which it is known after a rename.
     looks: a digest of its pixels, by which it is known after its metadata is edited.
-    left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, or one of `MEDDLED`.
+    left_out: why an id is not in use: `missing`, `damaged`, `duplicate`, `gone` or `replaced`.
     originals: for each duplicate, the id that stands for it.
     encoder: for ready features, what made them. `looks` then holds their sketches.
     """
@@ -37,18 +38,19 @@ class Catalog:
     encoder: dict[str, Any] | None = None
 
     @classmethod
+    def read(cls, root: Path) -> Self | None:
+        file = root / CATALOG
+        return read(file, lambda text: cls.parse(text, root)) if file.exists() else None
+
+    @classmethod
     def parse(cls, text: str, root: Path) -> Self:
-        saved = checked(json.loads(text), Items)
+        saved = checked(json.loads(text), CatalogRecord)
         by_id: Any = {name: {int(id): v for id, v in saved[name].items()} for name in _BY_ID}
         keys = saved["keys"]
         if tag := saved.get("packed"):
             keys = PackedKeys(Columns([root / f"keys-{tag}.arrow"]))
             keys.digest = tag
         return cls(keys, saved["stamp"], encoder=saved.get("encoder"), **by_id)
-
-    @property
-    def is_packed(self) -> bool:
-        return isinstance(self.keys, PackedKeys)
 
     def save(self, root: Path) -> None:
         saved, file = {name: x for name, x in vars(self).items() if x is not None}, None

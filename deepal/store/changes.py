@@ -48,7 +48,7 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
 
 
 def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: bool) -> list[str]:
-    """before, now: manifests. flowing: the pool may change."""
+    """before, now: each a `DataRecord`. flowing: the pool may change."""
     lines = [
         f"the data changed: the {part} differs"
         for part, digest in now["fingerprint"].items()
@@ -56,13 +56,11 @@ def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: boo
     ]
     if before["items"] != now["items"] and not flowing:
         lines.append(f"the pool had {before['items']} items and now has {now['items']}")
-    if before["classes"] != now["classes"]:
-        lines.append(f"the classes were {before['classes']} and are now {now['classes']}")
     return lines
 
 
 def _alike(old: object, new: object) -> bool:
-    """A secret may be anything. So may what an earlier release took for one."""
+    """A secret may be anything."""
     if old == new or MARK.fullmatch(str(new)):
         return True
     known = MARK.split(str(old))[::2]

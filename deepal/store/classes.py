@@ -1,7 +1,8 @@
 """A run's classes: what a label may be, and what the names of earlier times have become."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 from deepal.errors import UserError, suggest
@@ -26,24 +27,10 @@ class Classes:
     original: Sequence[str] = ()
     reclaimed: Sequence[int] = ()
 
-    @classmethod
-    def in_manifest(cls, manifest: dict[str, Any]) -> Self:
-        kinds = "added", "changed", "original", "reclaimed"
-        lists = (manifest.get(f"{kind}_classes", []) for kind in kinds)
-        return cls(manifest["classes"], manifest.get("multilabel", False), *lists)
-
-    def for_manifest(self) -> dict[str, Any]:
-        """What an earlier release would misread makes it format 2."""
-        further = {
-            "multilabel": self.multilabel,
-            "added_classes": list(self.added),
-            "changed_classes": list(self.changes),
-            "original_classes": list(self.original),
-            "reclaimed_classes": list(self.reclaimed),
-        }
-        format = 2 if self.multilabel or self.changes else 1
-        used = {key: value for key, value in further.items() if value}
-        return {"format": format, "classes": list(self.names), "added_classes": []} | used
+    def record(self) -> Any:
+        """As the event log holds it."""
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: x if isinstance(x, bool) else [*x] for name, x in values}
 
     def of(self, label: str) -> list[str]:
         """The classes that a label names."""
@@ -53,7 +40,11 @@ class Classes:
         return as_label(names) if self.multilabel else names[0]
 
     def fits(self, label: str) -> bool:
-        return set(self.of(label)) <= set(self.names)
+        return self._known.issuperset(self.of(label))
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.names)
 
     @property
     def former(self) -> list[str]:
@@ -68,7 +59,7 @@ class Classes:
     def now(self, name: str) -> str | None:
         """The class that someone means by `name` today. None if it was removed."""
         since = [at for at, (old, _) in enumerate(self.changes) if old == name]
-        return name if name in self.names or not since else self.after(name, since[-1])
+        return name if name in self._known or not since else self.after(name, since[-1])
 
     def present(self, label: str) -> str | None:
         """The same for a whole label."""

@@ -1,18 +1,10 @@
-"""labels.jsonl: the one file that cannot be computed again. Lines are only ever added."""
+"""A run's answers so far, and which of them count."""
 
-import json
-import os
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from deepal.errors import UserError
 from deepal.records import ASKED_AGAIN
-from deepal.runtime import atomic
-from deepal.store.reading import checked
-from deepal.store.schemas import LogLine
 
 Line = dict[str, Any]
 
@@ -27,61 +19,19 @@ class LabelLog:
     has the label in the words of its source there.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
         self.latest: dict[int, Line] = {}
         self.overruled: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
         self._by_source: dict[tuple[int, str | None], Line] = {}
-        self._sound_bytes = 0
-        self._ends_cleanly = True
-        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        self._size: int | None = sum(map(len, lines))
-        for number, text in enumerate(lines, start=1):
-            whole = text.endswith(b"\n")
-            if line := _parse(text):
-                self._take(line)
-            elif not whole and number == len(lines):
-                break  # Torn by a crash, and so never acknowledged.
-            elif text.strip():
-                raise UserError(
-                    f"{path}, line {number} is damaged. The other lines are untouched.\n"
-                    'Mend it into JSON with "id", "key", "label" and "round", or delete it.'
-                )
-            self._sound_bytes += len(text)
-            self._ends_cleanly = whole
 
     @cached_property
     def labels(self) -> dict[int, str]:
         """The class of each labelled id, in order of id."""
         found = ((id, line["label"]) for id, line in sorted(self.latest.items()))
         return {id: label for id, label in found if label is not None}
-
-    def append(self, lines: Sequence[Line]) -> None:
-        """Returns once the lines are on disk."""
-        if not lines:
-            return
-        text = "" if self._ends_cleanly else "\n"
-        text += "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
-        payload = text.encode(errors="backslashreplace")
-        with atomic.naming(self.path), self.path.open("ab") as file:
-            if self._size not in (None, file.tell()) or file.tell() < self._sound_bytes:
-                raise UserError(
-                    f"{self.path} was changed while the run had it open, so the newest answers "
-                    "are not saved.\nCheck the file, and run the same command again."
-                )
-            self._size = None  # If this write fails, whatever it leaves is ours to cut off.
-            file.truncate(self._sound_bytes)
-            file.write(payload)
-            file.flush()
-            os.fsync(file.fileno())
-        if not self._sound_bytes:
-            atomic.sync_folder(self.path.parent)
-        self._sound_bytes += len(payload)
-        self._size, self._ends_cleanly = self._sound_bytes, True
-        for line in lines:
-            self._take(line)
 
     def said_by(self, source: str) -> dict[int, Line]:
         return {id: line for (id, by), line in self._by_source.items() if by == source}
@@ -101,7 +51,8 @@ class LabelLog:
             return known["said"] != line.get("said", line["label"])
         return any(known.get(field) != line.get(field) for field in ("label", "status"))
 
-    def _take(self, line: Line) -> None:
+    def add(self, line: Line) -> None:
+        self.lines.append(line)
         if "change" not in line:
             before = self.latest.pop(line["id"], None)
             if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
@@ -113,11 +64,3 @@ class LabelLog:
         else:
             self.settled.add(line["id"])
         vars(self).pop("labels", None)
-
-
-def _parse(text: bytes) -> Line | None:
-    try:
-        line = checked(json.loads(text), LogLine)
-    except (ValueError, RecursionError):
-        return None
-    return line if line["id"] >= 0 else None

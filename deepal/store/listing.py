@@ -13,7 +13,7 @@ from deepal.data.images import look
 from deepal.data.source import Reordered, digest, spread
 from deepal.records import Ids
 from deepal.runtime.keys import PackedKeys, extended, positions_among
-from deepal.store.catalog import MEDDLED, Catalog
+from deepal.store.catalog import CHANGED_WHILE_OPEN, Catalog
 from deepal.store.embedded_rows import contents_of, follow_rows, sketches
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,11 @@ class Listing:
     @property
     def source(self) -> Source:
         return self._renumbered(self.loaded)
+
+    @property
+    def array(self) -> ArraySource | None:
+        """The pool, if it is an array whose rows have no keys."""
+        return self.loaded if isinstance(self.loaded, ArraySource) and not self.catalog else None
 
     def renumber(self, data: Data) -> Data:
         """`data` lists the same files as `loaded`, in any form."""
@@ -147,7 +152,7 @@ def _as_before(files: ImageSource, before: Catalog) -> Listing:
     else:
         positions = positions_among(before.keys, files.keys)
         positions[missing] = -1
-    for id in [id for id, why in before.left_out.items() if why in MEDDLED]:
+    for id in [id for id, why in before.left_out.items() if why in CHANGED_WHILE_OPEN]:
         if not files.reader.is_touched(id if positions is None else positions[id]):  # It is back.
             del before.left_out[id]
     return Listing(files, before, positions)

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from deepal.errors import UserError
 
 T = TypeVar("T")
-_DAMAGE = (
+DAMAGE = (
     OSError,
     ValueError,
     KeyError,
@@ -30,11 +30,11 @@ def read(path: Path, parse: Callable[[str], Any]) -> Any:
         return parse(path.read_text(encoding="utf-8-sig"))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise UserError(
             f"{path} is missing or damaged ({cause}).\n"
-            "Restore it from a copy. The labels are in labels.jsonl, untouched."
+            "Restore it from a copy. The labels are untouched."
         ) from error
 
 
@@ -43,7 +43,7 @@ def read_json(path: Path, kind: Any) -> Any:
 
 
 def checked(value: T, kind: Any) -> T:
-    """`value` as it is, with any keys that a later release added, if it is of that `kind`."""
+    """`value` as it is, with any further keys, if it is of that `kind`."""
     try:
         _adapter(kind).validate_python(value, strict=True)
     except ValidationError as error:

@@ -1,82 +1,75 @@
-"""Changing a run's classes. The manifest takes the change, and then the labels follow it."""
+"""Changing a run's classes. Each function gives the events of a change, and says it in words."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
 from unicodedata import normalize
 
 from deepal.errors import UserError
-from deepal.runtime import atomic
 from deepal.store.classes import Classes
-from deepal.store.folder import RunFolder
+from deepal.store.events import Answered, ClassesSet, Event, Stopped
 from deepal.store.labels import Line
-from deepal.store.lock import locked
+from deepal.store.state import RunState
+
+ClassChange = tuple[list[Event], str]
 
 
-def change_classes(
-    root: Path, added: Sequence[str], renamed: Sequence[Sequence[str]], removed: Sequence[str]
-) -> list[str]:
-    """All of them, or if one is refused none. Returns what was done, in words."""
-    RunFolder(root)  # The lock would make a folder where there is no run.
-    added = [normalize("NFC", name) for name in added]
+def all_changes(
+    trial: RunState, added: Sequence[str], renamed: Sequence[Sequence[str]], removed: Sequence[str]
+) -> ClassChange:
+    """Additions, then renames, then removals. Each is applied to `trial`, for the next to see."""
+    commit: list[Event] = []
+    said = []
+
+    def take(events: list[Event], words: str) -> None:
+        trial.apply(events)
+        commit.extend(events)
+        said.append(words)
+
+    for name in added:
+        take(*adding(trial, name))
     pairs = [(normalize("NFC", old), normalize("NFC", new)) for old, new in renamed]
-    changes = [*pairs, *((normalize("NFC", name), None) for name in removed)]
-    with locked(root):
-        follow_last_change(run := RunFolder(root))
-        trial = run.class_list
-        for name in added:
-            trial = trial.adding(name)
-        for at, (old, new) in enumerate(changes):
-            if new in trial.names and any(new == later for later, _ in pairs[at + 1 :]):
-                raise UserError(
-                    f'"{old}" would be merged into "{new}" before that is renamed. Rename "{new}" '
-                    "first. To swap two names, give one a third name meanwhile."
-                )
-            trial = _changed(run, trial, old, new)
-        return [add_class(run, name) for name in added] + [change_class(run, *c) for c in changes]
+    for at, (old, new) in enumerate(pairs):
+        if new in trial.classes and any(new == later for later, _ in pairs[at + 1 :]):
+            raise UserError(
+                f'"{old}" would be merged into "{new}" before that is renamed. Rename "{new}" '
+                "first. To swap two names, give one a third name meanwhile."
+            )
+        take(*changing(trial, old, new))
+    for name in removed:
+        take(*changing(trial, normalize("NFC", name), None))
+    return commit, "\n".join(said)
 
 
-def add_class(run: RunFolder, name: str) -> str:
-    """It can be answered at once. The caller holds the run's lock, as for all that follows."""
-    stopped = {"stopped": None} if run.finishing else {}
-    update_manifest(run, **(before := run.class_list).adding(name).for_manifest(), **stopped)
-    if run.class_list.multilabel and (count := len(run.log.labels)):
-        return f'Added "{name}". The {count:,} images so far count as lacking it until corrected.'
-    if (taker := before.now(name)) not in (name, None):
-        return f'Added "{name}". The labels that it once had stay "{taker}" until corrected.'
-    return f'Added "{name}".'
+def adding(run: RunState, name: str) -> ClassChange:
+    name, before = normalize("NFC", name), run.class_list
+    commit: list[Event] = [ClassesSet(before.adding(name).record())]
+    commit += [Stopped(None)] * bool(run.finishing)
+    said = f'Added "{name}".'
+    if before.multilabel and (count := len(run.log.labels)):
+        said += f" The {count:,} images so far count as lacking it until corrected."
+    elif (taker := before.now(name)) not in (name, None):
+        said += f' The labels that it once had stay "{taker}" until corrected.'
+    return commit, said
 
 
-def change_class(run: RunFolder, old: str, new: str | None) -> str:
+def changing(run: RunState, old: str, new: str | None) -> ClassChange:
     """Rename or merge `old`, or with no `new` remove it."""
-    merges, entries = new in run.classes, _changed(run, run.class_list, old, new).for_manifest()
-    needs_work = run.finishing or (new is None and run.class_counts()[old])
-    stopped = None if needs_work else run.manifest.get("stopped")
-    update_manifest(run, **entries, stopped=stopped, retrained_before_round=run.round)
-    count = follow_last_change(run)
+    if new is None and run.config.choices.policy == "search":
+        target = str(run.config.policy.option("target"))
+        if run.class_list.of_data([target])[target] == old:
+            raise UserError(f'"{old}" is what this run searches for. Change strategy.target first.')
+    classes = run.class_list.changing(old, new)
+    lines = relabelled(run, classes)
+    commit: list[Event] = [ClassesSet(classes.record()), Answered(lines)]
+    commit += [Stopped(None)] * bool(run.finishing or (new is None and lines))
     if new is None:
-        others = ", with their other classes" if run.class_list.multilabel else ""
-        return f'Removed "{old}". Its {count:,} images are asked for again{others}.'
-    done = f'Merged "{old}" into' if merges else f'Renamed "{old}" to'
-    return f'{done} "{new}", with its {count:,} labels.'
+        others = ", with their other classes" if classes.multilabel else ""
+        return commit, f'Removed "{old}". Its {len(lines):,} images are asked for again{others}.'
+    done = f'Merged "{old}" into' if new in run.classes else f'Renamed "{old}" to'
+    return commit, f'{done} "{new}", with its {len(lines):,} labels.'
 
 
-def _changed(run: RunFolder, classes: Classes, old: str, new: str | None) -> Classes:
-    target = str(run.config.policy.option("target"))
-    if (
-        new is None
-        and run.config.choices.policy == "search"
-        and classes.of_data([target])[target] == old
-    ):
-        raise UserError(f'"{old}" is what this run searches for. Change strategy.target first.')
-    return classes.changing(old, new)
-
-
-def follow_last_change(run: RunFolder) -> int:
-    """Log what it makes of each label. After a crash halfway, the next start does the rest."""
-    classes = run.class_list
-    if not classes.changes or classes.changes[-1][0] in classes.names:
-        return 0
+def relabelled(run: RunState, classes: Classes) -> list[Line]:
+    """What the last change of `classes` makes of each label that it touches."""
     old, new = classes.changes[-1]
 
     def followed(line: Line) -> Line:
@@ -86,14 +79,5 @@ def follow_last_change(run: RunFolder) -> int:
         names = [new if name == old else name for name in classes.of(line["label"])]
         return line | noted | {"label": classes.label(names)}
 
-    touched = [id for id, label in run.log.labels.items() if old in classes.of(label)]
-    run.log.append([followed(run.log.latest[id]) for id in touched])
-    return len(touched)
-
-
-def update_manifest(run: RunFolder, **entries: object) -> None:
-    manifest = run.manifest | entries
-    manifest["format"] = max(manifest["format"], run.manifest["format"])
-    if manifest != run.manifest:
-        atomic.write_text(run.root / "manifest.json", json.dumps(manifest, indent=2) + "\n")
-        run.manifest = manifest
+    touched = (id for id, label in run.log.labels.items() if old in classes.of(label))
+    return [followed(run.log.latest[id]) for id in touched]

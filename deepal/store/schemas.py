@@ -1,58 +1,106 @@
-"""What deepal relies on in a run's JSON files."""
+"""The records in a run's files. Each may have further keys."""
 
-from typing import Annotated, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11.
 
+from deepal.store.reading import checked
+
+Id = Annotated[int, Field(ge=0, lt=2**63)]
 Pair = Annotated[list[str | None], Field(min_length=2, max_length=2)]
 
 
-class Finish(TypedDict):
-    """since: its first round. budget: the run's, at that time. expected: labels, by the end."""
+def _with_keys(schema: Any) -> BeforeValidator:
+    """For a plain dict that must hold at least the keys of `schema`."""
+    return BeforeValidator(lambda record: checked(record, schema))
+
+
+class DataRecord(TypedDict):
+    """images: for image files, their usual `size`, and whether they may be mirrored."""
+
+    items: Id
+    fingerprint: dict[str, str | None]
+    images: dict[str, Any] | None
+    versions: dict[str, str]
+
+
+class ResumeChange(TypedDict):
+    round: int
+    changed: list[str]
+
+
+class ClassRecord(TypedDict):
+    """The fields of `Classes`."""
+
+    names: list[str]
+    multilabel: bool
+    added: list[str]
+    changes: list[Pair]
+    original: list[str]
+    reclaimed: list[int]
+
+
+class FinishRecord(TypedDict):
+    """since: its first round. budget: the run's, at that time. expected: labels, by the end.
+
+    owner: where the run lay when it was given `out`. A copy of it does not write there.
+    written: a digest of what `out` was last written from.
+    """
 
     error: float
     out: str
+    owner: str | None
     since: int
     budget: int
     expected: int
+    written: int | None
 
 
 class DrawnSample(TypedDict):
-    ids: list[int]
-    outside: list[int]
+    ids: list[Id]
+    outside: list[Id]
 
 
-class Manifest(TypedDict):
-    classes: list[str]
-    items: int
-    fingerprint: dict
-    changes: list
-    multilabel: NotRequired[bool]
-    added_classes: NotRequired[list[str]]
-    reclaimed_classes: NotRequired[list[int]]
-    original_classes: NotRequired[list[str]]
-    changed_classes: NotRequired[list[Pair]]
-    finish: NotRequired[Finish]
+class _Query(TypedDict):
+    """The fields of `Query`, each item's key at the time, and how long the choice took."""
 
-
-class HeldOut(TypedDict):
-    ids: list[int]
-    of: int
-
-
-class Columns(TypedDict):
-    ids: list[int]
+    ids: list[Id]
     scores: list[float]
-
-
-class SavedQuery(TypedDict):
-    query: Columns
+    probabilities: NotRequired[list[float]]
+    importance: NotRequired[list[float]]
+    population: NotRequired[int]
+    finishing: NotRequired[bool]
     keys: list[str]
     select_s: float
 
 
-class Items(TypedDict):
+def _equally_long(query: dict[str, Any]) -> dict[str, Any]:
+    if len({len(column) for column in query.values() if isinstance(column, list)}) > 1:
+        raise ValueError("its columns differ in length")
+    return query
+
+
+class _Line(TypedDict):
+    id: Id
+    key: str
+    round: int
+    label: str | None
+    source: NotRequired[str | None]
+    by: NotRequired[str]
+
+
+class _Row(TypedDict):
+    round: Id
+    labels: int
+
+
+QueryRecord = Annotated[dict[str, Any], _with_keys(_Query), AfterValidator(_equally_long)]
+LabelLine = Annotated[dict[str, Any], _with_keys(_Line)]
+MetricsRow = Annotated[dict[str, Any], _with_keys(_Row), _with_keys(dict[str, float | None])]
+
+
+class CatalogRecord(TypedDict):
     keys: list[str]
     packed: NotRequired[Annotated[str, Field(pattern=r"^[0-9a-f]+$")]]
     stamp: str
@@ -63,16 +111,6 @@ class Items(TypedDict):
     encoder: NotRequired[dict]
 
 
-class LogLine(TypedDict):
-    id: int
-    key: str
-    round: int
-    label: str | None
-    source: NotRequired[str | None]
-    by: NotRequired[str]
-
-
 Format = TypedDict("Format", {"format": int})  # noqa: UP013
-Labels = TypedDict("Labels", {"labels": int})  # noqa: UP013
 Rounds = TypedDict("Rounds", {"rounds": int})  # noqa: UP013
 Tag = TypedDict("Tag", {"tag": str})  # noqa: UP013

@@ -11,7 +11,8 @@ from deepal.data import Source
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime import atomic
-from deepal.store.folder import RunFolder, round_folder
+from deepal.store.folder import RunFolder
+from deepal.store.state import round_folder
 
 _KEY = re.compile(r"made-\d+")
 

@@ -1,105 +1,93 @@
-"""Writing to a run folder, in an order that a crash at any point cannot spoil."""
+"""An open run: turning queries, answers and metrics into its events."""
 
-import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from deepal.data import Source
+from deepal.data import ArraySource, Source
 from deepal.data.images import look
 from deepal.errors import SheetError, UserError, listed, suggest
 from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
-from deepal.runtime import atomic
-from deepal.store.catalog import MEDDLED
+from deepal.store.catalog import CHANGED_WHILE_OPEN
+from deepal.store.committing import WritableRun
 from deepal.store.embedded_rows import contents_of, sketches
+from deepal.store.event_log import EVENTS
+from deepal.store.events import (
+    Answered,
+    Asked,
+    DataRead,
+    FinishSet,
+    Remeasured,
+    RoundEnded,
+    Stopped,
+)
 from deepal.store.figures import Row, without_figures
-from deepal.store.folder import SAMPLES, RunFolder, importance_of
 from deepal.store.labels import Line
-from deepal.store.reclassing import add_class, update_manifest
-from deepal.store.tables import is_filled_in, write_csv, write_query
+from deepal.store.reclassing import adding
+from deepal.store.resuming import rows_read
+from deepal.store.schemas import FinishRecord
+from deepal.store.tables import is_filled_in
 
 log = logging.getLogger(__name__)
 
-METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
 
+class Store(WritableRun):
+    """Made by `open_store`, which holds the lock.
 
-class Store(RunFolder):
-    """Made by `open_store`, which holds the lock. data_classes: as the data names them."""
+    data_classes: as the data names them. array: the pool, if only row numbers name its items.
+    """
 
-    def __init__(self, root: Path, source: Source, data_classes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: Path, source: Source, data_classes: Sequence[str], array: ArraySource | None
+    ) -> None:
         super().__init__(root)
-        self.source, self.data_classes = source, data_classes
-        for folder in (root, self.round_folder(self.round)):
-            atomic.clear_scraps(folder)
+        self.source, self.data_classes, self._array = source, data_classes, array
         self._publish_weights()
 
     def save_query(self, query: Query, select_s: float) -> None:
-        """query.csv is for people to fill in. query.json, written last, is the record."""
-        folder = self.round_folder(query.round)
-        atomic.make_below(self.root, folder)
-        keys = {id: self.source.key(id) for id in query.ids.tolist()}
-        if is_filled_in(folder / "query.csv"):
+        sheet = self.round_folder(query.round) / "query.csv"
+        if is_filled_in(sheet):
             raise UserError(
-                f"{folder / 'query.json'} is missing, and the sheet beside it has been edited.\n"
-                "Restore the first from a copy, or move the sheet away and give it as data.labels."
+                f"{sheet} has been edited, but {EVENTS} lacks its query.\n"
+                "Restore that from a copy, or move the sheet away and give it as data.labels."
             )
-        self._remember(list(keys))
-        write_query(folder / "query.csv", query, keys)
-        columns = {name: v.tolist() for name, v in vars(query).items() if hasattr(v, "tolist")}
-        columns["population"] = query.population
-        columns |= {"finishing": True} if query.finishing else {}
-        if "importance" in columns:
-            columns["weights"] = columns.pop("importance")
-        record = {"query": columns, "select_s": select_s, "keys": list(keys.values())}
-        atomic.write_text(folder / "query.json", json.dumps(record))
-        self.importance.update(importance_of(query))
-
-    def save_audit(self, ids: list[int]) -> None:
-        atomic.write_text(self.root / "audit.json", json.dumps({"ids": ids, "of": self.items}))
-        self.audit, self.audit_of = ids, self.items
-
-    def save_validation(self, ids: list[int]) -> None:
-        atomic.write_text(self.root / "validation.json", json.dumps(ids))
-        self.validation = ids
-
-    def save_sample(self, ids: list[int], outside: list[int]) -> None:
-        samples = [*self.samples, {"ids": ids, "outside": outside}]
-        atomic.write_text(self.root / SAMPLES, json.dumps(samples))
-        self.samples = samples
+        sheet.unlink(missing_ok=True)
+        self._remember(ids := query.ids.tolist())
+        record = {name: v.tolist() for name, v in vars(query).items() if isinstance(v, np.ndarray)}
+        record |= {"population": query.population, "finishing": query.finishing}
+        record |= {"keys": [*map(self.source.key, ids)], "select_s": select_s}
+        self.commit(Asked(query.round, record))
 
     def begin_finish(self, error: float, out: Path) -> None:
         """A finish that is under way takes the new goal, and keeps all that it has learnt."""
-        goal = {"error": float(error), "out": str(out), "budget": self.config.loop.budget}
-        begun = {"since": self.finishing or self.round, "expected": 0}
-        update_manifest(self, format=2, finish=goal | begun, stopped=None)
+        finish = FinishRecord(
+            error=float(error),
+            out=str(out),
+            owner=str(self.root.resolve()),
+            since=self.finishing or self.round,
+            budget=self.config.loop.budget,
+            expected=0,
+            written=None,
+        )
+        self.commit(FinishSet(finish), Stopped(None))
 
-    def update_finish(self, **entries: object) -> None:
-        update_manifest(self, finish=self.manifest["finish"] | entries)
-
-    def record_embedded(self, round: int, count: int) -> None:
-        counts = self.embedded + [count] * (round + 1 - len(self.embedded))
-        atomic.write_text(self.root / "embedded.json", json.dumps(counts))
-        self.embedded = counts
-
-    def record_retraining(self) -> None:
-        """The last row of metrics.csv no longer describes the model."""
-        update_manifest(self, retrained_before_round=self.round)
-
-    def record_doubts(self) -> None:
-        """doubts.csv is new, so whatever is typed there is news, even if an earlier one said it."""
-        update_manifest(self, doubts_written=self.manifest.get("doubts_written", 0) + 1)
+    def update_finish(self, **entries: Any) -> None:
+        assert self.finish
+        self.commit(FinishSet(self.finish | entries))  # type: ignore[arg-type]
 
     def record_stop(self, reason: str | None) -> None:
-        update_manifest(self, stopped=reason)
+        if reason != self.stopped:
+            self.commit(Stopped(reason))
 
     def leave_out(self, ids: list[int], why: str) -> None:
         if self.catalog is None:
             raise UserError(f"Item {self.source.key(ids[0])} is damaged. Mend or remove it.")
-        for id in ids if why in MEDDLED else ():
+        for id in ids if why in CHANGED_WHILE_OPEN else ():
             log.warning("%s is %s, and is left out.", self.source.key(id), why)
         self.catalog.left_out |= dict.fromkeys(ids, why)
         self.catalog.save(self.root)
@@ -130,7 +118,7 @@ class Store(RunFolder):
         self.catalog.stamp = ""  # So that the next start matches the files afresh.
         self.catalog.save(self.root)
         gone = sum(why == "missing" for why in self.left_out.values())
-        update_manifest(self, items=self.items - gone)
+        self.commit(DataRead(self.data | {"items": self.items - gone}, self.auto_model))
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
@@ -151,9 +139,35 @@ class Store(RunFolder):
                     news.append(self._in_present_names(line))
             news = [x for x in news if self.log.is_news(x) and not self._is_respelt(x)]
             self._remember([line["id"] for line in news])
-            self.log.append(news)
+            self.commit(*[Answered(news)] * bool(news))
         if mistakes:
             raise SheetError(listed(mistakes, "The other answers are saved."))
+
+    def withdraw(self, emptied: Mapping[str, set[int]]) -> None:
+        """Take labels back. emptied: by source, the ids that it no longer labels.
+
+        A label from elsewhere stays, and one that the source had overruled counts again.
+        """
+        lines = []
+        for source, ids in emptied.items():
+            for id in sorted(ids):
+                line = {"id": id, "key": self.key(id), "label": None, "round": self.round}
+                line |= {"source": source, "status": "undone"}
+                now, before = self.log.latest[id], self.log.overruled.get(id, {})
+                if now.get("source") != source or not self.log.is_news(line):
+                    continue
+                lines.append(line)
+                label = before.get("label") and self.class_list.present(before["label"])
+                if label and id not in emptied.get(before.get("source", ""), ()):
+                    said = {"said": before["label"]} if label != before["label"] else {}
+                    kept = {name: x for name, x in before.items() if name != "change"}
+                    lines.append(said | kept | {"label": label, "round": self.round})
+        if lines:
+            self.commit(Answered(lines))
+            log.info(
+                "%d labels are taken back, since their cells are empty now.",
+                len({x["id"] for x in lines}),
+            )
 
     @property
     def staged_weights(self) -> Path:
@@ -161,14 +175,13 @@ class Store(RunFolder):
         return self.round_folder(self.round) / "model.safetensors"
 
     def finish_round(self, measures: Row) -> None:
-        """The new row of metrics.csv is what makes the round count as finished."""
-        select_s = self.select_s(self.round)
+        select_s = self.queries[self.round]["select_s"]
         row = {"round": self.round, "labels": len(self.log.labels), "select_s": select_s} | measures
         query = self.open_query()
         if self.round < len(self.embedded) and not (query and (query.is_check or query.finishing)):
             row["embedded"] = self.embedded[self.round]
         weights = self.staged_weights if self.staged_weights.exists() else self.weights_file()
-        self._write_history([*self.history, row | self.digests(weights)])
+        self.commit(RoundEnded(row | self.digests(weights)))
         self._publish_weights()
 
     def revise(self, measures: dict[int, Row], of_model: bool) -> None:
@@ -186,15 +199,12 @@ class Store(RunFolder):
             else:
                 row = without_figures(rows[round], of_model) | found | digests
                 rows[round] = row | {"labels": max(row["labels"] + more, 0)}
-        self._write_history(rows)
-
-    def _write_history(self, rows: list[Row]) -> None:
-        header = list(dict.fromkeys([*METRICS, *(name for row in rows for name in row)]))
-        write_csv(self.root / "metrics.csv", header, (map(row.get, header) for row in rows))
-        self.history = [{name: row.get(name) for name in header} for row in rows]
+        self.commit(*(Remeasured(rows[round]) for round in measures))
 
     def _remember(self, ids: list[int]) -> None:
-        """Note what these files hold, so that their labels can follow them through a rename."""
+        """Note what these items hold, so that their labels never pass to others."""
+        if self._array is not None:
+            self.commit(*rows_read(self._array, (id for id in ids if id not in self.row_digests)))
         if self.catalog is None:
             return
         known = self.catalog.contents.keys() | self.catalog.left_out.keys()
@@ -245,7 +255,7 @@ class Store(RunFolder):
         if (said := line["label"]) is None:
             return line
         if said == NONE_OF_THESE and said not in self.classes and self.takes_none_of_these:
-            add_class(self, said)
+            self.commit(*adding(self, said)[0])
         classes = self.class_list
         names = classes.of(said) if isinstance(said, str) else [said]
         is_data = line.get("source") == "folder"

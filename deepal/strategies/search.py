@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from deepal.errors import UserError, suggest
-from deepal.inference.geometry import Evened, spans
+from deepal.inference.geometry import WhitenedPCA, spans
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.strategies.base import ANY_TASK
@@ -61,18 +61,18 @@ class Search(OnFeatures):
         known, typical = pool.features(pool.labeled[rows]), pool.features(self.sample(pool, k, rng))
         name = torch.zeros_like(typical[0]) if pool.names is None else pool.names[target]
         name = name * NAME_WEIGHT / (typical @ name).std(correction=0).clamp(min=1e-6)
-        evened = Evened(torch.cat([typical, known]), AXES, FLATTENING)
-        points = evened(known)
+        whitened = WhitenedPCA(torch.cat([typical, known]), AXES, FLATTENING)
+        points = whitened(known)
 
         def kernel(features: Tensor) -> Tensor:
-            return (evened(features) @ points.T).sub_(1).mul_(NARROWNESS).exp_()
+            return (whitened(features) @ points.T).sub_(1).mul_(NARROWNESS).exp_()
 
-        rest = known.new_tensor(hits[rows]) - (known - evened.centre) @ name
+        rest = known.new_tensor(hits[rows]) - (known - whitened.centre) @ name
         noise = NOISE * torch.eye(len(rows), device=known.device)
         weights = torch.linalg.solve(kernel(known) + noise, rest)
 
         def score(features: Tensor) -> Tensor:
             parts = (features[part] for part in spans(len(features), max(len(rows), 1)))
-            return torch.cat([(x - evened.centre) @ name + kernel(x) @ weights for x in parts])
+            return torch.cat([(x - whitened.centre) @ name + kernel(x) @ weights for x in parts])
 
         return pool.top_by(k, score)

@@ -29,7 +29,7 @@ def label_complexity(
     >>> label_complexity([[1, 0, 0], [0, 1, 0], [0, 0, 1]])
     2
     """
-    search = Search(Game(matrix, queries), limit)
+    search = DepthSearch(Game(matrix, queries), limit)
     if search.too_deep:
         raise UserError(
             "This class needs hundreds of queries, more than the exact search can follow.\n"
@@ -43,7 +43,7 @@ def label_complexity(
     return search.fewest
 
 
-class Search:
+class DepthSearch:
     """Iterative deepening over version spaces. `fewest` is None if it had to give up."""
 
     def __init__(self, game: Game, limit: int) -> None:

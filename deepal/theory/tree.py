@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from deepal.errors import UserError
 from deepal.theory import drawing
 from deepal.theory.game import MEMBERSHIP, Game, Reply, Space, rows
-from deepal.theory.search import LIMIT, Search
+from deepal.theory.search import LIMIT, DepthSearch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +23,7 @@ def query_tree(
     Past the limit it is greedy instead: the most even split, or halving. `limit=0` asks for that.
     """
     game = Game(matrix, queries)
-    return QueryTree(Search(game, limit), game.everything)
+    return QueryTree(DepthSearch(game, limit), game.everything)
 
 
 class QueryTree:
@@ -34,7 +34,7 @@ class QueryTree:
     optimal: whether the whole tree has the least depth possible. If not, it is greedy.
     """
 
-    def __init__(self, search: Search, space: Space) -> None:
+    def __init__(self, search: DepthSearch, space: Space) -> None:
         self._search, self._space = search, space
         self.hypotheses = rows(space)
         self._question = search.question(space) if len(self.hypotheses) > 1 else None

@@ -32,22 +32,22 @@ class Evidence:
 
 
 def weigh(
-    targets: Tensor, guesses: Tensor, kernels: Tensor, hope: Tensor, usual: Tensor
+    targets: Tensor, guesses: Tensor, kernels: Tensor, prior: Tensor, usual: Tensor
 ) -> Evidence:
     """targets: [L, C], and guesses: [G, L, C], with rows that sum to zero. kernels: [K, L, L].
 
-    hope: [G], and usual: [K], are the weights that are expected before any label.
+    prior: [G], and usual: [K], are the weights that are expected before any label.
     """
     count, classes = targets.shape
     if not count:
-        return Evidence(hope, usual, NOISE, TEMPERATURE)
+        return Evidence(prior, usual, NOISE, TEMPERATURE)
     kernels = torch.cat([kernels, torch.eye(count)[None]]).flatten(1)
     variances = expected = torch.cat([usual, torch.tensor([NOISE])]) / classes
     pull = (classes - 1) ** 0.5  # Toward `expected`, so that a few labels decide nothing rash.
     for step in range(ITERATIONS + 1):
         covariance = (variances @ kernels).view(count, count)
         precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
-        shares = _shares(targets, guesses, precision, hope)
+        shares = _shares(targets, guesses, precision, prior)
         rest = targets - torch.einsum("g,glc->lc", shares, guesses)
         dual = precision @ rest
         if step < ITERATIONS:  # The gradient's two terms are equal at the optimum.
@@ -61,11 +61,11 @@ def weigh(
     return Evidence(shares, variances[:-1], float(variances[-1]), sharpness, gain)
 
 
-def _shares(targets: Tensor, guesses: Tensor, precision: Tensor, hope: Tensor) -> Tensor:
+def _shares(targets: Tensor, guesses: Tensor, precision: Tensor, prior: Tensor) -> Tensor:
     """Generalised least squares, with no weight below zero."""
     weighed = (precision @ guesses).flatten(1)
     gram = weighed @ guesses.flatten(1).T + GUESS_PRECISION * torch.eye(len(guesses))
-    pull = weighed @ targets.flatten() + GUESS_PRECISION * hope / (1 + len(targets) / 5)
+    pull = weighed @ targets.flatten() + GUESS_PRECISION * prior / (1 + len(targets) / 5)
     shares = torch.zeros(len(guesses))
     for one in list(range(len(guesses))) * 10:
         shares[one] = (shares[one] + (pull[one] - gram[one] @ shares) / gram[one, one]).clamp(min=0)

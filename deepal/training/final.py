@@ -129,7 +129,7 @@ class FinalTuning:
         """The other `train` settings are those of the head's rounds."""
         usual = "lr", "steps", "epochs", "optimizer", "scheduler", "batch"
         settings = {f"train.{key}": None for key in usual}
-        config = self._config.changed(settings | {"solver": None, "semi_supervised": False})
+        config = self._config.changed(settings | {"learner": "lightning", "semi_supervised": False})
         augment = Augment.choose(True, self.pool.shape, mirrors=False)
         return Fitter(model, self.pool, config, augment, self.trainer.fitter.network.device)
 

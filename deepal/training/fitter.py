@@ -3,8 +3,9 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property
 from itertools import cycle, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from deepal.errors import UserError
 from deepal.inference.task import task_for
 from deepal.models import Classifier, Network
 from deepal.models.classifier import recipe_of
-from deepal.models.names import Names, Prior
+from deepal.models.names import NameVectors, Prior
 from deepal.models.prepare import Prepare
 from deepal.records import Ids
 from deepal.runtime.devices import PRECISIONS, choose_precision, threads_for
@@ -29,12 +30,15 @@ from deepal.runtime.team import Team
 from deepal.training.early_stopping import EarlyStopping
 from deepal.training.examples import Batch, Examples
 from deepal.training.fixmatch import FixMatch
-from deepal.training.lightning_fit import Plan, run_trainer
+from deepal.training.lightning_fit import FitPlan, run_trainer
 from deepal.training.multilabel_probe import MultiLabelProbe
 from deepal.training.optimisation import loss_function, optimisers, try_loss
 from deepal.training.own_module import Epochs, Modes, overrides, require_honoured
 from deepal.training.probe import LEAST_NODES, Probe
 from deepal.training.propagation import Propagation
+
+if TYPE_CHECKING:
+    from deepal.training.module import ClassifierModule
 
 
 class Fitter:
@@ -50,7 +54,7 @@ class Fitter:
         config: RunConfig,
         augment: Augment,
         device: torch.device,
-        names: Names | None = None,
+        names: NameVectors | None = None,
     ) -> None:
         self.model, self.source, self.config, self.augment = model, source, config, augment
         self.recipe, self.settings = recipe_of(model), config.train
@@ -70,7 +74,7 @@ class Fitter:
         )
         self.names = names
         kind = MultiLabelProbe if several else Probe
-        self.probe = kind(source, self.network, names) if config.solver == "closed form" else None
+        self.probe = kind(source, self.network, names) if config.learner == "probe" else None
         self.task = task_for(several)
         if several and config.semi_supervised and not self.probe:
             raise UserError(
@@ -78,15 +82,13 @@ class Fitter:
                 "Leave semi_supervised out, or set it to false."
             )
         self.team: Team | None = None
-        self.further_losses: list[Callable[[], Tensor]] = []
-        self.has_own_step = config.training_step == "own"
+        self.has_own_step = overrides(model, "training_step")
         if self.has_own_step:
             require_honoured(config, model)
         elif config.train.optimizer or config.train.scheduler:  # A mistake shows before any label.
             optimisers(list(model.parameters()), config.train, self.recipe, steps=1, epoch=1)
-        self.loss = self._loss_function(each=False)
         if config.train.loss:
-            try_loss(self.loss, self.network.anatomy.classes, several, device)
+            try_loss(self._loss_function(each=False), self.network.anatomy.classes, several, device)
 
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
@@ -152,13 +154,12 @@ class Fitter:
         found = self.team.everyone(Fitter._fit, *order)[0] if self.team else self._fit(*order)
         return measures | found
 
-    def training_step(self, batch: Batch) -> Tensor:
-        items, labels, importance = batch
-        losses = self.loss(self.network.logits(self.augment(items)), labels)
-        if importance is not None:
-            losses = losses.view(len(items), -1).sum(1) * importance
-        loss = losses.mean()
-        return sum((further() for further in self.further_losses), loss)
+    @cached_property
+    def module(self) -> "ClassifierModule":
+        # Lightning takes seconds to load, and a command that trains nothing should not wait.
+        from deepal.training.module import ClassifierModule
+
+        return ClassifierModule(self.network, self.augment, self.settings)
 
     def _fit(
         self,
@@ -176,17 +177,20 @@ class Fitter:
             ranks, rank = self.team.size, self.team.rank
             size, rng = max(2, math.ceil(size / ranks)), rng.spawn(ranks)[rank]
         step_bytes = max(size * self.network.anatomy.item_bytes, *(w.nbytes for w in weights))
-        self.loss = self._loss_function(examples.importance is not None)
-        self.further_losses = [prior.penalty(self.network.head, len(examples))] if prior else []
+        loss = self._loss_function(examples.importance is not None)
+        penalties = [prior.penalty(self.network.head, len(examples))] if prior else []
         if unlabeled is not None and not np.isin(unlabeled, examples.ids).all():
-            self.further_losses.append(self.guesser.prepare(examples, unlabeled, rng))
+            penalties.append(self.guesser.prepare(examples, unlabeled, rng))
 
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
             batches = examples.batches(self.source, size, device, rng)
             if self.has_own_step:
                 plan = self._own_plan(batches, steps, epoch, validation)
             else:
-                plan = self._usual_plan(batches, steps, epoch)
+                self.module.set_objective(loss, penalties, epoch)
+                plan = FitPlan(
+                    self.module.train(), (islice(batches, steps),), steps, {"max_steps": steps}
+                )
             watch = None
             if validation:
                 watch = EarlyStopping(self.network, self.task, self.source, validation, plan.steps)
@@ -207,25 +211,16 @@ class Fitter:
             )
         return measures
 
-    def _prior(self, names: Names, examples: Examples) -> tuple[Prior, dict[str, float]]:
+    def _prior(self, names: NameVectors, examples: Examples) -> tuple[Prior, dict[str, float]]:
         device, rows = self.network.device, spread(len(examples), 2000)
         items = load(self.source, examples.ids[rows] if examples else np.arange(1), device)
         features, labels = self.network.features(items), send(examples.labels[rows], device)
         prior = names.prior_per_class if self.network.multilabel else names.prior
         return prior(self.model, features, labels)
 
-    def _usual_plan(self, batches: Iterator[Batch], steps: int, epoch: int) -> Plan:
-        # Lightning takes seconds to load, and a command that trains nothing should not wait.
-        from deepal.training.module import ClassifierModule
-
-        weights = list(self.model.parameters())
-        make = partial(optimisers, weights, self.settings, self.recipe, steps, epoch)
-        module = ClassifierModule(self.model, self.training_step, make)
-        return Plan(module.train(), (islice(batches, steps),), steps, {"max_steps": steps})
-
     def _own_plan(
         self, batches: Iterator[Batch], steps: int, epoch: int, validation: Examples | None
-    ) -> Plan:
+    ) -> FitPlan:
         """Whole epochs of (x, y), unless `train.steps` says otherwise."""
         inputs, epochs = self.network.inputs, math.ceil(steps / epoch)
         loaders = [Epochs(((inputs(self.augment(x)), y) for x, y, _ in batches), epoch)]
@@ -239,7 +234,7 @@ class Fitter:
             limits["max_steps"] = self.settings.steps
         if len(loaders) == 1:  # Lightning would take the module's own, whose labels are not bought.
             limits["limit_val_batches"] = 0
-        return Plan(self.model, tuple(loaders), self.settings.steps or epochs * epoch, limits)
+        return FitPlan(self.model, tuple(loaders), self.settings.steps or epochs * epoch, limits)
 
     def _loss_function(self, each: bool) -> Callable[[Tensor, Tensor], Tensor]:
         given = self.settings.loss

@@ -11,7 +11,7 @@ from torch.nn import functional
 from deepal.data import Source
 from deepal.data.source import require_finite
 from deepal.data.transfer import load
-from deepal.inference.geometry import Evened, neighbours, neighbours_among, spans
+from deepal.inference.geometry import WhitenedPCA, neighbours, neighbours_among, spans
 from deepal.models import Network
 from deepal.records import Ids
 from deepal.runtime.seeds import seeded
@@ -65,8 +65,8 @@ class Nodes:
             self.items = self.load(ids)
             # In a small pool, that many neighbours would reach across classes.
             count = min(NEIGHBOURS, max(3, len(ids) // (5 * self.network.anatomy.classes)))
-            self.evened = Evened(self.items.flatten(1).float(), AXES, FLATTENING)
-            self.graph = Graph(self.evened.points, count)
+            self.whitened = WhitenedPCA(self.items.flatten(1).float(), AXES, FLATTENING)
+            self.graph = Graph(self.whitened.points, count)
             self.ids = ids
 
     def load(self, ids: Ids) -> Tensor:

@@ -25,7 +25,7 @@ _LOGGERS = "lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightn
 
 
 @dataclass
-class Plan:
+class FitPlan:
     """loaders: for training, and any for validation. limits: how long, in the Trainer's words."""
 
     module: Any
@@ -35,7 +35,7 @@ class Plan:
 
 
 def run_trainer(
-    plan: Plan,
+    plan: FitPlan,
     device: torch.device,
     precision: str,
     team: Team | None,

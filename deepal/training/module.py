@@ -1,23 +1,36 @@
-"""One fit of a model, as Lightning sees it."""
+"""The LightningModule that trains a run's model. One lasts across all the rounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from deepal.models import Classifier
+from deepal.config.run_config import TrainConfig
+from deepal.data.augment import Augment
+from deepal.models import Classifier, Network
+from deepal.models.classifier import recipe_of
 from deepal.training.examples import Batch
+from deepal.training.optimisation import optimisers
 
 
 class ClassifierModule(LightningModule):
-    """Trains `model` in place. loss: of one batch, through that model."""
+    """Trains the model of `network` in place. Call `set_objective` before each fit."""
 
-    def __init__(
-        self, model: nn.Module, loss: Callable[[Batch], Tensor], make_optimisers: Callable[[], Any]
-    ) -> None:
+    def __init__(self, network: Network, augment: Augment, settings: TrainConfig) -> None:
         super().__init__()
-        self.model, self.loss, self.make_optimisers = model, loss, make_optimisers
+        self.model, self.settings = network.model, settings
+        self.logits, self.augment = network.logits, augment
+
+    def set_objective(
+        self,
+        loss: Callable[[Tensor, Tensor], Tensor],
+        penalties: Sequence[Callable[[], Tensor]],
+        steps_per_epoch: int,
+    ) -> None:
+        """loss: from logits and labels. penalties: further terms, such as on unlabelled items."""
+        self.objective = loss, penalties  # In a tuple, so that a loss is no part of the weights.
+        self.steps_per_epoch = steps_per_epoch
 
     def on_train_start(self) -> None:
         for layer in self.model.modules():
@@ -30,10 +43,17 @@ class ClassifierModule(LightningModule):
                 layer.momentum = min(1.0, max(0.1, 8 / self.trainer.max_steps))
 
     def training_step(self, batch: Batch) -> Tensor:
-        return self.loss(batch)
+        (items, labels, importance), (loss, penalties) = batch, self.objective
+        losses = loss(self.logits(self.augment(items)), labels)
+        if importance is not None:
+            losses = losses.view(len(items), -1).sum(1) * importance
+        return sum((penalty() for penalty in penalties), losses.mean())
 
     def configure_optimizers(self) -> Any:
-        return self.make_optimisers()
+        weights, recipe = list(self.model.parameters()), recipe_of(self.model)
+        return optimisers(
+            weights, self.settings, recipe, self.trainer.max_steps, self.steps_per_epoch
+        )
 
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
         return batch  # It was made there.

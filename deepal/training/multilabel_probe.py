@@ -17,7 +17,7 @@ from deepal.data import Source
 from deepal.data.source import require_finite
 from deepal.data.transfer import load, send
 from deepal.models import Network
-from deepal.models.names import Names
+from deepal.models.names import NameVectors
 from deepal.records import Ids
 from deepal.training.examples import Examples
 from deepal.training.linear_fits import solve
@@ -25,7 +25,8 @@ from deepal.training.linear_fits import solve
 # Chosen on the validation splits of benchmarks/multilabel.py.
 NOISE, HEAD_NOISE = 0.45, 0.5
 OF_SET, OF_MEMBERS, ALONE = 8.0, 3.0, 8.0  # From regression scores to logits.
-HOPE, FIRMNESS = 0.15, 100  # A name's pull before any label, for each standard deviation.
+# A name's pull before any label, for each standard deviation.
+NAME_WEIGHT_PRIOR, PRIOR_PRECISION = 0.15, 100
 USUAL_SHARE = 0.2  # of the images that have a class
 MOST_SETS = 256
 
@@ -48,7 +49,7 @@ class _Teacher:
 class MultiLabelProbe:
     """Fits the head of `network`, in place."""
 
-    def __init__(self, source: Source, network: Network, names: Names | None) -> None:
+    def __init__(self, source: Source, network: Network, names: NameVectors | None) -> None:
         self.source, self.network, self.names = source, network, names
 
     @torch.no_grad()
@@ -113,14 +114,14 @@ def _regress(x: Tensor, targets: Tensor, named: Tensor) -> tuple[Tensor, Tensor,
     variance = float((targets - usual)[:, :classes].square().mean()) if count else 1.0
     told = float((unexplained * (targets - usual)).sum()) / variance
     precision = float((unexplained * named[:count]).sum()) / variance
-    pull = max((told + FIRMNESS * HOPE) / (precision + FIRMNESS), 0)
+    pull = max((told + PRIOR_PRECISION * NAME_WEIGHT_PRIOR) / (precision + PRIOR_PRECISION), 0)
     prior = usual + pull * named
 
     scores = prior + x @ (spread @ (targets - prior[:count]))
     leverage = (known * spread.T).sum(1, keepdim=True).clamp(max=0.99)
     left_out = targets - (targets - scores[:count]) / (1 - leverage)
     gain = pull * told - pull**2 * precision / 2
-    return scores, left_out, {"trust_names": min(pull / HOPE, 1), "names_gain": gain}
+    return scores, left_out, {"trust_names": min(pull / NAME_WEIGHT_PRIOR, 1), "names_gain": gain}
 
 
 def _sigmoid_fit(scores: Tensor, wanted: Tensor, start: Tensor, firmness: float) -> Tensor:

@@ -17,7 +17,7 @@ from deepal.data import Source
 from deepal.data.transfer import send
 from deepal.inference.geometry import spans
 from deepal.models import Network
-from deepal.models.names import Names
+from deepal.models.names import NameVectors
 from deepal.records import Ids, Trust
 from deepal.training import linear_fits
 from deepal.training.evidence import Evidence, weigh
@@ -25,11 +25,13 @@ from deepal.training.examples import Examples
 from deepal.training.graph import Nodes, propagate
 
 # Chosen on the validation splits of benchmarks/cases.py.
-USUAL = 0.1, 0.3, 0.3  # The kernels' weights before any label: constant, linear and the graph's.
-HOPE = 0.4, 0.0, 0.4  # Those of the names' guesses: plain, evened out, and spread over the graph.
-REACH = 0.5  # A class that trails an item's best by this much has no share in it.
+# The kernels' weights before any label: constant, linear and the graph's.
+KERNEL_PRIOR = 0.1, 0.3, 0.3
+# Those of the names' guesses: plain, evened out, and spread over the graph.
+NAME_WEIGHT_PRIOR = 0.4, 0.0, 0.4
+SOFT_LABEL_MARGIN = 0.5  # A class that trails an item's best by this much has no share in it.
 SHRINKAGE = 0.4
-BOLDNESS = 1.35  # Labels are bought for being hard, so the pool is easier than they suggest.
+LOGIT_SCALE = 1.35  # Labels are bought for being hard, so the pool is easier than they suggest.
 NAMES_WEIGHT = 2.0
 LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
 RARE, RARE_LIFT = 0.3, 0.8  # Below this share of the mean class, that much of the prior is undone.
@@ -59,7 +61,7 @@ class _Items:
 class Probe:
     """Fits the head of `network`, in place. What depends on the sample alone is kept with it."""
 
-    def __init__(self, source: Source, network: Network, names: Names | None) -> None:
+    def __init__(self, source: Source, network: Network, names: NameVectors | None) -> None:
         self.network, self.names = network, names
         self.nodes = Nodes(source, network, network.features)
         self.described = self.nodes.ids
@@ -73,14 +75,14 @@ class Probe:
         evidence = _evidence(known, one_hot - 1 / classes, rng)
         means = _posterior(items, known, one_hot - 1 / classes, evidence)
 
-        soft = (means - means.amax(1, keepdim=True) + REACH).clamp_(min=0).square_()
+        soft = (means - means.amax(1, keepdim=True) + SOFT_LABEL_MARGIN).clamp_(min=0).square_()
         soft = functional.normalize(soft, p=1).index_copy_(0, rows, one_hot)
         head = linear_fits.discriminant(items.x, gram, soft, SHRINKAGE / len(gram))
         trust = _trust(evidence)
         if self.names:
             head += NAMES_WEIGHT * trust.names * self.text
         some = slice(None, None, len(means) // 2000 + 1)
-        calibrated = (BOLDNESS * evidence.sharpness * means[some]).softmax(1)
+        calibrated = (LOGIT_SCALE * evidence.sharpness * means[some]).softmax(1)
         head *= linear_fits.matching_scale(_with_ones(items.x[some]) @ head, calibrated)
         if len(examples):
             variance = min(len(examples) / LABELS_PER_VARIANCE, 30)
@@ -130,7 +132,7 @@ class Probe:
 
     def _joined(self, features: Tensor) -> _Items:
         """Items outside the graph take from their nearest nodes what only the graph can give."""
-        near, weights = self.nodes.graph.edges_from(self.nodes.evened(features))
+        near, weights = self.nodes.graph.edges_from(self.nodes.whitened(features))
         weights = functional.normalize(weights, p=1)[..., None]
         x, guesses = (features - self.centre) / self.length, self.sample.guesses[:, near[:, 0]]
         if self.names:
@@ -145,9 +147,11 @@ class Probe:
 
 def _evidence(known: _Items, targets: Tensor, rng: Generator) -> Evidence:
     rows = send(rng.permutation(len(targets))[:MOST_WEIGHED], targets.device)
-    some, hope = known[rows], torch.tensor(HOPE[: len(known.guesses)])
+    some, prior = known[rows], torch.tensor(NAME_WEIGHT_PRIOR[: len(known.guesses)])
     kernels = torch.stack([block @ block.T for block in some.blocks()]).cpu()
-    return weigh(targets[rows].cpu(), some.guesses.cpu(), kernels, hope, torch.tensor(USUAL))
+    return weigh(
+        targets[rows].cpu(), some.guesses.cpu(), kernels, prior, torch.tensor(KERNEL_PRIOR)
+    )
 
 
 def _posterior(items: _Items, known: _Items, targets: Tensor, evidence: Evidence) -> Tensor:

@@ -64,7 +64,7 @@ class Propagation:
         device, classes = self.network.device, self.network.anatomy.classes
         handed = torch.zeros(len(self.nodes.ids), classes, device=device)
         for part in spans(len(ids), self.nodes.items[0].numel()):
-            points = self.nodes.evened(self.nodes.load(ids[part]).flatten(1).float())
+            points = self.nodes.whitened(self.nodes.load(ids[part]).flatten(1).float())
             near, weights = self.nodes.graph.edges_from(points)
             places = near * classes + send(labels[part], device)[:, None]
             handed.view(-1).index_add_(0, places.flatten(), weights.flatten())

@@ -11,14 +11,13 @@ from numpy.random import Generator
 from torch import Tensor
 
 from deepal.config.run_config import ModelRecord
-from deepal.config.secrets import without_secrets
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall
 from deepal.models import Classifier, Network
 from deepal.models.weights import under_present_names
-from deepal.pool.ready import Ready
-from deepal.records import Ids, Opinion, Purpose, Trust
+from deepal.pool.ready import EmbeddedCandidates
+from deepal.records import Ids, Prediction, Purpose, Trust
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.store.changes import changed_settings
 from deepal.store.checkpoints import TUNED, load_weights, save_weights, split_tuned
@@ -30,11 +29,12 @@ log = logging.getLogger(__name__)
 
 # The most unlabelled items that semi-supervised training looks at.
 MOST_UNLABELED = 20_000
+MOST_GUESSES = 20_000_000  # The sample's items times the classes. Several such matrices are held.
 LIKELY = 5
 
 
 class RoundTrainer:
-    """`record` is all but the labels that shapes the weights.
+    """record: the settings that the weights depend on.
 
     Weights are saved with it and with a digest of the labels. They can always be trained again,
     so any that are missing, damaged or out of date simply are.
@@ -46,7 +46,7 @@ class RoundTrainer:
         fitter: Fitter,
         store: Store,
         record: ModelRecord,
-        ready: Ready | None = None,
+        ready: EmbeddedCandidates | None = None,
     ) -> None:
         self.fitter, self.store, self.seed, self.ready = fitter, store, record.seed, ready
         self.record, self.semi_supervised = record, bool(record.semi_supervised)
@@ -57,9 +57,8 @@ class RoundTrainer:
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
         saved = store.model_record(notes)
-        if "labels" in notes and saved and not changed_settings(saved.plain(), record.plain()):
-            if without_secrets(saved.plain()) != saved.plain():  # An earlier release saved them.
-                self._save(store.root / "model.safetensors", weights, notes["labels"])
+        is_current = saved and not changed_settings(saved.plain(), record.plain())
+        if "labels" in notes and is_current and not store.stale_weights:
             own, tuned = split_tuned(weights)
             if usable := under_present_names(own, fitter.model):
                 fitter.model.load_state_dict(usable)
@@ -122,7 +121,6 @@ class RoundTrainer:
         """Between rounds: train again if the last finished round's weights no longer hold."""
         if self.store.history and self.trained_on != self._labels_digest():
             log.info("The saved model does not match the labels and settings. Training it again.")
-            self.store.record_retraining()
             self.train_round(self.store.round - 1, self.store.root / "model.safetensors")
 
     def start_over(self) -> None:
@@ -148,18 +146,18 @@ class RoundTrainer:
         """The likeliest label of each item and its probability, or nothing before training."""
         return {id: (guess.label, guess.confidence) for id, guess in self.opinions(ids).items()}
 
-    def opinions(self, ids: Ids) -> dict[int, Opinion]:
+    def opinions(self, ids: Ids) -> dict[int, Prediction]:
         if self.trained_on is None or not len(ids) or not (self.examples() or self.fitter.names):
             return {}
         network, task, classes = self.fitter.network, self.fitter.task, self.record.classes
-        found: dict[int, Opinion] = {}
+        found: dict[int, Prediction] = {}
         for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
             labels, sure = task.decode(guess, classes), overall(confidence).tolist()
             best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
             for row, id in enumerate(chunk.tolist()):
                 likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
-                found[id] = Opinion(labels[row], sure[row], likely)
+                found[id] = Prediction(labels[row], sure[row], likely)
         return found
 
     def _validation(self) -> Examples | None:
@@ -187,10 +185,11 @@ class RoundTrainer:
         if not self.semi_supervised:
             return None
         store, total = self.store, self.store.items
+        most = min(MOST_UNLABELED, MOST_GUESSES // len(store.classes))
         if self.ready:
-            ids = self.ready.ids(round + 1)[:MOST_UNLABELED]
+            ids = self.ready.ids(round + 1)[:most]
         else:
-            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, MOST_UNLABELED), False)
+            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, most), False)
         if round < 0 and (subset := self.fitter.config.loop.subset):  # No wait for all of them.
             ids = ids[:subset]
         gone = store.taken - store.labels_for("train").keys()

@@ -33,7 +33,7 @@ def test_the_default_run_writes_its_folder_and_nothing_else(cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     folder = tmp_path / "runs" / "digits-mlp-margin-0"
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert (manifest["format"], manifest["classes"]) == (1, list("0123456789"))
+    assert (manifest["format"], manifest["classes"]) == (3, list("0123456789"))
     assert yaml.safe_load((folder / "config.yaml").read_text())["loop"]["budget"] == 12
     metrics = rows(folder / "metrics.csv")
     assert [(row["round"], row["labels"]) for row in metrics] == [("0", "6"), ("1", "12")]

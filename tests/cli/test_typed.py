@@ -1,6 +1,5 @@
 import pytest
 
-from deepal.build.reading import _were_numbers
 from deepal.cli.settings import parse_settings
 from deepal.cli.typed import as_typed
 from deepal.store import RunFolder
@@ -31,8 +30,3 @@ def test_names_stay_as_typed(cli, blobs_file, tmp_path):
 )
 def test_other_places_for_names(word, value, typed):
     assert as_typed(word.partition("=")[0], value, [word]) == typed
-
-
-def test_a_released_run_keeps_the_numbers_that_it_made_of_them():
-    assert _were_numbers(["1_1", "1.10", "true", "a"], [11, 1.1, True, "a"])
-    assert not _were_numbers(["1.10", "a"], ["1.1", "a"])

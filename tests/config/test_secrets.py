@@ -1,6 +1,5 @@
 """No secret reaches a run folder or an export."""
 
-import json
 import os
 import sys
 from unittest.mock import patch
@@ -10,10 +9,9 @@ import yaml
 from torch import nn
 
 from deepal.cli.hiding import hidden
-from deepal.cli.sweep import job_suffixes
+from deepal.cli.sweep import job_suffix, masked
 from deepal.config.secrets import with_secrets, without_secrets
 from deepal.errors import UserError
-from deepal.store.checkpoints import load_weights, save_weights
 
 given = []
 
@@ -74,22 +72,6 @@ def test_a_flag_that_is_named_like_a_secret_is_a_setting(run):
     assert status == 2 and "model.class_token was false and is now true" in said
 
 
-@pytest.mark.parametrize("command", ["run", "doubts"])
-def test_what_the_release_saved_still_opens_and_loses_its_secret(run, cli, tmp_path, command):
-    run()
-    config, weights = tmp_path / "run/config.yaml", tmp_path / "run/model.safetensors"
-    saved, (tensors, notes) = yaml.safe_load(config.read_text()), load_weights(weights)
-    saved["model"] |= {"hf_token": "<secret>", "class_token": "<secret>"}
-    config.write_text(yaml.safe_dump(saved))
-    setup = json.loads(notes["setup"])
-    setup["model"]["hf_token"] = "hf_first"
-    save_weights(weights, tensors, **notes | {"setup": json.dumps(setup)})
-
-    status, _, said = run() if command == "run" else cli("status", "run", "--doubts")
-    assert status == 0 and "Training it again" not in said and given[-1] == ("hf_first", False)
-    assert not leaks(tmp_path / "run")
-
-
 @pytest.mark.parametrize(
     "settings",
     [
@@ -114,13 +96,15 @@ def test_a_size_that_is_named_like_a_secret_is_a_setting():
     assert without_secrets({"d_token": 16}) == {"d_token": 16}
 
 
+def suffix_of(word):
+    return job_suffix([masked(word)], [])
+
+
 def test_a_sweeps_folder_holds_no_secret_and_does_not_depend_on_one(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hush")
-    new, released = job_suffixes(["+model.hf_token=hush"], [])
-    assert new == released == job_suffixes(["+model.hf_token=other"], [])[0]
-    assert "hush" not in job_suffixes(["+model.auth={token:hush}"], [])[0]
-    new, released = job_suffixes(["+model.class_token=False"], [])
-    assert new == "-model.class_token-False" and released.startswith("-model.class_token-_secret_-")
+    assert suffix_of("+model.hf_token=hush") == suffix_of("+model.hf_token=other")
+    assert "hush" not in suffix_of("+model.auth={token:hush}")
+    assert suffix_of("+model.class_token=False") == "-model.class_token-False"
 
 
 @pytest.mark.parametrize(
@@ -133,7 +117,7 @@ def test_a_sweeps_folder_holds_no_secret_and_does_not_depend_on_one(monkeypatch)
 )
 def test_hiding_a_secret_keeps_the_name_of_its_folder(word):
     assert hidden(word) != word
-    assert job_suffixes([hidden(word)], [])[0] == job_suffixes([word], [])[0]
+    assert suffix_of(hidden(word)) == suffix_of(word)
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])

@@ -199,7 +199,7 @@ def test_the_commands_of_a_photo_project(cli, siglip, photos, tmp_path):
     succeeds("report", "run")
     shutil.copytree(tmp_path / "run", tmp_path / "other")
     succeeds("classes", "other", "--rename", "red", "crimson")
-    assert "crimson" in RunFolder(tmp_path / "other").manifest["classes"]
+    assert "crimson" in RunFolder(tmp_path / "other").classes
     succeeds("finish", "run", "--error", 0.3, "--out", "labelled")
     assert len(rows(tmp_path / "labelled/labels.csv")) == 40
 

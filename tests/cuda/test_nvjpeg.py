@@ -9,7 +9,6 @@ import torchvision
 from PIL import ExifTags, Image, ImageCms
 
 from deepal.data import Data, nvjpeg
-from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.framing import Framing
@@ -117,7 +116,6 @@ def test_what_the_gpu_cannot_imitate_or_speed_up(source_of, gpu, monkeypatch):
     source = source_of([jpeg()])
     for framing in (Framing("crop"), Framing("squash", "lanczos")):
         assert not nvjpeg.suits(source.at(source.size, framing), gpu)
-    assert not nvjpeg.suits(ImageSource(source.reader, (8, 8), SQUASH, Decoder(former=True)), gpu)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 6))
     assert not nvjpeg.suits(source, gpu)
 

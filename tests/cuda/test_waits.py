@@ -96,7 +96,7 @@ def test_a_pass_over_the_pool_waits_only_for_its_result(power, no_waits, monkeyp
 
 
 def test_augmenting_and_preparing_images(no_waits):
-    prepare = Prepare(torch.zeros(3, 1, 1), torch.ones(3, 1, 1), side=4, crop=0.9).to(CUDA)
+    prepare = Prepare(torch.zeros(3, 1, 1), torch.ones(3, 1, 1), side=4).to(CUDA)
     with no_waits():
         assert_on_gpu((Augment(2, flip=True)(pixels()), distort(pixels())), 6, 3, 8, 8)
         assert_on_gpu((prepare(pixels()), prepare(pixels()[:, :1])), 6, 3, 4, 4)
@@ -123,7 +123,7 @@ def test_resident_items_and_training_batches(no_waits):
 
 
 def test_fixmatch_on_resident_items(no_waits):
-    resident = transfer.Resident(DATA.train, CUDA)
+    resident = transfer.DeviceResident(DATA.train, CUDA)
     resident.fetch(np.arange(40))
     guesser = FixMatch(resident, small_network(), Augment(1))
     labelled = Examples(np.arange(2), np.arange(2))

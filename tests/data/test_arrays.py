@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+import deepal
 from deepal import UserError
 from deepal.data import ArraySource, from_arrays, load_arrays
+from deepal.data.source import spread
 
 X, Y = np.zeros((4, 3), np.float32), np.array([0, 1, 0, 1])
 
@@ -55,3 +57,15 @@ def test_bad_arrays_are_refused(tmp_path, arrays, said):
     np.savez(tmp_path / "data.npz", **({"x_train": X} | arrays))
     with pytest.raises(UserError, match=said):
         load_arrays(tmp_path / "data.npz")
+
+
+def test_a_labelled_row_that_moves_is_noticed_beyond_the_fingerprint(blobs, tmp_path, monkeypatch):
+    monkeypatch.setattr("deepal.data.source.FINGERPRINT_BYTES", 0)
+    x, options = blobs[0].copy(), {"budget": 20, "out": tmp_path, "verbose": False}
+    labelled = deepal.run("linear", (x, blobs[1]), **options).labels
+    rows = sorted({*labelled} - {*spread(len(x), 16).tolist()})[:2]
+    x[rows] = x[rows[::-1]]
+    with pytest.raises(UserError, match=f"2 rows .* hold other values, such as row {rows[0]}"):
+        deepal.run("linear", (x, blobs[1]), **options)
+    deepal.run("linear", (x, blobs[1]), **options, settings={"accept_changes": True})
+    assert deepal.run("linear", (x, blobs[1]), **options).labels == labelled

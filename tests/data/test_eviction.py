@@ -71,3 +71,13 @@ def test_a_cap_that_is_no_size_is_refused(entry, monkeypatch, cap):
     monkeypatch.setenv("DEEPAL_CACHE_GB", cap)
     with pytest.raises(UserError, match="Give a number of gigabytes"):
         entry(0)
+
+
+@pytest.mark.parametrize(
+    "name", ["index/" + "a" * 24, "downloads/" + "a" * 24, f"features-{'a' * 24}-0/parts"]
+)
+def test_the_cap_covers_every_kind_of_entry(name, entry, tmp_path):
+    (folder := tmp_path / "cache" / name / "inner").mkdir(parents=True)
+    (folder / "file").write_bytes(bytes(300_000))
+    entry(0)
+    assert not folder.parent.exists()

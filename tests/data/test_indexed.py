@@ -312,11 +312,11 @@ def test_partitions_give_their_columns(photos):
     assert said(data) == said(load_folder(photos)) and len(data.test) == 10
 
 
-def test_the_classes_settle_an_encoding_that_was_cached_wrong(photos):
-    path, names = written(photos, "path,label", "γάτα", "σκύλος"), ["γάτα", "σκύλος"]
-    path.write_bytes(path.read_text().encode("cp1253"))
-    load_table(path)
-    assert said(load_table(path, names)) == names
+def test_a_label_in_a_misread_code_page_is_refused_with_the_cure(photos):
+    path = written(photos, "path,label", "猫", "犬")
+    path.write_bytes(path.read_text().encode("cp932"))
+    with pytest.raises(UserError, match="save it as UTF-8"):
+        load_table(path, ["猫", "犬"])
 
 
 def test_a_label_that_is_corrected_in_a_whole_table_is_measured_again(photos, cli, tmp_path):

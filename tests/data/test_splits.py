@@ -1,17 +1,10 @@
-"""Which folder is taken as what, in a new run and in one that the first release began."""
+"""Which folder is taken as what."""
 
-import json
 import shutil
-from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from deepal.data import load_folder
-from deepal.store import RunFolder
-
-FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
 
 @pytest.mark.parametrize(
@@ -57,22 +50,3 @@ def test_a_class_may_be_named_as_a_split(photos):
 
 def test_a_deeper_test_folder_is_told_of(photos):
     assert "photos/test/ is in the pool" in load_folder(photos.parent, ["a", "b"]).remarks[0]
-
-
-def test_a_released_run_keeps_its_pool_until_the_change_is_accepted(tmp_path, cli):
-    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
-    words, before = (
-        json.loads((FORMAT_1 / "commands.json").read_text())["pool"],
-        RunFolder(tmp_path / "pool"),
-    )
-    Image.fromarray(np.zeros((8, 8, 3), np.uint8)).save(tmp_path / "photos/new.ppm")
-    status, _, said = cli(*words)
-    assert status == 0 and "accept_changes=true would add 1 images to the pool" in said
-    assert RunFolder(tmp_path / "pool").catalog.keys == before.catalog.keys
-
-    assert cli(*words, "accept_changes=true")[0] == 0
-    after = RunFolder(tmp_path / "pool")
-    assert after.catalog.keys == [*before.catalog.keys, "new.ppm"]
-    assert before.log.labels.items() <= after.log.labels.items()
-    status, _, said = cli(*words)
-    assert status == 0 and "would" not in said

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -113,9 +114,34 @@ def test_a_table_on_the_web_is_read_again_when_it_changes(server, photos):
         assert load_table(f"{server.url}/photos/t.csv?download=true").classes == ["ant", name]
 
 
-def test_an_image_replaced_under_its_url_is_not_asked_for(server, urls, photos, cli, monkeypatch):
+def test_an_image_replaced_with_no_new_date_is_not_asked_for(
+    server, urls, photos, cli, monkeypatch
+):
     monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
+    monkeypatch.setattr("deepal.data.indexed.reader.IndexedReader._version_of", lambda *_: 1)
     words = "run", *urls, "model=linear", "train.steps=5", "loop.budget=40"
     assert cli(*words, "out=a")[0] == 0
     (photos / "train/red/02.png").write_bytes((photos / "test/blue/00.png").read_bytes())
     assert "02.png is replaced, and is left out" in cli(*words, "out=b")[2]
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_no_feature_outlives_its_image(
+    in_parts, server, urls, photos, vit, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
+    if in_parts:
+        monkeypatch.setattr("deepal.inference.embedding.sharing.own_share", lambda: (0, 2))
+    assert embed(cli, vit, *urls, out="a")[0] == 0
+    os.utime(shutil.copy(photos / "test/blue/00.png", photos / "train/red/07.png"), (9, 9))
+    assert (
+        embed(cli, vit, *urls, out="b")[0] == embed(cli, vit, *urls, "cache=new", out="c")[0] == 0
+    )
+    before, after, fresh = (features(tmp_path / name) for name in "abc")
+    assert after == pytest.approx(fresh, abs=2e-3) and np.abs(after - before).max() > 0.05
+
+
+def test_only_its_user_can_read_an_index_with_tokens(urls, cli, tmp_path):
+    assert cli("run", *urls, "model=linear", "labeler=files", "cache=cache", "out=run")[0] == 0
+    holders = [file for file in tmp_path.glob("cache/**/*.arrow") if b"SECRET" in file.read_bytes()]
+    assert holders and all(file.parents[1].stat().st_mode & 0o077 == 0 for file in holders)

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from deepal.data import ArraySource
-from deepal.data.transfer import Resident, stream_to
+from deepal.data.transfer import DeviceResident, stream_to
 
 IMAGES = np.random.default_rng(0).integers(256, size=(1000, 24, 24, 3), dtype=np.uint8)
 
@@ -24,7 +24,7 @@ def test_resident_items_are_read_when_first_fetched_and_only_once(device):
             return super().fetch(ids)
 
     read, source = [], Noted(IMAGES)
-    resident = Resident(source, device)
+    resident = DeviceResident(source, device)
     assert not read
     assert resident.item_bytes == source.item_bytes and "rows" not in vars(resident)
     read.clear()
@@ -35,6 +35,6 @@ def test_resident_items_are_read_when_first_fetched_and_only_once(device):
 
 def test_resident_items_stay_bytes_on_the_device(device):
     ids = np.array([999, 3, 3])
-    items = Resident(ArraySource(IMAGES), device).fetch(ids)
+    items = DeviceResident(ArraySource(IMAGES), device).fetch(ids)
     assert (items.device, items.dtype) == (device, torch.uint8)
     assert items.permute(0, 2, 3, 1).tolist() == IMAGES[ids].tolist()

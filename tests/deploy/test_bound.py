@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.finish_simulated import MODELS, finish, pool_of
-from deepal.deploy.finishing.tally import RISK, Sample, Tally, most_errors, risk_of
+from deepal.deploy.finishing.tally import RISK, ErrorTally, Sample, most_errors, risk_of
 
 
 @pytest.mark.parametrize(("population", "drawn"), [(12, 5), (40, 7), (30, 30), (200, 60)])
@@ -28,7 +28,7 @@ def test_over_every_sample_the_bound_fails_rarely_at_any_cut_at_all():
         for ranks in combinations(range(12), 4):
             answered = ({*ranks, *range(cut)} for cut in range(12))
             tallies = (
-                Tally(12, {r: r in errors for r in known}, set(), [Sample(ranks, [], 0.2)])
+                ErrorTally(12, {r: r in errors for r in known}, set(), [Sample(ranks, [], 0.2)])
                 for known in answered
             )
             failures.append(any(len(errors - t.closed) > t.bound for t in tallies))
@@ -41,12 +41,12 @@ def test_the_risks_of_all_samples_stay_within_the_promise():
 
 def test_a_sample_counts_only_when_whole_and_what_is_taken_back_may_be_wrong():
     sample, right = Sample(range(500, 600), [0, 1], 0.045), dict.fromkeys(range(500, 600), False)
-    whole = Tally(1000, right | {0: True, 1: False}, set(), [sample]).bound
+    whole = ErrorTally(1000, right | {0: True, 1: False}, set(), [sample]).bound
     assert whole == most_errors(998, 100, 0, 0.045)
-    assert Tally(1000, right | {0: True}, set(), [sample]).bound == whole + 1
+    assert ErrorTally(1000, right | {0: True}, set(), [sample]).bound == whole + 1
     del right[500]
-    assert Tally(1000, right, set(), [sample]).bound == 901
-    damaged = Tally(1000, right | {0: True, 1: False}, {500}, [sample])
+    assert ErrorTally(1000, right, set(), [sample]).bound == 901
+    damaged = ErrorTally(1000, right | {0: True, 1: False}, {500}, [sample])
     assert damaged.bound == most_errors(998, 100, 1, 0.045) - 1
 
 

@@ -1,7 +1,6 @@
 """`deepal finish`, on runs."""
 
 import csv
-import json
 import shutil
 from contextlib import nullcontext
 
@@ -68,7 +67,6 @@ def test_the_pool_is_labelled_by_the_fixed_model_and_the_labeler(run, truth, cli
     assert run().labels == bought and (before.out / "model.safetensors").read_bytes() == weights
     assert RunFolder(before.out).figures["accuracy"] == before.history[-1]["accuracy"]
     assert cli("status", "run")[0] == cli("report", "run")[0] == 0
-    assert json.loads((before.out / "manifest.json").read_text())["format"] == 2
 
 
 def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(run, tmp_path):
@@ -91,17 +89,18 @@ def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(r
     assert "risk of 4.5%" not in (tmp_path / "out/certificate.txt").read_text()
 
 
-@pytest.mark.parametrize("step", ["save_sample", "save_query", "finish_round", "update_finish"])
+@pytest.mark.parametrize("step", ["SampleDrawn", "Asked", "RoundEnded", "FinishSet"])
 def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, monkeypatch):
     whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
-    usual = getattr(Store, step)
+    usual = Store.commit
 
-    def dying(*given, **named):
-        usual(*given, **named)
-        raise KeyboardInterrupt
+    def dying(store, *events):
+        usual(store, *events)
+        if step in (type(event).__name__ for event in events):
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, step, dying)
+        patch.setattr(Store, "commit", dying)
         with pytest.raises(KeyboardInterrupt):
             finish(out)
     assert finish(out).read_bytes() == finish(whole).read_bytes()

@@ -8,7 +8,7 @@ from deepal import UserError
 from deepal.api.options import compose
 from deepal.labelers import sheet
 from deepal.store import RunFolder
-from deepal.store.reclassing import add_class
+from deepal.store.reclassing import adding
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def relabel(loop, old, new):
 def test_only_an_edited_sheet_and_its_query_are_parsed(loop, monkeypatch):
     sheets, queries = [], []
     read_rows, asked = sheet.read_rows, RunFolder.asked
-    monkeypatch.setattr(sheet, "read_rows", lambda p, k: sheets.append(p) or read_rows(p, k))
+    monkeypatch.setattr(sheet, "read_rows", lambda p: sheets.append(p) or read_rows(p))
     monkeypatch.setattr(RunFolder, "asked", lambda run, r: queries.append(r) or asked(run, r))
     assert (list(loop.labeler.poll()), sheets, queries) == ([], [], [])
     id = relabel(loop, 0, 1)
@@ -65,6 +65,6 @@ def test_a_mistake_is_told_until_it_is_mended_or_becomes_a_class(loop):
     for _ in range(2):
         with pytest.raises(UserError, match='"x" is not a class'):
             loop.run()
-    add_class(loop.store, "x")
+    loop.store.commit(*adding(loop.store, "x")[0])
     loop.store.append(loop.labeler.poll())
     assert loop.store.log.labels[id] == "x"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -15,7 +14,7 @@ from deepal import UserError
 from deepal.data import ArraySource
 from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.label_studio.form import Form
-from deepal.labelers.label_studio.items import Items
+from deepal.labelers.label_studio.items import TaskMatcher
 from deepal.labelers.label_studio.online import Online
 from deepal.labelers.label_studio.reading import Reading
 from deepal.store.classes import Classes
@@ -25,7 +24,7 @@ from tests.damage import altered, spliced
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 names = st.text("aé猫 ,;\t\n\"'<&${", min_size=1, max_size=5).map(str.strip).filter(bool)
-RUN = SimpleNamespace(catalog=None, log=LabelLog(Path("no log")))
+RUN = SimpleNamespace(catalog=None, log=LabelLog())
 DESK = SimpleNamespace(source=ArraySource(np.zeros((3, 2))), run=RUN)
 
 
@@ -41,7 +40,7 @@ def task(id, labels):
 
 
 def answers(path):
-    reading = Reading(read_exports(path), Items(DESK, "tag"), Classes(["cat", "dog"]))
+    reading = Reading(read_exports(path), TaskMatcher(DESK, "tag"), Classes(["cat", "dog"]))
     return {answer.id: answer.label for answer in reading.answers}, reading.mistakes
 
 
@@ -133,4 +132,6 @@ def test_a_server_that_imports_in_the_background_is_named():
     client = SimpleNamespace(url="the server", call=lambda *_, **__: {"import": 1})
     pictures = SimpleNamespace(link=lambda _: None, copy=lambda _: ("a.png", b"", "image/png"))
     with pytest.raises(UserError, match=r"labeler\.export"):
-        Online(client, Items(DESK, "tag"), pictures, 1)._create_task(0, Form(Classes(["cat"])))
+        Online(client, TaskMatcher(DESK, "tag"), pictures, 1)._create_task(
+            0, Form(Classes(["cat"]))
+        )

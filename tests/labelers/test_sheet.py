@@ -32,10 +32,7 @@ def labels(answers):
 @pytest.mark.parametrize(
     "content",
     [
-        *(
-            TEXT.encode(name)
-            for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252", "mac_roman")
-        ),
+        *(TEXT.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be")),
         *(TEXT.replace(";", separator) for separator in ("\t", "|", " ; ")),
         *(TEXT.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n;;;\n")),
         "sep=;\nMy labels, round 1\n\n" + TEXT,
@@ -52,9 +49,16 @@ def test_every_way_to_save_it_reads_the_same(tmp_path, content):
 
 def test_classes_that_a_spreadsheet_rewrites_are_still_found(tmp_path):
     assert labels(read(tmp_path, "id,label\n3,7\n7,'-x")) == {3: "007", 7: "-x"}
-    assert labels(read(tmp_path, "id,label\n3,кошка".encode("cp1251"), ["кошка", "пёс"])) == {
-        3: "кошка"
-    }
+
+
+def test_a_misread_code_page_is_named_as_the_cause(tmp_path):
+    with pytest.raises(UserError, match=r"row 2: .* encoding\. Then save it as UTF-8"):
+        labels(read(tmp_path, "id,label\n3,猫".encode("cp932"), ["猫", "犬"]))
+
+
+def test_utf_8_may_begin_beyond_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("deepal.data.csv_format.SAMPLED_BYTES", 40)
+    assert labels(read(tmp_path, TEXT)) == EXPECTED
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
-from deepal.labelers.existing import existing_labels
+from deepal.labelers.existing import ImportedSheet, existing_labels
 from deepal.labelers.names import plain
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
@@ -47,14 +47,19 @@ def gather(answers):
 
 
 def imported(path, keys, classes, earlier=()):
-    log = LabelLog(path.with_name("none.jsonl"))
+    log = LabelLog()
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
     config = SimpleNamespace(data=SimpleNamespace(path=None))
     run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
     run.catalog, run.left_out = None, {}
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
     return gather(
-        existing_labels(run, source, SimpleNamespace(initial_labels={}, truth=None), path)
+        existing_labels(
+            run,
+            source,
+            SimpleNamespace(initial_labels={}, truth=None),
+            ImportedSheet(path, run, source),
+        )
     )
 
 
@@ -99,14 +104,16 @@ def test_a_sheet_that_we_wrote_reads_back_or_names_the_row(path, written):
     st.permutations(["id", "notes", "label"]),
     st.lists(st.tuples(st.integers(0, 2), st.text('a,;"\n', max_size=4)), min_size=1, max_size=4),
 )
-def test_a_sheet_reads_the_same_however_it_is_saved(path, form, separator, ending, columns, rows):
+def test_a_sheet_reads_right_or_blames_its_code_page(path, form, separator, ending, columns, rows):
     encoding, letters = form
     classes = [f"x{letter}" for letter in letters]
     cells = [{"id": id, "label": classes[c], "notes": note} for id, (c, note) in enumerate(rows)]
     table = [columns, *([row[name] for name in columns] for row in cells)]
     save(path, table, encoding, delimiter=separator, lineterminator=ending, quoting=csv.QUOTE_ALL)
     sheet = Sheet(path, {id: f"{id}.png" for id in range(4)}, Classes(classes), "sheet")
-    assert gather(read_sheets([sheet])) == ({row["id"]: row["label"] for row in cells}, "")
+    (found, said), expected = gather(read_sheets([sheet])), {x["id"]: x["label"] for x in cells}
+    assert found.items() <= expected.items()
+    assert (found, said) == (expected, "") or ("as UTF-8" in said and "utf" not in encoding)
 
 
 @seeded

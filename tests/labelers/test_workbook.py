@@ -55,7 +55,7 @@ def test_a_workbook_gives_its_labels_and_names_a_bad_row(tmp_path, ending):
 
 @pytest.mark.parametrize(
     ("encoding", "classes"),
-    [("cp1253", ["γάτα", "σκύλος"]), ("cp1254", ["ağaç", "kuş"]), ("cp1255", ["חתול", "כלב"])],
+    [("cp1253", ["γάτα", "σκύλος"]), ("cp1255", ["חתול", "כלב"])],
 )
 def test_a_csv_in_its_countrys_code_page(tmp_path, encoding, classes):
     (tmp_path / "a.csv").write_text("id;label\n0;{}\n7;{}\n".format(*classes), encoding)

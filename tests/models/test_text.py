@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -57,19 +56,14 @@ def test_a_joined_run_exports_what_it_predicts(run, cli, siglip, vit, oblong, tm
 
 
 @pytest.mark.parametrize("out", [(), ("out=run",)])
-def test_a_released_run_keeps_its_encoder_and_its_training(run, siglip, tmp_path, monkeypatch, out):
+def test_a_run_keeps_the_encoder_that_auto_gave_it(run, siglip, tmp_path, monkeypatch, out):
     words = f"model.pretrained={siglip[0]}", "zero_shot=false", *out
     with monkeypatch.context() as patch:
         patch.setattr("deepal.build.builder.usual_encoder", lambda model: "dinov2")
-        patch.setattr("deepal.build.model_setup._suits_closed_form", lambda *given: False)
         assert run(*words)[0] == 0
     (file,) = tmp_path.glob("**/config.yaml")
-    saved = yaml.safe_load(file.read_text())
-    del saved["zero_shot"], saved["solver"]
-    file.write_text(yaml.safe_dump(saved))
 
     assert run(*words, "loop.budget=30")[0] == 0
     assert [*tmp_path.glob("**/config.yaml")] == [file]
     again = RunFolder(file.parent)
-    assert (again.config.choices.model, again.config.solver) == ("dinov2", "steps")
-    assert len(again.log.labels) == 30 and "trust_names" not in again.history[-1]
+    assert again.config.choices.model == "dinov2" and len(again.log.labels) == 30

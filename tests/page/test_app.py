@@ -13,7 +13,7 @@ from deepal.page.answers import Change, Verdict
 from deepal.page.dealer import Visitor
 from deepal.page.session import Session
 from deepal.store import RunFolder
-from deepal.store.labels import LabelLog
+from deepal.store.event_log import EventLog
 from deepal.training.round_trainer import RoundTrainer
 from tests.page.tab import truth
 
@@ -148,7 +148,7 @@ def test_an_answer_that_cannot_be_written_is_not_acknowledged(start, serve, monk
 
     tab = serve(start())
     item = tab.settled()["items"][0]
-    monkeypatch.setattr(LabelLog, "append", full)
+    monkeypatch.setattr(EventLog, "append", full)
     with pytest.raises(httpx.HTTPStatusError) as failure:
         tab.change(item, "red")
     assert "No space" in failure.value.response.text

@@ -112,14 +112,14 @@ def test_a_kill_loses_nothing_and_the_same_command_goes_on(
                 done = until(tab, lambda progress: progress["done"] >= 32)["done"]
         finally:
             server.kill()
-    query = (run / "rounds/000/query.json").read_bytes()
+    query = RunFolder(run).queries[0]
 
     status, said, _ = cli("run", *words_of(settings), f"out={run}")
     assert status == 0 and "Waiting for labels" in said and not embedded
     tab = serve(run, settings)
     until(tab, lambda progress: progress["done"] == 60)
     assert tab.settled()["items"] == rest and logged() == [(first["key"], truth(first))]
-    assert (run / "rounds/000/query.json").read_bytes() == query and len(embedded) == 60 - done
+    assert RunFolder(run).queries[0] == query and len(embedded) == 60 - done
     (rows,) = cache_folder(None).glob("*/*/rows.npy")
     expected = plain_features(sorted((tmp_path / "pool").iterdir()))
     np.testing.assert_allclose(np.load(rows), expected, atol=0.06)

@@ -34,6 +34,7 @@ def add(root):
         record = {"format": 1, "classes": ["a", "b"], "fingerprint": {"pool": "x"}, "changes": []}
         record |= {"items": 99, "stopped": "The budget is spent."} | dict(manifest)
         (folder / "manifest.json").write_text(json.dumps(record))
+        (folder / "labels.jsonl").write_text('{"id": 0, "key": "0", "label": "a", "round": 0}\n')
         rows = [f"{r},{10 * r + 10},1,2,{value}," for r, value in enumerate(accuracy)]
         header = f"round,labels,train_s,select_s,{column},checked_accuracy"
         (folder / "metrics.csv").write_text("\n".join([header, *rows, ""]))

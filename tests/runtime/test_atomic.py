@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from deepal.runtime import atomic
 from deepal.runtime.keys import write_batches
 from deepal.store.checkpoints import save_weights
-from deepal.store.labels import LabelLog
+from deepal.store.event_log import EventLog
+from deepal.store.events import Stopped
 from deepal.store.tables import write_csv
 
 
@@ -31,7 +32,7 @@ WRITERS = {
     "keys.arrow": arrow,
     "model.safetensors": lambda path: save_weights(path, {"weight": torch.zeros(1000)}),
     "table.csv": lambda path: write_csv(path, ["id"], ([id] for id in range(1000))),
-    "labels.jsonl": lambda path: LabelLog(path).append([{"id": 0, "key": "k" * 1000}]),
+    "events.jsonl": lambda path: EventLog(path).append([Stopped("why" * 1000)]),
 }
 
 

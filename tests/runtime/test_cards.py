@@ -17,12 +17,12 @@ from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
 from deepal.runtime import cards, processes
-from deepal.runtime.cards import Sight
+from deepal.runtime.cards import VisibleDevices
 from deepal.runtime.launched import Rank, available_cores, cores
 from deepal.runtime.team import GLOO, NCCL, Team
 from deepal.store import RunFolder
 
-BOTH = Sight("a", ("x", "y"))
+BOTH = VisibleDevices("a", ("x", "y"))
 
 
 @pytest.fixture(autouse=True)
@@ -36,10 +36,10 @@ def loopback(monkeypatch):
     ("sights", "indexes", "backend"),
     [
         ([BOTH, BOTH], [0, 1], NCCL),
-        ([BOTH, Sight("b", ("u", "v"))] * 2, [0, 0, 1, 1], NCCL),
-        ([Sight("a", ("x",), "0"), Sight("b", ("y",), "0")], [0, 0], NCCL),
-        ([Sight("a", ("x",), "0"), Sight("a", ("y",), "1")], [0, 0], NCCL),
-        ([Sight("a", ("x",), "0"), Sight("a", ("y",), "0")], [0, 0], GLOO),
+        ([BOTH, VisibleDevices("b", ("u", "v"))] * 2, [0, 0, 1, 1], NCCL),
+        ([VisibleDevices("a", ("x",), "0"), VisibleDevices("b", ("y",), "0")], [0, 0], NCCL),
+        ([VisibleDevices("a", ("x",), "0"), VisibleDevices("a", ("y",), "1")], [0, 0], NCCL),
+        ([VisibleDevices("a", ("x",), "0"), VisibleDevices("a", ("y",), "0")], [0, 0], GLOO),
     ],
     ids=["one machine", "dealt round two", "one a machine", "masked", "in cgroups"],
 )
@@ -52,8 +52,8 @@ def test_each_rank_gets_a_card_of_its_own(sights, indexes, backend, caplog):
     ("sights", "said"),
     [
         ([BOTH] * 3, "Process 2 .* runs 3 .* 2 of its GPUs"),
-        ([Sight("a", ("x",), "0")] * 2, "Process 1 .* runs 2 .* 1 of its GPUs"),
-        ([BOTH, Sight("b", ())], "Process 1 .* b runs 1 .* 0 of its GPUs"),
+        ([VisibleDevices("a", ("x",), "0")] * 2, "Process 1 .* runs 2 .* 1 of its GPUs"),
+        ([BOTH, VisibleDevices("b", ())], "Process 1 .* b runs 1 .* 0 of its GPUs"),
     ],
 )
 def test_more_ranks_than_cards_are_refused(sights, said):

@@ -6,7 +6,7 @@ from torch import nn
 
 import deepal
 from deepal.data import ArraySource
-from deepal.data.transfer import Resident
+from deepal.data.transfer import DeviceResident
 from deepal.kernels import dispatch
 from deepal.runtime import devices
 
@@ -98,7 +98,7 @@ def test_a_fault_in_training_names_its_cure(fault, cure, blobs, tmp_path):
 
 
 def test_items_on_a_device_take_the_ids_that_an_array_takes(blobs, device):
-    resident = Resident(ArraySource(blobs[0]), device)
+    resident = DeviceResident(ArraySource(blobs[0]), device)
     for ids in ([3, 1], torch.arange(5).numpy()[::-1]):
         assert (resident.fetch(ids).cpu().numpy() == blobs[0][ids]).all()
 

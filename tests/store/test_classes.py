@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import deepal
 from deepal import UserError
-from deepal.store import RunFolder, reclassing
+from deepal.store import RunFolder
 from deepal.store.classes import Classes
+from deepal.store.committing import change_classes
 
 NAMES = ["ant", "bee", "cat"]
 
@@ -46,7 +47,6 @@ def test_a_swap_and_a_merge_keep_the_simulation_and_the_test_set_true(run, blobs
     guesses = result.model(deepal.data.ArraySource(x_test).sample(100)).argmax(1).numpy()
     assert result.history[-1]["accuracy"] == np.mean(guesses == (y_test > 0)) > 0.85
     assert (out / "labels.jsonl").read_bytes().startswith(log)
-    assert RunFolder(out).manifest["format"] == 2
 
 
 def test_a_removed_class_is_skipped_by_a_simulation_and_leaves_the_test_set(run, blobs):
@@ -133,12 +133,13 @@ def test_a_refused_change_changes_nothing(run, cli, words, said):
     assert [(out / name).read_bytes() for name in ("manifest.json", "labels.jsonl")] == before
 
 
-def test_a_crash_between_the_manifest_and_the_log_is_made_good(run, monkeypatch):
-    out = run(20).out
-    with monkeypatch.context() as patch:
-        patch.setattr(reclassing, "follow_last_change", lambda run: 0)
-        deepal.classes(out, rename={"ant": "wasp"})
-    assert set(run(20).labels.values()) == {"wasp", "bee", "cat"}
+def test_a_swap_is_one_commit(run):
+    before = run(20)
+    commits = (log := before.out / "events.jsonl").read_bytes().count(b"\n")
+    change_classes(before.out, [], [("ant", "x"), ("bee", "ant"), ("x", "bee")], [])
+    assert log.read_bytes().count(b"\n") == commits + 1
+    swapped = {"ant": "bee", "bee": "ant", "cat": "cat"}
+    assert RunFolder(before.out).log.labels == {id: swapped[x] for id, x in before.labels.items()}
 
 
 def test_junk_is_learnt_and_then_asked_for_no_more(blobs, tmp_path):
@@ -150,7 +151,7 @@ def test_junk_is_learnt_and_then_asked_for_no_more(blobs, tmp_path):
     x = np.r_[blobs[0], junk].astype("f")
     result = deepal.run("linear", x, classes=NAMES, labeler=oracle, budget=80, out=tmp_path)
     run = RunFolder(tmp_path)
-    assert run.classes == [*NAMES, "none of these"] and run.manifest["format"] == 1
+    assert run.classes == [*NAMES, "none of these"]
     assert (result.model(deepal.data.ArraySource(junk).sample(200)).argmax(1) == 3).all()
     assert sum(id >= 200 for round in (2, 3) for id in run.asked(round)) <= 4
 
@@ -243,7 +244,7 @@ def test_a_result_stands_for_a_run_on_python_objects(blobs, blobs_file, tmp_path
 def test_a_class_that_was_added_again_stays_so_through_later_changes():
     classes = Classes(["cat", "kitten", "cub", "dog"]).changing("kitten", "cat").adding("kitten")
     classes = classes.changing("cub", "kitten").changing("kitten", "young")
-    saved = Classes.in_manifest(classes.for_manifest())
+    saved = Classes(**classes.record())
     assert [*saved.of_data(classes.original).values()] == ["cat", "young", "young", "dog"]
 
 

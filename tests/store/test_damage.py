@@ -5,13 +5,13 @@ import json
 
 import pytest
 import yaml
-from hypothesis import Phase, example, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
 from deepal.reporting.status import describe
 from deepal.store import RunFolder
-from deepal.store.labels import LabelLog
+from deepal.store.classes import Classes
 from deepal.store.tables import as_text, write_csv
 from tests.damage import alterations, spliced
 
@@ -77,10 +77,10 @@ def test_the_undamaged_files_are_a_run(root):
     assert rest == [{1: "b.png"}, {}, {0, 2}, 1, "a.png"]
 
 
-def fault(root, name, raw):
+def fault(root, name, raw, others=()):
     """What reading the run raises with `raw` in that file, unless it is an error that names it."""
     try:
-        read_all(root, FILES | {name: raw})
+        read_all(root, FILES | dict(others) | {name: raw})
     except Exception as error:
         if not (isinstance(error, UserError) and str(root / name) in str(error)):
             return f"{raw!r}: {error!r}"
@@ -102,39 +102,30 @@ def test_a_file_with_a_wrong_or_missing_value_is_read_or_named(root, name, recor
     assert [said for raw in texts if (said := fault(root, name, raw))] == []
 
 
-lines = st.fixed_dictionaries(
-    {"id": st.integers(0, 3), "key": st.text(max_size=3), "label": st.text(max_size=3)}
-).map(lambda line: line | {"round": 0})
+COMMIT = [
+    {
+        "event": "DataRead",
+        "data": {"items": 3, "fingerprint": {}, "images": None, "versions": {}},
+        "auto_model": False,
+    },
+    {"event": "ClassesSet", "classes": Classes(["cat", "dog"]).record()},
+    {"event": "Answered", "lines": [LINE]},
+    {"event": "RoundEnded", "metrics": {"round": 0, "labels": 1}},
+]
+ASKED = {
+    "event": "Asked",
+    "round": 1,
+    "query": {"ids": [1], "scores": [0.5], "keys": ["b.png"], "select_s": 0.1},
+}
 
 
-def logged(root, written):
-    path = root.with_name("labels.jsonl")
-    path.unlink(missing_ok=True)
-    LabelLog(path).append(written)
-    return path
+@pytest.mark.parametrize("event", [ASKED, {"event": "AuditDrawn", "ids": [2], "among": 3}])
+def test_an_event_with_a_wrong_or_missing_value_is_read_or_named(root, event):
+    def read(value):
+        lines = f"{json.dumps(COMMIT)}\n{json.dumps([value])}\n".encode()
+        return fault(root, "events.jsonl", lines, {"manifest.json": b'{"format": 3}'})
 
-
-@seeded
-@given(st.lists(lines, min_size=1, max_size=3), st.integers(0, 200))
-def test_a_log_cut_anywhere_keeps_its_whole_lines_and_goes_on(root, written, cut):
-    path = logged(root, written)
-    raw = path.read_bytes()
-    path.write_bytes(raw[:cut])
-    whole = written[: raw[: cut + 1].count(b"\n")]  # A line is whole without its newline.
-    LabelLog(path).append([last := LINE | {"id": 9}])
-    assert LabelLog(path).latest == {line["id"]: line for line in [*whole, last]}
-
-
-@seeded
-@given(st.binary(min_size=1, max_size=20).filter(bytes.strip), st.integers(0, 1))
-@example(b"[" * 100_000, 0)
-def test_a_garbage_line_is_named_and_the_log_is_untouched(root, garbage, before):
-    path = root.with_name("labels.jsonl")
-    sound = FILES["labels.jsonl"]
-    path.write_bytes(raw := sound * before + garbage.strip() + b"\n" + sound)
-    with pytest.raises(UserError, match=f"line {before + 1} "):
-        LabelLog(path)
-    assert path.read_bytes() == raw
+    assert [said for value in alterations(event) if (said := read(value))] == []
 
 
 @seeded

@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import shutil
 
@@ -15,6 +14,8 @@ from deepal.build import runner
 from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.store import RunFolder
+from deepal.store.committing import WritableRun
+from deepal.store.events import Asked
 from deepal.store.writer import Store
 
 FAST = {"train.steps": 20}
@@ -89,7 +90,7 @@ def test_only_a_block_of_a_huge_stream_is_ever_fetched(tmp_path):
 def test_the_end_of_the_stream_ends_the_run(blobs, tmp_path):
     result = stream(blobs, tmp_path, budget=1000, batch=30, rate=0.2)
     assert not result.waiting and 20 <= len(result.labels) <= 40
-    assert RunFolder(tmp_path).manifest["stopped"] == "The stream has ended, after 200 items."
+    assert RunFolder(tmp_path).stopped == "The stream has ended, after 200 items."
 
 
 def test_iwal_weights_are_the_inverse_chances(blobs, tmp_path):
@@ -105,10 +106,9 @@ def test_the_weights_reach_the_loss(tmp_path):
     options = {"rule": "iwal", "rate": 1, "initial": 40, "budget": 40, "verbose": False}
     options |= {"out": tmp_path, "settings": {"train.steps": 300, "train.lr": 0.1}}
     deepal.stream("linear", data, **options)
-    path = tmp_path / "rounds/000/query.json"
-    record = json.loads(path.read_text())
-    record["query"]["weights"] = [4.0 if y[id] else 1.0 for id in record["query"]["ids"]]
-    path.write_text(json.dumps(record))
+    query = RunFolder(tmp_path).queries[0]
+    weights = [4.0 if y[id] else 1.0 for id in query["ids"]]
+    WritableRun(tmp_path).commit(Asked(0, query | {"importance": weights}))
     (tmp_path / "model.safetensors").unlink()
     model = deepal.stream("linear", data, **options).model
     assert model(torch.ones(1, 1)).softmax(1)[0, 1].item() == pytest.approx(0.8, abs=0.02)

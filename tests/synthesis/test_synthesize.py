@@ -108,7 +108,7 @@ def test_a_labeler_that_can_never_tell_ends_the_run(blobs, tmp_path):
 
     result = synthesize(blobs, tmp_path, labeler=only_real)
     assert len(result.labels) == 9
-    assert "method.nearest=true" in RunFolder(tmp_path).manifest["stopped"]
+    assert "method.nearest=true" in RunFolder(tmp_path).stopped
     cure = {"method.nearest": True}
     assert (
         len(synthesize(blobs, tmp_path, cure, labeler=only_real, accept_changes=True).labels) == 21

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import deepal
 from deepal import Answer, Labeler
 from deepal.data import ArraySource
-from deepal.inference.geometry import Evened
+from deepal.inference.geometry import WhitenedPCA
 from deepal.models import Network
 from deepal.training import Examples, graph, propagation, round_trainer
 from deepal.training.graph import Graph
@@ -90,8 +90,8 @@ def test_further_items_are_evened_as_the_first_were(device):
     """One feature is constant, so one axis has no spread to divide by."""
     points = np.random.default_rng(0).normal(size=(50, 4)) * [9, 3, 1, 0] + 5
     features = torch.tensor(points).float().to(device)
-    evened = Evened(features, 128, 0.7)
-    torch.testing.assert_close(evened(features[:7]), evened.points[:7], atol=1e-3, rtol=0)
+    whitened = WhitenedPCA(features, 128, 0.7)
+    torch.testing.assert_close(whitened(features[:7]), whitened.points[:7], atol=1e-3, rtol=0)
 
 
 def test_many_labels_beside_a_small_sample_do_not_make_a_large_graph(built):

@@ -12,19 +12,20 @@ import deepal
 from deepal import UserError
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights
-from deepal.training import Fitter, early_stopping
+from deepal.training import early_stopping
+from deepal.training.module import ClassifierModule
 
 
 @pytest.fixture
 def steps(monkeypatch):
     """Each step's batch, and the weights before it."""
-    seen, step = [], Fitter.training_step
+    seen, step = [], ClassifierModule.training_step
 
-    def spy(fitter, batch):
-        seen.append((batch, copy.deepcopy(fitter.model)))
-        return step(fitter, batch)
+    def spy(module, batch):
+        seen.append((batch, copy.deepcopy(module.model)))
+        return step(module, batch)
 
-    monkeypatch.setattr(Fitter, "training_step", spy)
+    monkeypatch.setattr(ClassifierModule, "training_step", spy)
     return seen
 
 

@@ -6,7 +6,6 @@ from importlib import import_module
 
 import pytest
 import torch
-import yaml
 from lightning.pytorch import LightningModule
 from torch import nn
 from torch.nn import functional
@@ -115,16 +114,6 @@ def test_a_module_without_a_step_of_its_own_trains_as_any_other(blobs, tmp_path)
     for name, module in (("plain", plain), ("bare", bare)):
         run(module, blobs, tmp_path / name, **{"train.lr": 0.1})
     torch.testing.assert_close(bare.layers.state_dict(), plain.state_dict())
-
-
-def test_a_run_that_the_release_began_keeps_deepals_step(blobs, tmp_path):
-    run(Hinge(), blobs, tmp_path)
-    saved = yaml.safe_load((tmp_path / "config.yaml").read_text())
-    del saved["data"]["fit"], saved["training_step"]
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(saved))
-    for budget in (16, 20):
-        result = run(module := Hinge(), blobs, tmp_path, budget=budget)
-        assert len(result.labels) == budget and not module.fits
 
 
 class Validating(Hinge):

@@ -5,7 +5,7 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 
 import deepal
-from deepal.inference.geometry import Evened
+from deepal.inference.geometry import WhitenedPCA
 from deepal.runtime.devices import determinism
 from deepal.training.fixmatch import consistency
 from deepal.training.graph import Graph, addmm_by_edges, propagate
@@ -37,7 +37,7 @@ def test_evened_features_are_partly_whitened_principal_components(device):
     points = np.random.default_rng(0).normal(size=(50, 4)) * [9, 3, 1, 1]
     u, s, _ = np.linalg.svd(normalize(points - points.mean(0)), full_matrices=False)
     expected = normalize(u * s**0.7)
-    found = Evened(torch.tensor(points).float().to(device), 128, 0.7).points.cpu().numpy()
+    found = WhitenedPCA(torch.tensor(points).float().to(device), 128, 0.7).points.cpu().numpy()
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
 
 

@@ -6,7 +6,7 @@ import signal
 import torch
 from lightning.pytorch import LightningModule
 
-from deepal.training.lightning_fit import Plan, run_trainer
+from deepal.training.lightning_fit import FitPlan, run_trainer
 
 
 class Counting(LightningModule):
@@ -25,7 +25,7 @@ class Counting(LightningModule):
 
 def steps_of_three(each_step=lambda: None):
     module = Counting(each_step)
-    plan = Plan(module, (iter(torch.ones(3)),), 3, {"max_steps": 3})
+    plan = FitPlan(module, (iter(torch.ones(3)),), 3, {"max_steps": 3})
     run_trainer(plan, torch.device("cpu"), "32", None, False, None)
     return module.steps
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from deepal.data import eviction
 from deepal.data.cache import writing
 from deepal.data.source import digest
 from deepal.data.storage import MOST_FILES, Listed
@@ -18,7 +19,7 @@ from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "4"
+VERSION = "5"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
@@ -67,8 +68,10 @@ def notes_of(indexes: Iterable[Path]) -> list[Any]:
     return [json.loads(file.read_bytes()) for file in files if file.exists()]
 
 
-def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path) -> list[Path]:
-    """The index of each file. Processes that start together begin at different files.
+def indexed(
+    root: str, files: Sequence[Listed], indexer: Indexer, options: str, cache: Path
+) -> list[Path]:
+    """The index of each file under `root`. Processes that start together begin at different ones.
 
     indexer: from a file to batches of its index. It may keep bytes in the further path it is given.
     """
@@ -76,7 +79,9 @@ def indexed(files: Sequence[Listed], indexer: Indexer, options: str, cache: Path
         raise UserError(
             f"There are {len(files):,} files, and the limit is {MOST_FILES:,}. Join some."
         )
-    folders = [cache / "index" / digest(VERSION, f.place, f.name, options) for f in files]
+    with writing(cache):
+        entry = eviction.private_entry(cache / "index", root)
+    folders = [entry / digest(VERSION, f.place, f.name, options) for f in files]
     paths = [
         at / f"{digest(f.version, str(f.size))}.arrow" for at, f in zip(folders, files, strict=True)
     ]

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from deepal.data.csv_format import MISREAD
 from deepal.data.indexed.rows import Rows
 from deepal.errors import UserError, suggest
 from deepal.records import as_label, classes_in
@@ -45,6 +46,8 @@ def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[lis
             raise UserError(
                 f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
                 "Correct it, or list every class in data.classes."
+                + f" {MISREAD}"
+                * (not name.isascii())
             )
         meant[name] = meant[name.casefold()]
     joined = as_label if multilabel else next

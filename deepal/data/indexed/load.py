@@ -88,6 +88,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
         test_truth=numbers[rows.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
+        has_label_cells=rows.has_label_column,
         remarks=[
             *rows.remarks,
             *doubts,
@@ -100,7 +101,7 @@ def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel:
 def _stated_classes(rows: Rows, path: str) -> list[str]:
     """Those that a Parquet file names for its labels, in their order, used or not."""
     first = next((file for file in storage.find(path)[1] if ending(file.name) in PARQUET), None)
-    stated = open_table(first, bool, len).classes.values() if first else ()
+    stated = open_table(first, bool).classes.values() if first else ()
     used = {name for some in names_said(rows, (), True) for name in some or ()} if stated else set()
     fitting = (class_names(names) for names in stated if used <= {*class_names(names)})
     return next(fitting, [])

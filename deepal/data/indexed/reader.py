@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +11,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from deepal.data import storage
 from deepal.data.fetching import FetchingReader
@@ -103,6 +105,18 @@ class IndexedReader(FetchingReader):
         unknown = np.broadcast_to(int(digest(self.root)[:15], 16), len(self.keys))
         return unknown if (marks := self.marks) is None else marks
 
+    def look_up_versions(self, ids: Ids) -> Ids:
+        is_remote = len(ids) and storage.is_url(self._place(ids[0]))
+        each = self._pool.map if is_remote else map
+        return np.fromiter(each(self._version_of, ids.tolist()), np.int64, len(ids))
+
+    def _version_of(self, id: int) -> int:
+        """0 if it is gone. Where a server states no version, the bytes stand for one."""
+        with suppress(FileNotFoundError):
+            if file := storage.described(self._place(id), ""):
+                return int(digest(str(file.size), file.version or self.load(id))[:15], 16)
+        return 0
+
     def is_touched(self, id: int) -> bool:
         return bool(self._watched and self._watched.is_touched(id))
 
@@ -163,8 +177,10 @@ class _ParquetImages:
     """A row group can only be read from its start, so what comes by on the way is kept."""
 
     def __init__(self) -> None:
-        self._lock, self._bytes = Lock(), 0
-        self._blocks: dict[tuple[str, int, int], Any] = {}
+        self._lock = Lock()
+        self._blocks: LRUCache[tuple[str, int, int], Any] = LRUCache(
+            KEPT_PARQUET_BYTES, lambda block: min(block.nbytes, KEPT_PARQUET_BYTES)
+        )
         self._file: tuple[str, Any] | None = None
         self._cursor: tuple[tuple[str, int, int], Iterator[Any]] | None = None
         self._starts: dict[str, Ids] = {}
@@ -198,10 +214,5 @@ class _ParquetImages:
                 self._opened(place).iter_batches(BLOCK_ROWS, [group], [column]),
             )
         for number, batch in zip(range(cursor[0][2], block + 1), cursor[1], strict=False):
-            if (old := self._blocks.pop((place, group, number), None)) is not None:
-                self._bytes -= old.nbytes
-            while self._blocks and self._bytes > KEPT_PARQUET_BYTES:
-                self._bytes -= self._blocks.pop(next(iter(self._blocks))).nbytes
             self._blocks[place, group, number] = batch[0]
-            self._bytes += batch[0].nbytes
         self._cursor = (place, group, block + 1), cursor[1]

@@ -29,7 +29,7 @@ SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refuse
 
 
 @dataclass
-class Coded:
+class Categorical:
     """A column with few values. codes: [N], places in `values`."""
 
     values: list[str | None]
@@ -47,6 +47,7 @@ class Rows:
     remarks: list[str]
     classes: Sequence[str]
     has_class_folders: bool = False
+    has_label_column: bool = False
 
     @classmethod
     def of_tables(
@@ -69,11 +70,14 @@ class Rows:
         remarks = [
             f"Passed over tables of another kind, such as {kind[0].name}." for kind in others
         ]
-        telling = sorted(name for name in classes if not name.isascii())  # of a CSV's encoding
-        indexer = TableIndexer(root, image, label, classes)
-        indexes = indexed(tables, indexer, repr((image, label, telling)), cache)
-        remarks += dict.fromkeys(notes_of(indexes))
-        return cls(root, Columns(indexes), remarks, classes)._filled()
+        indexer = TableIndexer(image, label)
+        indexes = indexed(root, tables, indexer, repr(indexer), cache)
+        columns = dict.fromkeys(map(tuple, notes_of(indexes)))
+        for images, labels in columns:
+            said = f'the labels in "{labels}"' if labels else "no column has labels"
+            remarks.append(f'The images are in the column "{images}", and {said}.')
+        labelled = all(labels for _, labels in columns)
+        return cls(root, Columns(indexes), remarks, classes, has_label_column=labelled)._filled()
 
     @classmethod
     def of_shards(cls, path: str, cache: Path, classes: Sequence[str] = ()) -> Self:
@@ -84,7 +88,7 @@ class Rows:
             raise UserError(
                 f"There is no .tar file at {path}. Give a folder of them, or a pattern."
             )
-        indexes = indexed(shards, index_shard, "", cache)
+        indexes = indexed(root, shards, index_shard, "", cache)
         others = sum(map(Counter[str], notes_of(indexes)), Counter[str]())
         remarks = [passed_over(others)] if others else []
         return cls(root, Columns(indexes), remarks, classes, has_class_folders=True)._filled()
@@ -93,7 +97,7 @@ class Rows:
         return len(self.index)
 
     @cached_property
-    def labels(self) -> Coded:
+    def labels(self) -> Categorical:
         """None where a row has none."""
         folders = self.has_class_folders and (self.classes or self.folders.named)
         found = self._coded("label", (lambda key, _: self.folders.labels(key)) if folders else None)
@@ -101,7 +105,7 @@ class Rows:
         return found
 
     @cached_property
-    def splits(self) -> Coded:
+    def splits(self) -> Categorical:
         """What a column says, or else the file's name, or else the image's folder."""
         said = self._coded("split", None)
         by_folder = None in said.values and self.folders.named
@@ -163,7 +167,7 @@ class Rows:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.isin(self.index.numbers("key_hash", np.uint64), twice))
 
-    def _coded(self, name: str, otherwise: Callable[[Any, Any], Any] | None) -> Coded:
+    def _coded(self, name: str, otherwise: Callable[[Any, Any], Any] | None) -> Categorical:
         """otherwise: fills the column's gaps, from the keys and the labels."""
         import pyarrow.compute as pc
 
@@ -183,4 +187,4 @@ class Rows:
                     f"The {name} column of the files in {self.root} has over {MOST_CLASSES:,} "
                     "values. Set data.label_column to another, or to false."
                 )
-        return Coded([*places], codes)
+        return Categorical([*places], codes)

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from deepal.data import storage
-from deepal.data.csv_format import HEADER_BYTES, cells, csv_format
+from deepal.data.csv_format import SEPARATORS, cells, separator_of, start_of
 from deepal.data.folder import ending
 from deepal.errors import UserError
 from deepal.runtime.keys import BATCH, arrow
@@ -36,13 +36,10 @@ class TableFile:
     classes: dict[str, list[str]] = field(default_factory=dict)
 
 
-def open_table(
-    file: storage.Listed, is_header: Callable[[list[str]], object], known: Callable[[str], int]
-) -> TableFile:
-    """is_header, known: as for `csv_format`."""
+def open_table(file: storage.Listed, is_header: Callable[[list[str]], object]) -> TableFile:
     if ending(file.name) in PARQUET:
         return _parquet(file)
-    return _json_lines(file) if ending(file.name) in JSON_LINES else _csv(file, is_header, known)
+    return _json_lines(file) if ending(file.name) in JSON_LINES else _csv(file, is_header)
 
 
 def parquet_file(file: storage.Listed) -> Any:
@@ -94,21 +91,15 @@ def _class_names(feature: Any) -> list[str] | None:
     return feature.get("names") or _class_names(feature.get("feature"))
 
 
-def _csv(
-    file: storage.Listed, is_header: Callable[[list[str]], object], known: Callable[[str], int]
-) -> TableFile:
+def _csv(file: storage.Listed, is_header: Callable[[list[str]], object]) -> TableFile:
     pa, opener = arrow(), partial(storage.opened, file)
     from pyarrow import csv
 
-    if not (format := csv_format(opener, is_header, known)):
-        first = (
-            storage.read(file.place, 0, HEADER_BYTES)
-            .decode("utf-8-sig", "replace")
-            .splitlines()[:1]
-        )
-        splits = (next(cells(first, separator), []) for separator in ",;\t|")
+    with opener() as raw:
+        encoding, start = start_of(raw)
+    if not (separator := separator_of(start, is_header)):
+        splits = (next(cells(start.splitlines()[:1], other), []) for other in SEPARATORS)
         return TableFile(max(splits, key=len), lambda columns: iter(()))
-    encoding, separator = format
     with io.TextIOWrapper(opener(), encoding, newline="") as text:
         rows: Any = cells(text, separator)
         header = [cell.lstrip("\ufeff").strip() for cell in next(filter(is_header, rows))]

@@ -55,23 +55,21 @@ _ENCODED = r"^(data:[^,]*;base64,|/9j/|iVBORw0KGgo|R0lGOD|UklGR)"
 
 @dataclass(frozen=True)
 class TableIndexer:
-    """root: where keys start. image, label: the columns, if they were given."""
+    """image, label: the columns, if they were given."""
 
-    root: str
     image: str | None
     label: str | None
-    classes: Sequence[str] = ()
 
     def __call__(self, file: storage.Listed, kept_bytes: Path) -> Iterator[Any]:
         try:
-            table = open_table(file, self._is_header, self._names)
+            table = open_table(file, self._is_header)
             yield from self._rows(file, table, kept_bytes)
         except UserError:
             raise
         except (pa.ArrowException, ValueError, OSError, RecursionError) as error:
             cause = without_secrets(str(error).partition("\n")[0][:300], mark=None)
             raise UserError(
-                f"{file.place} cannot be read as a table ({cause}). Mend it."
+                f"{file.place} cannot be read as a table ({cause}).\nMend it. Save a CSV as UTF-8."
             ) from error
 
     def _rows(self, file: storage.Listed, table: TableFile, kept_bytes: Path) -> Iterator[Any]:
@@ -84,8 +82,7 @@ class TableIndexer:
         splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
         name = next(iter(_usual("name", others)), None)
         wanted = [*dict.fromkeys(filter(None, (image, label, name, *splits)))]
-        said = f'the labels in "{label}"' if label else "no column has labels"
-        leave_note(kept_bytes, f'The images are in the column "{image}", and {said}.')
+        leave_note(kept_bytes, [image, label])
         start, spill = 0, None
         with ExitStack() as held:
             for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
@@ -115,10 +112,6 @@ class TableIndexer:
     def _is_header(self, cells: list[str]) -> bool:
         names = [cell.lstrip("\ufeff").strip() for cell in cells]
         return self.image in names if self.image else bool(_usual("image", names))
-
-    def _names(self, cell: str) -> int:
-        place = storage.below(self.root, cell)
-        return cell in self.classes or (len(cell) < 250 and Path(place).is_file())
 
 
 def _usual(kind: str, columns: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from math import ceil, floor
 import numpy as np
 
 from deepal.deploy.finishing.forecast import Forecast
-from deepal.deploy.finishing.ranking import Ranking
+from deepal.deploy.finishing.ranking import DoubtRanking
 from deepal.evaluation.estimates import interval
 from deepal.store import RunFolder
 
@@ -36,7 +36,7 @@ class ClassErrors:
     missed_high: int
 
 
-def errors_by_class(run: RunFolder, ranking: Ranking, forecast: Forecast) -> list[ClassErrors]:
+def errors_by_class(run: RunFolder, ranking: DoubtRanking, forecast: Forecast) -> list[ClassErrors]:
     tally, classes = forecast.tally, run.class_list
     given: Counter[str] = Counter()
     expected: Counter[str] = Counter()
@@ -75,7 +75,7 @@ def errors_by_class(run: RunFolder, ranking: Ranking, forecast: Forecast) -> lis
 
 
 def _sampled(
-    run: RunFolder, ranking: Ranking, forecast: Forecast
+    run: RunFolder, ranking: DoubtRanking, forecast: Forecast
 ) -> list[tuple[list[str], list[str]]]:
     """The guess and the answer for each sampled item that is as sure as the model's labels."""
     tally, labels, of = forecast.tally, run.log.labels, run.class_list.of

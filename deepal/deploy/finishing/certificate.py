@@ -11,8 +11,8 @@ import numpy as np
 
 from deepal.deploy.finishing.by_class import ClassErrors, errors_by_class
 from deepal.deploy.finishing.forecast import Forecast
-from deepal.deploy.finishing.ranking import Ranking
-from deepal.deploy.finishing.tally import RISK, Tally
+from deepal.deploy.finishing.ranking import DoubtRanking
+from deepal.deploy.finishing.tally import RISK, ErrorTally
 from deepal.errors import UserError
 from deepal.records import NONE_OF_THESE
 from deepal.runtime import atomic
@@ -40,7 +40,7 @@ def require_ours(out: Path) -> None:
     require_folder(out)
 
 
-def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast) -> None:
+def write_results(out: Path, store: Store, ranking: DoubtRanking, forecast: Forecast) -> None:
     """The certificate comes first and last, so that it never stands beside other labels."""
     require_ours(out)
     out.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,9 @@ def write_results(out: Path, store: Store, ranking: Ranking, forecast: Forecast)
     atomic.write_text(out / CERTIFICATE, "\n\n".join(paragraphs) + "\n")
 
 
-def _rows(store: Store, ranking: Ranking, sources: Counter[str]) -> Iterator[tuple[object, ...]]:
+def _rows(
+    store: Store, ranking: DoubtRanking, sources: Counter[str]
+) -> Iterator[tuple[object, ...]]:
     labels, left_out, settled = store.log.labels, store.left_out, store.log.settled
     originals = store.originals
     for start in range(0, store.items, CHUNK):
@@ -111,7 +113,7 @@ def _account(sources: Counter[str], bought: int) -> str:
     return said
 
 
-def _grounds(tally: Tally) -> str:
+def _grounds(tally: ErrorTally) -> str:
     if tally.bound == len(tally.open):
         return "Grounds. The bound holds even if all of the model's labels are wrong."
     samples = (
@@ -137,7 +139,7 @@ def _classes(classes: list[ClassErrors]) -> str:
 
 
 def _assumptions(store: Store) -> str:
-    changes = (line for resume in store.manifest["changes"] for line in resume["changed"])
+    changes = (line for resume in store.changes for line in resume["changed"])
     events = {
         "a class was added": {*store.class_list.added} - {NONE_OF_THESE},
         "an image could have several classes": any(

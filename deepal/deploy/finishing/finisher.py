@@ -10,13 +10,15 @@ import numpy as np
 
 from deepal.deploy.finishing.certificate import write_results
 from deepal.deploy.finishing.forecast import Forecast, Step
-from deepal.deploy.finishing.ranking import RANKING, Ranking
-from deepal.deploy.finishing.tally import Sample, Tally, risk_of
+from deepal.deploy.finishing.ranking import RANKING, DoubtRanking
+from deepal.deploy.finishing.tally import ErrorTally, Sample, risk_of
 from deepal.evaluation.evaluator import Evaluator
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive
 from deepal.selection.planner import Planner
+from deepal.store.events import SampleDrawn
 from deepal.store.figures import checksum_of, digest
+from deepal.store.schemas import FinishRecord
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,22 @@ class Finisher(Planner):
     model: Callable[[], Evaluator]
 
     @property
+    def goal(self) -> FinishRecord:
+        assert self.store.finish
+        return self.store.finish
+
+    @property
+    def owns_out(self) -> bool:
+        """False for a copy of the run, which must leave the original's results alone."""
+        return self.goal["owner"] == str(self.store.root.resolve())
+
+    @property
     def error(self) -> float:
-        return self.store.manifest["finish"]["error"]
+        return self.goal["error"]
 
     @property
     def out(self) -> Path:
-        return Path(self.store.manifest["finish"]["out"])
+        return Path(self.goal["out"])
 
     @property
     def budget(self) -> int:
@@ -44,7 +56,7 @@ class Finisher(Planner):
         query = self.store.open_query()
         if self.is_done or query is None:
             return self.spent
-        return max(self.store.manifest["finish"]["expected"], self.spent + len(self.wanted(query)))
+        return max(self.goal["expected"], self.spent + len(self.wanted(query)))
 
     @property
     def room(self) -> int:
@@ -79,18 +91,20 @@ class Finisher(Planner):
         return query.take(slice(0)) if is_void else rest
 
     def describe(self) -> str:
+        if self.is_done and not self.owns_out:
+            return "Repeat `deepal finish`, with the --out that the labels are to be written to."
         if self.is_done:
             return f"The labels and their certificate are in {self.out}."
         return f"Finishing within an error of {100 * self.error:g}%."
 
     @cached_property
-    def ranking(self) -> Ranking:
+    def ranking(self) -> DoubtRanking:
         self.trainer.catch_up()
         if ready := self.trainer.ready:
             ready.backlog.embed_up_to(len(ready.backlog))
-        return Ranking.of(self.store, self.model())
+        return DoubtRanking.of(self.store, self.model())
 
-    def tally(self) -> Tally:
+    def tally(self) -> ErrorTally:
         ranking, store = self.ranking, self.store
         labels, originals, left_out = store.log.labels, store.originals, store.left_out
         closed = [id for id in store.closed if originals.get(id, id) == id]
@@ -110,7 +124,7 @@ class Finisher(Planner):
             for number, drawn in enumerate(store.samples)
             if number >= ranking.first_sample
         ]
-        return Tally(store.items, wrong, unlabelled, samples)
+        return ErrorTally(store.items, wrong, unlabelled, samples)
 
     def forecast(self) -> Forecast:
         tally, trained = self.tally(), self.store.labels_for("train").keys()
@@ -145,14 +159,15 @@ class Finisher(Planner):
             return Step("doubtful", np.array(self._ranks(owed)))
         rng = derive(self.seed, len(store.samples), "finish")
         if (step := forecast.step(rng)).kind == "sample":
-            store.save_sample(ids[step.ranks].tolist(), ids[tally.open.gone].tolist())
+            drawn, outside = ids[step.ranks].tolist(), ids[tally.open.gone].tolist()
+            store.commit(SampleDrawn({"ids": drawn, "outside": outside}))
             return self._step(self.forecast())
         return step
 
     def _leave_out_changed(self) -> None:
         """The model must not label a file that has gone or been replaced since it was ranked."""
         store, inputs = self.store, self.trainer.fitter.source
-        if not store.manifest.get("images"):
+        if not store.data["images"]:
             return
         ids = np.flatnonzero(store.source.touched(np.arange(store.items)))
         store.leave_out_changed(ids.tolist())
@@ -169,7 +184,7 @@ class Finisher(Planner):
             sorted(store.closed),
             checksum_of(store.root / RANKING),
         )
-        if store.manifest["finish"].get("written") != state:
+        if self.goal["written"] != state and self.owns_out:
             write_results(self.out, store, self.ranking, forecast)
             store.update_finish(written=state)
 

@@ -10,19 +10,20 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from deepal.deploy.finishing.tally import Tally
+from deepal.deploy.finishing.tally import ErrorTally
 from deepal.records import Ids
 
 PILOT = 40  # labels from all along the ranking, which show what the model's doubt is worth
 EARLY = 1.6  # The sample is drawn while so many times the planned errors are left.
 LEAST, USUAL_MOST = 10, 500  # in one query
 POINTS = 128
-PRIOR, FIRMNESS = (0.0, 1.0, 0.75), (0.5, 6.0, 6.0)  # of the weights of `_terms`
-ILL_LUCK = 0.5  # Standard deviations of a sample's errors to plan for, as a miss is costly.
+PRIOR, PRIOR_PRECISION = (0.0, 1.0, 0.75), (0.5, 6.0, 6.0)  # of the weights of `_terms`
+# Standard deviations of a sample's errors to plan for, as a miss is costly.
+PLANNING_MARGIN_SD = 0.5
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabellingPlan:
     """So many of the most doubtful, and a sample of the rest."""
 
     doubtful: int
@@ -47,7 +48,7 @@ class Forecast:
     risk: that of the next sample.
     """
 
-    tally: Tally
+    tally: ErrorTally
     doubts: np.ndarray
     trained: Collection[int]
     error: float
@@ -60,15 +61,15 @@ class Forecast:
         return min(self.plan.cost + PILOT * self._needs_pilot, max(most, 0))
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> LabellingPlan:
         """With the samples that there are, unless a new one is clearly cheaper."""
         cuts, left, allowed = self._cuts, self._errors_left(), self.tally.allowed(self.error)
         to_find = self.tally.bound - allowed
         if to_find <= 0:
-            return Plan(0)
+            return LabellingPlan(0)
         going_on = min(np.interp(to_find, left[0] - left, cuts), cuts[-1] - allowed)
         sampling = _cheapest(cuts, left, allowed, self.risk)
-        return sampling if 1.1 * sampling.cost < going_on else Plan(ceil(going_on))
+        return sampling if 1.1 * sampling.cost < going_on else LabellingPlan(ceil(going_on))
 
     def step(self, rng: Generator) -> Step:
         plan, ranks, cuts = self.plan, self.tally.open, self._cuts
@@ -117,7 +118,7 @@ class Forecast:
         """Logistic regression, whose prior takes the model nearly at its word."""
         x = _terms(self.doubts[self._evidence])
         y = np.array([self.tally.wrong[rank] for rank in self._evidence])
-        prior, firmness = np.array(PRIOR), np.array(FIRMNESS)
+        prior, firmness = np.array(PRIOR), np.array(PRIOR_PRECISION)
 
         def loss(weights: np.ndarray) -> float:
             misfit = np.logaddexp(0, np.where(y, -1, 1) * (x @ weights)).sum()
@@ -153,19 +154,19 @@ class Forecast:
         return above[-1] - above
 
 
-def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> Plan:
+def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> LabellingPlan:
     """The cut and the sample whose bound should just fit. This approximates `most_errors`."""
     rest, z = np.maximum(cuts[-1] - cuts, 1)[:, None], -NormalDist().inv_cdf(risk)
     sizes = np.unique(np.geomspace(5, max(cuts[-1], 5), 64).astype(int))
     seen = sizes * left[:, None] / rest
-    seen += ILL_LUCK * np.sqrt(seen)
+    seen += PLANNING_MARGIN_SD * np.sqrt(seen)
     margin = z * np.sqrt(seen + 1) + 1 + (z**2 - 1) / 3
     margin *= np.sqrt(np.maximum(1 - sizes / rest, 0))
     fits = (sizes < rest) & ((seen + margin) * rest / sizes - seen <= allowed)
     if not fits.any():
-        return Plan(int(cuts[-1]))
+        return LabellingPlan(int(cuts[-1]))
     cut, size = np.unravel_index(np.where(fits, cuts[:, None] + sizes, np.inf).argmin(), fits.shape)
-    return Plan(int(cuts[cut]), int(sizes[size]))
+    return LabellingPlan(int(cuts[cut]), int(sizes[size]))
 
 
 def _terms(doubts: np.ndarray) -> np.ndarray:

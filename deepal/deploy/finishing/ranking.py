@@ -12,7 +12,7 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right, overall, task_for
 from deepal.records import NONE_OF_THESE, Ids
-from deepal.store.catalog import MEDDLED
+from deepal.store.catalog import CHANGED_WHILE_OPEN
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -20,7 +20,7 @@ RANKING = "finish.safetensors"
 
 
 @dataclass
-class Ranking:
+class DoubtRanking:
     """ids, guesses, confidence: by rank, the most doubtful first.
 
     classes: the names that the guesses stand for today.
@@ -99,7 +99,9 @@ class Ranking:
         return bool(same.all())
 
     def _save(self, store: Store) -> None:
-        unseen = (id for id, why in store.left_out.items() if why in ("damaged", *MEDDLED))
+        unseen = (
+            id for id, why in store.left_out.items() if why in ("damaged", *CHANGED_WHILE_OPEN)
+        )
         damaged = np.fromiter(unseen, np.int64)
         columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
         save_weights(
@@ -115,4 +117,4 @@ class Ranking:
 
 
 def _images(store: Store) -> str:
-    return f"{store.manifest['fingerprint']['pool']} {store.catalog and store.catalog.stamp}"
+    return f"{store.data['fingerprint']['pool']} {store.catalog and store.catalog.stamp}"

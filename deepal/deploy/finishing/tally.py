@@ -51,7 +51,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ErrorTally:
     """Items go by their rank, from 0, the most doubtful, to `total` − 1.
 
     wrong: for each that is answered, whether the answer differs from the guess. A skip does.

@@ -27,7 +27,7 @@ PIECE, PIECE_BYTES = 256, 256 << 20  # The most files that are read into memory 
 LEAST_COSINE = 0.997
 CONTENTS = "contents.txt"
 # How much of other entries' lists is searched for an unchanged file: about 1.5 million files.
-DONOR_BYTES = 64 << 20
+MOST_INDEX_BYTES = 64 << 20
 
 
 def as_digests(contents: Mapping[int, str], ids: Ids) -> np.ndarray:
@@ -145,7 +145,7 @@ class Embedder:
         """Fill in the `rows` that other entries hold. A damaged one only costs time."""
         wanted: dict[Path, list[tuple[int, int]]] = {}
         for position, content in contents:
-            if place := self._donated.get(content):
+            if place := self._cached_rows.get(content):
                 wanted.setdefault(place[0], []).append((position, place[1]))
         for entry, pairs in wanted.items():
             here, there = np.array(pairs).T
@@ -155,7 +155,7 @@ class Embedder:
                 rows[here[sound]] = found[sound]
 
     @cached_property
-    def _donated(self) -> dict[str, tuple[Path, int]]:
+    def _cached_rows(self) -> dict[str, tuple[Path, int]]:
         """The entry and the row that hold the features of a file, by its contents."""
         known: dict[str, tuple[Path, int]] = {}
         for index in reversed(list(self._other_lists())):
@@ -167,7 +167,7 @@ class Embedder:
 
     def _other_lists(self) -> Iterator[Path]:
         """Newest first."""
-        stats, room = {}, DONOR_BYTES
+        stats, room = {}, MOST_INDEX_BYTES
         for index in self.entry.parent.glob(f"*/{CONTENTS}"):
             with suppress(OSError):
                 stats[index] = index.stat()

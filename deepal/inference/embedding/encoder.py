@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepal.config.run_config import TrainConfig
 from deepal.data import ArraySource, Source
 from deepal.data.source import digest, require_finite, spread
 from deepal.errors import UserError
@@ -18,7 +17,6 @@ from deepal.models import Classifier
 from deepal.models.side_by_side import SideBySide
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.records import Ids
-from deepal.runtime.devices import choose_precision
 from deepal.runtime.launched import cores
 
 log = logging.getLogger(__name__)
@@ -29,12 +27,6 @@ LEAST_COSINE = 0.993
 TRIED_IMAGES = 4
 # One that was asked for, or chosen before, is checked against that floor.
 FLOOR_COSINE = 0.98
-
-
-def allowed_precision(recorded: str | None, train: TrainConfig, device: torch.device) -> str:
-    """recorded: a run's `embedding`, if it has one yet."""
-    asked = train.lightning_precision
-    return choose_precision(asked, device) if recorded == "by device" else recorded or asked
 
 
 class Encoder:

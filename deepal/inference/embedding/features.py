@@ -1,11 +1,12 @@
 """An encoder's features as a source: made once, and kept in the cache."""
 
 from contextlib import suppress
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from deepal.data import Source
@@ -74,23 +75,21 @@ class Features(Cached):
         return np.array(self.unreadable(self.blank()), np.int64)
 
 
-class Remembered(View):
+class RecentFeatures(View):
     """The features of a source that grows, which no cache entry can hold. The latest are kept."""
 
     def __init__(self, base: Source, encoder: Encoder) -> None:
         super().__init__(base)
         self.encoder = encoder
-        self.rows: dict[int, np.ndarray] = {}
+        self.rows: LRUCache[int, np.ndarray] = LRUCache(MOST_REMEMBERED)
 
     def fetch(self, ids: Ids) -> Tensor:
-        found = {id: self.rows.pop(id) for id in set(ids.tolist()) & self.rows.keys()}
+        found = {id: self.rows[id] for id in ids.tolist() if id in self.rows}
         new, batch = sorted(set(ids.tolist()) - found.keys()), self.encoder.batch
         for part in (new[start : start + batch] for start in range(0, len(new), batch)):
             features = self.encoder.embed_images(self.base, np.array(part)).numpy()
             found |= zip(part, map(np.copy, features), strict=True)
-        self.rows |= found
-        for id in list(islice(self.rows, max(0, len(self.rows) - MOST_REMEMBERED))):
-            del self.rows[id]
+        self.rows.update(found)
         return torch.from_numpy(np.stack([found[id] for id in ids.tolist()]))
 
 

@@ -7,7 +7,8 @@ pool alike, and one that gains or loses items keeps all the parts that these do 
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,8 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepal.data import Source
-from deepal.data.cache import differ, may_have_changed, writing
+from deepal.data import Source, eviction
+from deepal.data.cache import differ, may_have_changed, unlisted_reader, writing
 from deepal.data.encoded import ImageSource
 from deepal.data.source import View, digest, spread
 from deepal.inference.embedding.embedder import Embedder, as_digests
@@ -50,6 +51,11 @@ class Part:
     def digests(self) -> Path:
         return self.file.with_suffix(".digests")
 
+    @property
+    def versions(self) -> Path:
+        """Of its images, where no listing gives those."""
+        return self.file.with_suffix(".versions")
+
     def __len__(self) -> int:
         return self.end - self.start
 
@@ -60,11 +66,15 @@ class FeatureParts(View):
     def __init__(self, base: Source, encoder: Encoder, shelf: Path) -> None:
         super().__init__(base)
         self.encoder, self.folder, self.made = encoder, shelf / FOLDER, 0
+        with writing(shelf.parent):
+            eviction.lease(self.folder)
         self._embedder = Embedder(base, encoder, self.folder)
+        self._unlisted, self._opened = unlisted_reader(base), time.time()
+        self._looked_up: set[Part] = set()
         self.parts = _best_cut(base, self.folder)
         self._starts = np.array([part.start for part in self.parts])
         self._mapped = lru_cache(OPEN_PARTS)(self._map)
-        self._mended: set[Part] = set()
+        self._outdated: set[Part] = set()
         self._find_mended()
 
     @property
@@ -101,10 +111,12 @@ class FeatureParts(View):
         """Parts are dealt by size, and alike whichever of them exist."""
         place, count = own_share()
         own = {*sorted(self.parts, key=len)[place::count]}
+        self._find_replaced(own)
         self._fill([part for part in self._due() if part in own])
 
     def fill_all(self) -> None:
         """Others may be at the same parts, so each process goes through them in its own order."""
+        self._find_replaced(self.parts)
         (place, count), due = own_share(), self._due()
         order = np.random.default_rng(place).permutation(len(due)) if count > 1 else range(len(due))
         self._fill([due[n] for n in order])
@@ -147,21 +159,32 @@ class FeatureParts(View):
         if len(self.base.unreadable(sample)) < len(sample):
             mended = np.setdiff1d(ids, self.base.unreadable(ids))
         self.base.damaged.update(np.setdiff1d(ids, mended).tolist())
-        self._mended = {self.parts[number] for number in self._numbers(mended)}
+        self._outdated = {self.parts[number] for number in self._numbers(mended)}
+
+    def _find_replaced(self, parts: Iterable[Part]) -> None:
+        """Each part that is older than this process is looked up once, before its first use."""
+        for part in (part for part in parts if part not in self._looked_up):
+            self._looked_up.add(part)
+            if self._unlisted and part.file.exists() and part.file.stat().st_mtime < self._opened:
+                now = self._unlisted.look_up_versions(np.arange(part.start, part.end))
+                if not (part.versions.exists() and part.versions.read_bytes() == now.tobytes()):
+                    self._outdated.add(part)
 
     def _numbers(self, ids: Ids) -> Ids:
         return np.searchsorted(self._starts, ids, "right") - 1
 
     def _due(self) -> list[Part]:
         names = _names_in(self.parts[0].file.parent)
-        return [part for part in self.parts if part.file.name not in names or part in self._mended]
+        return [
+            part for part in self.parts if part.file.name not in names or part in self._outdated
+        ]
 
     def _fill(self, parts: list[Part]) -> None:
         total = sum(map(len, parts))
         with progress.long_task("Embedding" if total else None, total) as advance:
             for part, following in pairwise([*parts, None]):
                 assert part
-                if part in self._mended or not part.file.exists():
+                if part in self._outdated or not part.file.exists():
                     self._write(part, following)
                 advance(len(part))
 
@@ -170,6 +193,7 @@ class FeatureParts(View):
         ahead = np.r_[ids, np.arange(following.start, following.end) if following else ids[:0]]
         rows = np.empty((len(ids), self.encoder.width), np.float16)
         contents: dict[int, str] = {}
+        versions = self._unlisted.look_up_versions(ids) if self._unlisted else None
         for start in range(0, len(ids), batch):
             self.base.expect(ahead[start : start + 2 * batch])
             rows[start : start + batch], held = self._embedder.rows(ids[start : start + batch])
@@ -182,16 +206,20 @@ class FeatureParts(View):
             with atomic.replacing(part.digests) as scratch:
                 scratch.write_bytes(as_digests(contents, ids).astype("<u8").tobytes())
             atomic.write_array(part.file, rows)
+            if versions is not None:
+                with atomic.replacing(part.versions) as scratch:
+                    scratch.write_bytes(versions.tobytes())
             if not len(damaged):
                 part.damage.unlink(missing_ok=True)
-        self._mended.discard(part)
+        self._outdated.discard(part)
         self.made += 1
 
     def _map(self, part: Part) -> np.ndarray:
         """One that is missing, or cut short, is made now."""
+        self._find_replaced([part])
         with suppress(FileNotFoundError, ValueError, EOFError):
             rows = np.load(part.file, "r")
-            if rows.shape == (len(part), self.encoder.width) and part not in self._mended:
+            if rows.shape == (len(part), self.encoder.width) and part not in self._outdated:
                 return np.asarray(rows)
         self._write(part)
         return np.asarray(np.load(part.file, "r"))
@@ -217,12 +245,10 @@ def _cut(source: Source, mean: int, folder: Path) -> list[Part]:
         return [Part(a, b, folder / f"{digest(whole, str(a))}.npy") for a, b in spans]
     hashes, versions = key_hashes(source.keys), source.reader.versions
     starts = np.fromiter(_starts(hashes, mean), np.int64)
-    # Where nothing shows that images were replaced, the first of each part stands for them.
-    firsts = [""] * len(starts) if source.reader.sees_changes else source.contents(starts)
     parts = []
-    for (start, end), first in zip(pairwise([*starts.tolist(), len(source)]), firsts, strict=True):
+    for start, end in pairwise([*starts.tolist(), len(source)]):
         held = hashlib.sha256(hashes[start:end].tobytes() + versions[start:end].tobytes())
-        parts.append(Part(start, end, folder / f"{digest(held.digest(), first)}.npy"))
+        parts.append(Part(start, end, folder / f"{digest(held.digest())}.npy"))
     return parts
 
 

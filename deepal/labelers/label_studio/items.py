@@ -8,15 +8,16 @@ from pathlib import PurePosixPath
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.labelers.existing import MOST_NAMED
-from deepal.labelers.label_studio.tasks import Task
+from deepal.labelers.label_studio.tasks import StudioTask
+from deepal.runtime.keys import PackedKeys
 
 
-class Items:
+class TaskMatcher:
     """Our tasks carry a mark with the permanent id. Others' are known by their file names."""
 
-    def __init__(self, desk: Desk, tag: str) -> None:
+    def __init__(self, desk: LabelerContext, tag: str) -> None:
         self.desk, self.tag = desk, tag
 
     def mark(self, id: int) -> str:
@@ -27,16 +28,16 @@ class Items:
         """How often. Each time takes a new task."""
         return self.desk.run.log.asked_again[id]
 
-    def in_force(self, tasks: Iterable[Task]) -> list[Task]:
+    def in_force(self, tasks: Iterable[StudioTask]) -> list[StudioTask]:
         """Without the earlier tasks of an item that is asked for again."""
 
-        def counts(task: Task) -> bool:
+        def counts(task: StudioTask) -> bool:
             again = filter(self.asked_again, self.candidates(task))
             return all(self.mark(id) in str(task.data) for id in again)
 
         return [*filter(counts, tasks)]
 
-    def candidates(self, task: Task) -> set[int]:
+    def candidates(self, task: StudioTask) -> set[int]:
         """The ids that the task may show. Only if there is exactly one is it known."""
         cells = [cell for cell in task.data.values() if isinstance(cell, str)]
         for cell in cells:
@@ -65,7 +66,7 @@ class Items:
         if run.catalog is None:  # A row number from elsewhere says nothing about these rows.
             return {}
         # Of a huge table, only what was asked for is known by name.
-        is_huge = run.catalog.is_packed and len(run.catalog.keys) > MOST_NAMED
+        is_huge = isinstance(run.catalog.keys, PackedKeys) and len(run.catalog.keys) > MOST_NAMED
         names = [] if is_huge else [*enumerate(run.catalog.keys)]
         names += [pair for round in range(run.round + 1) for pair in run.asked(round).items()]
         names += [(id, line["key"]) for id, line in run.log.latest.items()]

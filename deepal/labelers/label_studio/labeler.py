@@ -10,12 +10,12 @@ from time import sleep
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import Labeler
-from deepal.labelers.desk import Desk
+from deepal.labelers.desk import LabelerContext
 from deepal.labelers.label_studio.client import Client
-from deepal.labelers.label_studio.items import Items
+from deepal.labelers.label_studio.items import TaskMatcher
 from deepal.labelers.label_studio.offline import Offline
 from deepal.labelers.label_studio.online import Online
-from deepal.labelers.label_studio.pictures import Pictures
+from deepal.labelers.label_studio.pictures import TaskImages
 from deepal.labelers.label_studio.reading import SOURCE, Reading
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
@@ -59,10 +59,10 @@ class LabelStudio(Labeler):
         self.awaited: set[int] = set()
         self.blank: dict[int, str] = {}
 
-    def attach(self, desk: Desk) -> None:
+    def attach(self, desk: LabelerContext) -> None:
         super().attach(desk)
-        self.items = Items(desk, _tag(desk.run))
-        pictures = Pictures(self.items, self.document_root)
+        self.items = TaskMatcher(desk, _tag(desk.run))
+        pictures = TaskImages(self.items, self.document_root)
         self.channel = (
             Online(self.client, self.items, pictures, self.project)
             if self.client

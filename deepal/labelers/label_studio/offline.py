@@ -5,8 +5,8 @@ from pathlib import Path
 
 from deepal.labelers.label_studio.exports import read_exports
 from deepal.labelers.label_studio.form import Form
-from deepal.labelers.label_studio.pictures import Pictures
-from deepal.labelers.label_studio.tasks import Task
+from deepal.labelers.label_studio.pictures import TaskImages
+from deepal.labelers.label_studio.tasks import StudioTask
 from deepal.records import Query
 from deepal.runtime import atomic
 
@@ -14,10 +14,10 @@ CONFIG, TASKS = "label_studio.xml", "label_studio_tasks.json"
 
 
 class Offline:
-    def __init__(self, pictures: Pictures, export: Path | None) -> None:
+    def __init__(self, pictures: TaskImages, export: Path | None) -> None:
         self.pictures, self.desk, self.export = pictures, pictures.desk, export
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[StudioTask]:
         return self.pictures.items.in_force(read_exports(self.export)) if self.export else []
 
     def push(self, query: Query) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from deepal.errors import UserError
 from deepal.labelers.label_studio.client import Client
 from deepal.labelers.label_studio.form import MODEL_VERSION, Form
-from deepal.labelers.label_studio.items import Items
-from deepal.labelers.label_studio.pictures import Pictures
-from deepal.labelers.label_studio.tasks import Task
+from deepal.labelers.label_studio.items import TaskMatcher
+from deepal.labelers.label_studio.pictures import TaskImages
+from deepal.labelers.label_studio.tasks import StudioTask
 from deepal.records import Query
 
 log = logging.getLogger(__name__)
@@ -21,20 +21,20 @@ class Online:
     """project: its number. None until the run's own is found or made."""
 
     def __init__(
-        self, client: Client, items: Items, pictures: Pictures, project: int | None
+        self, client: Client, items: TaskMatcher, pictures: TaskImages, project: int | None
     ) -> None:
         self.client, self.items, self.pictures, self.desk = client, items, pictures, items.desk
         self.project = project or self._find_project()
         self.strangers = 0
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[StudioTask]:
         """Those about the pool. A project that is shared may hold any others."""
         if self.project is None:
             return []
         records = self.client.pages(
             "/api/tasks/", "tasks", "total", project=self.project, fields="all"
         )
-        tasks = [Task.from_json(f"Project {self.project}", record) for record in records]
+        tasks = [StudioTask.from_json(f"Project {self.project}", record) for record in records]
         ours = [task for task in tasks if len(self.items.candidates(task)) == 1]
         if (strangers := len(tasks) - len(ours)) > self.strangers:
             log.warning("%d tasks match no single image of this run, and are not read.", strangers)
@@ -99,7 +99,7 @@ class Online:
                 "or drop labeler.document_root to upload copies."
             )
 
-    def _create_task(self, id: int, form: Form) -> Task:
+    def _create_task(self, id: int, form: Form) -> StudioTask:
         """One a request: of several uploaded files, all but one would be dropped in silence."""
         body: dict[str, Any] = (
             {"json": [{"data": self.pictures.data(id, form.field)}]}
@@ -113,9 +113,9 @@ class Online:
                 "than Community do.\nDrop labeler.url, and work through files with labeler.export."
             )
         (number,) = reply["task_ids"]
-        return Task(f"Project {self.project}", str(number), data={}, updated="")
+        return StudioTask(f"Project {self.project}", str(number), data={}, updated="")
 
-    def _follow_rename(self, task: Task, id: int, form: Form) -> None:
+    def _follow_rename(self, task: StudioTask, id: int, form: Form) -> None:
         link = self.pictures.link(id)
         if link and "deepal_mark" in task.data and task.data.get(form.field) != link:
             data = task.data | self.pictures.data(id, form.field)

@@ -8,17 +8,17 @@ from urllib.parse import quote
 
 from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
-from deepal.labelers.label_studio.items import Items
+from deepal.labelers.label_studio.items import TaskMatcher
 
 SIDE = 1280
 LOSSLESS_SIDE = 256
 BROWSERS_SHOW = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif")
 
 
-class Pictures:
+class TaskImages:
     """root: the server's document root. folder: the pool's, if it is served from there."""
 
-    def __init__(self, items: Items, root: Path | None) -> None:
+    def __init__(self, items: TaskMatcher, root: Path | None) -> None:
         self.items, self.desk = items, items.desk
         if not has_pictures(self.desk.source):
             raise UserError(

@@ -6,8 +6,8 @@ from textwrap import shorten
 
 from deepal.errors import MOST_SHOWN, SheetError, listed, suggest
 from deepal.labelers.cells import LabelReader
-from deepal.labelers.label_studio.items import Items
-from deepal.labelers.label_studio.tasks import Task
+from deepal.labelers.label_studio.items import TaskMatcher
+from deepal.labelers.label_studio.tasks import StudioTask
 from deepal.records import Answer
 from deepal.store.classes import Classes
 
@@ -17,7 +17,7 @@ SOURCE = "label_studio"
 class Reading:
     """The `answers` in some tasks, and their `mistakes`. blank: tasks submitted with no class."""
 
-    def __init__(self, tasks: Iterable[Task], items: Items, classes: Classes) -> None:
+    def __init__(self, tasks: Iterable[StudioTask], items: TaskMatcher, classes: Classes) -> None:
         self.items, self.key = items, items.desk.source.key
         self.names = LabelReader(classes)
         self.answers: list[Answer] = []
@@ -40,7 +40,7 @@ class Reading:
         )
         return SheetError(listed(self.mistakes, cure))
 
-    def _conclude(self, id: int, tasks: list[Task]) -> None:
+    def _conclude(self, id: int, tasks: list[StudioTask]) -> None:
         """One person's class outweighs another's skip."""
         where = f"{' and '.join(map(str, tasks))} ({self.key(id)})"
         said = [choices for task in tasks for choices in task.choices if choices]
@@ -58,7 +58,7 @@ class Reading:
         elif any(task.choices for task in tasks):
             self.blank[id] = where
 
-    def _unmatched(self, task: Task, ids: set[int]) -> None:
+    def _unmatched(self, task: StudioTask, ids: set[int]) -> None:
         name = shorten(str(task.data.get("deepal_id") or task.data.get("image", "its image")), 200)
         keys = " or ".join(self.key(id) for id in sorted(ids)[:MOST_SHOWN])
         verdict = f"could be {keys}" if ids else "is not an image of this run"

@@ -9,7 +9,7 @@ LABEL_COLUMNS = ("label", "choice")
 
 
 @dataclass
-class Task:
+class StudioTask:
     """origin: the file or project that holds it. updated: an ISO time, or empty.
 
     choices: the classes of each annotation, other than those that `skipped` the task.

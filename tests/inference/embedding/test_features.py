@@ -12,7 +12,7 @@ import deepal
 from deepal import UserError
 from deepal.data import load_folder
 from deepal.data.framing import Framing
-from deepal.inference.embedding import Encoder, Features, Remembered
+from deepal.inference.embedding import Encoder, Features, RecentFeatures
 from deepal.models import cnn
 
 CPU = torch.device("cpu")
@@ -135,7 +135,7 @@ def test_features_of_a_growing_source_are_remembered_up_to_a_limit(
 ):
     monkeypatch.setattr("deepal.inference.embedding.features.MOST_REMEMBERED", 3)
     cached = features_of(photos, tmp_path)
-    late = Remembered(cached.base, cached.encoder)
+    late = RecentFeatures(cached.base, cached.encoder)
     for ids in ([1, 2], [3, 1], [4, 1], [1, 2]):
         found = late.fetch(np.array(ids))
     assert embedded == [cached.key(id) for id in (1, 2, 3, 4, 2)] and len(late.rows) == 3

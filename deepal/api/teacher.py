@@ -1,3 +1,0 @@
-"""Moved. Configs and run folders name this path."""
-
-from deepal.deploy.teacher import load_teacher as load_teacher

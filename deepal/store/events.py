@@ -1,0 +1,146 @@
+"""What can happen to a run. A new kind of state is one event here, and one case in `RunState`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from deepal.store.schemas import (
+    ClassRecord,
+    DataRecord,
+    DrawnSample,
+    FinishRecord,
+    LabelLine,
+    MetricsRow,
+    QueryRecord,
+    ResumeChange,
+)
+
+
+@dataclass(frozen=True)
+class DataRead:
+    """The run was started, or resumed on other data or libraries.
+
+    auto_model: whether `model=auto` chose its model.
+    """
+
+    data: DataRecord
+    auto_model: bool
+
+
+@dataclass(frozen=True)
+class ChangesAccepted:
+    """A resume went on with other settings or data."""
+
+    change: ResumeChange
+
+
+@dataclass(frozen=True)
+class ClassesSet:
+    classes: ClassRecord
+
+
+@dataclass(frozen=True)
+class RowsRead:
+    """What some rows of an array held. Their labels belong to those values."""
+
+    ids: list[int]
+    digests: list[str]
+
+
+@dataclass(frozen=True)
+class Asked:
+    round: int
+    query: QueryRecord
+
+
+@dataclass(frozen=True)
+class Answered:
+    lines: list[LabelLine]
+
+
+@dataclass(frozen=True)
+class RoundEnded:
+    metrics: MetricsRow
+
+
+@dataclass(frozen=True)
+class Remeasured:
+    """New metrics for a round that has ended, since its model or its held-out labels changed."""
+
+    metrics: MetricsRow
+
+
+@dataclass(frozen=True)
+class AuditDrawn:
+    """The whole audit. among: how many items there were to draw from."""
+
+    ids: list[int]
+    among: int
+
+
+@dataclass(frozen=True)
+class ValidationDrawn:
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class CandidatesCounted:
+    """How many items a round chooses among, where it does not wait for all to be embedded."""
+
+    round: int
+    count: int
+
+
+@dataclass(frozen=True)
+class FinishSet:
+    finish: FinishRecord
+
+
+@dataclass(frozen=True)
+class SampleDrawn:
+    """A blind sample of a finish."""
+
+    sample: DrawnSample
+
+
+@dataclass(frozen=True)
+class DoubtsListed:
+    """doubts.csv was written anew, so an answer there counts even if an earlier list had it."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """reason: why nothing more is asked for. None takes an earlier stop back."""
+
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """What was derived from the data no longer holds, though the data itself is the same.
+
+    `looks`, the digests of the asked images' pixels, are taken again at the next start. With
+    `pixels`, that start also accepts the data as it now reads, and the model is trained again.
+    """
+
+    pixels: bool
+
+
+Event = (
+    DataRead
+    | ChangesAccepted
+    | ClassesSet
+    | RowsRead
+    | Asked
+    | Answered
+    | RoundEnded
+    | Remeasured
+    | AuditDrawn
+    | ValidationDrawn
+    | CandidatesCounted
+    | FinishSet
+    | SampleDrawn
+    | DoubtsListed
+    | Stopped
+    | Outdated
+)
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in Event.__args__}

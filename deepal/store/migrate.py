@@ -1,0 +1,290 @@
+"""Formats 1 and 2, as format 3. No other module knows of an earlier release.
+
+They kept a run's state in a dozen files. A command that only reads converts those in memory. One
+that writes first upgrades the folder, and keeps the files that it replaces in `format-N/`.
+"""
+
+import csv
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from typing_extensions import TypedDict
+
+from deepal.config.run_config import RunConfig
+from deepal.config.secrets import MARK, without_secrets
+from deepal.errors import UserError
+from deepal.runtime import atomic
+from deepal.store import events, figures
+from deepal.store.classes import Classes
+from deepal.store.event_log import decoded, encoded, start_log
+from deepal.store.reading import DAMAGE, checked, read, read_json
+from deepal.store.reclassing import relabelled
+from deepal.store.schemas import DrawnSample, Format, Id, LabelLine, MetricsRow, QueryRecord
+from deepal.store.state import RunState
+from deepal.store.views import FORMAT, LABELS, MANIFEST, METRICS, save_config
+
+log = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+
+REWRITTEN = (MANIFEST, "config.yaml", LABELS, METRICS)
+RETIRED = ("audit.json", "validation.json", "embedded.json", "finish.json", "rounds/*/query.json")
+MOVED = {
+    "deepal.api.teacher.load_teacher": "deepal.deploy.teacher.load_teacher",
+    **{
+        f"deepal.strategies.{old}.{name}": f"deepal.strategies.{new}.{name}"
+        for old, new, name in (
+            ("clusters", "drop_query", "DropQuery"),
+            ("clusters", "information_density", "InformationDensity"),
+            ("clusters", "typiclust", "TypiClust"),
+            ("information", "batch_bald", "BatchBald"),
+            ("information", "epig", "Epig"),
+            ("spread", "badge", "Badge"),
+            ("spread", "k_center", "KCenter"),
+            ("variance_reduction", "bait", "Bait"),
+        )
+    },
+}
+# How the second release marked a run of the first, when it resumed one.
+FIRST_RELEASE = {
+    "reading": "former",
+    "preprocessing": "central",
+    "embedding": "by device",
+    "training_step": "built in",
+}
+BUILT_IN_MODELS = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
+
+
+class OldManifest(TypedDict):
+    classes: list[str]
+    items: int
+    fingerprint: dict
+    changes: list[dict]
+
+
+class OldAudit(TypedDict):
+    ids: list[Id]
+    of: int
+
+
+def is_due(root: Path) -> bool:
+    """Whether the folder has an earlier format, or its upgrade was cut short."""
+    if not (root / MANIFEST).exists():
+        return False
+    manifest = read_json(root / MANIFEST, Format)
+    if not 1 <= manifest["format"] <= FORMAT:
+        raise UserError(
+            f"{root / MANIFEST}: the run has format {manifest['format']}, and this deepal reads "
+            f"formats 1 to {FORMAT}. Upgrade deepal."
+        )
+    return manifest["format"] < FORMAT or "upgrading_from" in manifest
+
+
+def converted(root: Path) -> tuple[RunConfig, list[events.Event]]:
+    """The run's settings, and one commit that holds all of its state."""
+    old = _old_files(root)
+    manifest = read_json(old / MANIFEST, OldManifest)
+    config, reads_otherwise, is_first = read(old / "config.yaml", lambda text: _config(root, text))
+    state = RunState(root, config)
+    try:
+        commit = [*_events(old, manifest, auto_model=is_first and config.choices.model == "dinov2")]
+        state.apply(commit := decoded(encoded(commit)))
+        commit += _unfinished_work(state, manifest)
+    except UserError:
+        raise
+    except DAMAGE as error:
+        raise UserError(f"{old / MANIFEST}, or a file beside it, is damaged ({error}).") from error
+    return config, [*commit, events.Outdated(pixels=reads_otherwise)]
+
+
+def upgrade(root: Path) -> None:
+    """The caller holds the lock. After a crash at any point, the next call does it again."""
+    if not is_due(root):
+        return
+    config, commit = converted(root)
+    if (old := _old_files(root)) == root:
+        old = root / f"format-{read_json(root / MANIFEST, Format)['format']}"
+        shutil.rmtree(old, ignore_errors=True)  # An earlier release may have gone on since.
+        for file in (file for pattern in REWRITTEN + RETIRED for file in root.glob(pattern)):
+            atomic.make_below(root, (copy := old / file.relative_to(root)).parent)
+            with atomic.replacing(copy) as scratch:
+                shutil.copyfile(file, scratch)
+        # From here on, earlier releases refuse the folder, and the copies are what counts.
+        marker = {"format": FORMAT, "upgrading_from": old.name}
+        atomic.write_text(root / MANIFEST, json.dumps(marker))
+    save_config(root, config)
+    for weights in (*root.glob("*.safetensors"), *root.glob("rounds/*/model.safetensors")):
+        _remove_secrets(weights)
+    start_log(root, commit)
+    for file in (file for pattern in (LABELS, *RETIRED) for file in root.glob(pattern)):
+        file.unlink()
+    atomic.write_text(root / MANIFEST, json.dumps({"format": FORMAT}))
+    log.info("%s now has format %d. The files that this replaced are in %s.", root, FORMAT, old)
+    if events.Outdated(pixels=True) in commit:
+        log.warning(
+            "It was begun by a release that read or trained on images otherwise. It now does so "
+            "as a new run would, so its model is trained again, once. The labels stay."
+        )
+
+
+def model_settings(setup: Settings) -> Settings:
+    """Those in the header of a weights file, which an upgrade leaves as they are."""
+    if "learner" in setup:
+        return setup
+    lacking: Settings = {"zero_shot": False, "descriptions": None, "encoder": None, "fit": "crop"}
+    lacking |= {"range": None, "multilabel": False, "class_changes": 0}
+    return _in_present_terms(lacking | setup, is_first="fit" not in setup)
+
+
+def is_backup(folder: Path) -> bool:
+    return folder.name in ("format-1", "format-2") and (folder.parent / MANIFEST).exists()
+
+
+def _old_files(root: Path) -> Path:
+    copies = read_json(root / MANIFEST, Format).get("upgrading_from")
+    return root / Path(str(copies)).name if copies else root
+
+
+def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
+    """Also whether it read pixels or trained otherwise, and whether the first release began it."""
+    saved = checked(yaml.safe_load(text), dict[str, Any])
+    data, model = checked([saved.get("data", {}), saved.get("model", {})], list[dict])
+    lacks_keys = "fit" not in data
+    reads_otherwise = any(saved.get(key) == value for key, value in FIRST_RELEASE.items())
+    if lacks_keys:
+        on_pixels = str(data.get("_target_", "load_folder")).endswith("load_folder")
+        on_pixels |= model.get("_target_") not in BUILT_IN_MODELS[1:]
+        reads_otherwise = on_pixels or bool(model.get("frozen"))
+        saved = {"zero_shot": False} | saved | {"data": data | {"fit": "crop"}}
+        # That release took some flags for secrets, and saved their values only with the weights.
+        header = json.loads(figures.notes_of(root / "model.safetensors").get("setup", "{}"))
+        kept = header.get("model", {})
+        hidden = [k for k in kept if k.lower().endswith(("token", "password", "secret", "key"))]
+        saved["model"] = model | {k: kept[k] for k in hidden if MARK.search(str(model.get(k)))}
+    config = RunConfig.parse(_in_present_terms(saved, lacks_keys))
+    return config, reads_otherwise, lacks_keys or saved.get("solver") == "steps"
+
+
+def _in_present_terms(saved: Settings, is_first: bool) -> Settings:
+    """For a config, or the settings in a header."""
+    settings = {key: value for key, value in saved.items() if key not in (*FIRST_RELEASE, "solver")}
+    settings["learner"] = "probe" if saved.get("solver") == "closed form" else "lightning"
+    if saved.get("embedding") not in (None, FIRST_RELEASE["embedding"]):
+        settings["embedding"] = saved["embedding"]
+    is_published = saved.get("model", {}).get("_target_") not in BUILT_IN_MODELS
+    if is_published and (is_first or saved.get("preprocessing") == "central"):
+        settings["pretrained_digest"] = None  # It was hashed otherwise.
+    for group, section in settings.items():
+        if isinstance(section, dict) and str(section.get("_target_")) in MOVED:
+            settings[group] = section | {"_target_": MOVED[section["_target_"]]}
+    return settings
+
+
+def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.Event]:
+    def optional(name: str, kind: Any) -> Any:
+        return read_json(old / name, kind) if (old / name).exists() else []
+
+    data: Any = {key: manifest.get(key) for key in ("items", "fingerprint", "images")}
+    yield events.DataRead(data | {"versions": manifest.get("versions", {})}, auto_model)
+    yield from map(events.ChangesAccepted, manifest["changes"])
+    lists = (
+        manifest.get(f"{x}_classes", []) for x in ("added", "changed", "original", "reclaimed")
+    )
+    classes = Classes(manifest["classes"], manifest.get("multilabel", False), *lists)
+    yield events.ClassesSet(classes.record())
+    rows = read(old / METRICS, _rows) if (old / METRICS).exists() else []
+    for folder in sorted(old.glob("rounds/*/query.json")):
+        if (round := int(folder.parent.name)) > len(rows):
+            raise UserError(_lost(old / METRICS))
+        yield events.Asked(round, read(folder, _query))
+    if not (lines := [*_lines(old / LABELS)]) and rows and rows[-1]["labels"]:
+        raise UserError(_lost(old / LABELS))
+    yield events.Answered(lines)
+    yield from map(events.RoundEnded, rows)
+    if audit := optional("audit.json", OldAudit):
+        yield events.AuditDrawn(audit["ids"], audit["of"])
+    yield events.ValidationDrawn(optional("validation.json", list[Id]))
+    yield from (
+        events.CandidatesCounted(*x) for x in enumerate(optional("embedded.json", list[Id]))
+    )
+    yield from map(events.SampleDrawn, optional("finish.json", list[DrawnSample]))
+    if finish := manifest.get("finish"):
+        # Once the results were written, nothing tells the run from a copy of it.
+        root = old.parent if is_backup(old) else old
+        owner = None if "written" in finish else str(root.resolve())
+        yield events.FinishSet({"written": None, "owner": owner} | finish)
+    yield from [events.DoubtsListed()] * manifest.get("doubts_written", 0)
+    yield events.Stopped(manifest.get("stopped"))
+
+
+def _unfinished_work(state: RunState, manifest: Settings) -> list[events.Event]:
+    """The labels that a killed change of classes left behind, and digests for bare metrics."""
+    commit: list[events.Event] = []
+    changes = state.class_list.changes
+    if changes and changes[-1][0] not in state.classes:
+        commit.append(events.Answered(relabelled(state, state.class_list)))
+        state.apply(commit)
+    rows = state.history[figures.latest(state.history).start :]
+    if manifest.get("retrained_before_round") == state.round:
+        return commit
+    digests = state.digests(state.weights_file())
+    measured = {*state.audit, *state.labels_for("check")}
+    if any(x["round"] == state.round and x["id"] in measured for x in state.log.latest.values()):
+        digests["audit_digest"] = None  # An answer has come since.
+    bare = (row for row in rows if row.get("model_digest") is None)
+    return [*commit, *(events.Remeasured(row | digests) for row in bare)]
+
+
+def _rows(text: str) -> list[MetricsRow]:
+    cells = csv.DictReader(text.splitlines())
+    rows = [{name: json.loads(x) if x else None for name, x in row.items()} for row in cells]
+    if [row["round"] for row in checked(rows, list[MetricsRow])] != list(range(len(rows))):
+        raise ValueError("its rounds do not count up from 0")
+    return rows
+
+
+def _query(text: str) -> QueryRecord:
+    saved = json.loads(text)
+    columns = {
+        "importance" if name == "weights" else name: x for name, x in dict(saved["query"]).items()
+    }
+    return checked(columns | {key: saved[key] for key in ("keys", "select_s")}, QueryRecord)
+
+
+def _lines(path: Path) -> Iterator[LabelLine]:
+    texts = path.read_bytes().split(b"\n") if path.exists() else []
+    for number, text in enumerate(texts, start=1):
+        try:
+            yield checked(json.loads(text), LabelLine)
+        except DAMAGE:
+            if text.strip() and number < len(texts):  # A crash may have torn the last.
+                raise UserError(
+                    f"{path}, line {number} is damaged. The other lines are untouched.\n"
+                    'Mend it into JSON with "id", "key", "label" and "round", or delete it.'
+                ) from None
+
+
+def _lost(path: Path) -> str:
+    return (
+        f"{path} is missing, or has lost its contents.\n"
+        "Restore it from a copy, or set another out. Nothing was bought again."
+    )
+
+
+def _remove_secrets(weights: Path) -> None:
+    """From the JSON header of a safetensors file, which follows its length."""
+    setup = json.loads(figures.notes_of(weights).get("setup", "{}"))
+    if (safe := without_secrets(setup)) == setup:
+        return
+    with weights.open("rb") as old, atomic.replacing(weights) as scratch, scratch.open("wb") as new:
+        header = json.loads(old.read(int.from_bytes(old.read(8), "little")))
+        header["__metadata__"]["setup"] = json.dumps(safe, sort_keys=True)
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        new.write(len(text).to_bytes(8, "little") + text)
+        shutil.copyfileobj(old, new)

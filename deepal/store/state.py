@@ -1,0 +1,284 @@
+"""What a run's events add up to."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from deepal.config.run_config import RunConfig
+from deepal.records import NONE_OF_THESE, Purpose, Query
+from deepal.store import events, figures
+from deepal.store.catalog import Catalog
+from deepal.store.classes import Classes
+from deepal.store.figures import Row
+from deepal.store.labels import LabelLog
+from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, ResumeChange
+
+METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
+_OF_QUERY = ("ids", "scores", "probabilities", "importance", "population", "finishing")
+
+
+class RunState:
+    """history: a row of metrics for each round that has ended. queries: by their rounds.
+
+    embedded: for each round, how many items it chose among, where it did not wait for all.
+    importance: the weight of each id that was asked for with one.
+    stale_looks, stale_reading, stale_weights: what an `Outdated` event has left to renew.
+    The other fields are those of the events.
+    """
+
+    data: DataRecord
+    class_list: Classes
+
+    def __init__(self, root: Path, config: RunConfig) -> None:
+        self.root, self.config, self.catalog = root, config, Catalog.read(root)
+        self.log = LabelLog()
+        self.history: list[Row] = []
+        self.queries: dict[int, dict[str, Any]] = {}
+        self.importance: dict[int, float] = {}
+        self.row_digests: dict[int, str] = {}
+        self.audit: list[int] = []
+        self.validation: list[int] = []
+        self.embedded: list[int] = []
+        self.samples: list[DrawnSample] = []
+        self.changes: list[ResumeChange] = []
+        self.finish: FinishRecord | None = None
+        self.stopped: str | None = None
+        self.audit_among = self.doubt_lists = 0
+        self.auto_model = self.stale_looks = self.stale_reading = self.stale_weights = False
+
+    def apply(self, commit: Iterable[events.Event]) -> None:
+        for event in commit:
+            match event:
+                case events.DataRead(data, auto_model):
+                    self.data, self.auto_model = data, auto_model
+                    self.stale_looks = self.stale_reading = False
+                case events.ChangesAccepted(change):
+                    self.changes.append(change)
+                case events.ClassesSet(classes):
+                    self.class_list = Classes(**classes)
+                case events.RowsRead(ids, digests):
+                    self.row_digests |= zip(ids, digests, strict=True)
+                case events.Asked(round, query):
+                    self.queries[round] = query
+                    self.importance |= zip(query["ids"], query.get("importance", ()), strict=False)
+                case events.Answered(lines):
+                    for line in lines:
+                        self.log.add(line)
+                case events.RoundEnded(row) | events.Remeasured(row):
+                    self._set_metrics(row, replaces=isinstance(event, events.Remeasured))
+                case events.AuditDrawn(ids, among):
+                    self.audit, self.audit_among = ids, among
+                case events.ValidationDrawn(ids):
+                    self.validation = ids
+                case events.CandidatesCounted(round, count):
+                    self.embedded += [count] * (round + 1 - len(self.embedded))
+                case events.FinishSet(finish):
+                    self.finish = finish
+                case events.SampleDrawn(sample):
+                    self.samples.append(sample)
+                case events.DoubtsListed():
+                    self.doubt_lists += 1
+                case events.Stopped(reason):
+                    self.stopped = reason
+                case events.Outdated(pixels):
+                    self.stale_looks = True
+                    self.stale_reading = self.stale_weights = pixels
+
+    def _set_metrics(self, row: Row, replaces: bool) -> None:
+        """All rows get the same columns. Each change makes a new list, which others may keep."""
+        number, rows = row["round"], self.history
+        if not (number < len(rows) if replaces else number == len(rows)):
+            raise ValueError(f"round {number} is out of turn")
+        empty = dict.fromkeys([*METRICS, *(rows[0] if rows else ()), *row])
+        rows = rows if rows and len(rows[0]) == len(empty) else [empty | old for old in rows]
+        self.history = [*rows[:number], empty | row, *rows[number + 1 :]]
+        self.stale_weights = False
+
+    @property
+    def classes(self) -> list[str]:
+        return [*self.class_list.names]
+
+    @property
+    def takes_none_of_these(self) -> bool:
+        """Whether that answer can become a class. A module from elsewhere has a fixed width."""
+        is_ours = (self.config.model.import_path or "").startswith("deepal.")
+        is_free = NONE_OF_THESE not in map(str.casefold, self.classes)
+        return NONE_OF_THESE in self.classes or (
+            is_ours and is_free and not self.class_list.multilabel
+        )
+
+    @property
+    def round(self) -> int:
+        """The number of the round in progress, or of the next one."""
+        return len(self.history)
+
+    @property
+    def items(self) -> int:
+        """How many ids the data takes. Synthetic items come after them."""
+        return len(self.catalog.keys) if self.catalog else self.data["items"]
+
+    @property
+    def open_items(self) -> int:
+        """How many of those are not closed."""
+        items = self.items
+        return items - sum(id < items for id in self.closed)
+
+    @property
+    def measured(self) -> list[Row]:
+        """`history`, less any figures of the last model that no longer hold."""
+        of_model, of_audit = self.stale()
+        stale = figures.latest(self.history) if of_audit else ()
+        rows = enumerate(self.history)
+        return [figures.without_figures(row, of_model) if n in stale else row for n, row in rows]
+
+    @property
+    def figures(self) -> Row:
+        """All that is known of the saved model."""
+        rows = self.measured[figures.latest(self.history).start :]
+        return {name: value for row in rows for name, value in row.items() if value is not None}
+
+    @property
+    def open_audit(self) -> int:
+        """How many of the audit's items still want an answer."""
+        return len(set(self.audit) - self.closed)
+
+    def stale(self) -> tuple[bool, bool]:
+        """Whether the last figures are of another model, and whether the audit's have lapsed."""
+        rows = self.history[figures.latest(self.history).start :]
+        now = self.digests(self.weights_file())
+        of_model, of_audit = (
+            any(now[name] not in (None, row.get(name)) for row in rows) for name in figures.DIGESTS
+        )
+        return of_model, of_model or of_audit
+
+    def digests(self, weights: Path | None) -> Row:
+        """Of what a measurement rests on. With no weights, nothing contradicts one."""
+        tested = [value for part, value in self.data["fingerprint"].items() if "test" in part]
+        checksum, labels, left_out = figures.checksum_of(weights), self.log.labels, self.left_out
+        held = [(id, labels.get(id), id in left_out) for id in self._measured()]
+        classes = [*self.classes, *self.class_list.changes]
+        return {
+            "model_digest": checksum and figures.digest(checksum, tested, classes),
+            "audit_digest": figures.digest(held, self.open_audit),
+        }
+
+    def _measured(self) -> list[int]:
+        checks = (id for id, line in self.log.latest.items() if line.get("purpose") == "check")
+        return sorted({*self.audit, *checks})
+
+    @property
+    def awaited(self) -> list[int]:
+        """Ids whose class was removed, and which are to be asked for again."""
+        again = filter(self.log.is_awaited, self.log.asked_again)
+        return [id for id in again if id not in self.left_out]
+
+    @property
+    def left_out(self) -> dict[int, str]:
+        """Files that are missing, damaged or copies of others."""
+        return self.catalog.left_out if self.catalog else {}
+
+    @property
+    def originals(self) -> dict[int, int]:
+        """For each copy of a file, the id that stands for it."""
+        return self.catalog.originals if self.catalog else {}
+
+    @property
+    def finishing(self) -> int | None:
+        """The round in which a finish began, unless the run has gone back to training since."""
+        since = self.finish and self.finish["since"]
+        if not since or figures.latest(self.history).start >= since:
+            return None
+        query = self.open_query()
+        return since if query is None or query.finishing or query.is_check else None
+
+    @property
+    def closed(self) -> set[int]:
+        """Ids that need no answer: labelled, skipped or left out."""
+        return self.log.settled | self.left_out.keys()
+
+    @property
+    def taken(self) -> set[int]:
+        """Ids that a strategy may not pick: closed, held out, or asked for again anyway."""
+        return self.closed.union(self.held_out, self.awaited)
+
+    @property
+    def measuring(self) -> set[int]:
+        """Ids that are held out, or drawn for a check or a finish. They get no guess."""
+        query = self.open_query()
+        drawn = query.ids.tolist() if query and query.is_check else ()
+        samples, originals = self.samples if self.finishing else (), self.originals
+        blind = (originals.get(id, id) for sample in samples for id in sample["ids"])
+        return {*self.validation, *self._measured(), *drawn, *blind}
+
+    @property
+    def hidden_from_search(self) -> set[int]:
+        """Ids that search must hide, because they measure the model."""
+        measuring = self.measuring
+        return measuring - (measuring & self.log.settled).difference(
+            self.validation, self._measured()
+        )
+
+    @property
+    def held_out(self) -> dict[int, str]:
+        """The purpose of each id that is set aside."""
+        return dict.fromkeys(self.validation, "validation") | dict.fromkeys(self.audit, "audit")
+
+    def key(self, id: int) -> str:
+        """An answered item's key, as it is now."""
+        return (
+            self.catalog.keys[id]
+            if self.catalog and id < self.items
+            else self.log.latest[id]["key"]
+        )
+
+    def class_counts(self) -> Counter[str]:
+        """How many labels name each class, in the order of the classes."""
+        counts, classes = Counter(dict.fromkeys(self.classes, 0)), self.class_list
+        for label, count in Counter(self.log.labels.values()).items():
+            counts.update(dict.fromkeys(classes.of(label), count))
+        return counts
+
+    def labels_for(self, purpose: Purpose) -> dict[int, str]:
+        """Those that a finish bought are trained on once the run goes back to training."""
+        held_out, left_out, since = self.held_out, self.left_out, self.finishing
+
+        def purpose_of(id: int) -> str:
+            line = self.log.latest[id]
+            usual = "finish" if since and line.get("finish") == since else "train"
+            return held_out.get(id) or line.get("purpose", usual)
+
+        labels = self.log.labels.items()
+        return {
+            id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose
+        }
+
+    def round_folder(self, round: int) -> Path:
+        return round_folder(self.root, round)
+
+    def query(self, round: int) -> Query | None:
+        if not (record := self.queries.get(round)):
+            return None
+        return Query(**{name: x for name, x in record.items() if name in _OF_QUERY}, round=round)
+
+    def asked(self, round: int) -> dict[int, str]:
+        """The round's ids, with the keys that they had then."""
+        record = self.queries.get(round)
+        return dict(zip(record["ids"], record["keys"], strict=True)) if record else {}
+
+    def open_query(self) -> Query | None:
+        """The query that was asked but not yet trained on."""
+        return self.query(self.round)
+
+    def unanswered(self, query: Query) -> Query:
+        closed = self.closed
+        return query.take([row for row, id in enumerate(query.ids.tolist()) if id not in closed])
+
+    def weights_file(self) -> Path | None:
+        """The weights of the last finished round, even if a crash left them unmoved."""
+        places = (self.round_folder(self.round - 1), self.root)
+        return next((f for place in places if (f := place / "model.safetensors").exists()), None)
+
+
+def round_folder(root: Path, round: int) -> Path:
+    return root / "rounds" / f"{round:03d}"

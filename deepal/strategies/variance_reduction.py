@@ -1,3 +1,0 @@
-"""Moved. Configs and run folders name this path."""
-
-from deepal.strategies.bait import Bait as Bait
