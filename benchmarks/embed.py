@@ -31,9 +31,9 @@ from deepal.data import ArraySource, Data
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader, image_keys
 from deepal.data.source import spread
-from deepal.inference.embedding import Encoder, Features, onednn
-from deepal.inference.embedding.backends import Streams
-from deepal.inference.embedding.quantized import Int8Block, quantized
+from deepal.features import Encoder, Features, onednn
+from deepal.features.backends import Streams
+from deepal.features.quantized import Int8Block, quantized
 from deepal.kernels.cpu.int8 import Scaled
 from deepal.models import from_hub
 from deepal.runtime.launched import cores

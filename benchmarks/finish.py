@@ -15,7 +15,7 @@ import deepal
 from benchmarks import finish_simulated
 from benchmarks.timing import describe_machine
 from deepal.data import load_named
-from deepal.deploy.finishing.ranking import RANKING
+from deepal.selection.finish.ranking import RANKING
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights
 

@@ -4,8 +4,8 @@ import argparse
 
 import numpy as np
 
-from deepal.deploy.finishing.forecast import Forecast
-from deepal.deploy.finishing.tally import ErrorTally, Sample, risk_of
+from deepal.selection.finish.forecast import Forecast
+from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
 
 # Each model's true chance of an error, from the doubt that it states.
 MODELS = {

@@ -20,9 +20,9 @@ import torch
 import deepal
 from benchmarks.scale import CLASSES, make_pool
 from benchmarks.timing import describe_machine, seconds
-from deepal.build.reopen import reopened
 from deepal.config import presets
 from deepal.pool import Pool
+from deepal.wiring.reopen import reopened
 
 WIDTH, MEMBERS, PICKS, CANDIDATES = 768, 20, 100, 5000
 

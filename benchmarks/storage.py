@@ -24,13 +24,13 @@ import numpy as np
 import torch
 
 from benchmarks.timing import describe_machine, seconds
-from deepal.build.model_setup import ModelSetup, set_up_model
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data import load_arrays
 from deepal.data.configured import load_configured
-from deepal.inference.embedding.sharing import embed_all, features_of
+from deepal.features.sharing import embed_all, features_of
 from deepal.store import RunFolder
+from deepal.wiring.model_setup import ModelSetup, set_up_model
 from tests.packing import packed
 
 DELAY_S, LEAST_SHARE = 0.05, 0.8

@@ -15,7 +15,7 @@ from torch import nn
 
 import deepal
 from benchmarks.timing import describe_machine, median_seconds, seconds
-from deepal.build.from_python import as_strategy
+from deepal.wiring.from_python import as_strategy
 
 WIDTH, CLASSES, LABELED = 384, 10, 100
 

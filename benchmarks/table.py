@@ -39,9 +39,9 @@ def write_table(folder: Path, rows: int) -> Path:
 
 def open_run(table: Path, out: Path) -> dict[str, float]:
     """In this process, after its imports."""
-    from deepal.build.builder import RunBuilder
     from deepal.config import presets
     from deepal.config.run_config import RunConfig
+    from deepal.wiring.builder import RunBuilder
 
     groups = {"data": "table", "model": "mlp", "strategy": "margin"}
     chosen = presets.chosen("run", {g: (c, presets.preset(g, c)) for g, c in groups.items()})

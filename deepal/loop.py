@@ -12,12 +12,12 @@ from deepal.errors import ClassAdded
 from deepal.evaluation.evaluator import Evaluator
 from deepal.evaluation.stopping import agreement
 from deepal.labelers import Labeler
+from deepal.learners.final import FinalTuning
+from deepal.learners.round_trainer import RoundTrainer
 from deepal.records import Query
 from deepal.selection.planner import Planner
 from deepal.store.figures import Row, latest
 from deepal.store.writer import Store
-from deepal.training.final import FinalTuning
-from deepal.training.round_trainer import RoundTrainer
 
 
 @dataclass

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from deepal.build.from_python import as_strategy
 from deepal.data import ArraySource
 from deepal.inference.chunks import Chunker
 from deepal.models import Network
@@ -12,6 +11,7 @@ from deepal.pool import Pool, Remaining
 from deepal.runtime.seeds import draw_seed, seeded
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
+from deepal.wiring.from_python import as_strategy
 
 ITEMS, WIDTH, CLASSES, K = 60, 5, 3, 7
 

@@ -208,7 +208,7 @@ def plain_features(vit):
 @pytest.fixture
 def embedded(monkeypatch):
     """The keys of the items that went through a frozen trunk."""
-    from deepal.inference.embedding import Encoder
+    from deepal.features import Encoder
 
     keys, embed = [], Encoder.embed_images
 

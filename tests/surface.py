@@ -17,12 +17,12 @@ from deepal.api.trained import HEADER, Evaluation
 from deepal.cli import build_parser
 from deepal.config import presets
 from deepal.config.presets import flatten
-from deepal.deploy.finishing import certificate
 from deepal.evaluation.label_errors import Doubt
 from deepal.labelers import LabelerContext
 from deepal.page.answers import Change, Refusal, Verdict
 from deepal.page.app import create_app
 from deepal.reporting.summary import COLUMNS
+from deepal.selection.finish import certificate
 from deepal.store.state import METRICS
 from deepal.theory.tree import QueryTree
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepal.build import runner
 from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
+from deepal.wiring import runner
 
 server = pytest.importorskip("deepal.page.server", reason="needs the page extra")
 

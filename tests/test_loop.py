@@ -9,8 +9,8 @@ from torch import nn
 
 import deepal
 from deepal import Answer, Labeler, UserError
+from deepal.learners.module import ClassifierModule
 from deepal.store.writer import Store
-from deepal.training.module import ClassifierModule
 
 
 def run(data, out, model="mlp", settings=(), **options):

@@ -11,7 +11,7 @@ from benchmarks.stress.kills import Case
 from benchmarks.stress.people import AtPage
 from benchmarks.stress.process import Command
 from benchmarks.stress.runs import Bench, make_photos
-from deepal.build import runner
+from deepal.wiring import runner
 
 ROUNDS, BATCH = 100, 2
 # From the second quarter of a run to the last. The disk gains each round's query and its labels.

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from deepal.build.embedded_arrays import write_features
-from deepal.build.from_python import data_preset
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError
 from deepal.runtime import paths
 from deepal.store.folder import trust_config
+from deepal.wiring.embedded_arrays import write_features
+from deepal.wiring.from_python import data_preset
 
 
 def embed(

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from deepal.api.run import Result, folder_of, objects_of
-from deepal.build.finish import finish_pool
-from deepal.build.reopen import builder_of
 from deepal.errors import UserError
 from deepal.labelers import Labeler
 from deepal.runtime import paths
+from deepal.wiring.finish import finish_pool
+from deepal.wiring.reopen import builder_of
 
 
 def finish(

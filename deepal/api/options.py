@@ -7,8 +7,6 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor, nn
 
-from deepal.build.builder import RunBuilder
-from deepal.build.from_python import as_data, data_preset, describe
 from deepal.config import checks, presets
 from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
@@ -16,6 +14,8 @@ from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
 from deepal.store.folder import trust_config
 from deepal.strategies import Strategy
+from deepal.wiring.builder import RunBuilder
+from deepal.wiring.from_python import as_data, data_preset, describe
 
 
 class Options(TypedDict, total=False):

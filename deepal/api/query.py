@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from deepal.build.from_python import as_source, as_strategy
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
@@ -17,6 +16,7 @@ from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive, draw_seed, seeded
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
+from deepal.wiring.from_python import as_source, as_strategy
 
 
 def query(

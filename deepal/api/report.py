@@ -6,7 +6,7 @@ from pathlib import Path
 
 from deepal.api.run import Result, folder_of
 from deepal.config import checks
-from deepal.reporting.build import build_report
+from deepal.reporting.report import build_report
 
 log = logging.getLogger(__name__)
 

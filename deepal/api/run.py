@@ -9,12 +9,12 @@ from typing import Any, Unpack
 from torch import nn
 
 from deepal.api.options import Options, compose
-from deepal.build.builder import RunBuilder
-from deepal.build.runner import run_loop
 from deepal.config import checks
 from deepal.runtime import paths
 from deepal.store.folder import trust_run
 from deepal.strategies import Strategy
+from deepal.wiring.builder import RunBuilder
+from deepal.wiring.runner import run_loop
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from os import PathLike, fspath
 
 from deepal.api.run import Result, folder_of, objects_of
-from deepal.build.reopen import builder_of
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.labelers.base import NullLabeler
+from deepal.wiring.reopen import builder_of
 
 
 def search(

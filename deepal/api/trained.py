@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from deepal.api.run import Result, folder_of, objects_of
-from deepal.build.reopen import builder_of, retrain_if_outdated, saved_data
 from deepal.config import checks
 from deepal.data import Data, storage
 from deepal.deploy import export as exporting
@@ -21,6 +20,7 @@ from deepal.runtime import paths
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
 from deepal.store.tables import require_replaceable, write_csv
+from deepal.wiring.reopen import builder_of, retrain_if_outdated, saved_data
 
 HEADER = ("key", "label", "confidence")
 

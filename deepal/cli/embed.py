@@ -45,7 +45,7 @@ def _embed(arguments: argparse.Namespace) -> int:
 
 
 def _write(config: "RunConfig") -> None:
-    from deepal.build.embedded_arrays import write_features
+    from deepal.wiring.embedded_arrays import write_features
 
     if (out := write_features(config)) is None:
         return

@@ -35,8 +35,8 @@ def lead_or_serve(lead: Callable[[], object]) -> None:
         lead()
         return
 
-    from deepal.build.worker import serve
     from deepal.runtime.processes import joined
+    from deepal.wiring.worker import serve
 
     with joined(place) as team:
         lead() if team.rank == 0 else serve(team)
@@ -49,8 +49,8 @@ def run_alone(config: RunConfig) -> None:
         RoundTable().show(run.measured)
         print(*ending(run), sep="\n")
         return
-    from deepal.build.builder import RunBuilder
-    from deepal.build.runner import run_loop
+    from deepal.wiring.builder import RunBuilder
+    from deepal.wiring.runner import run_loop
 
     builder = RunBuilder(config)
     root = sweep_root(config.out)
@@ -75,8 +75,8 @@ def run_in_sweep(
     unsettled: its folder until the data is read, before which `model=auto` has no other name.
     suffix: what follows the usual name of its folder.
     """
-    from deepal.build.builder import RunBuilder
-    from deepal.build.runner import run_loop
+    from deepal.wiring.builder import RunBuilder
+    from deepal.wiring.runner import run_loop
 
     root, folder = unsettled.parent, unsettled
     secrets: list[str] = []

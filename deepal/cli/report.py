@@ -19,6 +19,6 @@ def register(commands: Any) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from deepal.reporting.build import build_report
+    from deepal.reporting.report import build_report
 
     print(build_report(arguments.folder.expanduser(), arguments.target, arguments.trust))

@@ -28,11 +28,11 @@ def _status(arguments: argparse.Namespace) -> None:
 
 
 def _list_doubts(root: Path) -> None:
-    from deepal.build.reopen import reopened
     from deepal.evaluation.label_errors import label_errors
     from deepal.labelers.existing import DOUBTS
     from deepal.store.events import DoubtsListed
     from deepal.store.tables import write_csv
+    from deepal.wiring.reopen import reopened
 
     with reopened(root) as loop:  # Opening reads the last doubts.csv.
         doubts = label_errors(loop.trainer, MOST_DOUBTS)

@@ -16,9 +16,9 @@ from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
 from deepal.data.fetching import RemoteFolderReader
 from deepal.data.folder import FolderReader
-from deepal.data.indexed.index import COLUMNS
-from deepal.data.indexed.reader import IndexedReader
 from deepal.data.reader import Reader, StoredFile
+from deepal.data.scanners.index import COLUMNS
+from deepal.data.scanners.reader import IndexedReader
 from deepal.data.source import spread
 from deepal.errors import UserError
 from deepal.records import Ids

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from deepal.data import images, storage
 from deepal.data.folder import ending, list_files
-from deepal.data.indexed.rows import SHARDS
-from deepal.data.indexed.table_files import KINDS
+from deepal.data.scanners.rows import SHARDS
+from deepal.data.scanners.table_files import KINDS
 
 
 def indexed_kind(place: str) -> str | None:

@@ -12,11 +12,11 @@ from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import NOTE, read_embedded
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
-from deepal.data.indexed.rows import Rows
-from deepal.data.indexed.table_files import NoSuchColumn
 from deepal.data.kinds import files_in, indexed_kind
 from deepal.data.layout import images_under
 from deepal.data.reader import Reader
+from deepal.data.scanners.rows import Rows
+from deepal.data.scanners.table_files import NoSuchColumn
 from deepal.data.source import View
 from deepal.data.survey import kinds_of, passed_over
 from deepal.deploy.trained import Trained

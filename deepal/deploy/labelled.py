@@ -14,12 +14,12 @@ from deepal.data.arrays import read_arrays
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
-from deepal.data.indexed.labels import class_numbers, rows_to_test
-from deepal.data.indexed.rows import Rows
-from deepal.data.indexed.table_files import NoSuchColumn
 from deepal.data.kinds import files_in
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
+from deepal.data.scanners.labels import class_numbers, rows_to_test
+from deepal.data.scanners.rows import Rows
+from deepal.data.scanners.table_files import NoSuchColumn
 from deepal.data.source import Reordered, digest
 from deepal.data.splits import Splits
 from deepal.deploy.inputs import (

@@ -13,9 +13,9 @@ from deepal.data import ArraySource, Source
 from deepal.data.cache import CacheError
 from deepal.deploy.close_calls import CloseCalls
 from deepal.deploy.trained import Frozen, Trained
+from deepal.features import Encoder, Features
+from deepal.features.sharing import Embedded, features_of
 from deepal.inference.chunks import Chunker
-from deepal.inference.embedding import Encoder, Features
-from deepal.inference.embedding.sharing import Embedded, features_of
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall, task_for
 from deepal.models import Network

@@ -14,7 +14,7 @@ from deepal.data.configured import decoder_of
 from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
-from deepal.inference.embedding import Encoder
+from deepal.features import Encoder
 from deepal.models import Classifier, linear
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.weights import under_present_names

@@ -13,10 +13,10 @@ from deepal.evaluation.estimates import interval, lure_weights, weighted_interva
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.inference.task import Task, is_right
+from deepal.learners import Examples
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
-from deepal.training import Examples
 
 # Added to each expected loss, since a model can be sure and wrong. It bounds the weights.
 LOSS_FLOOR = 0.1

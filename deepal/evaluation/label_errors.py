@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from deepal.inference.chunks import Chunker
+from deepal.learners.round_trainer import RoundTrainer
 from deepal.runtime.seeds import derive
-from deepal.training.round_trainer import RoundTrainer
 
 FOLDS = 5
 

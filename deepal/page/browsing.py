@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from deepal.build.finder import Finder
 from deepal.errors import UserError
 from deepal.loop import Loop
 from deepal.page.view import Json, item
 from deepal.store.labels import Line
 from deepal.store.writer import Store
+from deepal.wiring.finder import Finder
 
 PAGE = 60
 

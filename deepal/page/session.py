@@ -15,14 +15,12 @@ from unicodedata import normalize
 
 import numpy as np
 
-from deepal.build.builder import RunBuilder
-from deepal.build.reopen import saved_config
 from deepal.config import presets, trust
 from deepal.config.run_config import RunConfig
 from deepal.data.inbox import POLL_S
 from deepal.errors import ClassAdded, UserError
 from deepal.evaluation.label_errors import Doubt, label_errors
-from deepal.inference.embedding.background import Background
+from deepal.features.background import Background
 from deepal.labelers import LabelerContext
 from deepal.labelers.base import NullLabeler
 from deepal.loop import Loop
@@ -35,6 +33,8 @@ from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
 from deepal.store.folder import is_run, trust_config
 from deepal.store.reclassing import adding, changing
+from deepal.wiring.builder import RunBuilder
+from deepal.wiring.reopen import saved_config
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from deepal.inference.embedding.backlog import Backlog
+from deepal.features.backlog import Backlog
 from deepal.records import Ids
 from deepal.store.events import CandidatesCounted
 from deepal.store.writer import Store

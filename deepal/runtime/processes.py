@@ -88,7 +88,7 @@ def _started(count: int) -> Iterator[Team]:
     with _cores_divided(count), tempfile.TemporaryDirectory() as scratch:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         meeting = Path(scratch, "meeting").as_uri()
-        worker_command = [sys.executable, "-P", "-m", "deepal.build.worker"]  # -P: only our path
+        worker_command = [sys.executable, "-P", "-m", "deepal.wiring.worker"]  # -P: only our path
         workers = [
             subprocess.Popen(
                 [*worker_command, meeting, str(rank), str(count)],

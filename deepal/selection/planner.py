@@ -9,13 +9,13 @@ from deepal.evaluation.evaluator import draw_checks
 from deepal.evaluation.held_out import grown_audit, grown_validation, swayed
 from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
+from deepal.learners.round_trainer import RoundTrainer
 from deepal.pool import Pool, Remaining
 from deepal.records import ASKED_AGAIN, Answer, Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
 from deepal.store.events import AuditDrawn, ValidationDrawn
 from deepal.store.writer import Store
-from deepal.training.round_trainer import RoundTrainer
 
 WATCHED = 2000
 

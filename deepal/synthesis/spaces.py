@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from deepal.data import Source
 from deepal.data.source import spread
+from deepal.learners.examples import shuffled
 from deepal.runtime import progress
 from deepal.runtime.seeds import draw_seed, seeded
-from deepal.training.examples import shuffled
 
 MOST_ITEMS, LARGEST_SIDE = 5000, 48
 WIDTH, STEPS, BATCH = 256, 1500, 64

@@ -23,7 +23,7 @@ from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.data import Data, nvjpeg
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
-from deepal.inference.embedding import Encoder, Features
+from deepal.features import Encoder, Features
 from deepal.models import from_hub
 from deepal.runtime.launched import available_cores
 

@@ -7,7 +7,7 @@ import pytest
 import deepal
 from deepal import UserError
 from deepal.data import load_arrays
-from deepal.inference.embedding import Encoder
+from deepal.features import Encoder
 from deepal.store import RunFolder
 
 
@@ -86,7 +86,7 @@ def test_an_interrupted_pass_goes_on_and_a_run_shares_it(embed, vit, oblong, emb
         return spy(encoder, source, ids)
 
     with monkeypatch.context() as patch:
-        patch.setattr("deepal.inference.embedding.encoder.cores", lambda: 1)
+        patch.setattr("deepal.features.encoder.cores", lambda: 1)
         patch.setattr(Encoder, "embed_images", interrupted)
         assert embed(oblong, "out=x")[0] == 130
     assert len(embedded) == 32 and embed(oblong, "out=x")[0] == 0
@@ -95,7 +95,7 @@ def test_an_interrupted_pass_goes_on_and_a_run_shares_it(embed, vit, oblong, emb
 
 
 def test_with_no_terminal_it_tells_the_time_left(embed, oblong, monkeypatch):
-    monkeypatch.setattr("deepal.inference.embedding.encoder.cores", lambda: 1)
+    monkeypatch.setattr("deepal.features.encoder.cores", lambda: 1)
     monkeypatch.setattr("deepal.runtime.progress.LINE_EVERY_S", 0)
     assert "Embedding: 32 of 60, with 0:00:" in embed(oblong, "out=x")[2]
 

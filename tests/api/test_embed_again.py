@@ -123,7 +123,7 @@ def test_renumbered_copies_keep_their_labels_under_another_encoder(
         shutil.copy(tmp_path / f"p/{n}.png", tmp_path / f"p/{n + 30}.png")
         truth[f"{n + 30}.png"] = truth[f"{n}.png"]
     if cache == "in parts":
-        monkeypatch.setattr("deepal.inference.embedding.sharing.own_share", lambda: (0, 2))
+        monkeypatch.setattr("deepal.features.sharing.own_share", lambda: (0, 2))
     embed()
     for file in cache_folder(None).glob("*/*/contents.txt") if cache == "torn" else ():
         file.write_text(file.read_text()[:500])

@@ -27,6 +27,6 @@ def test_after_a_run_and_after_an_error(call, fails, blobs, tmp_path, device):
     # On a CPU, any device but the module's own stands for a GPU.
     elsewhere = torch.device("cpu:0") if device.type == "cpu" else device
     with pytest.MonkeyPatch.context() as patch, suppress(ZeroDivisionError):
-        patch.setattr("deepal.build.builder.choose_device", lambda _: elsewhere)
+        patch.setattr("deepal.wiring.builder.choose_device", lambda _: elsewhere)
         call(model, blobs, budget=20, labeler=labeler, out=tmp_path / "run", **options)
     assert model.sent_to == model.weight.device == torch.device("cpu")

@@ -12,7 +12,7 @@ from deepal.data import Data, nvjpeg
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.framing import Framing
-from deepal.inference.embedding import Encoder, Features
+from deepal.features import Encoder, Features
 from deepal.models import from_hub
 
 SQUASH = Framing("squash", "bilinear", window=(32, 32))
@@ -123,7 +123,7 @@ def test_what_the_gpu_cannot_imitate_or_speed_up(source_of, gpu, monkeypatch):
 @pytest.fixture
 def embed(source_of, vit, gpu, tmp_path, monkeypatch):
     """Embeds 20 JPEGs and a damaged file. Returns the least cosine with Pillow's features."""
-    monkeypatch.setattr("deepal.inference.embedding.embedder.PIECE", 8)
+    monkeypatch.setattr("deepal.features.embedder.PIECE", 8)
 
     def call(precision="16-mixed", then=lambda: None):
         source = source_of([*(jpeg(seed=seed) for seed in range(20)), jpeg()[:900]])

@@ -13,6 +13,8 @@ from deepal.data.augment import Augment, distort
 from deepal.data.framing import FITS, Framing
 from deepal.inference import committees, geometry
 from deepal.inference.chunks import Chunker
+from deepal.learners.examples import Examples
+from deepal.learners.fixmatch import FixMatch
 from deepal.models import Network, builtin
 from deepal.models.prepare import AsPublished, Prepare
 from deepal.pool import ranking
@@ -25,8 +27,6 @@ from deepal.strategies import (
     k_center,
     typiclust,
 )
-from deepal.training.examples import Examples
-from deepal.training.fixmatch import FixMatch
 
 CUDA = torch.device("cuda:0")
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)

@@ -11,7 +11,7 @@ from torchvision.datasets import ImageFolder
 
 import deepal
 from deepal import UserError
-from deepal.build.from_python import as_data
+from deepal.wiring.from_python import as_data
 
 
 @pytest.fixture

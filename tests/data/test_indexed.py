@@ -225,7 +225,7 @@ def test_a_plain_tar_of_a_folder_reads_as_that_folder(photos, tmp_path):
 
 
 def test_a_column_that_json_lines_has_only_later_counts(photos, monkeypatch):
-    monkeypatch.setattr("deepal.data.indexed.table_files.JSON_BYTES", 1)
+    monkeypatch.setattr("deepal.data.scanners.table_files.JSON_BYTES", 1)
     rows = [{"image": "train/red/00.png"}, {"image": "train/red/01.png", "label": "a"}]
     (photos / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert said(load_table(photos / "t.jsonl", ["a", "b"])) == [None, "a"]

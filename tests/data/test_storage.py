@@ -118,7 +118,7 @@ def test_an_image_replaced_with_no_new_date_is_not_asked_for(
     server, urls, photos, cli, monkeypatch
 ):
     monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
-    monkeypatch.setattr("deepal.data.indexed.reader.IndexedReader._version_of", lambda *_: 1)
+    monkeypatch.setattr("deepal.data.scanners.reader.IndexedReader._version_of", lambda *_: 1)
     words = "run", *urls, "model=linear", "train.steps=5", "loop.budget=40"
     assert cli(*words, "out=a")[0] == 0
     (photos / "train/red/02.png").write_bytes((photos / "test/blue/00.png").read_bytes())
@@ -131,7 +131,7 @@ def test_no_feature_outlives_its_image(
 ):
     monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
     if in_parts:
-        monkeypatch.setattr("deepal.inference.embedding.sharing.own_share", lambda: (0, 2))
+        monkeypatch.setattr("deepal.features.sharing.own_share", lambda: (0, 2))
     assert embed(cli, vit, *urls, out="a")[0] == 0
     os.utime(shutil.copy(photos / "test/blue/00.png", photos / "train/red/07.png"), (9, 9))
     assert (

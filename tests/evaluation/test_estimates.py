@@ -13,9 +13,9 @@ from deepal.evaluation.estimates import interval, lure_weights
 from deepal.evaluation.evaluator import Evaluator, draw_checks
 from deepal.inference.chunks import Chunker
 from deepal.inference.task import SINGLE_LABEL
+from deepal.learners import Examples
 from deepal.models import Network
 from deepal.pool import Pool, Remaining
-from deepal.training import Examples
 
 ITEMS, DRAWS = 2000, 1000
 

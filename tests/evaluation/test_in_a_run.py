@@ -8,7 +8,7 @@ import deepal
 from deepal import UserError
 from deepal.config.run_config import StopConfig
 from deepal.evaluation.stopping import fired
-from deepal.training import Fitter
+from deepal.learners import Fitter
 
 
 def run(data, out, budget=100, **settings):

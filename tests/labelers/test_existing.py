@@ -2,9 +2,9 @@
 
 import pytest
 
-from deepal.build.reopen import reopened
 from deepal.records import Answer
 from deepal.store import RunFolder
+from deepal.wiring.reopen import reopened
 
 KEYS = [f"train/{colour}/{number:02d}.png" for colour in ("red", "blue") for number in range(20)]
 

@@ -59,7 +59,7 @@ def test_a_joined_run_exports_what_it_predicts(run, cli, siglip, vit, oblong, tm
 def test_a_run_keeps_the_encoder_that_auto_gave_it(run, siglip, tmp_path, monkeypatch, out):
     words = f"model.pretrained={siglip[0]}", "zero_shot=false", *out
     with monkeypatch.context() as patch:
-        patch.setattr("deepal.build.builder.usual_encoder", lambda model: "dinov2")
+        patch.setattr("deepal.wiring.builder.usual_encoder", lambda model: "dinov2")
         assert run(*words)[0] == 0
     (file,) = tmp_path.glob("**/config.yaml")
 

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file
 
+from deepal.learners.round_trainer import RoundTrainer
 from deepal.page.answers import Change, Verdict
 from deepal.page.dealer import Visitor
 from deepal.page.session import Session
 from deepal.store import RunFolder
 from deepal.store.event_log import EventLog
-from deepal.training.round_trainer import RoundTrainer
 from tests.page.tab import truth
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from deepal import UserError
-from deepal.inference.embedding import Encoder
+from deepal.features import Encoder
 from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 from tests.page.tab import Tab, truth
@@ -18,9 +18,9 @@ from tests.page.tab import Tab, truth
 # The page's own program, but that its background thread hangs in the middle of its fourth part.
 HANGING = """
 import sys, threading
-from deepal.build import run_data
+from deepal.wiring import run_data
 from deepal.cli import main
-from deepal.inference.embedding import Encoder, backlog, encoder
+from deepal.features import Encoder, backlog, encoder
 
 run_data.FIRST_SAMPLE = backlog.FIRST_SAMPLE = 20
 encoder.cores, embed, parts = lambda: 1, Encoder.embed_images, threading.Semaphore(3)

@@ -12,7 +12,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from deepal.build import worker
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
@@ -21,6 +20,7 @@ from deepal.runtime.cards import VisibleDevices
 from deepal.runtime.launched import Rank, available_cores, cores
 from deepal.runtime.team import GLOO, NCCL, Team
 from deepal.store import RunFolder
+from deepal.wiring import worker
 
 BOTH = VisibleDevices("a", ("x", "y"))
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from deepal.build.builder import RunBuilder
 from deepal.store import RunFolder
+from deepal.wiring.builder import RunBuilder
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_correction_that_is_saved_while_the_command_ends_is_not_missed(
     run("labeler=files")
     answer("red")
     with monkeypatch.context() as patch:
-        patch.setattr("deepal.build.runner.draw_curve", lambda store: answer("blue"))
+        patch.setattr("deepal.wiring.runner.draw_curve", lambda store: answer("blue"))
         run("labeler=files")
     assert run("labeler=files")[0]
     assert {*RunFolder(tmp_path / "run").log.labels.values()} == {"blue"}

@@ -5,9 +5,9 @@ from torch import nn
 
 import deepal
 from deepal import Query, Strategy, UserError
-from deepal.build.from_python import as_strategy
 from deepal.config import presets
 from deepal.testing import check_strategy
+from deepal.wiring.from_python import as_strategy
 
 UNAIMED = [name for name in presets.names("strategy") if name != "search"]
 VARIANTS = [

@@ -11,7 +11,6 @@ from scipy.spatial.distance import cdist
 from torch import nn
 
 import deepal
-from deepal.build.from_python import as_strategy
 from deepal.strategies import (
     badge,
     batch_bald,
@@ -23,6 +22,7 @@ from deepal.strategies import (
     typiclust,
 )
 from deepal.strategies import bait as fisher
+from deepal.wiring.from_python import as_strategy
 
 RNG = np.random.default_rng(0)
 X, LABELED = RNG.normal(size=(30, 4)), RNG.normal(size=(5, 4))

@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist, pdist
 from torch import nn
 
 import deepal
-from deepal.build.from_python import as_strategy
 from deepal.config import presets
 from deepal.inference.geometry import cells
 from deepal.strategies import (
@@ -20,6 +19,7 @@ from deepal.strategies import (
 )
 from deepal.strategies.shortlist import Shortlisting
 from deepal.testing import check_strategy
+from deepal.wiring.from_python import as_strategy
 
 SHORTLISTING = [
     n for n in presets.names("strategy") if "candidates" in presets.preset("strategy", n)

@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from torch import nn
 
 import deepal
-from deepal.build import runner
 from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.store import RunFolder
 from deepal.store.committing import WritableRun
 from deepal.store.events import Asked
 from deepal.store.writer import Store
+from deepal.wiring import runner
 
 FAST = {"train.steps": 20}
 

@@ -1,0 +1,129 @@
+"""What the label cells of tables and shards mean."""
+
+import ast
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from deepal.data.csv_format import MISREAD
+from deepal.data.scanners.rows import Rows
+from deepal.errors import UserError, suggest
+from deepal.records import as_label, classes_in
+
+log = logging.getLogger(__name__)
+
+GAPS = ("-1", "NA", "N/A", "nan", "NaN", "null", "NULL")  # As other programs write "no label".
+_ENTRY = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+"""
+_FLAGS = {"0": False, "1": True, "False": False, "True": True}
+
+Said = list[list[str] | None]
+
+
+def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[list[str], np.ndarray]:
+    """The classes, and the number of each of the rows' label values, or −1.
+
+    With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
+    """
+    rows.require_consistent()
+    if not multilabel and any(
+        value and _as_list(value) is not None for value in rows.labels.values
+    ):
+        raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
+    said = names_said(rows, classes, multilabel)
+    found = {name for parts in said for name in parts or ()}
+    are_numbers = all(map(str.isdecimal, found))
+    names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
+    meant = {name.casefold(): name for name in names} | {name: name for name in names}
+    if are_numbers and not any(map(str.isdecimal, names)):
+        meant |= {str(number): name for number, name in enumerate(names)}
+        if found:
+            log.info('The labels are taken as class numbers, so 0 is "%s".', names[0])
+    for name in sorted(found - meant.keys()):
+        if name.casefold() not in meant:
+            raise UserError(
+                f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
+                "Correct it, or list every class in data.classes."
+                + f" {MISREAD}"
+                * (not name.isascii())
+            )
+        meant[name] = meant[name.casefold()]
+    joined = as_label if multilabel else next
+    labels = [None if parts is None else joined(meant[name] for name in parts) for parts in said]
+    names = [*dict.fromkeys([*names, *filter(None, labels)])]
+    places = {name: number for number, name in enumerate(names)}
+    return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
+
+
+def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
+    """For each of the rows' label values, or None where that is no label."""
+
+    def parts(value: str | None) -> list[str] | None:
+        if not value or (value in GAPS and value not in classes):
+            return None
+        listed = _as_list(value) if multilabel else [value]
+        if listed is None and re.fullmatch(r"\[.*\]", value) and value not in classes:
+            listed = value[1:-1].split(",")
+        return [name.strip() for name in (classes_in(value) if listed is None else listed)]
+
+    said = [*map(parts, rows.labels.values)]
+    found = {name for some in said for name in some or ()}
+    # pandas writes 1.0 in a column of whole numbers that has gaps.
+    if all(re.fullmatch(r"-?\d+\.0", name) for name in found) and not found & {*classes}:
+        said = [some and [name.removesuffix(".0") for name in some] for some in said]
+        said = [None if some == ["-1"] and "-1" not in classes else some for some in said]
+    return _from_flags(said, classes, rows.root) if multilabel else said
+
+
+def rows_to_test(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    """A mask of the labelled ones. A folder `test/` that is all of one class is no split."""
+    kinds, labelled = rows.splits.values, rows.labels.where(numbers >= 0)
+    tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled
+    if tested.any() and "train" not in kinds and labelled.all() and rows.folders.named:
+        first = numbers[rows.labels.codes[tested.argmax()]]
+        return tested & (tested != rows.labels.where(numbers == first)).any()
+    return tested
+
+
+def remarks_on_labels(rows: Rows, names: Sequence[str], numbers: np.ndarray) -> list[str]:
+    spelt = {name.casefold(): name for name in names if len(name) > 1}
+    twins = ((name, spelt.get(name.casefold(), name)) for name in names)
+    said = [
+        f'"{a}" and "{b}" are two classes. `deepal classes` merges.' for a, b in twins if a != b
+    ]
+    values = zip(rows.labels.values, numbers, strict=True)
+    return said[:1] + [
+        f'The label "{value}" counts as none. If it is a class, list it in data.classes.'
+        for value, number in values
+        if value and number < 0
+    ]
+
+
+def _as_list(value: str) -> list[str] | None:
+    """The index holds a list as Python writes it. A CSV file may have it as NumPy does.
+
+    >>> _as_list("['a b', 'c']"), _as_list("['a' 'b']"), _as_list("[0 1]"), _as_list("[unsure]")
+    (['a b', 'c'], ['a', 'b'], ['0', '1'], None)
+    """
+    if value.startswith("[") and value.endswith("]"):
+        entries = re.findall(_ENTRY, re.sub(r"\bnp\.\w+\((.*?)\)(?=[,\]])", r"\1", value)[1:-1])
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [str(ast.literal_eval(entry)) for entry in entries]
+    return None
+
+
+def _from_flags(said: Said, classes: Sequence[str], root: str) -> Said:
+    """Lists of one length that hold only 0 and 1 have a flag for each class."""
+    lists = [some for some in said if some is not None]
+    lengths = {*map(len, lists)}
+    if len(lengths) != 1 or lengths <= {0, 1} or any({*some} - _FLAGS.keys() for some in lists):
+        return said
+    if classes and len(classes) < max(lengths):
+        raise UserError(
+            f"The labels in {root} have {max(lengths)} flags each, but data.classes has "
+            f"{len(classes)} names. Name a class for each flag."
+        )
+    names = classes or [*map(str, range(max(lengths)))]
+    return [some and [names[n] for n, flag in enumerate(some) if _FLAGS[flag]] for some in said]

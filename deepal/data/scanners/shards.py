@@ -1,0 +1,146 @@
+"""The index of a tar shard, in which the files of one sample share a name up to its first dot."""
+
+import io
+import json
+import tarfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from deepal.data import images, storage
+from deepal.data.folder import ending, is_hidden, is_image
+from deepal.data.scanners.index import index_rows, leave_note
+from deepal.data.splits import Splits, split_of_file
+from deepal.data.survey import kinds_of
+from deepal.errors import UserError
+from deepal.runtime.keys import BATCH
+
+LABEL_ENDINGS = ("cls", "cls.txt", "class", "label", "label.txt", "json")
+MOST_BYTES = 1 << 30  # of one member
+_SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
+
+
+@dataclass
+class _Member:
+    """A `StoredFile`."""
+
+    content: bytes
+    key: str
+
+    @property
+    def suffix(self) -> str:
+        return ending(self.key)
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+    def exists(self) -> bool:
+        return True
+
+
+def index_shard(shard: storage.Listed, beside: Path) -> Iterator[Any]:
+    others: Counter[str] = Counter()
+    rows = _rows(shard, others)
+    while some := [*islice(rows, BATCH)]:
+        columns = {name: [row[name] for row in some] for name in some[0]}
+        yield index_rows(**columns, file=shard.address)
+    leave_note(beside, others)
+
+
+def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any]]:
+    """others: counts the members that are passed over, by kind."""
+    found: dict[str, tuple[int, int, int]] = {}
+    labels: dict[str, str | None] = {}
+    for member, content in _members(shard):
+        key = member.name.removeprefix("./").encode(errors="backslashreplace").decode()
+        if content is None:
+            others["links"] += 1
+        elif kind := next((k for k in LABEL_ENDINGS if key.lower().endswith(f".{k}")), None):
+            sample, label = key[: -len(kind) - 1], _label(content, kind, f"{shard.name}/{key}")
+            if label is not None and (kind != "json" or sample not in labels):
+                labels[sample] = label
+        elif is_image(key, partial(_Member, content)):
+            if key in found:
+                raise UserError(f"{shard.place} has {key} twice. Give each image its own name.")
+            found[key] = member.offset_data, member.size, zlib.crc32(content)
+        else:
+            others += kinds_of([key])
+    stems = {key.rpartition(".")[0] for key in found}
+    usual = {key.rpartition(".")[0] for key in found if ending(key) in images.SUFFIXES}
+    for key, (start, size, checksum) in found.items():
+        stem = key.rpartition(".")[0]
+        if stem in usual and ending(key) not in images.SUFFIXES:
+            others += kinds_of([key])  # 1.mask beside 1.png
+            continue
+        if "." in stem.rpartition("/")[2] and stem.rpartition(".")[0] in stems:
+            continue  # 1.mask.png beside 1.png
+        inner = _from_split_on(key)
+        label = labels.get(stem) or labels.get(_sample(key))
+        in_folder = _SPLITS.test_class(inner) or _SPLITS.class_of(inner)
+        yield {
+            "key": key,
+            "spare": f"{shard.name}/{key}",
+            "start": start,
+            "size": size,
+            "checksum": checksum,
+            "label": label or in_folder or None,
+            "split": (in_folder and _SPLITS.of(inner)) or split_of_file(shard.name) or None,
+        }
+
+
+def _from_split_on(key: str) -> str:
+    """
+    >>> _from_split_on("photos/train/cat/1.png"), _from_split_on("photos/1.png")
+    ('train/cat/1.png', 'photos/1.png')
+    """
+    rest = key.partition("/")[2]
+    return rest if _SPLITS.of(rest) and not _SPLITS.of(key) else key
+
+
+def _members(shard: storage.Listed) -> Iterator[tuple[tarfile.TarInfo, bytes | None]]:
+    try:
+        with storage.opened(shard) as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            for member in archive:
+                if member.size > MOST_BYTES:
+                    raise tarfile.ReadError(f"{member.name} has over {MOST_BYTES:,} bytes")
+                is_shown = not any(map(is_hidden, member.name.removeprefix("./").split("/")))
+                if member.isfile() and is_shown and (content := archive.extractfile(member)):
+                    yield member, content.read()
+                elif is_shown and (member.issym() or member.islnk()):
+                    yield member, None
+            file.seek(archive.offset)
+            if file.read(len(_END)) != _END:  # tarfile just stops there.
+                raise tarfile.ReadError("it breaks off")
+    except tarfile.TarError as error:
+        raise UserError(
+            f"{shard.place} is no whole, uncompressed tar file ({error}).\n"
+            "Copy it again, or unpack its compression: images are read from the middle of it."
+        ) from error
+
+
+def _sample(key: str) -> str:
+    """
+    >>> _sample("a.b/c.left.png")
+    'a.b/c'
+    """
+    folder, slash, last = key.rpartition("/")
+    return folder + slash + last.partition(".")[0]
+
+
+def _label(content: bytes, kind: str, name: str) -> str | None:
+    try:
+        found = json.loads(content) if kind == "json" else {"label": content.decode("utf-8-sig")}
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{name} cannot be read ({error}). Mend it, or leave it out.") from error
+    given = (
+        (found.get(key) for key in ("label", "labels", "cls")) if isinstance(found, dict) else ()
+    )
+    label = next((value for value in given if value is not None), None)
+    if isinstance(label, list):
+        return repr([*map(str, label)])
+    return None if label is None else str(label).strip()

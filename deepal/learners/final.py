@@ -1,0 +1,164 @@
+"""`train.final`: fine-tuning a frozen trunk once, from the trained head, when training is over."""
+
+import copy
+import logging
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import nn
+
+from deepal.config.run_config import RunConfig
+from deepal.data import Source
+from deepal.data.augment import Augment
+from deepal.errors import UserError
+from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import predict
+from deepal.inference.task import is_right
+from deepal.learners.examples import Examples
+from deepal.learners.fitter import Fitter
+from deepal.learners.round_trainer import RoundTrainer
+from deepal.models import Classifier, Network, Recipe
+from deepal.models.weights import under_present_names
+from deepal.runtime import extras
+from deepal.runtime.seeds import derive, draw_seed, seeded
+
+log = logging.getLogger(__name__)
+
+RECIPES = {
+    "lora": Recipe(lr=2e-4, weight_decay=0, batch=16, epochs=4, least_steps=30),
+    "full": Recipe(lr=1e-5, batch=16, epochs=4, least_steps=30),
+}
+RANK = 8
+HELD_SHARE, LEAST_LABELS = 0.2, 20
+
+
+def require_tunable(config: RunConfig) -> None:
+    if config.train.final and not (config.model.frozen and config.strategy):
+        raise UserError(
+            "train.final fine-tunes a trunk that was frozen for the rounds of `deepal run`. "
+            "Use it with images and a model such as dinov2 or siglip2, or leave it out."
+        )
+    if config.train.final == "lora":
+        extras.require("peft", "lora", "train.final=lora")
+
+
+@dataclass
+class FinalTuning:
+    """published: the pretrained model. pool, test: the images, as it takes them."""
+
+    trainer: RoundTrainer
+    published: Any
+    pool: Source
+    test: Source | None
+    _loaded: tuple[object, Network] | None = field(default=None, init=False)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the saved model is not yet what `train.final` asks for, or still is without."""
+        tried = [name for name in RECIPES if self.trainer.measures.get(f"final_{name}")]
+        return tried != [*filter(None, [self._config.train.final])]
+
+    def kept(self) -> tuple[Network, Source, Source | None] | None:
+        if not (weights := self.trainer.tuned):
+            return None
+        if self._loaded is None or self._loaded[0] is not weights:
+            model = copy.deepcopy(self.published)
+            if (usable := under_present_names(weights, model)) is None:
+                raise UserError(
+                    "The fine-tuned weights do not fit the model as the installed libraries build "
+                    "it. Install the versions that trained it, or delete model.safetensors."
+                )
+            model.load_state_dict(usable)
+            self._loaded = weights, self._fitter(model).network
+        return self._loaded[1], self.pool, self.test
+
+    def tune(self) -> None:
+        """A head and a tuned model that both lack some labels are judged on those."""
+        method, examples = self._config.train.final, self.trainer.examples()
+        if method is None or len(examples) < LEAST_LABELS:
+            if method:
+                log.warning(
+                    "train.final needs %d training labels. Raise loop.budget.", LEAST_LABELS
+                )
+            self.trainer.save_tuned({}, {f"final_{method}": 1} if method else {})
+            return
+        started, rng = perf_counter(), derive(self.trainer.seed, 0, "final")
+        head, examples, held_out = self._split(examples, rng)
+        log.info("Fine-tuning the trunk (%s) on %d labels.", method, len(examples))
+        tuned = self._tuned(_joined(self.published, head.model, RECIPES[method]), examples, rng)
+        before = _right(head, self.trainer.fitter.source, held_out)
+        after = _right(tuned, self.pool, held_out)
+        gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+        is_better = gained - lost > (gained + lost) ** 0.5  # By more than a standard error.
+        log.info(
+            "Of %d held-out labels, fine-tuning gains %d and loses %d. %s",
+            *(len(held_out), gained, lost),
+            "It is kept." if is_better else "That shows no gain, so the trunk stays as it was.",
+        )
+        measures = {f"final_{method}": 1, "final_kept": int(is_better)}
+        state = tuned.model.state_dict() if is_better else {}
+        self.trainer.save_tuned(state, measures | {"final_s": perf_counter() - started})
+
+    @property
+    def _config(self) -> RunConfig:
+        return self.trainer.fitter.config
+
+    def _split(self, examples: Examples, rng: Generator) -> tuple[Network, Examples, Examples]:
+        """The head, the labels that it was trained on, and some that it was not."""
+        if validation := self.trainer.examples("validation"):
+            return self.trainer.fitter.network, examples, validation
+        held = rng.permutation(len(examples)) < HELD_SHARE * len(examples)
+        rest, held_out = (Examples(examples.ids[m], examples.labels[m]) for m in (~held, held))
+        return self.trainer.train_without(held, rng), rest, held_out
+
+    def _tuned(self, model: Classifier, examples: Examples, rng: Generator) -> Network:
+        adapted = None
+        if self._config.train.final == "lora":
+            with seeded(draw_seed(rng), torch.device("cpu")):
+                adapted = _with_lora(model.trunk.cpu())
+        self._fitter(model).fit(examples, rng)
+        if adapted:
+            adapted.merge_and_unload().requires_grad_(True)
+        return self._fitter(model).network
+
+    def _fitter(self, model: Classifier) -> Fitter:
+        """The other `train` settings are those of the head's rounds."""
+        usual = "lr", "steps", "epochs", "optimizer", "scheduler", "batch"
+        settings = {f"train.{key}": None for key in usual}
+        config = self._config.changed(settings | {"learner": "lightning", "semi_supervised": False})
+        augment = Augment.choose(True, self.pool.shape, mirrors=False)
+        return Fitter(model, self.pool, config, augment, self.trainer.fitter.network.device)
+
+
+@torch.no_grad()
+def _joined(published: Classifier, linear: Any, recipe: Recipe) -> Classifier:
+    """A copy of the trunk under a fixed head, which takes in the scaling of `linear`'s input."""
+    model, scaling = copy.deepcopy(published).requires_grad_(True), linear.prepare
+    weight = linear.head.weight / scaling.std
+    model.head.weight.copy_(weight)
+    model.head.bias.copy_(linear.head.bias - weight @ scaling.mean)
+    model.head.requires_grad_(False)
+    model.recipe, model.dropout.p = recipe, 0.0
+    for layer in model.modules():  # A few labels would spoil the published statistics.
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.requires_grad_(False)
+    return model
+
+
+def _with_lora(trunk: nn.Module) -> Any:
+    """Adapts `trunk` in place (Hu et al., 2021): its linear layers, or else its convolutions."""
+    peft = extras.require("peft", "lora", "train.final=lora")
+    layers = dict(trunk.named_modules())
+    names = [name for name, layer in layers.items() if type(layer) is nn.Linear] or [
+        name for name, layer in layers.items() if type(layer) is nn.Conv2d and layer.groups == 1
+    ]
+    config = peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules=names)
+    return peft.LoraModel(trunk, config, "default")
+
+
+def _right(network: Network, source: Source, examples: Examples) -> np.ndarray:
+    return is_right(predict(network, source, examples.ids, Chunker(network))[0], examples.labels)

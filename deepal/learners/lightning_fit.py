@@ -1,0 +1,179 @@
+"""One quiet call of Lightning's Trainer, which leaves nothing behind."""
+
+import logging
+import math
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from deepal.errors import UserError
+from deepal.learners.early_stopping import EarlyStopping
+from deepal.learners.own_module import lightning_of
+from deepal.runtime import progress
+from deepal.runtime.devices import is_out_of_memory
+from deepal.runtime.team import Team
+
+_LOGGERS = "lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric"
+
+
+@dataclass
+class FitPlan:
+    """loaders: for training, and any for validation. limits: how long, in the Trainer's words."""
+
+    module: Any
+    loaders: tuple[Any, ...]
+    steps: int
+    limits: dict[str, int]
+
+
+def run_trainer(
+    plan: FitPlan,
+    device: torch.device,
+    precision: str,
+    team: Team | None,
+    foreign: bool,
+    watch: EarlyStopping | None,
+) -> dict[str, float]:
+    """A Trainer fits only once, so each call makes its own. Returns what the module logged.
+
+    foreign: the model is not one of ours, and so may hold weights that it never uses.
+    """
+    module = plan.module
+    lightning: Any = lightning_of(module)
+    handler, done = signal.getsignal(signal.SIGTERM), 0
+
+    def after_step(trainer: Any, *_: Any) -> None:
+        nonlocal done
+        done += 1
+        advance(1)
+        trainer.should_stop |= done >= plan.steps  # Lightning counts each optimiser's steps.
+        if watch and (stop := watch.should_stop(done)) is not None:
+            trainer.should_stop |= trainer.strategy.reduce_boolean_decision(stop, all=False)
+
+    hooks = lightning.callbacks.LambdaCallback(
+        # Lightning would end the fit on a SIGTERM that submitit ignores, and swallow a late one.
+        on_train_start=lambda *_: _restore(signal.SIGTERM, handler),
+        on_train_batch_end=after_step,
+    )
+    mistake = import_module(f"{lightning.__name__}.utilities.exceptions").MisconfigurationException
+    with (
+        _hushed(),
+        _own_interrupt(),
+        progress.bar("Training", plan.steps) as advance,
+        TemporaryDirectory() as scratch,  # Under Slurm it resumes from any hpc_ckpt file there.
+    ):
+        trainer = lightning.Trainer(
+            **plan.limits,
+            precision=precision,
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            callbacks=[hooks],
+            plugins=[_environment(lightning, team)],
+            strategy=lightning.strategies.DDPStrategy(find_unused_parameters=foreign)
+            if team
+            else "auto",
+            num_nodes=team.size if team else 1,
+            default_root_dir=scratch,
+            num_sanity_val_steps=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            trainer.fit(module, *plan.loaders)
+            logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+            return {name: value for name, value in logged.items() if math.isfinite(value)}
+        except SystemExit as exit:
+            if trainer.received_sigterm:
+                raise SystemExit(128 + signal.SIGTERM) from None
+            if isinstance(exit.__context__, KeyboardInterrupt):  # Lightning turns it into an exit.
+                raise KeyboardInterrupt from None
+            raise
+        except mistake as error:
+            raise UserError(
+                f"Lightning cannot train {type(module).__name__}: {error}\nMend the module. Its "
+                "validation_step runs only with loop.validation. The labels are saved."
+            ) from error
+        except (RuntimeError, MemoryError) as error:
+            if cure := _cure(error, device):
+                raise UserError(f"{cure}\nThe labels are saved.") from error
+            raise
+        finally:
+            # Its teardown moves the module to the CPU.
+            module.to(device).eval().zero_grad()
+            module.trainer = None
+
+
+def _environment(lightning: Any, team: Team | None) -> Any:
+    """With one of ours, Lightning starts no processes and leaves Slurm's signals alone."""
+    plain: Any = import_module(f"{lightning.__name__}.plugins.environments").LightningEnvironment
+
+    class Connected(plain):
+        """Any team is connected already, and shows as nodes of one device each."""
+
+        creates_processes_externally = team is not None
+
+        def local_rank(self) -> int:
+            return 0
+
+        def node_rank(self) -> int:
+            return team.rank if team else 0
+
+        def teardown(self) -> None:
+            """It would delete torchrun's WORLD_SIZE."""
+
+    return Connected()
+
+
+def _cure(error: BaseException, device: torch.device) -> str | None:
+    if is_out_of_memory(error):
+        return (
+            f"Training ran out of memory on {device}. Free some, or add accept_changes=true and "
+            "lower train.batch or data.size, or set semi_supervised=false."
+        )
+    if "mix of the legacy and new APIs" in str(error):
+        return (
+            "Lightning cannot read torch's fp32_precision switches. "
+            'Call torch.set_float32_matmul_precision("high") in their place.'
+        )
+    return None
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Lightning's banners and tips are about choices that our users do not make."""
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"(pytorch_)?lightning[._]")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def _own_interrupt() -> Iterator[None]:
+    """After one Ctrl-C, Lightning would leave the process deaf to the next."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        _restore(signal.SIGINT, handler)
+
+
+def _restore(number: int, handler: Any) -> None:
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(number, handler)

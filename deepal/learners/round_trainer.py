@@ -1,0 +1,211 @@
+"""Keeps the model's weights in step with the labels in the run folder."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+
+from deepal.config.run_config import ModelRecord
+from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import probabilities
+from deepal.inference.task import overall
+from deepal.learners import Examples, Fitter
+from deepal.learners.graph import SMALL_GRAPH
+from deepal.models import Classifier, Network
+from deepal.models.weights import under_present_names
+from deepal.pool.ready import EmbeddedCandidates
+from deepal.records import Ids, Prediction, Purpose, Trust
+from deepal.runtime.seeds import derive, draw_seed
+from deepal.store.changes import changed_settings
+from deepal.store.checkpoints import TUNED, load_weights, save_weights, split_tuned
+from deepal.store.writer import Store
+
+log = logging.getLogger(__name__)
+
+# The most unlabelled items that semi-supervised training looks at.
+MOST_UNLABELED = 20_000
+MOST_GUESSES = 20_000_000  # The sample's items times the classes. Several such matrices are held.
+LIKELY = 5
+
+
+class RoundTrainer:
+    """record: the settings that the weights depend on.
+
+    Weights are saved with it and with a digest of the labels. They can always be trained again,
+    so any that are missing, damaged or out of date simply are.
+    ready: the part of the pool that may be looked at, where not all of it is embedded.
+    """
+
+    def __init__(
+        self,
+        fitter: Fitter,
+        store: Store,
+        record: ModelRecord,
+        ready: EmbeddedCandidates | None = None,
+    ) -> None:
+        self.fitter, self.store, self.seed, self.ready = fitter, store, record.seed, ready
+        self.record, self.semi_supervised = record, bool(record.semi_supervised)
+        self.trained_on: str | None = None
+        self.measures: dict[str, float] = {}
+        self.tuned: dict[str, Tensor] = {}  # The whole model, where fine-tuning made it better.
+        if not isinstance(fitter.model, Classifier):
+            self._keep_start(store.root / "start.safetensors")
+        weights, notes = load_weights(store.weights_file())
+        saved = store.model_record(notes)
+        is_current = saved and not changed_settings(saved.plain(), record.plain())
+        if "labels" in notes and is_current and not store.stale_weights:
+            own, tuned = split_tuned(weights)
+            if usable := under_present_names(own, fitter.model):
+                fitter.model.load_state_dict(usable)
+                self.trained_on, self.tuned = notes["labels"], tuned
+                self.measures = json.loads(notes.get("measures", "{}"))
+
+    @property
+    def trust(self) -> Trust | None:
+        """What the last fit learnt to rely on, where it was in closed form."""
+        if "trust_coverage" not in self.measures:
+            return None
+        return Trust(*(self.measures.get(f"trust_{field.name}", 0) for field in fields(Trust)))
+
+    @property
+    def has_other_classes(self) -> bool:
+        """Whether they have changed since the model was built, which must then be built again."""
+        return not self.record.has_classes(self.store.classes, len(self.store.class_list.changes))
+
+    def examples(self, purpose: Purpose = "train") -> Examples:
+        labels = self.store.labels_for(purpose)
+        targets = self.fitter.task.encode(labels.values(), self.store.classes)
+        return self._weighed(np.array(list(labels), np.int64), targets)
+
+    def train_round(self, round: int, save_to: Path) -> dict[str, float]:
+        """Train on all the labels so far. Returns further columns for metrics.csv.
+
+        round: −1 is the model from before any label, which has only the class names.
+        """
+        examples, rng = self.examples(), derive(self.seed, max(round, 0), "train")
+        seed, self.measures, self.tuned = draw_seed(rng), {}, {}
+        if fresh := not (
+            self.fitter.settings.warm_start and self.trained_on and self.store.history
+        ):
+            self.fitter.reset(seed)
+        if examples or self.fitter.names:
+            unlabeled, validation = self._unlabeled(round), self._validation()
+            self.measures = self.fitter.fit(examples, rng, unlabeled, validation, fresh)
+        self.trained_on = self._labels_digest()
+        self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
+        return self.measures
+
+    def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
+        """Beside the last round's weights, and gone with them. `tuned` may be empty."""
+        assert self.trained_on
+        kept = {name: v for name, v in self.measures.items() if not name.startswith("final_")}
+        self.tuned, self.measures = tuned, kept | measures
+        weights = self.fitter.model.state_dict() | {TUNED + name: v for name, v in tuned.items()}
+        self._save(self.store.root / "model.safetensors", weights, self.trained_on)
+
+    def start_from_names(self) -> None:
+        """Until the first round ends, the model is that of the names, or there is none."""
+        if self.store.history or self.trained_on:
+            return
+        if self.fitter.names:
+            self.train_round(-1, self.store.root / "model.safetensors")
+        else:
+            (self.store.root / "model.safetensors").unlink(missing_ok=True)
+
+    def catch_up(self) -> None:
+        """Between rounds: train again if the last finished round's weights no longer hold."""
+        if self.store.history and self.trained_on != self._labels_digest():
+            log.info("The saved model does not match the labels and settings. Training it again.")
+            self.train_round(self.store.round - 1, self.store.root / "model.safetensors")
+
+    def start_over(self) -> None:
+        """Train again, and without a warm start, which would remember labels that must go."""
+        self.trained_on = None
+        self.catch_up()
+
+    def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:
+        """A further model, on labels alone. Guesses that all shared would make them agree."""
+        twin = self.fitter.twin(draw_seed(rng))
+        twin.fit(self._weighed(ids, labels), rng, None, self._validation())
+        return twin.network
+
+    def train_without(self, held: np.ndarray, rng: Generator) -> Network:
+        """As the run's model is trained, but for the `held` rows of the examples."""
+        examples, twin = self.examples(), self.fitter.twin(draw_seed(rng))
+        rest = self._weighed(examples.ids[~held], examples.labels[~held])
+        unlabeled = self._unlabeled(self.store.round - 1) if twin.probe else None
+        twin.fit(rest, rng, unlabeled, self._validation())
+        return twin.network
+
+    def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
+        """The likeliest label of each item and its probability, or nothing before training."""
+        return {id: (guess.label, guess.confidence) for id, guess in self.opinions(ids).items()}
+
+    def opinions(self, ids: Ids) -> dict[int, Prediction]:
+        if self.trained_on is None or not len(ids) or not (self.examples() or self.fitter.names):
+            return {}
+        network, task, classes = self.fitter.network, self.fitter.task, self.record.classes
+        found: dict[int, Prediction] = {}
+        for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
+            guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
+            labels, sure = task.decode(guess, classes), overall(confidence).tolist()
+            best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
+            for row, id in enumerate(chunk.tolist()):
+                likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
+                found[id] = Prediction(labels[row], sure[row], likely)
+        return found
+
+    def _validation(self) -> Examples | None:
+        return self.examples("validation") if self.fitter.config.loop.validation else None
+
+    def _labels_digest(self) -> str:
+        held_out = self._validation()
+        return self.examples().digest() + (held_out.digest() if held_out else "")
+
+    def _save(self, path: Path, weights: Mapping[str, Tensor], labels: str) -> None:
+        setup = json.dumps(self.record.plain(), sort_keys=True)
+        save_weights(path, weights, setup=setup, labels=labels, measures=json.dumps(self.measures))
+
+    def _weighed(self, ids: Ids, labels: Ids) -> Examples:
+        known = self.store.importance
+        weights = np.array([known.get(id, 1.0) for id in ids.tolist()]) if known else None
+        return Examples(ids, labels, weights)
+
+    def _unlabeled(self, round: int) -> Ids | None:
+        """The same sample of the pool in every round, without what is held out or skipped.
+
+        Its neighbour graph lasts while it stays the same. So items stay in it once they are
+        trained on and, where that graph is costly, once they are skipped.
+        """
+        if not self.semi_supervised:
+            return None
+        store, total = self.store, self.store.items
+        most = min(MOST_UNLABELED, MOST_GUESSES // len(store.classes))
+        if self.ready:
+            ids = self.ready.ids(round + 1)[:most]
+        else:
+            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, most), False)
+        if round < 0 and (subset := self.fitter.config.loop.subset):  # No wait for all of them.
+            ids = ids[:subset]
+        gone = store.taken - store.labels_for("train").keys()
+        if len(ids) > SMALL_GRAPH:
+            skipped = store.log.settled - store.log.labels.keys()
+            gone -= skipped - store.left_out.keys() - store.held_out.keys()
+        return np.setdiff1d(ids, list(gone))
+
+    def _keep_start(self, path: Path) -> None:
+        """A user's model arrives with other weights in each process. The first ones count."""
+        weights, notes = load_weights(path)
+        model = self.store.config.model.plain()
+        same = "model" in notes and not changed_settings(
+            {"model": json.loads(notes["model"])}, {"model": model}
+        )
+        if same and (usable := under_present_names(weights, self.fitter.model)):
+            self.fitter.start = usable
+        else:
+            save_weights(path, self.fitter.start, model=json.dumps(model, sort_keys=True))

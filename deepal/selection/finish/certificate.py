@@ -1,0 +1,165 @@
+"""What a finished pool leaves: labels.csv, classes.csv and certificate.txt."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from pathlib import Path
+from textwrap import fill
+
+import numpy as np
+
+from deepal.errors import UserError
+from deepal.records import NONE_OF_THESE
+from deepal.runtime import atomic
+from deepal.selection.finish.by_class import ClassErrors, errors_by_class
+from deepal.selection.finish.forecast import Forecast
+from deepal.selection.finish.ranking import DoubtRanking
+from deepal.selection.finish.tally import RISK, ErrorTally
+from deepal.store.tables import require_folder, write_csv
+from deepal.store.writer import Store
+
+HEADER = ("id", "key", "label", "source", "confidence")
+CERTIFICATE = "certificate.txt"
+UNFINISHED = "deepal is writing these labels. Repeat `deepal finish` if it has stopped.\n"
+CHUNK, MOST_CLASSES = 1 << 16, 5
+
+
+def require_ours(out: Path) -> None:
+    """Earlier results are replaced, but not a file that someone else wrote, or has edited."""
+    labels, said = out / "labels.csv", out / CERTIFICATE
+    text = said.read_text(encoding="utf-8", errors="replace") if said.is_file() else ""
+    if labels.is_file() and (text == UNFINISHED or _sha256(labels) in text):
+        return
+    others = [] if "deepal" in text else [said, out / "classes.csv"]
+    for path in (path for path in (labels, *others) if path.exists()):
+        raise UserError(
+            f"{path} is not as deepal finish wrote it, and would be overwritten.\n"
+            "Move it away, or run deepal finish with another --out."
+        )
+    require_folder(out)
+
+
+def write_results(out: Path, store: Store, ranking: DoubtRanking, forecast: Forecast) -> None:
+    """The certificate comes first and last, so that it never stands beside other labels."""
+    require_ours(out)
+    out.mkdir(parents=True, exist_ok=True)
+    atomic.clear_scraps(out)
+    atomic.write_text(out / CERTIFICATE, UNFINISHED)
+    sources: Counter[str] = Counter()
+    write_csv(out / "labels.csv", HEADER, _rows(store, ranking, sources))
+    classes = errors_by_class(store, ranking, forecast)
+    header = ["class", *(field.name for field in fields(ClassErrors)[1:])]
+    write_csv(out / "classes.csv", header, map(astuple, classes))
+    parts = [
+        _promise(forecast, store.class_list.multilabel),
+        _account(sources, len(store.log.labels.keys() - store.left_out.keys())),
+        _grounds(forecast.tally),
+        _classes(classes),
+        _assumptions(store),
+    ]
+    title = f"Certificate of the labels that deepal made from the run {store.root.resolve().name}"
+    seal = f"SHA-256 of labels.csv: {_sha256(out / 'labels.csv')}"
+    paragraphs = [title, *(fill(part, 96, break_long_words=False) for part in parts), seal]
+    atomic.write_text(out / CERTIFICATE, "\n\n".join(paragraphs) + "\n")
+
+
+def _rows(
+    store: Store, ranking: DoubtRanking, sources: Counter[str]
+) -> Iterator[tuple[object, ...]]:
+    labels, left_out, settled = store.log.labels, store.left_out, store.log.settled
+    originals = store.originals
+    for start in range(0, store.items, CHUNK):
+        ids = np.arange(start, min(start + CHUNK, store.items))
+        ranks = ranking.ranks[ids]
+        guesses = zip(ids.tolist(), ranking.labels(ranks), ranking.confidence[ranks], strict=True)
+        for id, guess, confidence in guesses:
+            if left_out.get(id) == "missing":  # It has left the pool, and its key may be another's.
+                continue
+            row: tuple[str, str, object] = guess, "model", confidence
+            if (answering := originals.get(id, id)) in left_out:
+                is_there = (path := store.source.path(answering)) is None or path.exists()
+                is_damaged = is_there and left_out[answering] == "damaged"
+                row = "", "damaged" if is_damaged else "missing", ""
+            elif answering in labels:
+                row = labels[answering], "human", ""
+            elif answering in settled:
+                row = "", "skipped", ""
+            sources[row[1]] += 1
+            yield id, store.source.key(id), *row
+
+
+def _promise(forecast: Forecast, multilabel: bool) -> str:
+    tally = forecast.tally
+    sure = f"With {1 - RISK:.0%} confidence" if tally.bound < len(tally.open) else "For certain"
+    return (
+        f"Promised. {sure}, at most {100 * forecast.error:g}% of the {tally.labelled:,} labels "
+        "differ from what the labeler would have said. The bound is "
+        f"{tally.bound:,} labels, and that share allows {tally.allowed(forecast.error):,}."
+        + " An image counts as wrong if any of its classes is."
+        * multilabel
+    )
+
+
+def _account(sources: Counter[str], bought: int) -> str:
+    said = f"Counted. The labeler gave {sources['human']:,} labels"
+    if (copies := sources["human"] - bought) > 0:
+        said += f", {copies:,} of them through an exact copy of the file"
+    said += f", and the model {sources['model']:,}."
+    if without := [
+        f"{n:,} {kind}" for kind, n in sources.items() if kind not in ("human", "model")
+    ]:
+        said += f" These images have no label, and are outside the promise: {', '.join(without)}."
+    return said
+
+
+def _grounds(tally: ErrorTally) -> str:
+    if tally.bound == len(tally.open):
+        return "Grounds. The bound holds even if all of the model's labels are wrong."
+    samples = (
+        f"A blind, uniform sample of {len(s.ranks):,} among {tally.total - len(s.outside):,} items "
+        f"held {tally.errors_in(s):,} errors, and was given a risk of {100 * s.risk:.2g}%."
+        for s in tally.answered_samples
+    )
+    return (
+        f"Grounds. The model's labels were fixed first. {' '.join(samples)} That bounds the errors "
+        "by the exact hypergeometric law. Those that the labeler has found are taken off."
+    )
+
+
+def _classes(classes: list[ClassErrors]) -> str:
+    given = sorted((c for c in classes if c.model), key=lambda c: -c.expected_wrong / c.model)
+    worst = [f'"{c.name}" {c.expected_wrong / c.model:.0%}' for c in given[:MOST_CLASSES]]
+    return (
+        "Not promised. A single class may have far more errors, above all a rare one. "
+        + f"The model's labels are estimated to be most often wrong for {', '.join(worst)}. "
+        * bool(worst)
+        + "classes.csv has each class, with intervals."
+    )
+
+
+def _assumptions(store: Store) -> str:
+    changes = (line for resume in store.changes for line in resume["changed"])
+    events = {
+        "a class was added": {*store.class_list.added} - {NONE_OF_THESE},
+        "an image could have several classes": any(
+            x.startswith("data.multilabel") for x in changes
+        ),
+    }
+    return _ASSUMED + "".join(
+        f" Answers from before {event} count as right too, and were not asked again."
+        for event in filter(events.get, events)
+    )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+_ASSUMED = (
+    "Assumed. The labeler gives an image the same answer whenever asked, and their answers count "
+    "as right. The images have not changed since the model labelled them. The confidence is over "
+    "the draw of the samples, for all that this run folder ever certifies. It does not cover "
+    "picking the best of several runs or copies."
+)

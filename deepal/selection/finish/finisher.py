@@ -1,0 +1,197 @@
+"""What a run asks for while it finishes: doubtful items, and a blind sample of the rest."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from deepal.evaluation.evaluator import Evaluator
+from deepal.records import Ids, Query
+from deepal.runtime.seeds import derive
+from deepal.selection.finish.certificate import write_results
+from deepal.selection.finish.forecast import Forecast, Step
+from deepal.selection.finish.ranking import RANKING, DoubtRanking
+from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
+from deepal.selection.planner import Planner
+from deepal.store.events import SampleDrawn
+from deepal.store.figures import checksum_of, digest
+from deepal.store.schemas import FinishRecord
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Finisher(Planner):
+    """Takes the planner's place once `deepal finish` has set a goal. model: the latest one.
+
+    A copy of a file is an item like any other, and its original's answer is its answer.
+    """
+
+    model: Callable[[], Evaluator]
+
+    @property
+    def goal(self) -> FinishRecord:
+        assert self.store.finish
+        return self.store.finish
+
+    @property
+    def owns_out(self) -> bool:
+        """False for a copy of the run, which must leave the original's results alone."""
+        return self.goal["owner"] == str(self.store.root.resolve())
+
+    @property
+    def error(self) -> float:
+        return self.goal["error"]
+
+    @property
+    def out(self) -> Path:
+        return Path(self.goal["out"])
+
+    @property
+    def budget(self) -> int:
+        """As far as it can be foreseen."""
+        query = self.store.open_query()
+        if self.is_done or query is None:
+            return self.spent
+        return max(self.goal["expected"], self.spent + len(self.wanted(query)))
+
+    @property
+    def room(self) -> int:
+        return self.store.items
+
+    @property
+    def has_trained(self) -> bool:
+        return True
+
+    @property
+    def is_done(self) -> bool:
+        if not self.trainer.trained_on or self.trainer.has_other_classes or self.store.awaited:
+            return False  # There is no model to rank with until it is trained again.
+        tally = self.tally()
+        return tally.bound <= tally.allowed(self.error)
+
+    def reason_to_stop(self) -> str | None:
+        if not self.is_done:
+            return None
+        return f"The whole pool is labelled, within an error of {100 * self.error:g}%."
+
+    def wanted(self, query: Query) -> Query:
+        """Nothing is wanted of a query that an outdated ranking chose."""
+        rest, asked_again = self.store.unanswered(query), self.store.log.asked_again
+        if not rest or all(asked_again[id] for id in query.ids.tolist()):
+            return rest
+        if self.store.awaited:
+            return query.take(slice(0))
+        if self.trainer.has_other_classes:
+            return rest
+        is_void = query.round < self.ranking.first_round or self.is_done
+        return query.take(slice(0)) if is_void else rest
+
+    def describe(self) -> str:
+        if self.is_done and not self.owns_out:
+            return "Repeat `deepal finish`, with the --out that the labels are to be written to."
+        if self.is_done:
+            return f"The labels and their certificate are in {self.out}."
+        return f"Finishing within an error of {100 * self.error:g}%."
+
+    @cached_property
+    def ranking(self) -> DoubtRanking:
+        self.trainer.catch_up()
+        if ready := self.trainer.ready:
+            ready.backlog.embed_up_to(len(ready.backlog))
+        return DoubtRanking.of(self.store, self.model())
+
+    def tally(self) -> ErrorTally:
+        ranking, store = self.ranking, self.store
+        labels, originals, left_out = store.log.labels, store.originals, store.left_out
+        closed = [id for id in store.closed if originals.get(id, id) == id]
+        sources = dict(zip(closed, closed, strict=True))
+        sources |= {copy: id for copy, id in originals.items() if id in sources}
+        ranks = ranking.ranks[np.array([*sources], np.int64)]
+        wrong, unlabelled = {}, set()
+        for rank, id, guess in zip(
+            ranks.tolist(), sources.values(), ranking.labels(ranks), strict=True
+        ):
+            if id not in left_out:
+                wrong[rank] = labels.get(id) != guess
+            if id in left_out or id not in labels:
+                unlabelled.add(rank)
+        samples = [
+            Sample(self._ranks(drawn["ids"]), self._ranks(drawn["outside"]), risk_of(number))
+            for number, drawn in enumerate(store.samples)
+            if number >= ranking.first_sample
+        ]
+        return ErrorTally(store.items, wrong, unlabelled, samples)
+
+    def forecast(self) -> Forecast:
+        tally, trained = self.tally(), self.store.labels_for("train").keys()
+        copies = [copy for copy, id in self.store.originals.items() if id in trained]
+        seen, risk = {*self._ranks([*trained, *copies])}, risk_of(len(self.store.samples))
+        return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
+
+    def _draft(self) -> Query | None:
+        if awaited := self.store.awaited:  # A class that was split is learnt from these alone.
+            return Query(awaited, np.zeros(len(awaited)), round=self.store.round, finishing=True)
+        if self.is_done:
+            self._leave_out_changed()
+            if self.is_done:
+                self._deliver(self.forecast())
+                return None
+        store, forecast = self.store, self.forecast()
+        step, expected = self._step(forecast), forecast.cost
+        ids = self._askable(step.ranks)
+        expected = max(expected, len(ids))
+        store.update_finish(expected=self.spent + expected)
+        kind = "a blind sample of {:,}" if step.kind == "sample" else "{:,} doubtful items"
+        log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), f"{expected:,}")
+        doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # On a sheet, they would be a hint.
+        return Query(ids, doubts * (step.kind != "sample"), round=store.round, finishing=True)
+
+    def _step(self, forecast: Forecast) -> Step:
+        store, tally, ids = self.store, forecast.tally, self.ranking.ids
+        for sample in tally.samples:
+            if owed := [rank for rank in sample.ranks if rank not in tally.closed]:
+                return Step("sample", np.array(owed[: max(1000, len(sample.ranks) // 10)]))
+        if owed := [*store.held_out.keys() - store.closed]:
+            return Step("doubtful", np.array(self._ranks(owed)))
+        rng = derive(self.seed, len(store.samples), "finish")
+        if (step := forecast.step(rng)).kind == "sample":
+            drawn, outside = ids[step.ranks].tolist(), ids[tally.open.gone].tolist()
+            store.commit(SampleDrawn({"ids": drawn, "outside": outside}))
+            return self._step(self.forecast())
+        return step
+
+    def _leave_out_changed(self) -> None:
+        """The model must not label a file that has gone or been replaced since it was ranked."""
+        store, inputs = self.store, self.trainer.fitter.source
+        if not store.data["images"]:
+            return
+        ids = np.flatnonzero(store.source.touched(np.arange(store.items)))
+        store.leave_out_changed(ids.tolist())
+        ids = np.setdiff1d(ids, [*store.closed]).astype(np.int64)
+        if len(replaced := ids[inputs.outdated(ids)]):
+            store.leave_out(replaced.tolist(), "replaced")
+
+    def _deliver(self, forecast: Forecast) -> None:
+        """Again only if something has changed, since a run is often opened just to look."""
+        store = self.store
+        state = digest(
+            self.error,
+            [*store.log.labels.items()],
+            sorted(store.closed),
+            checksum_of(store.root / RANKING),
+        )
+        if self.goal["written"] != state and self.owns_out:
+            write_results(self.out, store, self.ranking, forecast)
+            store.update_finish(written=state)
+
+    def _askable(self, ranks: Ids) -> Ids:
+        originals = self.store.originals
+        ids = (originals.get(id, id) for id in self.ranking.ids[ranks].tolist())
+        return np.array([*dict.fromkeys(ids)], np.int64)
+
+    def _ranks(self, ids: list[int]) -> list[int]:
+        return self.ranking.ranks[np.array(ids, np.int64)].tolist()

@@ -1,0 +1,250 @@
+"""From a `RunConfig` to a loop. Everything is checked before any work."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deepal.config import presets
+from deepal.config.run_config import ModelRecord, RunConfig
+from deepal.data import Data, storage
+from deepal.data.encoded import ImageSource
+from deepal.data.relabel import for_task, renamed
+from deepal.deploy.teacher import as_teacher
+from deepal.errors import UserError
+from deepal.evaluation.evaluator import Evaluator
+from deepal.inference.chunks import Chunker
+from deepal.labelers import Function, Labeler, LabelerContext, Simulated, Teacher
+from deepal.labelers.existing import labels_file, take_existing_labels
+from deepal.learners import Fitter
+from deepal.learners.final import FinalTuning, require_tunable
+from deepal.learners.round_trainer import RoundTrainer
+from deepal.loop import Loop
+from deepal.models import Classifier
+from deepal.models.network import first_weight
+from deepal.pool.ready import EmbeddedCandidates
+from deepal.runtime.devices import choose_device, determinism
+from deepal.runtime.processes import team_of
+from deepal.selection.finish.finisher import Finisher
+from deepal.selection.planner import Planner
+from deepal.store.classes import Classes
+from deepal.store.folder import RunFolder, is_run
+from deepal.store.listing import match
+from deepal.store.opening import existing_run, open_store
+from deepal.store.writer import Store
+from deepal.wiring import reading
+from deepal.wiring.class_names import embed_names
+from deepal.wiring.finder import Finder
+from deepal.wiring.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
+from deepal.wiring.run_data import RunData, make_fitter, prepare_data
+from deepal.wiring.scenarios import scenario_of
+
+log = logging.getLogger(__name__)
+
+
+class RunBuilder:
+    """Loads the data, and makes the config's `auto` choices. Objects replace their groups.
+
+    policy: the strategy, rule or method. device: in place of the config's, which stays as it is.
+    """
+
+    config: RunConfig
+    model_in_use: Callable[[], nn.Module]
+    """Once a run is open: from items to logits, through any frozen or fine-tuned trunk."""
+    finder: Finder
+
+    def __init__(
+        self,
+        config: RunConfig,
+        *,
+        data: Data | None = None,
+        model: nn.Module | None = None,
+        policy: Any = None,
+        labeler: Labeler | Callable[[Tensor], Any] | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        if config.devices > 1 and (data is not None or model is not None):
+            raise UserError(
+                "Each of several devices builds its own data and model, so these cannot be Python "
+                "objects. Give a path and a model's name, or use _target_ on the command line."
+            )
+        self.model, self.labeler = model, labeler
+        self.objects = {"data": data, "model": model, "policy": policy, "labeler": labeler}
+        self.device = device or choose_device(config.device)
+        self.scenario = scenario_of(config, policy)
+        self.labels_file = labels_file(config.data.labels, config.cache)
+        self.scenario.await_data(config)
+        self.loader = reading.Loader(config, data, model)
+        self._take(self.loader.config, self.loader.data)
+
+    def folder_in(self, root: Path, suffix: str = "") -> Path:
+        """The run's usual folder. `model=auto` also finds a run that it gave another model."""
+        usual = root / (self.config.name + suffix)
+        if self.asked.choices.model != "auto" or is_run(usual):
+            return usual
+        for model in presets.names("model"):
+            choices = self.config.choices.model_copy(update={"model": model})
+            folder = root / (choices.run_name(self.config.seed) + suffix)
+            if is_run(folder) and self._with_model_of(RunFolder(folder)):
+                return folder
+        return usual
+
+    @contextmanager
+    def open(self, out: Path) -> Iterator[Loop]:
+        """The loop, with `out` locked. The folder is touched only after the last check."""
+        with ExitStack() as held:
+            if self.model is not None:  # The user's own module goes back to where it was.
+                held.callback(self.model.to, first_weight(self.model).device)
+            before = held.enter_context(existing_run(out))
+            if self.loader.read_as(before.config if before else None):
+                self._take(self.loader.config, self.loader.data)
+            if before and (kept := self._with_model_of(before)):
+                self.config = kept.changed({"loop.budget": self.config.loop.budget})
+            as_read = self.scenario.adapt(self.data, before)
+            known = before.class_list if before else Classes(as_read.classes)
+            classes = known.with_data(as_read.classes, self.config.data.multilabel)
+            data = renamed(as_read, classes.of_data(as_read.classes), classes.names)
+            self.scenario.check_classes(data)
+            rereads = bool(before and before.stale_reading)
+            listing = match(data, before.catalog if before else None, rereads)
+            numbered = listing.renumber(data)
+            labeler = self._labeler(numbered)
+
+            held.enter_context(determinism(self.config.deterministic))
+            config = keep_resolved(self.config, before.config if before else None)
+            setup = set_up_model(config, data, self.device, self.model)
+            config = setup.config
+            reading.tell_of(data, setup)
+            if team := held.enter_context(team_of(config.devices, self.device)):
+                job = config.changed({"strategy": "random"})  # The others neither choose nor label.
+                held.enter_context(team.working_on((job, data.classes, listing.positions)))
+
+            names = None
+            if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):
+                names = embed_names(config, data, setup.tower, setup.model.head.in_features)
+            late = self.scenario.late_items(out, before, listing)
+            forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config), team)
+            fitter = make_fitter(setup, forms, names)
+            self.scenario.check_model(fitter)
+            if team:
+                team.fitter, fitter.team = fitter, team
+
+            source = forms.shown.train
+            same_model = before and before.auto_model and before.config.model == config.model
+            auto_model = self.asked.choices.model == "auto" or bool(same_model)
+            store = held.enter_context(
+                open_store(out, before, config, as_read, listing, source, classes, auto_model)
+            )
+            as_said = listing.renumber(as_read if self.scenario.watching else self.loader.data)
+            take_existing_labels(store, as_said, self.labels_file)
+            if isinstance(labeler, Simulated):
+                store.append(labeler.corrections(store, warn=config.accept_changes))
+            self.finder = Finder(store, setup, forms, fitter.network)
+            loop = self._loop(store, setup, forms, fitter, labeler)
+            self.model_in_use = partial(_whole_model, setup, loop)
+            yield loop
+
+    def finisher(self, loop: Loop) -> Finisher:
+        same = {field.name: getattr(loop.planner, field.name) for field in fields(Planner)}
+        return Finisher(**same, model=lambda: loop.model)
+
+    def _take(self, config: RunConfig, data: Data) -> None:
+        self.asked, self.data = config, for_task(data, config.data.multilabel)
+        self.config = self._settled(config, _suited_model(config, data))
+        self.scenario.check(self.config)
+        require_tunable(self.config)
+
+    def _with_model_of(self, run: RunFolder) -> RunConfig | None:
+        """The config with the model that `auto` came to in `run`, if it asks for the same again."""
+        if not (self.asked.choices.model == "auto" and run.auto_model):
+            return None
+        config = self._settled(self.asked, run.config.choices.model)
+        same_kind = bool(run.data["images"]) == isinstance(self.data.train, ImageSource)
+        return config if same_kind and config.model == run.config.model else None
+
+    def _settled(self, config: RunConfig, model: str) -> RunConfig:
+        """Paths are absolute, so that other commands find them from anywhere."""
+        given = {"data.path": config.data.path, "data.labels": config.data.labels}
+        config = config.changed({key: at and storage.absolute(at) for key, at in given.items()})
+        if images := config.data.option("images") if config.choices.data == "arrays" else None:
+            config = config.changed({"data.images": storage.absolute(images)})
+        config = config.settled("model", model)
+        config = config.settled("labeler", self.scenario.default_labeler(self.data))
+        if config.semi_supervised is not None:
+            return config
+        on_features = config.choices.model == "linear" and len(self.data.train.shape) == 1
+        gains = bool(on_features or config.model.frozen) and not config.stream
+        gains &= not (config.data.multilabel and config.asks_for_steps)
+        return config.changed({"semi_supervised": gains})
+
+    def _labeler(self, data: Data) -> Labeler:
+        given = self.labeler
+        if given is None:
+            return self.config.labeler.create("labeler", Labeler, data=data, device=self.device)
+        if isinstance(given, Labeler):
+            return given
+        several = self.config.data.multilabel
+        return as_teacher(given, data, several) if isinstance(given, nn.Module) else Function(given)
+
+    def _loop(
+        self, store: Store, setup: ModelSetup, data: RunData, fitter: Fitter, labeler: Labeler
+    ) -> Loop:
+        config, inputs, network = setup.config, data.inputs, fitter.network
+        if config.loop.budget > len(self.data.train) and config.strategy:
+            sizes = config.loop.budget, len(self.data.train)
+            log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
+        chunker = Chunker(network, config.loop.chunk)
+        batches = config.loop.initial, config.loop.batch
+        ready = None if data.backlog is None else EmbeddedCandidates(store, data.backlog, batches)
+        changes = len(store.class_list.changes)
+        record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
+        trainer = RoundTrainer(fitter, store, record, ready)
+        selector = self.scenario.selector(store, setup, data)
+        tested = inputs.test, inputs.test_truth
+        evaluator = Evaluator(fitter.task, inputs.classes, network, inputs.train, chunker, *tested)
+        labeler.attach(LabelerContext(store, store.source, trainer.guesses))
+        if isinstance(labeler, Teacher) and (test := data.shown.test):
+            evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
+        planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
+        final = (
+            FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
+        )
+        loop = Loop(store, planner, labeler, trainer, evaluator, final)
+        if _is_finishing(store):
+            loop.planner = self.finisher(loop)
+        return loop
+
+
+def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:
+    model = loop.model.network.model
+    if setup.encoder is None or loop.trainer.tuned:
+        return model
+    return nn.Sequential(setup.encoder.layers, model)
+
+
+def _is_finishing(store: Store) -> bool:
+    """A budget that was raised since takes the run back to training."""
+    finish = store.finish if store.finishing else None
+    return finish is not None and store.config.loop.budget <= finish["budget"]
+
+
+def _is_gradual(config: RunConfig) -> bool:
+    """A person does not wait for the pool. A program does, so that its run repeats."""
+    by_hand = config.choices.labeler in ("files", "label_studio")
+    return by_hand and config.choices.command == "run"
+
+
+def _suited_model(config: RunConfig, data: Data) -> str:
+    if isinstance(data.train, ImageSource):
+        return usual_encoder(config.model)
+    if len(shape := data.train.shape) != 3:
+        return "linear"
+    side = max(shape[1:])
+    return "mlp" if side < 16 else "cnn" if side <= 64 else "resnet18"

@@ -1,0 +1,93 @@
+"""Turning a run from training to finishing its pool, and taking it as far as it goes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from deepal.errors import ClassAdded, UserError
+from deepal.loop import Loop
+from deepal.selection.finish.certificate import CERTIFICATE, require_ours
+from deepal.selection.finish.finisher import Finisher
+from deepal.wiring.builder import RunBuilder
+
+WORTH_SAYING = 0.85  # More training is advised if it should cost less than this share.
+
+
+def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbose: bool) -> bool:
+    """True once the labels are written, and false while it waits for answers."""
+    if builder.config.choices.command != "run":
+        raise UserError(
+            f"{root} was made by deepal {builder.config.choices.command}, which has no fixed pool. "
+            "Use deepal predict, or start a `deepal run` with its labels as data.labels."
+        )
+    if out.resolve() == root.resolve():
+        raise UserError(f"{out} is the run folder. Give --out a folder of its own.")
+    require_ours(out)
+    while True:
+        with suppress(ClassAdded), builder.open(root) as loop:
+            _end_training(loop)
+            loop.store.begin_finish(error, out.absolute())
+            loop.planner = finisher = builder.finisher(loop)
+            loop.bring_up_to_date()  # Any fine-tuning comes before the model is fixed.
+            done = _run_with_outlook(loop, finisher) if verbose else loop.run()
+            if verbose:
+                print(_ending(finisher) if done else loop.labeler.instructions())
+            return done
+
+
+def _end_training(loop: Loop) -> None:
+    """An open query ends with the answers that it has."""
+    store = loop.store
+    loop.poll()
+    loop.trainer.start_from_names()
+    query = store.open_query()
+    if not (store.history or query) or not (store.labels_for("train") or store.config.zero_shot):
+        raise UserError(f"{store.root} has no model yet. Label its first query, and finish then.")
+    if query and not query.finishing:
+        loop.end_round(query)
+
+
+def _run_with_outlook(loop: Loop, finisher: Finisher) -> bool:
+    """The cost is told as soon as there is a model to forecast it with."""
+    is_told = False
+
+    def tell() -> None:
+        nonlocal is_told
+        if not (is_told or loop.store.awaited):
+            is_told = True
+            loop.bring_up_to_date()
+            if not finisher.is_done:
+                print(_outlook(finisher), flush=True)
+
+    if awaited := len(loop.store.awaited):
+        print(f"First, the {awaited:,} images of a removed class are asked for, and learnt.")
+    tell()
+    return loop.run(after_round=tell)
+
+
+def _outlook(finisher: Finisher) -> str:
+    forecast, spent, budget = finisher.forecast(), finisher.spent, finisher.schedule.budget
+    cost, left = forecast.cost, len(forecast.tally.open)
+    lines = [
+        f"{left:,} items have no label. An error of {100 * finisher.error:g}% should take about "
+        f"{cost:,} more labels. That is a forecast, which the answers will correct."
+    ]
+    if spent + cost > budget:
+        lines.append(f"This goes past loop.budget, which is {budget:,}.")
+    more, in_all = forecast.after_training()
+    if in_all < WORTH_SAYING * cost:
+        lines.append(
+            f"More training may be cheaper: about {in_all:,} labels, of which {more:,} train. For "
+            f"that, repeat the run's command with loop.budget={max(spent, budget) + more}."
+        )
+    else:
+        lines.append("More training is unlikely to save much.")
+    return "\n".join(lines)
+
+
+def _ending(finisher: Finisher) -> str:
+    tally, out = finisher.tally(), finisher.out
+    given = tally.labelled - len(tally.open)
+    return (
+        f"{finisher.reason_to_stop()} The labeler gave {given:,} labels, and the model "
+        f"{len(tally.open):,}.\nThey are in {out / 'labels.csv'}, beside {CERTIFICATE}."
+    )

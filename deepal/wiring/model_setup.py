@@ -1,0 +1,130 @@
+"""The model that a config describes, with what `null` and `auto` resolve to for it."""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from deepal.config.run_config import ModelConfig, RunConfig
+from deepal.data import Data, Source
+from deepal.data.framing import Framing
+from deepal.errors import UserError
+from deepal.features import Encoder
+from deepal.learners.probe import MOST_FEATURES
+from deepal.models import Classifier
+from deepal.models.configured import build_model, pretrained_digest
+from deepal.models.prepare import LARGEST_SIDE, size_of
+from deepal.models.text import TextTower, copy_in, is_siglip
+from deepal.wiring.class_names import is_on_vectors, reads_names, text_tower
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class ModelSetup:
+    """config: with all that the model resolves. encoder: the trunk, where it is frozen.
+
+    tower: what can read the class names, if anything.
+    """
+
+    config: RunConfig
+    model: nn.Module
+    device: torch.device
+    tower: TextTower | None
+    encoder: Encoder | None = None
+
+    def decoded(self, source: Source) -> Source:
+        """Image files, at the size and in the framing that the model takes."""
+        if isinstance(self.model, Classifier):
+            return self.model.prepare.decoded(source)
+        sized, fit = self.shown(source), self.config.data.fit or "crop"
+        return sized if fit == "crop" else sized.at(size_of(sized), Framing(fit))
+
+    def shown(self, source: Source) -> Source:
+        """Image files, as a labeler that is a program gets them."""
+        if isinstance(self.model, Classifier):
+            return source.fit(self.model.prepare.decode_side)
+        return source.fit(self.config.data.size or LARGEST_SIDE)
+
+
+def usual_encoder(model: ModelConfig) -> str:
+    """For photos. The small one is for fine-tuning, and for whoever has brought a copy of it."""
+    brought = copy_in(model.option("pretrained"))
+    is_other = brought and not is_siglip(brought)
+    return "dinov2" if model.frozen is False or is_other else "siglip2"
+
+
+def set_up_model(
+    config: RunConfig, data: Data, device: torch.device, model: nn.Module | None = None
+) -> ModelSetup:
+    """It keeps to what `config` has resolved already. model: one from Python, if any."""
+    fit = config.data.fit
+    if model is None:
+        model = build_model(config.model, data, config.data.size, config.seed)
+    if isinstance(model, Classifier):
+        model.prepare.refit(fit := fit or model.prepare.framing.fit, data.train.dtype)
+    resolved: dict[str, object] = {"data.fit": fit or "crop"}
+    if span := data.train.decoder.range:
+        resolved["data.range"] = list(span)
+    resolved["pretrained_digest"] = pretrained_digest(model, config.model)
+    tower = text_tower(config, data, model)
+    resolved["zero_shot"] = reads_names(config, data, tower)
+    resolved["learner"] = _learner(config, data, model)
+    setup = ModelSetup(config.changed(resolved), model, device, tower)
+    if config.model.frozen:
+        precision = config.embedding or config.train.lightning_precision
+        setup.encoder = Encoder(model, setup.decoded(data.train), device, precision)
+        if not config.model.is_built_in:  # Hashing them again takes as long as 20 images.
+            setup.encoder.weights_digest = str(resolved["pretrained_digest"])
+        embedding = config.embedding or setup.encoder.precision
+        setup.config = setup.config.changed({"embedding": embedding})
+    return setup
+
+
+def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
+    """`config` with what the run resolved before, as far as it still asks for the same."""
+    config = config.changed({"embedding": None})
+    if saved is None or not config.model.is_same_trunk(saved.model):
+        return config
+    if config.learner == "auto" and _fitted_with(saved) == _fitted_with(config):
+        config = config.changed({"learner": saved.learner})
+    if config.zero_shot is None and _read_with(saved) == _read_with(config):
+        config = config.changed({"zero_shot": saved.zero_shot})
+    if config.data.fit is None:
+        config = config.changed({"data.fit": saved.data.fit})
+    same = _tried_on(saved) == _tried_on(config)
+    return config.changed({"embedding": saved.embedding}) if same else config
+
+
+def _learner(config: RunConfig, data: Data, model: nn.Module) -> str:
+    """`auto` takes the closed-form head wherever nothing stands against it."""
+    is_linear = config.model.frozen or is_on_vectors(config, data)
+    obstacle = None
+    if not (isinstance(model, Classifier) and is_linear):
+        obstacle = "it needs a frozen trunk, or model=linear on feature vectors"
+    elif model.head.in_features > MOST_FEATURES:
+        obstacle = f"it takes at most {MOST_FEATURES:,} features"
+    elif config.asks_for_steps:
+        obstacle = "train.*, loop.validation or data.augment asks for gradient steps"
+    elif not config.semi_supervised:
+        obstacle = "it learns from a pool, which a stream or semi_supervised=false rules out"
+    if config.learner == "probe" and obstacle:
+        raise UserError(f"learner=probe cannot be used: {obstacle}. Set learner=lightning.")
+    return "lightning" if obstacle or config.learner == "lightning" else "probe"
+
+
+def _fitted_with(config: RunConfig) -> list[object]:
+    """What `learner=auto` was resolved for."""
+    model = [config.model.frozen, config.model.option("pretrained")]
+    return [*model, config.asks_for_steps, config.semi_supervised, config.choices.data]
+
+
+def _read_with(config: RunConfig) -> list[object]:
+    return [config.model.frozen, config.data.encoder, config.data.descriptions]
+
+
+def _tried_on(config: RunConfig) -> list[object]:
+    """What a precision was found to be true for."""
+    model = [config.model.option("pretrained"), config.model.frozen]
+    return [*model, config.data.size, config.data.fit, config.train.precision]
