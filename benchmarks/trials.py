@@ -73,7 +73,7 @@ def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
             if rare is not None:
                 with torch.no_grad():
                     items = torch.from_numpy(case.x_test[case.y_test == rare])
-                    guesses = loop.trainer.fitter.network.logits(items).argmax(1).numpy()
+                    guesses = loop.trainer.learner.network.logits(items).argmax(1).numpy()
                 found = [*loop.store.log.labels.values()].count(trial.rare)
                 rows[-1] |= {
                     "found": found / np.sum(case.y == rare),

@@ -8,16 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
+import numpy as np
+
 from deepal.errors import ClassAdded
 from deepal.evaluation.evaluator import Evaluator
 from deepal.evaluation.stopping import agreement
 from deepal.labelers import Labeler
 from deepal.learners.final import FinalTuning
 from deepal.learners.round_trainer import RoundTrainer
-from deepal.records import Query
+from deepal.records import Ids, Query
 from deepal.selection.planner import Planner
 from deepal.store.figures import Row, latest
 from deepal.store.writer import Store
+from deepal.streaming.watch import Inbox
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Loop:
     trainer: RoundTrainer
     evaluator: Evaluator
     final: FinalTuning | None = None
+    inbox: Inbox | None = None
 
     def run(self, proceed: bool = False, after_round: Callable[[], None] = lambda: None) -> bool:
         """True when the run is over, and false while it waits for answers or for arrivals.
@@ -47,7 +51,8 @@ class Loop:
         return self.planner.reason_to_stop() is not None
 
     def current(self) -> Query | None:
-        self.planner.selector.refresh()
+        if self.inbox:
+            self.inbox.follow(self.store)
         self.leave_out_changed()
         self.trainer.start_from_names()
         return self.store.open_query() or self.ask()
@@ -56,11 +61,37 @@ class Loop:
         """Choose the next items, and put them on disk before anyone sees them."""
         self.bring_up_to_date()  # A stopping rule may read the audit.
         started = perf_counter()
-        if query := self.planner.next_query():
+        if query := self.plan():
             self.store.save_query(query, select_s=perf_counter() - started)
         else:
             self.store.record_stop(self.planner.reason_to_stop())
         return query
+
+    def plan(self) -> Query | None:
+        """The planner's next query, after committing whatever it needs first."""
+        while step := self.planner.next():
+            if isinstance(step, Query):
+                if self.can_be_asked(step.ids):
+                    return step
+                continue
+            trained_on = self.store.labels_for("train").keys()
+            self.store.commit(*step)
+            if trained_on - self.store.labels_for("train").keys():  # They have joined the audit.
+                self.trainer.start_over()
+        return None
+
+    def can_be_asked(self, ids: Ids) -> bool:
+        """A file is found to be damaged or replaced only now. It is left out, to choose another."""
+        store, inputs, before = self.store, self.trainer.learner.source, len(self.store.left_out)
+        real = ids[ids < len(store.pool)]
+        store.leave_out_unreadable(store.pool.unreadable(real))
+        real = real[~np.isin(real, [*store.left_out])]
+        store.leave_out(real[inputs.outdated(real)].tolist(), "replaced")
+        if len(store.left_out) > before:
+            return False
+        if self.trainer.ready:  # Embed the audit's files while they are known to be there.
+            inputs.fetch(ids)
+        return True
 
     def collect(self, query: Query) -> bool:
         """Log what the labeler has answered. True once nothing more is wanted."""

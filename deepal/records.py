@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,18 @@ def as_label(names: Iterable[str]) -> str:
 
 def classes_in(label: str) -> list[str]:
     return [] if label in (NO_CLASS, NONE_OF_THESE) else label.split("|")
+
+
+class Identity(NamedTuple):
+    """What an item held when it was asked for.
+
+    version: while that is the same, so is the item. digest: of its bytes, which survives a rename.
+    look: of its pixels or its features, which survives an edit of a file's tags.
+    """
+
+    version: int
+    digest: str
+    look: str
 
 
 @dataclass(eq=False, init=False)

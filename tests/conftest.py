@@ -94,9 +94,10 @@ def cli(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def full_disk():
+def full_disk(monkeypatch):
     """`with full_disk(size)`: no file can grow beyond that many bytes."""
     resource = pytest.importorskip("resource")
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # A cut .pyc would break later imports.
 
     @contextmanager
     def limited(size):

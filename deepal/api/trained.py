@@ -19,7 +19,7 @@ from deepal.labelers.base import NullLabeler
 from deepal.runtime import paths
 from deepal.runtime.devices import choose_device
 from deepal.store import RunFolder
-from deepal.store.tables import require_replaceable, write_csv
+from deepal.store.tables import has_header, require_replaceable, write_csv
 from deepal.wiring.reopen import builder_of, retrain_if_outdated, saved_data
 
 HEADER = ("key", "label", "confidence")
@@ -58,7 +58,7 @@ def predict(
     """
     chosen, file = choose_device(str(device)), None if out is None else paths.local(out)
     if file:
-        require_replaceable(file, HEADER)
+        require_replaceable(file.parent, [file.name], lambda file: has_header(file, HEADER))
     trained = _model_of(run, trust)
     items = items_at(storage.absolute(path), trained, RunFolder(folder_of(run)))
     rows = predictions(trained, items, chosen, probabilities)

@@ -24,9 +24,10 @@ def register(commands: Any) -> None:
 def _search(arguments: argparse.Namespace) -> None:
     from deepal.api.search import search
     from deepal.runtime import paths
-    from deepal.store.tables import require_replaceable, write_csv
+    from deepal.store.tables import has_header, require_replaceable, write_csv
 
-    require_replaceable(out := paths.local(arguments.out), HEADER)
+    out = paths.local(arguments.out)
+    require_replaceable(out.parent, [out.name], lambda file: has_header(file, HEADER))
     rows = search(arguments.run, arguments.text, like=arguments.like, top=arguments.top)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_csv(out, HEADER, rows)

@@ -2,38 +2,43 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from deepal.data.cache import differ
 from deepal.data.decoder import Decoder
 from deepal.data.downloads import on_this_disk
-from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_embedded
-from deepal.data.embedded_images import EmbeddedImages
+from deepal.data.embedded import (
+    DIGESTS,
+    INDEXES,
+    KEYS,
+    NOTE,
+    Embedded,
+    EmbeddedImages,
+    read_embedded,
+)
 from deepal.data.labels import with_labels
-from deepal.data.reader import StoredFile
-from deepal.data.source import Data, Source, View, digest
+from deepal.data.source import Data, Source, StoredFile, View, as_number, digest
 from deepal.data.transfer import send
 from deepal.errors import UserError
-from deepal.records import Ids
+from deepal.records import Identity, Ids
+from deepal.runtime.keys import Keys
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
 _BESIDE = (*KEYS.values(), *INDEXES.values(), *DIGESTS.values(), NOTE)
+SKETCHED = 32  # So many of a row's features are its look.
 FILES = (*(f"{name}.npy" for name in NAMES), *_BESIDE)
 
 
 class ArraySource(Source):
     """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
-
-    keys: Sequence[str] | None = None
-    digests: np.ndarray | None = None
-    images: EmbeddedImages | None = None
-    encoder: dict[str, Any] | None = None
 
     def __init__(
         self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
@@ -59,15 +64,41 @@ class ArraySource(Source):
         is_plain = isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.flags.c_contiguous
         return [(np.asarray(rows), ids)] if is_plain and rows.dtype in (np.half, np.single) else []
 
-    def key(self, id: int) -> str:
-        return str(id) if self.keys is None else self.keys[id]
-
-    def contents(self, ids: Ids) -> list[str] | None:
-        return None if self.digests is None else [f"{x:016x}" for x in self.digests[ids].tolist()]
-
-    def row_digests(self, ids: Ids) -> list[str]:
+    def identities(self, ids: Ids) -> list[Identity]:
         parts = (self.fetch(ids[start : start + 256]) for start in range(0, len(ids), 256))
-        return [digest(row.tobytes())[:12] for part in parts for row in part.float().cpu().numpy()]
+        rows = (row for part in parts for row in part.float().cpu().numpy())
+        return [Identity(0, digest(row.tobytes())[:12], "") for row in rows]
+
+    def stamp(self) -> str | None:
+        if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
+            return hashlib.sha256(self.rows.data).hexdigest()
+        return self._stamp
+
+    def unconverted(self) -> Self:
+        """With the rows just as they were given."""
+        other = copy(self)
+        other.as_given = True
+        vars(other).pop("_first", None)
+        return other
+
+
+@dataclass(eq=False)
+class EmbeddedRows(ArraySource):
+    """Features that `deepal embed` wrote. digests: [N], of their images, unless that file is gone.
+
+    encoder: what tells these features from those of another model.
+    """
+
+    rows: NDArray[Any] | Tensor
+    keys: Keys
+    digests: np.ndarray | None
+    images: EmbeddedImages | None
+    encoder: dict[str, Any]
+    as_given = False
+    is_listed = True
+
+    def key(self, id: int) -> str:
+        return self.keys[id]
 
     def file(self, id: int) -> StoredFile | None:
         return self.images.file(id) if self.images else None
@@ -76,10 +107,35 @@ class ArraySource(Source):
     def decoder(self) -> Decoder:
         return self.images.decoder if self.images else Decoder()
 
-    def stamp(self) -> str | None:
-        if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
-            return hashlib.sha256(self.rows.data).hexdigest()
-        return self._stamp
+    def stamp(self) -> str:
+        names = self.keys.digest if self.keys.is_index else "\n".join(self.keys)
+        images = "" if self.digests is None else hashlib.sha256(self.digests.data).hexdigest()
+        return digest(names, self.fingerprint(), images)
+
+    def contents(self, ids: Ids) -> list[str]:
+        if self.digests is None:
+            return [""] * len(ids)
+        return [f"{number:016x}" for number in self.digests[ids].tolist()]
+
+    def looks(self, ids: Ids) -> list[str]:
+        rows = self.fetch(ids)[:, :SKETCHED].float().cpu().numpy()
+        return [row.astype("<f2").tobytes().hex() for row in rows]
+
+    def versions(self, ids: Ids) -> Ids:
+        return np.array([identity.version for identity in self.identities(ids)], np.int64)
+
+    def identities(self, ids: Ids) -> list[Identity]:
+        pairs = zip(self.contents(ids), self.looks(ids), strict=True)
+        return [Identity(as_number(digest(*pair)), *pair) for pair in pairs]
+
+    def is_alike(self, look: str, other: str) -> bool:
+        """Up to the rounding of another precision."""
+        rows = (np.frombuffer(bytes.fromhex(text), "<f2")[None] for text in (look, other))
+        return len(look) == len(other) and not differ(*rows)[0]
+
+    def may_hold(self, contents: Iterable[str]) -> Ids:
+        wanted = np.array([int(content, 16) for content in contents if content], np.uint64)
+        return np.flatnonzero(np.isin([] if self.digests is None else self.digests, wanted))
 
 
 class ChannelsFirst(View):
@@ -127,12 +183,20 @@ def load_arrays(
     if embedded.classes and classes is not None:  # By name, since these may be in another order.
         arrays |= {n: embedded.names_of(arrays[n]) for n in ("y_train", "y_test") if n in arrays}
     data = from_arrays(arrays, embedded.classes if classes is None else classes, stamp=stamp)
-    for name, source in (("x_train", data.train), ("x_test", data.test)):
-        if isinstance(source, ArraySource):
-            source.keys, source.encoder = embedded.keys_of(name, len(source)), embedded.encoder
-            source.digests = embedded.digests_of(name, len(source))
-            source.images = embedded.images_of(name, source.keys, images)
-    return replace(data, encoder=embedded.model)
+    train = with_keys(data.train, embedded, "x_train", images)
+    test = data.test and with_keys(data.test, embedded, "x_test", images)
+    return replace(data, train=train, test=test, encoder=embedded.model)
+
+
+def with_keys(source: Source, embedded: Embedded, name: str, images: str | None = None) -> Source:
+    """The array `name`, with what `deepal embed` has written beside it."""
+    assert isinstance(source, ArraySource)
+    keys = embedded.keys_of(name, len(source))
+    found = embedded.images_of(name, keys, images)
+    if keys is None:
+        return source
+    digests = embedded.digests_of(name, len(keys))
+    return EmbeddedRows(source.rows, keys, digests, found, embedded.encoder)
 
 
 def from_arrays(

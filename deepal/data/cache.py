@@ -1,18 +1,14 @@
-"""Rows that are costly to make, made once: memory-mapped, resumable, and shared between runs."""
+"""Rows that are costly to make, made once, and shared between runs, processes and machines."""
 
-import atexit
-import functools
-import logging
 import math
-import os
 import shutil
 import tempfile
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain, pairwise
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import count, pairwise
 from pathlib import Path
+from threading import RLock
 
 import numpy as np
 import torch
@@ -21,240 +17,255 @@ from torch import Tensor
 
 from deepal.data import eviction
 from deepal.data.encoded import ImageSource
-from deepal.data.reader import Reader
-from deepal.data.source import Source, View, digest, spread
-from deepal.errors import UserError
+from deepal.data.parts import DAMAGED, SMALL, UNKNOWN, Part, merge, oldest_first, part_files
+from deepal.data.source import Source, View, digest
 from deepal.records import Ids
-from deepal.runtime import atomic, progress
-from deepal.runtime.launched import launched_rank
-
-log = logging.getLogger(__name__)
+from deepal.runtime import progress
+from deepal.runtime.keys import HashIndex
+from deepal.runtime.launched import own_share
 
 CLAIMS = 256
-LOOKED_UP = 4096  # images at a time
+MOST_SMALL_PARTS, FINAL_BYTES = 16, 32 << 20
+# Processes that share a pool cut it into about so many blocks, of a size between these.
+USUAL_BLOCKS, LEAST_BLOCK, MOST_BLOCK = 1024, 64, 65_536
 ROUNDING = 0.02  # The most that two rows of one picture differ by, as a share of their length.
-VERIFIED_BYTES = 64 << 20
 MOST_DECODED_BYTES = 4 << 30
 
 
-def own_cache(cache: Path) -> Path:
-    """For rows that are filled in bit by bit. Only the machine of rank 0 keeps those."""
-    place = launched_rank()
-    return _scratch() if place and place.rank != place.local_rank else cache
-
-
-@functools.cache
-def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="deepal-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
-def checksums(rows: np.ndarray) -> np.ndarray:
-    """A byte for each row, and never 0."""
-    octets = np.ascontiguousarray(rows).view(np.uint8)
-    return (1 + octets.sum(tuple(range(1, rows.ndim)), np.uint64) % 255).astype(np.uint8)
-
-
-def unlisted_reader(source: Source) -> Reader | None:
-    """Its reader, if no listing shows when an image is replaced, so each must be looked up."""
-    if isinstance(source, ImageSource) and not source.reader.sees_changes:
-        return source.reader
-    return None
-
-
-def may_have_changed(source: Source, ids: Ids) -> np.ndarray:
-    """A mask. Where only a read would tell, that is all of them."""
-    return source.touched(ids) | (unlisted_reader(source) is not None)
-
-
-def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """A mask of the rows that are of other pictures."""
-    kept, now = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (kept, now))
-    return np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)
-
-
-@contextmanager
-def writing(cache: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CacheError(
-            f"The cache cannot be written under {cache} ({error.strerror}).\n"
-            "Set cache= or DEEPAL_CACHE to a writable folder with room."
-        ) from error
-
-
-class CacheError(UserError):
-    """The cache cannot be written."""
-
-
 class Cached(View):
-    """A row for each item of `base`, made on first use and kept under `shelf`.
+    """A row for each item of `base`, made on first use and kept in the parts of one entry.
 
-    A row counts only once its checksum is in done.npy, which happens after the row is on disk.
-    So a killed process loses one batch at most, and processes can share the work.
+    A row is found by its item's key, and is used only if it has the item's present version. That
+    is checked once in each process. So a pool may gain, lose and reorder items, and keep its rows.
+    A damaged file's row is zero. made: how many rows this process has made.
     """
 
     title: str
 
     def __init__(self, base: Source, shelf: Path, shape: tuple[int, ...], dtype: type) -> None:
         super().__init__(base)
-        self._unlisted = unlisted_reader(base)
-        with writing(shelf.parent):
+        self.files = base if isinstance(base, ImageSource) else None
+        self._row_shape, self._row_type, self.made = shape, dtype, 0
+        self._place, self._processes = own_share()
+        with eviction.writing(shelf.parent):
             self.folder = self._entry(shelf)
-            size = len(self) * math.prod(shape) * np.dtype(dtype).itemsize
-            weakref.finalize(self, eviction.hold(self.folder, size))
-            self.lock = FileLock(self.folder / ".lock")
-            with self.lock:
-                atomic.clear_scraps(self.folder)
-                self.rows = self._column("rows", shape, dtype)
-                if self._unlisted:
-                    self._column("versions", (), np.int64)
-                self.done = self._column("done", (), np.uint8)
-                self._verify()
-        if self._unlisted:
-            self._forget_replaced(self._unlisted)
-        if isinstance(base, ImageSource) and len(blank := self.blank()):
-            self.forget(np.setdiff1d(blank, base.unreadable(blank)))  # They may decode now.
+            if self.is_shared:
+                eviction.lease(self.folder)
+            else:
+                size = len(self) * math.prod(shape) * np.dtype(dtype).itemsize
+                weakref.finalize(self, eviction.hold(self.folder, size))
+        self._parts: dict[int, Part] = {}
+        self._numbers, self._seen, self._lock = count(1), set[Path](), RLock()
+        # For each id: the number of its part or else 0, its row there, and whether that is checked.
+        self._part, self._row = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self._checked = np.zeros(0, bool)
+        self._index: HashIndex | None = None
+        self.refresh(trusts_new_parts=False)
 
     @property
     @abstractmethod
     def batch(self) -> int:
-        """How many rows are made before they are stored."""
+        """How many rows are made at a time."""
 
     @abstractmethod
-    def make(self, ids: Ids) -> np.ndarray:
-        """The rows for these items."""
+    def make(self, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+        """The rows for these items, and the digests of their files or else `UNKNOWN`."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is one of several processes that were started to share the work."""
+        return self._processes > 1
 
     @property
     def missing(self) -> int:
-        return len(self) - int(np.count_nonzero(self.done))
+        return len(self) - int(np.count_nonzero(self._part))
+
+    def has(self, ids: Ids) -> np.ndarray:
+        """A mask of those that have a row, checked or not."""
+        return self._part[ids] > 0
 
     def fetch(self, ids: Ids) -> Tensor:
-        if not (done := self.done.take(ids) > 0).all():
-            self.fill(np.unique(ids[~done]))
-        return torch.from_numpy(np.asarray(self.rows).take(ids, axis=0))
+        self.fill(ids)
+        return torch.from_numpy(self._gathered("rows", ids))
+
+    def stored(self, ids: Ids) -> list[tuple[np.ndarray, Ids]]:
+        if len(self._row_shape) > 1:
+            return []
+        self.fill(ids)
+        with self._lock:
+            runs = np.split(ids, np.flatnonzero(np.diff(self._part[ids])) + 1)
+            if len(runs) > 1 + len(ids) // LEAST_BLOCK:  # They are scattered over the parts.
+                return [(self._gathered("rows", ids), np.arange(len(ids)))]
+            return [
+                (self._parts[self._part[run[0]]].rows, self._row[run].astype(int)) for run in runs
+            ]
+
+    def digests(self, ids: Ids) -> np.ndarray:
+        """Of the files as they were when their rows were made, or `DAMAGED`."""
+        self.fill(ids)
+        return self._gathered("digests", ids)
 
     def fill(self, ids: Ids) -> None:
         """Make those of `ids` that are missing, in their order."""
-        ids, batch = ids[self.done[ids] == 0], self.batch
+        if len(self._checked) == len(self) and self._checked.take(ids).all():
+            return
+        ids, batch = self._due(ids), self.batch
         with progress.long_task(self.title if len(ids) > batch else None, len(ids)) as advance:
             for start in range(0, len(ids), batch):
-                self.base.expect(ids[start : start + 2 * batch])
-                self._fill(part := ids[start : start + batch])
-                advance(len(part))
+                self._make_part(ids[start : start + batch], ids[start + batch : start + 2 * batch])
+                advance(len(ids[start : start + batch]))
 
-    def fill_all(self) -> None:
-        """Make all that is missing.
+    def fill_all(self, only_own_share: bool = False) -> None:
+        """Make all that is missing, side by side with any other processes.
 
-        A process claims each batch. It first passes over those that others hold, so several work
-        side by side, and then waits for what they have not finished.
+        Those that were started together each begin with their own share of the blocks. Others
+        claim a block by a lock: they first pass over what is claimed, and then wait for it.
         """
-        missing, batch = self.missing, self.batch
-        with progress.long_task(self.title if missing else None, missing) as advance:
+        size = self.batch
+        if self.is_shared:
+            size = int(np.clip(len(self) // USUAL_BLOCKS, LEAST_BLOCK, MOST_BLOCK))
+        shares = np.array_split(np.arange(0, len(self), size), self._processes)
+        shares = shares[self._place :] + shares[: self._place]
+        starts = (shares[0] if only_own_share else np.concatenate(shares)).tolist()
+        blocks = [(start, min(start + size, len(self))) for start in starts]
+        title = "Checking for replaced images" if len(self) - self.missing > MOST_BLOCK else None
+        with progress.long_task(title, len(blocks)) as advance:
+            for block in blocks:
+                self._check(np.arange(*block))
+                advance(1)
+        blocks = [block for block in blocks if not self._checked[slice(*block)].all()]
+        total = sum(np.count_nonzero(~self._checked[slice(*block)]) for block in blocks)
+        with progress.long_task(self.title if total else None, int(total)) as advance:
             for wait in (0, -1):
-                for ids, following in pairwise(
-                    chain(self._missing(batch), [np.empty(0, np.int64)])
-                ):
-                    claim = self.folder / f".claim-{ids[0] // batch % CLAIMS}"
-                    with suppress(Timeout), FileLock(claim, timeout=wait):
-                        self._reopen()
-                        self.base.expect(np.concatenate([ids, following]))
-                        self._fill(ids)
-                        advance(len(ids))
-
-    def blank(self) -> Ids:
-        """The ids whose files were damaged when their rows were made."""
-        suspects = np.flatnonzero(self.done == checksums(np.zeros((1, 1), np.uint8)))
-        return suspects[np.array([not self.rows[id].any() for id in suspects], bool)]
+                for block, following in pairwise([*blocks, (0, 0)]):
+                    with suppress(Timeout), self._claim(block[0] // size, wait):
+                        if len(ids := self._due(np.arange(*block))):
+                            self._make_part(ids, np.arange(*following))
+                            advance(len(ids))
 
     def outdated(self, ids: Ids) -> np.ndarray:
-        mask = may_have_changed(self.base, ids) & (self.done[ids] > 0)
-        if mask.any():
-            mask[mask] = differ(self.rows[ids[mask]], self.afresh(ids[mask]))
+        """New tags give a file other bytes and the same row. Another decoder does the reverse."""
+        mask = np.zeros(len(ids), bool)
+        if self.files is None:
+            return mask
+        self.refresh()
+        rows = np.flatnonzero(self._checked[ids])
+        rows = rows[self.files.versions(ids[rows]) != self._gathered("versions", ids[rows])]
+        for start in range(0, len(rows), self.batch):
+            some = rows[start : start + self.batch]
+            now, digests = self.make(ids[some])
+            is_rewritten = (digests == UNKNOWN) | (digests != self._gathered("digests", ids[some]))
+            mask[some] = is_rewritten & differ(self._gathered("rows", ids[some]), now)
         return mask
 
-    def afresh(self, ids: Ids) -> np.ndarray:
-        """As `make`, but leaving no trace."""
-        return self.make(ids)
+    def _due(self, ids: Ids) -> Ids:
+        """Those that have no row of their present version, once each and in order."""
+        self.refresh()
+        ids = ids[~self._checked[ids]]
+        ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
+        self._check(ids)
+        return ids[~self._checked[ids]]
 
-    def forget(self, ids: Ids) -> None:
-        with self.lock:
-            self.done[ids] = 0
-            self.done.flush()
+    def _check(self, ids: Ids) -> None:
+        ids = ids[self.has(ids) & ~self._checked[ids]]
+        if self.files and len(ids):
+            ids = ids[self.files.versions(ids) == self._gathered("versions", ids)]
+            blank = ids[self._gathered("digests", ids) == DAMAGED]
+            mended = np.setdiff1d(blank, self.files.unreadable(blank))  # As by a new codec.
+            ids = np.setdiff1d(ids, mended)
+        self._checked[ids] = True
 
-    def _forget_replaced(self, reader: Reader) -> None:
-        made, kept = np.flatnonzero(self.done), self._mapped("versions")
-        title = "Checking for replaced images" if len(made) > LOOKED_UP else None
-        with progress.long_task(title, len(made)) as advance:
-            for ids in (made[at : at + LOOKED_UP] for at in range(0, len(made), LOOKED_UP)):
-                self.forget(ids[reader.look_up_versions(ids) != kept[ids]])
-                advance(len(ids))
+    def _make_part(self, ids: Ids, following: Ids) -> None:
+        """following: ids that will be made next, and may be fetched meanwhile."""
+        pieces, batch = [], self.batch
+        ahead = np.concatenate([ids, following[~self.has(following)]])
+        for start in range(0, len(ids), batch):
+            self.base.expect(ahead[start : start + 2 * batch])
+            some = ids[start : start + batch]
+            versions = self.files.versions(some) if self.files else np.zeros(len(some), np.int64)
+            rows, digests = self.make(some)
+            digests[self.base.failed(some)] = DAMAGED
+            pieces.append((self._keys(some), versions, digests, rows))
+        columns = [np.concatenate(column) for column in zip(*pieces, strict=True)]
+        is_final = self.is_shared or columns[-1].nbytes >= FINAL_BYTES
+        with self._lock, eviction.writing(self.folder.parent.parent):
+            file = Part.write(self.folder, columns, is_final)
+            part = self._read(file) or Part(file, *columns)  # Another process may have merged it.
+            self._adopt(part, np.arange(len(ids)), ids)
+            self._checked[ids] = True
+            self.made += len(ids)
+            small = [part for part in self._parts.values() if part.file.suffix == SMALL]
+            if len(small) > MOST_SMALL_PARTS and not self.is_shared:
+                merge(small, FINAL_BYTES)
+                self.refresh()
 
-    def _verify(self) -> None:
-        """Check the rows, or an even sample of a large entry. One that is wrong spoils them all."""
-        ids = spread(len(self), max(1, VERIFIED_BYTES // self.rows[0].nbytes))
-        ids = ids[self.done[ids] > 0]
-        if not np.array_equal(checksums(self.rows[ids]), self.done[ids]):
-            log.warning("The cache in %s is damaged, and is being made again.", self.folder)
-            self.done[:] = 0
-            self.done.flush()
+    def refresh(self, trusts_new_parts: bool = True) -> None:
+        """Take up new items, and the parts that have appeared. A newer row comes before an older.
 
-    def _reopen(self) -> None:
-        """A network file system shows what other machines wrote only when a file is opened."""
-        self.rows, self.done = self._mapped("rows"), self._mapped("done")
+        trusts_new_parts: what a cluster's other processes write from now on needs no check.
+        """
+        with self._lock:
+            if added := len(self) - len(self._part):
+                grown = (np.pad(x, (0, added)) for x in (self._part, self._row, self._checked))
+                (self._part, self._row, self._checked), self._index = grown, None
+            files = part_files(self.folder)
+            merged = [number for number, part in self._parts.items() if part.file not in files]
+            for part in filter(None, map(self._read, oldest_first(files - self._seen))):
+                self._index = self._index or HashIndex(self._keys(np.arange(len(self._part))))
+                ids = self._index.positions(part.keys)
+                rows = np.flatnonzero(ids >= 0)
+                # A checked row stays as it is, and only moves along with its part.
+                is_free = ~self._checked[ids[rows]]
+                moves = ~is_free & np.isin(self._part[ids[rows]], merged)
+                moves[moves] = (
+                    self._gathered("versions", ids[rows[moves]]) == part.versions[rows[moves]]
+                )
+                self._adopt(part, rows[is_free | moves], ids[rows[is_free | moves]])
+                if trusts_new_parts and self.is_shared:
+                    self._checked[ids[rows[part.digests[rows] != DAMAGED]]] = True
+            for number in (number for number in merged if number not in self._part):
+                del self._parts[number]
 
-    def _mapped(self, name: str) -> np.memmap:
-        return np.lib.format.open_memmap(self.folder / f"{name}.npy", "r+")
+    def _read(self, file: Path) -> Part | None:
+        self._seen.add(file)
+        return Part.read(file, self._row_shape, self._row_type)
 
-    def _missing(self, batch: int) -> Iterator[Ids]:
-        for start in range(0, len(self), batch):
-            if len(ids := start + np.flatnonzero(self.done[start : start + batch] == 0)):
-                yield ids
+    def _adopt(self, part: Part, rows: Ids, ids: Ids) -> None:
+        self._parts[number := next(self._numbers)] = part
+        self._part[ids], self._row[ids] = number, rows
 
-    def _fill(self, ids: Ids) -> None:
-        if not len(ids := ids[self.done[ids] == 0]):
-            return
-        versions = self._unlisted.look_up_versions(ids) if self._unlisted else None
-        rows = self.make(ids)
-        with self.lock:
-            self._reopen()
-            new = self.done[ids] == 0  # A row that another process may have read never changes.
-            self.rows[ids[new]] = rows[new]
-            self.rows.flush()
-            if versions is not None:
-                self._mapped("versions")[ids[new]] = versions[new]
-            self.done[ids[new]] = checksums(self.rows[ids[new]])
-            self.done.flush()
+    def _gathered(self, column: str, ids: Ids) -> np.ndarray:
+        """A column of the parts, for ids that have rows."""
+        types = {"versions": np.int64, "digests": np.uint64, "rows": self._row_type}
+        shape = self._row_shape if column == "rows" else ()
+        found: np.ndarray = np.empty((len(ids), *shape), types[column])
+        with self._lock:
+            order = np.argsort(self._part[ids], kind="stable")
+            numbers, firsts = np.unique(self._part[ids[order]], return_index=True)
+            for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
+                found[places] = getattr(self._parts[number], column).take(self._row[ids[places]], 0)
+        return found
+
+    def _keys(self, ids: Ids) -> np.ndarray:
+        return self.files.reader.cache_keys[ids] if self.files else ids.astype(np.uint64)
+
+    def _claim(self, block: int, wait: float) -> AbstractContextManager[object]:
+        """A cluster's file system may have no locks."""
+        if self.is_shared:
+            return nullcontext()
+        return FileLock(self.folder / f".claim-{block % CLAIMS}", timeout=wait)
 
     def _entry(self, shelf: Path) -> Path:
         shelf.mkdir(parents=True, exist_ok=True)
+        if self.files:
+            return shelf / digest(self.files.decoding, self.files.reader.root)
         if stamp := self.base.stamp():
             return shelf / digest(stamp, self.base.fingerprint())
-        # Nothing would show that these items had changed, so no later process may trust the rows.
+        # Nothing would show that these items had changed, so no other process may trust the rows.
+        self._place, self._processes = 0, 1
         folder = Path(tempfile.mkdtemp(prefix=".private-", dir=shelf))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
-
-    def _column(self, name: str, shape: tuple[int, ...], dtype: type) -> np.memmap:
-        """Open one array of the entry. If it is missing or damaged, the entry starts again."""
-        path, full = self.folder / f"{name}.npy", (len(self), *shape)
-        try:
-            found = np.lib.format.open_memmap(path, "r")  # Unlike r+, this refuses a short file.
-            fits = (found.shape, found.dtype) == (full, dtype)
-            del found  # Windows cannot replace a file that is mapped.
-            if fits:
-                return np.lib.format.open_memmap(path, "r+")
-        except (FileNotFoundError, ValueError, EOFError):
-            pass
-        (self.folder / "done.npy").unlink(missing_ok=True)
-        with atomic.replacing(path) as scratch:
-            np.lib.format.open_memmap(scratch, "w+", dtype, full).flush()
-            if hasattr(os, "posix_fallocate"):  # A full disk under a mapping is a crash.
-                with scratch.open("rb+") as file:
-                    os.posix_fallocate(file.fileno(), 0, scratch.stat().st_size)
-        return np.lib.format.open_memmap(path, "r+")
 
 
 class Decoded(Cached):
@@ -269,8 +280,9 @@ class Decoded(Cached):
     def fetch(self, ids: Ids) -> Tensor:
         return super().fetch(ids).permute(0, 3, 1, 2)
 
-    def make(self, ids: Ids) -> np.ndarray:
-        return self.base.fetch(ids).permute(0, 2, 3, 1).numpy()
+    def make(self, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+        pixels = self.base.fetch(ids).permute(0, 2, 3, 1).numpy()
+        return pixels, np.full(len(ids), UNKNOWN, np.uint64)
 
 
 def decode_once(source: Source, cache: Path) -> Source:
@@ -278,3 +290,9 @@ def decode_once(source: Source, cache: Path) -> Source:
     if isinstance(source, ImageSource) and len(source) * source.item_bytes <= MOST_DECODED_BYTES:
         return Decoded(source, cache)
     return source
+
+
+def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """A mask of the rows that are of other pictures."""
+    kept, now = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (kept, now))
+    return np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from deepal.data import eviction, storage
-from deepal.data.cache import writing
-from deepal.data.kinds import files_in
+from deepal.data.scanners.kinds import files_in
 from deepal.data.source import digest
 from deepal.errors import UserError
 from deepal.runtime import atomic
@@ -25,7 +24,7 @@ def on_this_disk(given: object, cache: str | None, names: Collection[str] = ()) 
 
 
 def _copies(place: str, files: list[storage.Listed], cache: str | None) -> Path:
-    with writing(root := cache_folder(cache)):
+    with eviction.writing(root := cache_folder(cache)):
         entry = eviction.private_entry(root / "downloads", place)
         folder = entry / digest(*(f"{file.name} {file.size} {file.version}" for file in files))
         folder.mkdir(exist_ok=True)

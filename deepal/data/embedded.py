@@ -1,8 +1,9 @@
 """What `deepal embed` writes beside its arrays: the items' keys, the classes and the encoder."""
 
 import json
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,57 @@ import numpy as np
 
 from deepal.data import storage
 from deepal.data.configured import decoder_of
-from deepal.data.embedded_images import EmbeddedImages
+from deepal.data.decoder import Decoder
+from deepal.data.encoded import ImageSource
+from deepal.data.reader import Reader
+from deepal.data.source import StoredFile, spread
 from deepal.errors import UserError
-from deepal.runtime.keys import Columns, PackedKeys
+from deepal.runtime.keys import Columns, Keys
+
+log = logging.getLogger(__name__)
 
 NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
 DIGESTS = {"x_train": "digests_train.npy", "x_test": "digests_test.npy"}  # of the images' bytes
 TRUNK = ("pretrained_digest", "size", "fit")  # Features that differ in these mean other things.
+COMPARED = 8  # images, to tell whether a folder holds those that were embedded
+
+
+@dataclass
+class EmbeddedImages:
+    """The images that the features are of, for the people who label those.
+
+    sample: the contents that an even sample of them had when they were embedded.
+    """
+
+    root: str
+    keys: Keys
+    sample: list[str]
+    decoder: Decoder
+
+    def file(self, id: int) -> StoredFile | None:
+        return self._reader.file(id) if self._are_there else None
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return (Reader if self.keys.is_index else Reader.of_files)(self.root, self.keys)
+
+    @cached_property
+    def _are_there(self) -> bool:
+        """Other pictures under the same names would get labels that the features do not have."""
+        cause = "they are gone, or are other images"
+        try:
+            found = ImageSource(self._reader, (8, 8)).contents(spread(len(self.keys), COMPARED))
+            if 2 * sum(map(str.__eq__, found, self.sample)) > len(self.sample):
+                return True
+        except UserError as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+        log.warning(
+            "The images in %s cannot be shown: %s. Set data.images to their folder.",
+            *(self.root, cause),
+        )
+        return False
 
 
 @dataclass(frozen=True)
@@ -34,14 +77,13 @@ class Embedded:
     def encoder(self) -> dict[str, Any]:
         return {name: self.note.get(name) for name in TRUNK}
 
-    def keys_of(self, array: str, rows: int) -> Sequence[str] | None:
+    def keys_of(self, array: str, rows: int) -> Keys | None:
         if self.folder is None or array not in KEYS:
             return None
-        keys: Sequence[str]
         if (file := self.folder / INDEXES[array]).exists():
-            keys = PackedKeys(Columns([file]))
+            keys = Keys(Columns([file]))
         elif (file := self.folder / KEYS[array]).exists():
-            keys = _names(file, _read(file))
+            keys = Keys.of(_names(file, _read(file)))
         else:
             return None
         _require_in_step(file, len(keys), array, rows)
@@ -58,9 +100,7 @@ class Embedded:
         _require_in_step(file, digests.size, array, rows)
         return digests
 
-    def images_of(
-        self, array: str, keys: Sequence[str] | None, root: str | None
-    ) -> EmbeddedImages | None:
+    def images_of(self, array: str, keys: Keys | None, root: str | None) -> EmbeddedImages | None:
         """root: where they lie now, if they have moved."""
         try:
             found, span = self.note.get("images", {}).get(array), self.note.get("range")

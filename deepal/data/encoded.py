@@ -1,16 +1,15 @@
 """Encoded images as a source, decoded on all cores."""
 
 import hashlib
-import io
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Literal, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,10 +18,11 @@ from torch import Tensor
 from deepal.data import images, storage
 from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
-from deepal.data.reader import Reader, StoredFile
-from deepal.data.source import Source, digest, spread
+from deepal.data.reader import GONE_VERSION, Reader
+from deepal.data.source import Source, StoredFile, digest, spread
+from deepal.data.storage import InMemory
 from deepal.data.survey import Survey
-from deepal.records import Ids
+from deepal.records import Identity, Ids
 from deepal.runtime.ahead import map_ahead
 from deepal.runtime.launched import available_cores
 
@@ -30,32 +30,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SAMPLED_FILES = 64
+REMEMBERED_DIGESTS = 100_000
 MOST_BYTES_IN_MEMORY = 8 << 20  # of one file
 GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
 _GONE = "%s is gone, and is left out."
 _TOO_LARGE = "%s has %s. It is left out until you scale it down."
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """A `StoredFile` whose bytes have been read."""
-
-    origin: StoredFile
-    data: bytes
-
-    def __str__(self) -> str:
-        return str(self.origin)
-
-    @property
-    def suffix(self) -> str:
-        return self.origin.suffix
-
-    def open(self, mode: Literal["rb"]) -> BinaryIO:
-        return io.BytesIO(self.data)
-
-    def exists(self) -> bool:
-        return True
 
 
 class ImageSource(Source):
@@ -69,7 +49,7 @@ class ImageSource(Source):
         decoder: Decoder = images.USUAL,
         seen: Survey | None = None,
     ) -> None:
-        self.reader, self.keys, self.size, self.framing = reader, reader.keys, size, framing
+        self.reader, self.size, self.framing = reader, size, framing
         self._decoder, self.seen = decoder, seen
         self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
         self._sampled: list[str] = []
@@ -78,6 +58,15 @@ class ImageSource(Source):
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def keys(self) -> Sequence[str]:
+        return self.reader.keys
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether `stamp` shows it when an image is replaced under its name."""
+        return self.reader.listing is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,11 +84,8 @@ class ImageSource(Source):
 
     def in_memory(self, ids: Ids) -> Self:
         """The same images, with these files read now, so that one read serves all that follows."""
-        parts = self._on_all_cores(
-            lambda rows: [(id, _read(self.file(id))) for id in ids[rows].tolist()], ids
-        )
         other = copy(self)
-        other._in_memory = dict(pair for part in parts for pair in part)
+        other._in_memory = dict(zip(ids.tolist(), self._of_each_file(_read, ids), strict=True))
         return other
 
     @property
@@ -127,13 +113,13 @@ class ImageSource(Source):
         return map_ahead(lambda ids: (ids, self.fetch(ids)), chunks)
 
     def unreadable(self, ids: Ids) -> list[int]:
-        for rows in self._expected(ids):
+        for rows in self.reader.batches(ids):
             self.at((8, 8), CENTRE).fetch(ids[rows][self.present(ids[rows])])
         return [id for id in ids.tolist() if id in self.damaged]
 
     def present(self, ids: Ids) -> np.ndarray:
         """A mask. A file that has gone since it was listed counts as damaged."""
-        files = (self.file(id) for rows in self._expected(ids) for id in ids[rows].tolist())
+        files = (self.file(id) for rows in self.reader.batches(ids) for id in ids[rows].tolist())
         there = np.array([file.exists() for file in files], bool)
         for id in ids[~there].tolist():
             self._leave_out(id, _GONE)
@@ -142,11 +128,12 @@ class ImageSource(Source):
     def failed(self, ids: Ids) -> np.ndarray:
         return np.isin(ids, list(self.damaged))
 
-    def touched(self, ids: Ids) -> np.ndarray:
-        mask = np.array([self.reader.is_touched(id) for id in ids.tolist()], bool)
-        if mask.any():
+    def versions(self, ids: Ids) -> Ids:
+        """As the files are now."""
+        versions = self.reader.versions(ids)
+        if not all(map(self.reader.is_missing, ids[versions == GONE_VERSION])):
             self._require_images()
-        return mask
+        return versions
 
     def _require_images(self) -> None:
         """A disk that was unplugged says nothing about any one image."""
@@ -159,12 +146,9 @@ class ImageSource(Source):
     def expect(self, ids: Ids) -> None:
         self.reader.expect(ids)
 
-    def _expected(self, ids: Ids) -> Iterator[Ids]:
-        """Rows of `ids`, as many at a time as the reader holds ready. The next are on their way."""
-        size = self.reader.batch or max(len(ids), 1)
-        for start in range(0, len(ids), size):
-            self.reader.expect(ids[start : start + 2 * size])
-            yield np.arange(start, min(start + size, len(ids)))
+    def _of_each_file(self, function: Callable[[StoredFile], T], ids: Ids) -> list[T]:
+        parts = self._on_all_cores(lambda rows: [function(self.file(id)) for id in ids[rows]], ids)
+        return [found for part in parts for found in part]
 
     def _on_all_cores(self, work: Callable[[Ids], T], ids: Ids) -> list[T]:
         """`work` for each part of the rows of `ids`."""
@@ -172,7 +156,8 @@ class ImageSource(Source):
             return [work(np.arange(len(ids)))]
         with ThreadPoolExecutor(threads := available_cores()) as pool:
             parts = (
-                np.array_split(rows, min(len(rows), 4 * threads)) for rows in self._expected(ids)
+                np.array_split(rows, min(len(rows), 4 * threads))
+                for rows in self.reader.batches(ids)
             )
             return [done for some in parts for done in pool.map(work, some)]
 
@@ -186,9 +171,10 @@ class ImageSource(Source):
 
     def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
         if id not in self.damaged:
-            self._require_images()
+            if not self.reader.is_missing(id):
+                self._require_images()
+                log.warning(said, self.file(id), *causes)
             self.damaged.add(id)
-            log.warning(said, self.file(id), *causes)
 
     def fit(self, side: int) -> Self:
         return self.at(self.size if max(self.size) <= side else (min(*self.size, side),) * 2)
@@ -199,26 +185,63 @@ class ImageSource(Source):
         return other
 
     def contents(self, ids: Ids) -> list[str]:
-        """<size>-<digest>."""
-        parts = self._on_all_cores(lambda rows: [_content(self.file(id)) for id in ids[rows]], ids)
-        return [content for part in parts for content in part]
+        """Each is `<size>-<digest>`."""
+        return self._of_each_file(_content, ids)
+
+    def looks(self, ids: Ids) -> list[str]:
+        return self._of_each_file(images.look, ids)
+
+    def identities(self, ids: Ids) -> list[Identity]:
+        found: list[Identity] = []
+        for some in (ids[rows] for rows in self.reader.batches(ids)):  # Each is fetched once.
+            found += map(
+                Identity, self.versions(some).tolist(), self.contents(some), self.looks(some)
+            )
+        return found
+
+    def is_alike(self, look: str, other: str) -> bool:
+        return look == other
+
+    def may_hold(self, contents: Iterable[str]) -> Ids | None:
+        """The files that have the size of any of `contents`. None if their sizes are not known."""
+        wanted, sizes = (
+            [int(content.partition("-")[0]) for content in contents],
+            self.reader.sizes(),
+        )
+        return None if sizes is None else np.flatnonzero(np.isin(sizes, wanted))
+
+    def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Self:
+        return self.reading(self.reader.take(positions, keys))
+
+    def reading(self, reader: Reader) -> Self:
+        """Other images, decoded in the same way."""
+        return type(self)(reader, self.size, self.framing, self.decoder, self.seen)
+
+    def sample_ids(self, count: int) -> Ids:
+        if (rows := self.reader.index.rows) is None:
+            return super().sample_ids(count)
+        present = np.flatnonzero(rows >= 0)
+        return present[spread(len(present), count)]
 
     def fingerprint(self) -> str:
         return digest(self.reader.names, *self._sampled_contents())
 
     @property
     def usual_bytes(self) -> int:
-        """The mean size of a sample of the files."""
-        return 1 + int(np.mean([int(x.partition("-")[0]) for x in self._sampled_contents()]))
+        """The mean size of the files, or of a sample."""
+        if (sizes := self.reader.sizes()) is None:
+            sizes = np.array([int(x.partition("-")[0]) for x in self._sampled_contents()])
+        return 1 + int(sizes.mean())
 
     def _sampled_contents(self) -> list[str]:
-        """As the files were when they were first asked for, like the reader's version."""
+        """As the files were when they were first asked for, like the reader's listing."""
         if not self._sampled:
-            self._sampled += self.contents(spread(len(self), SAMPLED_FILES))
+            self._sampled += self.contents(self.sample_ids(SAMPLED_FILES))
         return self._sampled
 
     def stamp(self) -> str:
-        return digest(self.decoding, self.reader.version)
+        listing = self.reader.listing
+        return digest(self.reader.names, self.reader.root if listing is None else listing.tobytes())
 
     @property
     def decoding(self) -> str:
@@ -241,8 +264,21 @@ def _read(stored: StoredFile) -> StoredFile:
 
 def _content(stored: StoredFile) -> str:
     """With the `digest` of its bytes, which are never all in memory."""
-    if not stored.exists() or (isinstance(stored, Path) and stored.is_dir()):
+    if not isinstance(stored, Path):
+        return _hashed(stored) if stored.exists() else GONE
+    if not stored.is_file():
         return GONE
+    stat = stored.stat()
+    return _hashed_once(stored, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+@lru_cache(REMEMBERED_DIGESTS)
+def _hashed_once(path: Path, *version: int) -> str:
+    """A watched folder is searched for copies at each arrival."""
+    return _hashed(path)
+
+
+def _hashed(stored: StoredFile) -> str:
     with stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")

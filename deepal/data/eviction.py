@@ -7,7 +7,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,6 +25,21 @@ _SHELVES = "pixels", "index", "downloads", "features-*"
 _OURS = re.compile(
     r"(pixels|index|downloads|features-[0-9a-f]{24}(-\d+)?)/([0-9a-f]{24}|parts|\.private-\w+)"
 )
+
+
+class CacheError(UserError):
+    """The cache cannot be written."""
+
+
+@contextmanager
+def writing(cache: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CacheError(
+            f"The cache cannot be written under {cache} ({error.strerror}).\n"
+            "Set cache= or DEEPAL_CACHE to a writable folder with room."
+        ) from error
 
 
 def cap_bytes() -> float:
@@ -78,7 +93,6 @@ def _make_room(cache: Path, wanted: int, cap: float) -> None:
     for _, size, entry in entries:
         if total > cap and not _is_in_use(entry):
             with suppress(OSError):  # It may belong to another user.
-                (entry / "done.npy").unlink(missing_ok=True)
                 shutil.rmtree(entry)
                 total -= size
     if total > cap:

@@ -23,7 +23,8 @@ from deepal.data.decoder import (
     opened,
 )
 from deepal.data.framing import CENTRE, Framing, Size
-from deepal.data.reader import StoredFile
+from deepal.data.source import StoredFile
+from deepal.data.storage import ending
 from deepal.errors import UserError
 from deepal.runtime import extras
 
@@ -40,6 +41,11 @@ SUFFIXES = HEIC | {
     ".gif",
     ".avif",
 }
+# These start as images do, but are unfinished, belong to another file, or are raw data.
+_UNFINISHED = ".bak .crdownload .download .filepart .part .partial .swp .temp .tmp"
+_BESIDE = ".msk .old .orig .ovr .thm"
+_RAW = ".3fr .arw .cr2 .cr3 .dng .erf .iiq .kdc .mef .mos .nef .nrw .pef .sr2 .srf .srw"
+NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_BESIDE} {_RAW}".split())
 # Part of every cache key. Raise it with any change that gives a file other pixels.
 DECODER_VERSION = 2
 USUAL = Decoder()
@@ -105,6 +111,15 @@ def deep_values(path: StoredFile) -> np.ndarray | None:
             return None
         step = max(values.shape[:2]) // 1024 + 1
         return values[::step, ::step].copy()
+
+
+def is_image(key: str, file_of: Callable[[str], StoredFile]) -> bool:
+    """A usual ending is believed until the file is decoded. Any other file's header decides."""
+    if (suffix := ending(key)) in SUFFIXES:
+        return True
+    if suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
+        return False
+    return has_image_header(file_of(key))
 
 
 def has_image_header(path: StoredFile) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Literal, Protocol, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -17,15 +17,23 @@ from torch import Tensor
 
 from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing, Size
-from deepal.data.reader import StoredFile
 from deepal.errors import UserError
-from deepal.records import Ids
+from deepal.records import Identity, Ids
 
 FINGERPRINT_BYTES = 32 << 20
 
 
 class NoClasses(UserError):
     """The data does not name its classes, and nor does the user."""
+
+
+class StoredFile(Protocol):
+    """An image's bytes, wherever they are. A `Path` is one. As text, it is a name for messages."""
+
+    @property
+    def suffix(self) -> str: ...
+    def open(self, mode: Literal["rb"]) -> BinaryIO: ...
+    def exists(self) -> bool: ...
 
 
 class Source(ABC):
@@ -83,10 +91,6 @@ class Source(ABC):
         """A mask of those that `fetch` has given a blank for. It reads nothing."""
         return np.zeros(len(ids), bool)
 
-    def touched(self, ids: Ids) -> np.ndarray:
-        """A mask of those whose files have gone, or have been written, since they were listed."""
-        return np.zeros(len(ids), bool)
-
     def outdated(self, ids: Ids) -> np.ndarray:
         """A mask of those for which `fetch` gives what an earlier file of that name showed."""
         return np.zeros(len(ids), bool)
@@ -100,6 +104,17 @@ class Source(ABC):
         """A digest of each item's bytes, where items are files. Equal ones are the same image."""
         return None
 
+    def identities(self, ids: Ids) -> list[Identity]:
+        """What each item is known by later, so that its label stays with it. Empty if nothing."""
+        return []
+
+    def take(self, positions: Ids, keys: Sequence[str] | None = None) -> "Source":
+        """The items at `positions`, numbered from 0. One at −1 is missing, and must not be used.
+
+        keys: of all those, since a missing item has none in this source.
+        """
+        return Reordered(self, positions, keys)
+
     def fit(self, side: int) -> Self:
         """The same items, at no more than `side` pixels where that saves decoding."""
         return self
@@ -109,7 +124,10 @@ class Source(ABC):
         return self
 
     def sample(self, count: int) -> Tensor:
-        return self.fetch(spread(len(self), count))
+        return self.fetch(self.sample_ids(count))
+
+    def sample_ids(self, count: int) -> Ids:
+        return spread(len(self), count)
 
     @cached_property
     def _first(self) -> Tensor:
@@ -160,8 +178,8 @@ class View(Source):
     def failed(self, ids: Ids) -> np.ndarray:
         return self.base.failed(ids)
 
-    def touched(self, ids: Ids) -> np.ndarray:
-        return self.base.touched(ids)
+    def sample_ids(self, count: int) -> Ids:
+        return self.base.sample_ids(count)
 
     def outdated(self, ids: Ids) -> np.ndarray:
         return self.base.outdated(ids)
@@ -171,15 +189,11 @@ class View(Source):
         return self.base.decoder
 
 
-class Reordered(View):
-    """The items of `base` at `positions`, numbered from 0.
+class Reordered(Source):
+    """What `Source.take` gives. A missing item is fetched as the last of `base`."""
 
-    An item at −1 is missing. It is fetched as the last of `base`, and must not be used.
-    """
-
-    def __init__(self, base: Source, positions: Ids) -> None:
-        super().__init__(base)
-        self.positions = positions
+    def __init__(self, base: Source, positions: Ids, keys: Sequence[str] | None = None) -> None:
+        self.base, self.positions, self.keys = base, positions, keys
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -191,32 +205,20 @@ class Reordered(View):
         return self.base.stored(self.positions[ids] % len(self.base))
 
     def key(self, id: int) -> str:
-        return self.base.key(int(self.positions[id]))
+        return self.keys[id] if self.keys else self.base.key(int(self.positions[id]))
 
     def file(self, id: int) -> StoredFile | None:
         return self.base.file(self.positions[id]) if self.positions[id] >= 0 else None
 
-    def expect(self, ids: Ids) -> None:
-        self.base.expect(self.positions[ids] % len(self.base))
-
     def contents(self, ids: Ids) -> list[str] | None:
         return self.base.contents(self.positions[ids])
 
-    def failed(self, ids: Ids) -> np.ndarray:
-        return self.base.failed(self.positions[ids])
-
-    def touched(self, ids: Ids) -> np.ndarray:
-        return self.base.touched(self.positions[ids] % len(self.base)) & (self.positions[ids] >= 0)
-
-    def outdated(self, ids: Ids) -> np.ndarray:
-        return self.base.outdated(self.positions[ids])
-
-    def unreadable(self, ids: Ids) -> list[int]:
-        return ids[np.isin(self.positions[ids], self.base.unreadable(self.positions[ids]))].tolist()
+    def identities(self, ids: Ids) -> list[Identity]:
+        return self.base.identities(self.positions[ids])
 
     @property
-    def decoding(self) -> str:
-        return self.base.decoding
+    def decoder(self) -> Decoder:
+        return self.base.decoder
 
 
 @dataclass(frozen=True)
@@ -267,6 +269,17 @@ class Data:
         """The same data, with `view` of the pool and of the test set in their place."""
         return replace(self, train=view(self.train), test=self.test and view(self.test))
 
+    def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Self:
+        """With the pool and its labels renumbered, as by `Source.take`."""
+        given = self.initial_labels
+        labelled = np.flatnonzero(np.isin(positions, [*given])).tolist()
+        return replace(
+            self,
+            train=self.train.take(positions, keys),
+            truth=None if self.truth is None else self.truth[positions],
+            initial_labels={id: given[int(positions[id])] for id in labelled},
+        )
+
     def fingerprint(self) -> dict[str, str | None]:
         return {
             "pool": self.train.fingerprint(),
@@ -305,6 +318,11 @@ def digest(*parts: str | bytes) -> str:
         hasher.update(part if isinstance(part, bytes) else part.encode(errors="backslashreplace"))
         hasher.update(b"\0")
     return hasher.hexdigest()[:24]
+
+
+def as_number(hexadecimal: str) -> int:
+    """The first 60 bits of a digest."""
+    return int(hexadecimal[:15], 16)
 
 
 def _sampled_digest(labels: Ids | None) -> str | None:

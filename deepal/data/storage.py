@@ -4,7 +4,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -12,12 +12,12 @@ from glob import glob
 from itertools import islice
 from pathlib import Path
 from time import sleep
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from braceexpand import braceexpand
 
 from deepal.config.secrets import without_secrets
-from deepal.data.folder import is_hidden, list_files
+from deepal.data.source import StoredFile, as_number, digest
 from deepal.errors import UserError
 from deepal.runtime import extras, paths
 
@@ -48,9 +48,67 @@ class Listed:
         """What finds it from there."""
         return self.name if self.place.endswith(self.name) else self.place
 
+    @property
+    def mark(self) -> int:
+        """A number that changes with its size or its version."""
+        return as_number(digest(f"{self.size} {self.version}"))
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """A `StoredFile` whose bytes have been read."""
+
+    origin: StoredFile
+    data: bytes
+
+    def __str__(self) -> str:
+        return str(self.origin)
+
+    @property
+    def suffix(self) -> str:
+        return self.origin.suffix
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        return io.BytesIO(self.data)
+
+    def exists(self) -> bool:
+        return True
+
 
 def is_url(place: object) -> bool:
     return bool(re.match(r"[a-z][a-z0-9+]+://", str(place)))
+
+
+def list_files(folder: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Paths under `folder`, with forward slashes. What is hidden is ignored, and so are runs."""
+    real = os.path.realpath(folder)
+    is_run = (
+        bool(above) and (folder / "manifest.json").exists() and (folder / "config.yaml").exists()
+    )
+    if real in above or is_run:  # A link back to a parent would never end.
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if is_hidden(name):
+                continue
+            if entry.is_dir():
+                yield from list_files(folder / name, f"{prefix}{name}/", (*above, real))
+            elif entry.is_file():
+                yield prefix + name
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def ending(key: str) -> str:
+    """
+    >>> ending("a.b/c.JPG"), ending("a.b/c")
+    ('.jpg', '')
+    """
+    _, dot, last = key.rpartition(".")
+    return f".{last.lower()}" if dot and "/" not in last else ""
 
 
 def absolute(place: object) -> str:

@@ -10,10 +10,10 @@ import numpy as np
 
 from deepal.data import images
 from deepal.data.decoder import Decoder, Range, usual_range
-from deepal.data.folder import ending
 from deepal.data.framing import Size
 from deepal.data.reader import Reader
 from deepal.data.source import spread
+from deepal.data.storage import ending
 from deepal.errors import UserError
 
 SURVEYED, SURVEYED_FOR_DEPTH = 32, 64
@@ -55,7 +55,7 @@ def survey(reader: Reader, decoder: Decoder, place: object) -> Survey:
 def deep_range(reader: Reader) -> Range | None:
     """One range for the files of more than 8 bits, if a sample has any."""
     keys, found = reader.keys, []
-    named = range(len(keys)) if isinstance(keys, list) else spread(len(keys), 10_000).tolist()
+    named = range(len(keys)) if reader.is_folder else spread(len(keys), 10_000).tolist()
     able = np.array([id for id in named if ending(keys[id]) not in _NEVER_DEEP], np.int64)
     ids = able[spread(len(able), SURVEYED_FOR_DEPTH)]
     reader.expect(ids := np.union1d(ids, spread(len(keys), 3)))  # The endings may all be wrong.

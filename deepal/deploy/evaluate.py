@@ -17,7 +17,7 @@ from deepal.inference.task import task_for
 from deepal.reporting.evaluation import evaluation_page
 from deepal.runtime import atomic
 from deepal.store import RunFolder
-from deepal.store.tables import require_replaceable, write_csv
+from deepal.store.tables import has_header, require_replaceable, write_csv
 
 MOST_PICTURES, SIDE = 48, 192
 
@@ -32,8 +32,7 @@ HEADERS = {
 def write_evaluation(
     run: RunFolder, trained: Trained, labelled: Labelled, device: torch.device, out: Path
 ) -> Measured:
-    for name, header in HEADERS.items():
-        require_replaceable(out / name, header)
+    require_replaceable(out, HEADERS, lambda file: has_header(file, HEADERS[file.name]))
     source, task = labelled.source, task_for(trained.multilabel)
     parts = [
         (ids, *(part.numpy() for part in task.decide(chances)))

@@ -18,7 +18,6 @@ from deepal.data.tensor_framing import framed
 from deepal.deploy.onnx import require_exporter, save_onnx
 from deepal.deploy.pt2 import save_pt2
 from deepal.deploy.trained import Trained
-from deepal.errors import UserError
 from deepal.inference.task import task_for
 from deepal.models import Network
 from deepal.models.prepare import prepares_itself
@@ -26,7 +25,7 @@ from deepal.records import Purpose
 from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.figures import checksum_of
-from deepal.store.tables import require_folder, write_csv
+from deepal.store.tables import require_replaceable, write_csv
 
 FORMATS = ("pt2", "onnx")
 MODELS = ("model.pt2", "model.onnx", "model.onnx.data")
@@ -53,12 +52,8 @@ class _Served(nn.Module):
 
 def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
     """Write the model, model.json, labels.csv and, for images, predict.py."""
-    require_folder(out)
     is_ours = (out / "model.json").exists()
-    if not is_ours and any((out / name).exists() for name in FILES):
-        raise UserError(
-            f"{out} holds files that an export would overwrite. Set --out to a new folder."
-        )
+    require_replaceable(out, FILES, lambda _: is_ours)
     if format == "onnx":
         require_exporter()
     served, example = _Served(trained).eval(), trained.example

@@ -1,24 +1,26 @@
 """The items at a path, in the form that a trained model takes."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
+from deepal.config.run_config import DataConfig
 from deepal.data import ArraySource, Source, storage
-from deepal.data.arrays import FILES, read_arrays
+from deepal.data.arrays import FILES, read_arrays, with_keys
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import NOTE, read_embedded
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
-from deepal.data.kinds import files_in, indexed_kind
-from deepal.data.layout import images_under
 from deepal.data.reader import Reader
-from deepal.data.scanners.rows import Rows
+from deepal.data.scanners.folder import scan_folder
+from deepal.data.scanners.kinds import files_in, indexed_kind
+from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.shards import scan_shards
 from deepal.data.scanners.table_files import NoSuchColumn
+from deepal.data.scanners.tables import scan_tables
 from deepal.data.source import View
-from deepal.data.survey import kinds_of, passed_over
 from deepal.deploy.trained import Trained
 from deepal.errors import UserError
 from deepal.models.network import laid_out_for
@@ -35,29 +37,36 @@ def items_at(place: str, trained: Trained, run: RunFolder) -> Source:
     """An image, a folder of images, tables, shards, or the rows of an array file."""
     if holds_arrays(place):
         return rows_at(arrays_at(place, run), trained, run)[0]
-    if rows := indexed_at(place, run):
-        return images_of(rows.reader(rows.distinct()), trained)
-    if not (storage.is_url(place) or Path(place).exists()):
+    if not (storage.is_url(place) or Path(place).exists() or indexed_kind(place)):
         raise UserError(f"{place} does not exist. Give images, a table, shards, or an .npy file.")
-    if Path(place).is_file():
-        return images_of(FolderReader(Path(place).parent, [Path(place).name]), trained)
-    keys, others, reader = images_under(place)
-    if others:
-        log.info(passed_over(kinds_of(others)))
-    return images_of(reader(keys), trained)
+    if Path(place).is_file() and not indexed_kind(place):
+        return images_of(Reader.of_files(Path(place).parent, [Path(place).name]), trained)
+    scan = scan_at(place, run)
+    for remark in (remark for remark in scan.remarks if remark.startswith("Passed over")):
+        log.info(remark)
+    return images_of(scan.reader(scan.distinct()), trained)
 
 
-def indexed_at(place: str, run: RunFolder, kind: str | None = None) -> Rows | None:
-    """A table is read by the columns of the run's own, if it has them."""
-    config, classes = run.config, run.class_list.ever
-    cache = cache_folder(config.cache)
-    if (kind := kind or indexed_kind(place)) != "table":
-        return Rows.of_shards(place, cache, classes) if kind else None
-    image, label = (config.data.option(f"{name}_column") for name in ("image", "label"))
+def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
+    classes, cache = run.class_list.ever, cache_folder(run.config.cache)
+    match kind or indexed_kind(place):
+        case "table":
+            scan = _scan_tables(place, classes, cache, run.config.data)
+        case "webdataset":
+            scan = scan_shards(place, classes, cache)
+        case _:
+            scan = scan_folder(place, classes)
+    scan.require_images()
+    return scan
+
+
+def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -> Scan:
+    """By the columns of the run's own table, if this one has them."""
+    image, label = (own.option(f"{name}_column") for name in ("image", "label"))
     for columns in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
-            return Rows.of_tables(place, cache, columns[0], columns[1], classes)
-    return Rows.of_tables(place, cache, None, "false", classes)  # No column is clearly labels.
+            return scan_tables(place, classes, cache, *columns)
+    return scan_tables(place, classes, cache, None, "false")  # No column is clearly labels.
 
 
 def as_taken(source: Source, trained: Trained) -> Source:
@@ -81,7 +90,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
     if not path.exists():
         raise UserError(f"{path} does not exist. Give an .npy or .npz file.")
     embedded = read_embedded(path if path.is_dir() else path.parent)
-    known = run.catalog.encoder if run.catalog and embedded.folder else None
+    known = run.item_table.encoder if embedded.folder else None
     if known and known != embedded.encoder:
         raise UserError(
             f"The features in {path} are of another encoder, size or fit than those of {run.root}. "
@@ -93,9 +102,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
     names = list(arrays) if len(arrays) == 1 else [name for name in ARRAY_NAMES if name in arrays]
     if not names or not arrays[names[0]].size or arrays[names[0]].dtype.kind not in "buif":
         raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
-    rows = ArraySource(arrays[names[0]])
-    rows.keys = embedded.keys_of(names[0], len(rows))
-    rows.digests = embedded.digests_of(names[0], len(rows))
+    rows = with_keys(ArraySource(arrays[names[0]]), embedded, names[0])
     source, example = laid_out_for(trained.model, rows), trained.example
     bytes_alike = (source.dtype == torch.uint8) == (example.dtype == torch.uint8)
     if source.shape != example.shape[1:] or not bytes_alike:
@@ -127,3 +134,6 @@ class _Grey(View):
     def fetch(self, ids: Ids) -> torch.Tensor:
         luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
         return (self.base.fetch(ids) * luma).sum(1, keepdim=True).round().byte()
+
+    def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Source:
+        return _Grey(self.base.take(positions, keys))

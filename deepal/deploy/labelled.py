@@ -14,22 +14,22 @@ from deepal.data.arrays import read_arrays
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
 from deepal.data.images import look
-from deepal.data.kinds import files_in
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
-from deepal.data.scanners.labels import class_numbers, rows_to_test
-from deepal.data.scanners.rows import Rows
+from deepal.data.scanners.kinds import files_in, indexed_kind
+from deepal.data.scanners.labels import class_numbers
+from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.splits import Splits
 from deepal.data.scanners.table_files import NoSuchColumn
-from deepal.data.source import Reordered, digest
-from deepal.data.splits import Splits
+from deepal.data.source import digest
 from deepal.deploy.inputs import (
     arrays_at,
     as_taken,
     holds_arrays,
     images_of,
-    indexed_at,
     items_at,
     rows_at,
+    scan_at,
 )
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
@@ -39,7 +39,7 @@ from deepal.labelers.foreign_sheet import ForeignSheet
 from deepal.labelers.spreadsheet import Row
 from deepal.records import Ids
 from deepal.store import RunFolder
-from deepal.store.listing import match
+from deepal.store.reconcile import reconcile
 
 CHUNK = 256
 # Where an image folder of Hugging Face has its labels.
@@ -85,25 +85,21 @@ class LabelledSets:
     def _at(self, place: str) -> tuple[Source, dict[int, str]]:
         if holds_arrays(place):
             return self._arrays(arrays_at(place, self.run))
-        rows = self._metadata(place) or indexed_at(place, self.run)
-        return self._indexed(rows) if rows else self._folder(place)
-
-    def _metadata(self, place: str) -> Rows | None:
+        if indexed_kind(place):
+            return self._scanned(scan_at(place, self.run))
         if files_in(place, METADATA) and not files_in(place, ["labels.csv"]):
             with suppress(NoSuchColumn):
-                rows = indexed_at(place, self.run, "table")
-                return rows if rows and any(rows.labels.values) else None
-        return None
+                if any((scan := scan_at(place, self.run, "table")).labels.values):
+                    return self._scanned(scan)
+        return self._folder(place)
 
-    def _indexed(self, rows: Rows) -> tuple[Source, dict[int, str]]:
+    def _scanned(self, scan: Scan) -> tuple[Source, dict[int, str]]:
         """Beside labelled test rows, nothing else."""
-        classes = self.run.class_list
-        names, numbers = class_numbers(rows, classes.ever, classes.multilabel)
-        distinct, tested = rows.distinct(), rows_to_test(rows, numbers)
-        numbers = numbers[rows.labels.codes[distinct]]
-        tested = tested[distinct]
+        names, numbers = class_numbers(scan, self.run.class_list.multilabel)
+        labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
+        tested, numbers = scan.tested(labelled)[distinct], numbers[scan.labels.codes[distinct]]
         ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
-        source = images_of(rows.reader(distinct), self.trained)
+        source = images_of(scan.reader(distinct), self.trained)
         return source, self._present({id: names[numbers[id]] for id in ids})
 
     def _present(self, said: Mapping[int, str]) -> dict[int, str]:
@@ -188,7 +184,7 @@ class LabelledSets:
         if not is_same:
             raise UserError("The run's data has changed. Restore it, or repeat the run's command.")
         taken = data.through(lambda source: as_taken(source, self.trained))
-        return match(data, self.run.catalog).renumber(taken).train
+        return reconcile(self.run.item_table, data.train).renumber(taken).train
 
     def _unseen(
         self, name: str, source: Source, labels: dict[int, str], of_pool: bool = False
@@ -205,7 +201,7 @@ class LabelledSets:
         if not len(ids := ids[~seen]):
             cure = "Give other images, in a folder for each class or with a labels.csv."
             raise UserError(" ".join([f"There is nothing to measure in {name}.", *remarks, cure]))
-        return Labelled(name, Reordered(source, ids), [labels[id] for id in ids.tolist()], remarks)
+        return Labelled(name, source.take(ids), [labels[id] for id in ids.tolist()], remarks)
 
     def _was_seen(self, source: Source, ids: Ids) -> np.ndarray:
         """Files go by their bytes and by their pixels, whatever they are called. Rows by value."""
@@ -214,8 +210,9 @@ class LabelledSets:
         learnt = sorted(id for id in run.log.latest.keys() - untrained if id < run.items)
         if not (len(ids) and learnt):
             return np.zeros(len(ids), bool)
-        kinds = (run.catalog.contents, run.catalog.looks) if run.catalog else ()
-        known, contents = {kind.get(id) for kind in kinds for id in learnt}, source.contents(ids)
+        identities = filter(None, map(run.item_table.identities.get, learnt))
+        known = {mark for held in identities for mark in (held.digest, held.look) if mark}
+        contents = source.contents(ids)
         if contents and run.data["images"]:
             pairs = zip(ids.tolist(), contents, strict=True)
             return np.array([held in known or look(source.file(id)) in known for id, held in pairs])

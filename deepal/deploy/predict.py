@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from deepal.data import ArraySource, Source
-from deepal.data.cache import CacheError
+from deepal.data.eviction import CacheError
 from deepal.deploy.close_calls import CloseCalls
 from deepal.deploy.trained import Frozen, Trained
 from deepal.features import Encoder, Features
-from deepal.features.sharing import Embedded, features_of
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall, task_for
@@ -44,7 +43,6 @@ def chances_of(
         if frozen := trained.frozen:
             source = features = _features(source, frozen, device, held)
             model, example = frozen.head, features.sample(1)
-            features.damaged()  # An earlier pass may have found the damage.
         network = Network(model.to(device), example, multilabel=trained.multilabel)
         is_rounded = frozen and features.encoder.precision != "32"
         calls = _close_calls(features, network, trained.multilabel) if is_rounded else None
@@ -54,7 +52,7 @@ def chances_of(
             yield ids, calls.settled(ids, found) if calls else found
 
 
-def _close_calls(features: Embedded, head: Network, multilabel: bool) -> CloseCalls:
+def _close_calls(features: Features, head: Network, multilabel: bool) -> CloseCalls:
     images, fast = features.base, features.encoder
     exact = Encoder(fast.model, images, fast.device, "32")
 
@@ -70,10 +68,10 @@ def _close_calls(features: Embedded, head: Network, multilabel: bool) -> CloseCa
     )
 
 
-def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Embedded:
+def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Features:
     encoder = frozen.encoder(source, device)
     try:
-        features = features_of(source, encoder, frozen.cache, whole=False)
+        features = Features(source, encoder, frozen.cache)
     except CacheError:  # A trained run is often used where its cache is not.
         scratch = held.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
         features = Features(source, encoder, Path(scratch))

@@ -13,7 +13,7 @@ from deepal.evaluation.estimates import interval, lure_weights, weighted_interva
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.inference.task import Task, is_right
-from deepal.learners import Examples
+from deepal.learners.examples import Examples
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query

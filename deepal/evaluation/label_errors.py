@@ -25,10 +25,10 @@ class Doubt:
 
 def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
     """By cross-validation, since a model believes whatever it was trained on. Worst first."""
-    examples, store, source = trainer.examples(), trainer.store, trainer.fitter.source
+    examples, store, source = trainer.examples(), trainer.store, trainer.learner.source
     if len(examples) < 2:
         return []
-    task, rng = trainer.fitter.task, derive(trainer.seed, store.round, "doubts")
+    task, rng = trainer.learner.task, derive(trainer.seed, store.round, "doubts")
     fold = np.empty(len(examples), np.int64)
     found: list[Doubt] = []
     # Each class is dealt round the folds, so that a rare one is never all held out.

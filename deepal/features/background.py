@@ -57,7 +57,7 @@ class Background:
                 self._may_work.wait()
                 if self._ending:
                     return
-                started, new = monotonic(), int((features.done[ids] == 0).sum())
+                started, new = monotonic(), int((~features.has(ids)).sum())
                 for source, soon in parts[number : number + PARTS]:
                     source.expect(soon)
                 features.fill(ids)

@@ -15,19 +15,17 @@ TIMED_STEP = 1024  # images, between two looks at the clock
 
 
 class Backlog:
-    """data: its pool and test set are `Features`. positions: where each of the run's ids lies.
+    """data: its pool and test set are `Features`.
 
-    order: all the ids. The test set comes before them, since the first round ends with a test.
+    order: the pool's ids. The test set comes before them, since the first round ends with a test.
     """
 
-    def __init__(self, data: Data, positions: Ids | None, seed: int) -> None:
+    def __init__(self, data: Data, seed: int) -> None:
         assert isinstance(data.train, Features) and isinstance(data.test, Features | None)
         self.pool, self.test, self.first = data.train, data.test, FIRST_SAMPLE
-        count = len(self.pool if positions is None else positions)
         # Sorted draws, unlike a permutation, keep their order when the pool gains files.
-        order = np.argsort(derive(seed, 0, "embedding").random(count))
-        self.order = order if positions is None else order[positions[order] >= 0]
-        self._places = self.order if positions is None else positions[self.order]
+        order = np.argsort(derive(seed, 0, "embedding").random(len(self.pool)))
+        self.order = order[np.isin(order, self.pool.sample_ids(len(order)))]  # Not the missing.
 
     def __len__(self) -> int:
         return len(self.order)
@@ -35,23 +33,23 @@ class Backlog:
     @property
     def ready(self) -> int:
         """How far into the order all is embedded."""
-        done = self.pool.done.take(self._places) > 0
+        done = self.pool.has(self.order)
         return len(done) if done.all() else int(done.argmin())
 
     @property
     def missing(self) -> int:
-        return self.pool.missing + (self.test.missing if self.test else 0)
+        return int((~self.pool.has(self.order)).sum()) + (self.test.missing if self.test else 0)
 
     @property
     def total(self) -> int:
-        return len(self.pool) + len(self.test or ())
+        return len(self) + len(self.test or ())
 
     def first_features(self) -> Tensor:
         self.embed_up_to(self.first)
-        return self.pool.fetch(self._places[: self.first])
+        return self.pool.fetch(self.order[: self.first])
 
     def embed_up_to(self, count: int) -> None:
-        self.pool.fill(self._places[:count])
+        self.pool.fill(self.order[:count])
 
     def embed_for(self, seconds: float) -> None:
         """Go on through the order until the time is up."""
@@ -64,6 +62,6 @@ class Backlog:
     def parts(self, size: int) -> list[tuple[Features, Ids]]:
         """What is missing, in order, `size` images at a time."""
         queues = [(self.test, np.arange(len(self.test)))] if self.test else []
-        queues.append((self.pool, self._places))
-        missing = ((features, ids[features.done[ids] == 0]) for features, ids in queues)
+        queues.append((self.pool, self.order))
+        missing = ((features, ids[~features.has(ids)]) for features, ids in queues)
         return [(f, ids[at : at + size]) for f, ids in missing for at in range(0, len(ids), size)]

@@ -15,7 +15,7 @@ from deepal.labelers.foreign_sheet import ForeignSheet, by_any_name
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
 from deepal.labelers.spreadsheet import read_rows
 from deepal.records import Answer
-from deepal.runtime.keys import PackedKeys, key_hashes
+from deepal.runtime.keys import Keys
 from deepal.store import RunFolder
 from deepal.store.labels import Line
 from deepal.store.writer import Store
@@ -44,7 +44,7 @@ def take_existing_labels(store: Store, data: Data, file: Path | None) -> None:
     emptied = {"data.labels": imported.emptied if imported else set()}
     if data.has_label_cells and data.truth is None:
         earlier = store.log.said_by("folder").keys() - store.left_out.keys()
-        emptied["folder"] = earlier - data.initial_labels.keys()
+        emptied["folder"] = earlier - {store.originals.get(id, id) for id in data.initial_labels}
     store.withdraw(emptied)
 
 
@@ -78,20 +78,20 @@ class ImportedSheet(ForeignSheet):
             in_use = {key for id, key in items.items() if id not in missing}
             owners = (id for id in items if id not in missing or items[id] not in in_use)
             self.keys = by_any_name({id: items[id] for id in owners})
-        self.earlier = run.log.said_by(self.source)
+        self.earlier, self.originals = run.log.said_by(self.source), run.originals
         self.earlier_keys = by_any_name({id: line["key"] for id, line in self.earlier.items()})
         self._empty: set[int] = set()
 
     @property
     def emptied(self) -> set[int]:
         """The ids that it labelled before, and whose rows are still there, with empty cells."""
-        labelled = {answer.id for answer in self.answers}
+        labelled = {self.originals.get(answer.id, answer.id) for answer in self.answers}
         return self._empty - labelled
 
     def _note_empty(self, row: dict[str, str]) -> None:
         id = self.keys.find(name := self._name(row))
-        if (id := self.earlier_keys.find(name) if id is None else id) in self.earlier:
-            self._empty.add(id)
+        if (id := self.earlier_keys.find(name) if id is None else id) is not None:
+            self._empty |= {self.originals.get(id, id)} & self.earlier.keys()
 
     def _id(self, row: dict[str, str]) -> int:
         """An unchanged row still means the image that it meant, whatever that is called now."""
@@ -116,13 +116,17 @@ class ImportedSheet(ForeignSheet):
         return names
 
 
+def is_huge(run: RunFolder) -> bool:
+    """Whether the pool has too many keys to hold them all in memory. A folder's always are."""
+    return run.item_table.count > MOST_NAMED and run.config.choices.data != "folder"
+
+
 def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
     """All the items. Of a huge table, only those whose whole key is in the sheet."""
-    keys = run.catalog.keys if run.catalog else getattr(source, "keys", None)
-    if not (isinstance(keys, PackedKeys) and len(source) > MOST_NAMED):
+    if not is_huge(run):
         return {id: source.key(id) for id in range(len(source))}
     names: list[str] = []
     with suppress(SheetError):  # `answers` tells of it.
         names.extend(row.get("key", "").strip() for _, row in read_rows(path))
-    named = np.flatnonzero(np.isin(key_hashes(keys), key_hashes(names))).tolist() if names else []
+    named = np.flatnonzero(np.isin(run.item_table.keys.hashes(), Keys.of(names).hashes())).tolist()
     return {id: source.key(id) for id in {*named, *run.log.said_by("data.labels")}}

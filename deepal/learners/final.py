@@ -19,7 +19,7 @@ from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right
 from deepal.learners.examples import Examples
-from deepal.learners.fitter import Fitter
+from deepal.learners.lightning import LightningLearner
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.models import Classifier, Network, Recipe
 from deepal.models.weights import under_present_names
@@ -73,7 +73,7 @@ class FinalTuning:
                     "it. Install the versions that trained it, or delete model.safetensors."
                 )
             model.load_state_dict(usable)
-            self._loaded = weights, self._fitter(model).network
+            self._loaded = weights, self._learner(model).network
         return self._loaded[1], self.pool, self.test
 
     def tune(self) -> None:
@@ -90,7 +90,7 @@ class FinalTuning:
         head, examples, held_out = self._split(examples, rng)
         log.info("Fine-tuning the trunk (%s) on %d labels.", method, len(examples))
         tuned = self._tuned(_joined(self.published, head.model, RECIPES[method]), examples, rng)
-        before = _right(head, self.trainer.fitter.source, held_out)
+        before = _right(head, self.trainer.learner.source, held_out)
         after = _right(tuned, self.pool, held_out)
         gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
         is_better = gained - lost > (gained + lost) ** 0.5  # By more than a standard error.
@@ -105,12 +105,12 @@ class FinalTuning:
 
     @property
     def _config(self) -> RunConfig:
-        return self.trainer.fitter.config
+        return self.trainer.learner.config
 
     def _split(self, examples: Examples, rng: Generator) -> tuple[Network, Examples, Examples]:
         """The head, the labels that it was trained on, and some that it was not."""
         if validation := self.trainer.examples("validation"):
-            return self.trainer.fitter.network, examples, validation
+            return self.trainer.learner.network, examples, validation
         held = rng.permutation(len(examples)) < HELD_SHARE * len(examples)
         rest, held_out = (Examples(examples.ids[m], examples.labels[m]) for m in (~held, held))
         return self.trainer.train_without(held, rng), rest, held_out
@@ -120,18 +120,20 @@ class FinalTuning:
         if self._config.train.final == "lora":
             with seeded(draw_seed(rng), torch.device("cpu")):
                 adapted = _with_lora(model.trunk.cpu())
-        self._fitter(model).fit(examples, rng)
+        self._learner(model).fit(examples, rng)
         if adapted:
             adapted.merge_and_unload().requires_grad_(True)
-        return self._fitter(model).network
+        return self._learner(model).network
 
-    def _fitter(self, model: Classifier) -> Fitter:
+    def _learner(self, model: Classifier) -> LightningLearner:
         """The other `train` settings are those of the head's rounds."""
         usual = "lr", "steps", "epochs", "optimizer", "scheduler", "batch"
         settings = {f"train.{key}": None for key in usual}
         config = self._config.changed(settings | {"learner": "lightning", "semi_supervised": False})
         augment = Augment.choose(True, self.pool.shape, mirrors=False)
-        return Fitter(model, self.pool, config, augment, self.trainer.fitter.network.device)
+        return LightningLearner(
+            model, self.pool, config, augment, self.trainer.learner.network.device
+        )
 
 
 @torch.no_grad()

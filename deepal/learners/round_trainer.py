@@ -14,8 +14,9 @@ from deepal.config.run_config import ModelRecord
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall
-from deepal.learners import Examples, Fitter
+from deepal.learners.examples import Examples
 from deepal.learners.graph import SMALL_GRAPH
+from deepal.learners.learner import Learner
 from deepal.models import Classifier, Network
 from deepal.models.weights import under_present_names
 from deepal.pool.ready import EmbeddedCandidates
@@ -43,25 +44,25 @@ class RoundTrainer:
 
     def __init__(
         self,
-        fitter: Fitter,
+        learner: Learner,
         store: Store,
         record: ModelRecord,
         ready: EmbeddedCandidates | None = None,
     ) -> None:
-        self.fitter, self.store, self.seed, self.ready = fitter, store, record.seed, ready
+        self.learner, self.store, self.seed, self.ready = learner, store, record.seed, ready
         self.record, self.semi_supervised = record, bool(record.semi_supervised)
         self.trained_on: str | None = None
         self.measures: dict[str, float] = {}
         self.tuned: dict[str, Tensor] = {}  # The whole model, where fine-tuning made it better.
-        if not isinstance(fitter.model, Classifier):
+        if not isinstance(learner.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
         saved = store.model_record(notes)
         is_current = saved and not changed_settings(saved.plain(), record.plain())
         if "labels" in notes and is_current and not store.stale_weights:
             own, tuned = split_tuned(weights)
-            if usable := under_present_names(own, fitter.model):
-                fitter.model.load_state_dict(usable)
+            if usable := under_present_names(own, learner.model):
+                learner.model.load_state_dict(usable)
                 self.trained_on, self.tuned = notes["labels"], tuned
                 self.measures = json.loads(notes.get("measures", "{}"))
 
@@ -79,7 +80,7 @@ class RoundTrainer:
 
     def examples(self, purpose: Purpose = "train") -> Examples:
         labels = self.store.labels_for(purpose)
-        targets = self.fitter.task.encode(labels.values(), self.store.classes)
+        targets = self.learner.task.encode(labels.values(), self.store.classes)
         return self._weighed(np.array(list(labels), np.int64), targets)
 
     def train_round(self, round: int, save_to: Path) -> dict[str, float]:
@@ -90,14 +91,14 @@ class RoundTrainer:
         examples, rng = self.examples(), derive(self.seed, max(round, 0), "train")
         seed, self.measures, self.tuned = draw_seed(rng), {}, {}
         if fresh := not (
-            self.fitter.settings.warm_start and self.trained_on and self.store.history
+            self.learner.config.train.warm_start and self.trained_on and self.store.history
         ):
-            self.fitter.reset(seed)
-        if examples or self.fitter.names:
+            self.learner.reset(seed)
+        if examples or self.learner.names:
             unlabeled, validation = self._unlabeled(round), self._validation()
-            self.measures = self.fitter.fit(examples, rng, unlabeled, validation, fresh)
+            self.measures = self.learner.fit(examples, rng, unlabeled, validation, fresh)
         self.trained_on = self._labels_digest()
-        self._save(save_to, self.fitter.model.state_dict(), self.trained_on)
+        self._save(save_to, self.learner.model.state_dict(), self.trained_on)
         return self.measures
 
     def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
@@ -105,14 +106,14 @@ class RoundTrainer:
         assert self.trained_on
         kept = {name: v for name, v in self.measures.items() if not name.startswith("final_")}
         self.tuned, self.measures = tuned, kept | measures
-        weights = self.fitter.model.state_dict() | {TUNED + name: v for name, v in tuned.items()}
+        weights = self.learner.model.state_dict() | {TUNED + name: v for name, v in tuned.items()}
         self._save(self.store.root / "model.safetensors", weights, self.trained_on)
 
     def start_from_names(self) -> None:
         """Until the first round ends, the model is that of the names, or there is none."""
         if self.store.history or self.trained_on:
             return
-        if self.fitter.names:
+        if self.learner.names:
             self.train_round(-1, self.store.root / "model.safetensors")
         else:
             (self.store.root / "model.safetensors").unlink(missing_ok=True)
@@ -130,15 +131,17 @@ class RoundTrainer:
 
     def train_another(self, ids: Ids, labels: Ids, rng: Generator) -> Network:
         """A further model, on labels alone. Guesses that all shared would make them agree."""
-        twin = self.fitter.twin(draw_seed(rng))
+        twin = self.learner.twin(draw_seed(rng))
         twin.fit(self._weighed(ids, labels), rng, None, self._validation())
         return twin.network
 
     def train_without(self, held: np.ndarray, rng: Generator) -> Network:
         """As the run's model is trained, but for the `held` rows of the examples."""
-        examples, twin = self.examples(), self.fitter.twin(draw_seed(rng))
+        examples, twin = self.examples(), self.learner.twin(draw_seed(rng))
         rest = self._weighed(examples.ids[~held], examples.labels[~held])
-        unlabeled = self._unlabeled(self.store.round - 1) if twin.probe else None
+        unlabeled = (
+            self._unlabeled(self.store.round - 1) if self.record.learner == "probe" else None
+        )
         twin.fit(rest, rng, unlabeled, self._validation())
         return twin.network
 
@@ -147,11 +150,11 @@ class RoundTrainer:
         return {id: (guess.label, guess.confidence) for id, guess in self.opinions(ids).items()}
 
     def opinions(self, ids: Ids) -> dict[int, Prediction]:
-        if self.trained_on is None or not len(ids) or not (self.examples() or self.fitter.names):
+        if self.trained_on is None or not len(ids) or not (self.examples() or self.learner.names):
             return {}
-        network, task, classes = self.fitter.network, self.fitter.task, self.record.classes
+        network, task, classes = self.learner.network, self.learner.task, self.record.classes
         found: dict[int, Prediction] = {}
-        for chunk, chances in probabilities(network, self.fitter.source, ids, Chunker(network)):
+        for chunk, chances in probabilities(network, self.learner.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
             labels, sure = task.decode(guess, classes), overall(confidence).tolist()
             best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
@@ -161,7 +164,7 @@ class RoundTrainer:
         return found
 
     def _validation(self) -> Examples | None:
-        return self.examples("validation") if self.fitter.config.loop.validation else None
+        return self.examples("validation") if self.learner.config.loop.validation else None
 
     def _labels_digest(self) -> str:
         held_out = self._validation()
@@ -190,7 +193,7 @@ class RoundTrainer:
             ids = self.ready.ids(round + 1)[:most]
         else:
             ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, most), False)
-        if round < 0 and (subset := self.fitter.config.loop.subset):  # No wait for all of them.
+        if round < 0 and (subset := self.learner.config.loop.subset):  # No wait for all of them.
             ids = ids[:subset]
         gone = store.taken - store.labels_for("train").keys()
         if len(ids) > SMALL_GRAPH:
@@ -205,7 +208,7 @@ class RoundTrainer:
         same = "model" in notes and not changed_settings(
             {"model": json.loads(notes["model"])}, {"model": model}
         )
-        if same and (usable := under_present_names(weights, self.fitter.model)):
-            self.fitter.start = usable
+        if same and (usable := under_present_names(weights, self.learner.model)):
+            self.learner.start = usable
         else:
-            save_weights(path, self.fitter.start, model=json.dumps(model, sort_keys=True))
+            save_weights(path, self.learner.start, model=json.dumps(model, sort_keys=True))

@@ -138,8 +138,7 @@ def laid_out_for(model: nn.Module, source: Source) -> Source:
     """An array's rows as they were given if the model takes them so, or else channels first."""
     if not isinstance(source, ArraySource) or prepares_itself(model):
         return source
-    given = ArraySource(source.rows, as_given=True)
-    given.keys, given.digests, given.images = source.keys, source.digests, source.images
+    given = source.unconverted()
     if given.shape != source.shape or not given.dtype.is_floating_point:
         try:
             Network(model, given.sample(1))

@@ -75,7 +75,7 @@ class Prepare(nn.Module):
     def measure(cls, source: Source, side: int | None = None, among: Ids | None = None) -> Self:
         """Take the statistics from a sample of the pool, or of the ids `among`."""
         count = min(max(SAMPLE_VALUES // math.prod(source.shape), 32), 4096)
-        ids = spread(len(source), count) if among is None else among[spread(len(among), count)]
+        ids = source.sample_ids(count) if among is None else among[spread(len(among), count)]
         items = source.fetch(ids).cpu().double()
         require_finite(items, ids, source)
         if items.ndim == 4:

@@ -17,7 +17,6 @@ import numpy as np
 
 from deepal.config import presets, trust
 from deepal.config.run_config import RunConfig
-from deepal.data.inbox import POLL_S
 from deepal.errors import ClassAdded, UserError
 from deepal.evaluation.label_errors import Doubt, label_errors
 from deepal.features.background import Background
@@ -33,6 +32,7 @@ from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
 from deepal.store.folder import is_run, trust_config
 from deepal.store.reclassing import adding, changing
+from deepal.streaming.watch import POLL_S
 from deepal.wiring.builder import RunBuilder
 from deepal.wiring.reopen import saved_config
 
@@ -187,7 +187,7 @@ class Session:
     @property
     def _awaits_images(self) -> bool:
         idle = not (self.state["left"] or self.state["stopped"] or self._error)
-        return idle and self._builder.scenario.watching
+        return idle and self._builder.scenario.inbox is not None
 
     def _run(self, job: Callable[[], T], future: Future[T]) -> None:
         if not future.set_running_or_notify_cancel():

@@ -191,10 +191,10 @@ class Pool:
 
 
 def _rank_share(
-    fitter: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
+    learner: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
 ) -> Finalists:
     """One process's part of `Pool._rank`. Only its k finalists travel."""
-    network, members = fitter.network, convene(fitter.network)
-    share = Chunk(ids, fitter.team.share(len(ids)))
-    chunks = members.score_all(score, fitter.source, share, Chunker(network, chunk))
+    network, members = learner.network, convene(learner.network)
+    share = Chunk(ids, learner.team.share(len(ids)))
+    chunks = members.score_all(score, learner.source, share, Chunker(network, chunk))
     return ranking.over(chunks, network.device)

@@ -18,7 +18,7 @@ from deepal.labelers.desk import LabelerContext
 from deepal.reporting.groups import Group
 from deepal.reporting.runs import Run
 from deepal.store import RunFolder
-from deepal.store.listing import match
+from deepal.store.reconcile import reconcile
 from deepal.store.synthetic import SyntheticItems
 
 SIDE = 96
@@ -55,7 +55,7 @@ def strips(groups: list[Group]) -> list[RoundThumbnails]:
 
 def _strips(group: Group, data: Data) -> Iterator[RoundThumbnails]:
     run = (group.finished or group.runs)[0]
-    source = match(data, run.folder.catalog).source
+    source = reconcile(run.folder.item_table, data.train).renumber(data).train
     if run.folder.config.choices.command == "synthesize":
         source = Joined(
             source, ChannelsFirst(SyntheticItems(run.folder.root, run.folder.items, run.folder))

@@ -1,6 +1,6 @@
 """Several processes on one run. Rank 0 leads: it alone runs the loop and writes.
 
-The others wait for orders. An order is a function that every rank then calls on its own fitter,
+The others wait for orders. An order is a function that every rank then calls on its own learner,
 such as one round of DDP training, or a pass over its share of the pool.
 """
 
@@ -37,7 +37,7 @@ class Team:
 
     def __init__(self, store: dist.Store, rank: int, size: int) -> None:
         self.store, self.rank, self.size = store, rank, size
-        self.fitter: Any = None
+        self.learner: Any = None
         self.in_step = True
         self.groups = 0
         self._form(GLOO)  # Only a job says whether it is for GPUs.
@@ -91,7 +91,7 @@ class Team:
             self.dismiss()
 
     def everyone(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        """From rank 0: `function(fitter, *arguments)` on all ranks, with rank 0's weights."""
+        """From rank 0: `function(learner, *arguments)` on all ranks, with rank 0's weights."""
         with self._talking():
             self.tell((function, arguments))
             return self.obey(function, arguments)
@@ -111,8 +111,8 @@ class Team:
         self.in_step = before
 
     def obey(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[Any]:
-        _share_weights(self.fitter.model)
-        result = function(self.fitter, *arguments)
+        _share_weights(self.learner.model)
+        result = function(self.learner, *arguments)
         results: list[Any] = [None] * self.size
         dist.gather_object(result, results if self.rank == 0 else None, dst=0, group=self.channel)
         return results

@@ -11,20 +11,21 @@ from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.pool import Pool, Remaining
-from deepal.records import ASKED_AGAIN, Answer, Ids, Query
+from deepal.records import ASKED_AGAIN, Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
-from deepal.store.events import AuditDrawn, ValidationDrawn
-from deepal.store.writer import Store
+from deepal.store import RunFolder
+from deepal.store.events import Answered, AuditDrawn, Event, ValidationDrawn
 
 WATCHED = 2000
+Step = Query | list[Event] | None
 
 
 @dataclass
 class Planner:
-    """sees_guesses: whether whoever labels is shown the model's."""
+    """It only reads the run. sees_guesses: whether whoever labels is shown the model's."""
 
-    store: Store
+    store: RunFolder
     trainer: RoundTrainer
     selector: Selector
     config: RunConfig
@@ -34,29 +35,21 @@ class Planner:
     def __post_init__(self) -> None:
         self.schedule, self.seed = self.config.loop, self.config.seed
 
-    def next_query(self) -> Query | None:
-        """A file is found to be damaged when it is about to be asked for, and another is chosen."""
-        while query := self._draft():
-            if damaged := self.store.source.unreadable(query.ids):
-                self.store.leave_out_unreadable(damaged)
-            elif (outdated := self.trainer.fitter.source.outdated(query.ids)).any():
-                self.store.leave_out(query.ids[outdated].tolist(), "replaced")
-            else:
-                break
-        if query and self.trainer.ready:  # The audit's files are known to be there now.
-            self.trainer.fitter.source.fetch(query.ids)
-        return query
-
-    def _draft(self) -> Query | None:
-        round = self.store.round
-        if self.store.finishing:  # The run goes back to training, first of all on what it bought.
-            if bought := [*self.store.labels_for("finish")]:
+    def next(self) -> Step:
+        """A query, or events that must be committed before there can be one, or else nothing."""
+        store, round = self.store, self.store.round
+        if store.finishing:  # The run goes back to training, first of all on what it bought.
+            if bought := [*store.labels_for("finish")]:
                 return Query(bought, np.zeros(len(bought)), round=round)
-            self.store.update_finish(since=0)
+            return [store.finish_with(since=0)]
         if round and self.reason_to_stop():
             return self._checks()
+        if drawn := self._held_out_changes():
+            return drawn
         # Whatever the selector picks, these are due.
-        owed = np.array([*dict.fromkeys([*self._open_held_out(), *self.store.awaited])], int)
+        closed = store.closed
+        held_out = (id for id in (*store.audit, *store.validation) if id not in closed)
+        owed = np.array([*dict.fromkeys([*held_out, *store.awaited])], int)
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
             return Query(np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed)))
         # The last query shrinks to fit the budget, less what the final checks need.
@@ -96,11 +89,11 @@ class Planner:
         return derive(self.seed, 0, "watched").choice(total, count, replace=False)
 
     def pool(self) -> Pool:
-        fitter, examples = self.trainer.fitter, self.trainer.examples()
+        learner, examples = self.trainer.learner, self.trainer.examples()
         total = self.store.items
         return Pool(
-            source=fitter.source,
-            network=fitter.network,
+            source=learner.source,
+            network=learner.network,
             unlabeled=Remaining(total, gone=[id for id in self.store.taken if id < total]),
             labeled=examples.ids,
             labels=examples.labels,
@@ -109,9 +102,9 @@ class Planner:
             trained=len(examples) > 0,
             self_taught=self.trainer.semi_supervised and not self.trainer.trust,
             train_another=self.trainer.train_another,
-            team=fitter.team,
+            team=learner.team,
             classes=self.store.classes,
-            names=fitter.names.directions(fitter.model) if fitter.names else None,
+            names=learner.names.directions(learner.model) if learner.names else None,
             trust=self.trainer.trust,
         )
 
@@ -144,23 +137,17 @@ class Planner:
         ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
         return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
-    def _open_held_out(self) -> list[int]:
-        """Those that are unanswered. A model that has trained on the audit is trained again."""
+    def _held_out_changes(self) -> list[Event]:
+        """One at a time, since each depends on the one before."""
         store = self.store
-        ids = grown_audit(store, self.schedule.audit, self.seed)
-        trained_on = store.labels_for("train")
-        if ids != store.audit:
-            store.commit(AuditDrawn(ids, among=store.items))
-        again = swayed(store, self.sees_guesses)
-        store.append(Answer(id, None, status="undone", source=ASKED_AGAIN) for id in again)
-        if trained_on.keys() & ids:
-            self.trainer.start_over()
-        if (
-            ids := grown_validation(store, self.schedule.validation, self.seed)
-        ) != store.validation:
-            store.commit(ValidationDrawn(ids))
-        closed, asked = store.closed, dict.fromkeys([*store.audit, *store.validation])
-        return [id for id in asked if id not in closed]
+        if (ids := grown_audit(store, self.schedule.audit, self.seed)) != store.audit:
+            return [AuditDrawn(ids, among=store.items)]
+        if again := swayed(store, self.sees_guesses):
+            taken_back = {"label": None, "round": store.round, "purpose": "audit"}
+            taken_back |= {"source": ASKED_AGAIN, "status": "undone"}
+            return [Answered([{"id": id, "key": store.key(id)} | taken_back for id in again])]
+        ids = grown_validation(store, self.schedule.validation, self.seed)
+        return [ValidationDrawn(ids)] if ids != store.validation else []
 
     def _checks(self) -> Query | None:
         pool, round = self.pool(), self.store.round

@@ -5,23 +5,20 @@ from dataclasses import dataclass
 
 from deepal.pool import Pool
 from deepal.records import Query
+from deepal.store import RunFolder
 from deepal.store.figures import Row
-from deepal.store.writer import Store
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
 
 
 @dataclass
 class Selector(ABC):
-    store: Store
+    store: RunFolder
     seed: int
 
     @abstractmethod
     def pick(self, pool: Pool, k: int) -> Query | None:
         """Up to k items for the round in progress, or None if there is none to be had now."""
-
-    def refresh(self) -> None:  # noqa: B027 (only a watched folder grows)
-        """Take up the items that have appeared since the last call."""
 
     def exhausted(self) -> str | None:
         """Why there will never be another item, in words."""

@@ -16,19 +16,17 @@ from deepal.store.figures import Row
 from deepal.streaming.order import luck, shuffled
 from deepal.streaming.position import StreamPosition, save_starts, start_of
 from deepal.streaming.rules import Random, Rule, Scorer
-from deepal.streaming.watch import Inbox
 
 LARGEST_BLOCK = 1024
 
 
 @dataclass
 class StreamSelector(Selector):
-    """initial: how many labels are bought at random. inbox: the folder, if it is watched."""
+    """initial: how many labels are bought at random."""
 
     rule: Rule
     arrivals: StreamConfig
     initial: int
-    inbox: Inbox | None
 
     def pick(self, pool: Pool, k: int) -> Query | None:
         round, rate = self.store.round, self.arrivals.rate
@@ -56,10 +54,6 @@ class StreamSelector(Selector):
             return None
         ids, scores, importance = zip(*bought, strict=True)
         return Query(ids, scores, round=round, importance=importance if rule.weighted else None)
-
-    def refresh(self) -> None:
-        if self.inbox:
-            self.inbox.follow(self.store)
 
     def exhausted(self) -> str | None:
         seen = start_of(self.store, self.store.round).seen

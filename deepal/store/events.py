@@ -8,6 +8,7 @@ from deepal.store.schemas import (
     DataRecord,
     DrawnSample,
     FinishRecord,
+    Id,
     LabelLine,
     MetricsRow,
     QueryRecord,
@@ -39,11 +40,31 @@ class ClassesSet:
 
 
 @dataclass(frozen=True)
-class RowsRead:
-    """What some rows of an array held. Their labels belong to those values."""
+class ItemsListed:
+    """The pool was matched to the ids, whose keys are now on disk. As in `ItemTable`."""
 
-    ids: list[int]
+    count: Id
+    stamp: str
+    encoder: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Identified:
+    """The `Identity` of some items, field by field. Their labels belong to these contents."""
+
+    ids: list[Id]
+    versions: list[int]
     digests: list[str]
+    looks: list[str]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """why: None puts them back in use. originals: for duplicates, the ids that stand for them."""
+
+    ids: list[Id]
+    why: str | None
+    originals: list[Id]
 
 
 @dataclass(frozen=True)
@@ -116,20 +137,19 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Outdated:
-    """What was derived from the data no longer holds, though the data itself is the same.
+    """The run read its images otherwise than it would now.
 
-    `looks`, the digests of the asked images' pixels, are taken again at the next start. With
-    `pixels`, that start also accepts the data as it now reads, and the model is trained again.
+    Its next start accepts the data as it now reads, and the model is trained again.
     """
-
-    pixels: bool
 
 
 Event = (
     DataRead
     | ChangesAccepted
     | ClassesSet
-    | RowsRead
+    | ItemsListed
+    | Identified
+    | LeftOut
     | Asked
     | Answered
     | RoundEnded

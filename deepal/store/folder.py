@@ -10,7 +10,6 @@ from deepal.config import presets, trust
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.errors import UserError
 from deepal.store import figures, migrate
-from deepal.store.catalog import CATALOG
 from deepal.store.event_log import EVENTS, EventLog
 from deepal.store.reading import checked, read
 from deepal.store.state import RunState
@@ -28,16 +27,13 @@ class RunFolder(RunState):
             )
         self.event_log = EventLog(root / EVENTS)
         if migrate.is_due(root):
-            config, commit = migrate.converted(root)
+            config, commit, keys = migrate.converted(root)
             super().__init__(root, config)
             self.apply(commit)
+            self.item_table.keys = keys
         else:
             super().__init__(root, read(root / "config.yaml", _config))
             self.event_log.replay(self)
-        if self.catalog and len(self.catalog.keys) < self.data["items"]:
-            raise UserError(
-                f"{root / CATALOG} lists fewer items than the run has. Restore it from a copy."
-            )
 
     def model_record(self, notes: dict[str, str]) -> ModelRecord | None:
         """What weights were saved with. None if their `notes` are missing or damaged."""

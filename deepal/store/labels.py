@@ -1,6 +1,7 @@
 """A run's answers so far, and which of them count."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +26,7 @@ class LabelLog:
         self.overruled: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
-        self._by_source: dict[tuple[int, str | None], Line] = {}
+        self._by_source: dict[int, dict[str | None, Line]] = {}  # The newest comes last.
 
     @cached_property
     def labels(self) -> dict[int, str]:
@@ -34,7 +35,15 @@ class LabelLog:
         return {id: label for id, label in found if label is not None}
 
     def said_by(self, source: str) -> dict[int, Line]:
-        return {id: line for (id, by), line in self._by_source.items() if by == source}
+        return {id: lines[source] for id, lines in self._by_source.items() if source in lines}
+
+    def standing(self, id: int, without: Collection[str]) -> Line | None:
+        """An id's newest answer that is neither from the sources `without` nor an emptied cell."""
+        for source, line in reversed(self._by_source.get(id, {}).items()):
+            is_emptied = source not in (None, ASKED_AGAIN) and line.get("status") == "undone"
+            if source not in without and not is_emptied:
+                return line
+        return None
 
     def is_awaited(self, id: int) -> bool:
         """Whether it lost its label with a removed class, and has had no answer since."""
@@ -43,7 +52,7 @@ class LabelLog:
     def last_said(self, line: Line) -> Line:
         """Of the same id: by the line's source, or if it has none by the log."""
         id, source = line["id"], line.get("source")
-        return self._by_source.get((id, source), {}) if source else self.latest.get(id, {})
+        return self._by_source.get(id, {}).get(source, {}) if source else self.latest.get(id, {})
 
     def is_news(self, line: Line) -> bool:
         known = self.last_said(line)
@@ -57,7 +66,9 @@ class LabelLog:
             before = self.latest.pop(line["id"], None)
             if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
                 self.overruled[line["id"]] = before
-        self.latest[line["id"]] = self._by_source[line["id"], line.get("source")] = line
+        by_source = self._by_source.setdefault(line["id"], {})
+        by_source.pop(line.get("source"), None)
+        self.latest[line["id"]] = by_source[line.get("source")] = line
         if line["label"] is None and line.get("status") == "undone":
             self.settled.discard(line["id"])
             self.asked_again[line["id"]] += "change" in line or line.get("source") == ASKED_AGAIN

@@ -10,30 +10,40 @@ import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired
 
 import yaml
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import MARK, without_secrets
 from deepal.errors import UserError
+from deepal.records import Identity
 from deepal.runtime import atomic
 from deepal.store import events, figures
 from deepal.store.classes import Classes
-from deepal.store.event_log import decoded, encoded, start_log
+from deepal.store.event_log import EVENTS, decoded, encoded, start_log
+from deepal.store.items import ITEMS, ItemTable, identified, left_out_as
 from deepal.store.reading import DAMAGE, checked, read, read_json
 from deepal.store.reclassing import relabelled
-from deepal.store.schemas import DrawnSample, Format, Id, LabelLine, MetricsRow, QueryRecord
+from deepal.store.schemas import DrawnSample, Id, LabelLine, MetricsRow, QueryRecord
 from deepal.store.state import RunState
 from deepal.store.views import FORMAT, LABELS, MANIFEST, METRICS, save_config
+
+if TYPE_CHECKING:
+    from deepal.runtime.keys import Keys
 
 log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
 REWRITTEN = (MANIFEST, "config.yaml", LABELS, METRICS)
-RETIRED = ("audit.json", "validation.json", "embedded.json", "finish.json", "rounds/*/query.json")
+RETIRED = (
+    *("audit.json", "validation.json", "embedded.json", "finish.json"),
+    *("items.json", "keys-*.arrow", "rounds/*/query.json"),
+)
+UNKNOWN_VERSION = -1
 MOVED = {
     "deepal.api.teacher.load_teacher": "deepal.deploy.teacher.load_teacher",
     **{
@@ -60,6 +70,23 @@ FIRST_RELEASE = {
 BUILT_IN_MODELS = (None, "deepal.models.linear", "deepal.models.mlp", "deepal.models.cnn")
 
 
+class Format(TypedDict):
+    format: int
+
+
+class OldItems(TypedDict):
+    """packed: names the file of the keys, where they are a table's."""
+
+    keys: list[str]
+    packed: NotRequired[Annotated[str, Field(pattern=r"^[0-9a-f]+$")]]
+    stamp: str
+    contents: dict[str, str]
+    looks: dict[str, str]
+    left_out: dict[str, str]
+    originals: dict[str, Id]
+    encoder: NotRequired[dict]
+
+
 class OldManifest(TypedDict):
     classes: list[str]
     items: int
@@ -76,7 +103,12 @@ def is_due(root: Path) -> bool:
     """Whether the folder has an earlier format, or its upgrade was cut short."""
     if not (root / MANIFEST).exists():
         return False
-    manifest = read_json(root / MANIFEST, Format)
+    try:
+        manifest = read_json(root / MANIFEST, Format)
+    except UserError:
+        if (root / EVENTS).exists():  # Then it is only a view, and is written again.
+            return False
+        raise
     if not 1 <= manifest["format"] <= FORMAT:
         raise UserError(
             f"{root / MANIFEST}: the run has format {manifest['format']}, and this deepal reads "
@@ -85,28 +117,29 @@ def is_due(root: Path) -> bool:
     return manifest["format"] < FORMAT or "upgrading_from" in manifest
 
 
-def converted(root: Path) -> tuple[RunConfig, list[events.Event]]:
-    """The run's settings, and one commit that holds all of its state."""
+def converted(root: Path) -> tuple[RunConfig, list[events.Event], "Keys"]:
+    """The run's settings, one commit that holds all of its state, and the keys of its items."""
     old = _old_files(root)
     manifest = read_json(old / MANIFEST, OldManifest)
     config, reads_otherwise, is_first = read(old / "config.yaml", lambda text: _config(root, text))
-    state = RunState(root, config)
+    state, auto_model = RunState(root, config), is_first and config.choices.model == "dinov2"
+    keys, of_items = _items(old, manifest, reads_otherwise)
     try:
-        commit = [*_events(old, manifest, auto_model=is_first and config.choices.model == "dinov2")]
+        commit = [*_events(old, manifest, auto_model), *of_items]
         state.apply(commit := decoded(encoded(commit)))
         commit += _unfinished_work(state, manifest)
     except UserError:
         raise
     except DAMAGE as error:
         raise UserError(f"{old / MANIFEST}, or a file beside it, is damaged ({error}).") from error
-    return config, [*commit, events.Outdated(pixels=reads_otherwise)]
+    return config, [*commit, events.Outdated()] if reads_otherwise else commit, keys
 
 
 def upgrade(root: Path) -> None:
     """The caller holds the lock. After a crash at any point, the next call does it again."""
     if not is_due(root):
         return
-    config, commit = converted(root)
+    config, commit, keys = converted(root)
     if (old := _old_files(root)) == root:
         old = root / f"format-{read_json(root / MANIFEST, Format)['format']}"
         shutil.rmtree(old, ignore_errors=True)  # An earlier release may have gone on since.
@@ -120,12 +153,14 @@ def upgrade(root: Path) -> None:
     save_config(root, config)
     for weights in (*root.glob("*.safetensors"), *root.glob("rounds/*/model.safetensors")):
         _remove_secrets(weights)
+    if keys:
+        ItemTable(root / ITEMS).save(keys)
     start_log(root, commit)
     for file in (file for pattern in (LABELS, *RETIRED) for file in root.glob(pattern)):
         file.unlink()
     atomic.write_text(root / MANIFEST, json.dumps({"format": FORMAT}))
     log.info("%s now has format %d. The files that this replaced are in %s.", root, FORMAT, old)
-    if events.Outdated(pixels=True) in commit:
+    if events.Outdated() in commit:
         log.warning(
             "It was begun by a release that read or trained on images otherwise. It now does so "
             "as a new run would, so its model is trained again, once. The labels stay."
@@ -214,12 +249,35 @@ def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.
     )
     yield from map(events.SampleDrawn, optional("finish.json", list[DrawnSample]))
     if finish := manifest.get("finish"):
-        # Once the results were written, nothing tells the run from a copy of it.
-        root = old.parent if is_backup(old) else old
-        owner = None if "written" in finish else str(root.resolve())
-        yield events.FinishSet({"written": None, "owner": owner} | finish)
+        # Nothing tells the run from a copy of it, so neither may write to `out` unasked.
+        yield events.FinishSet({"written": None, "owner": None} | finish)
     yield from [events.DoubtsListed()] * manifest.get("doubts_written", 0)
     yield events.Stopped(manifest.get("stopped"))
+
+
+def _items(old: Path, manifest: Settings, rereads: bool) -> tuple["Keys", list[events.Event]]:
+    """rereads: whether images are read otherwise now, so that damaged ones may decode."""
+    from deepal.runtime.keys import Columns, Keys
+
+    def parse(text: str) -> tuple[Keys, list[events.Event]]:
+        saved = checked(json.loads(text), OldItems)
+        contents, looks, left_out, originals = (
+            {checked(int(id), Id): value for id, value in saved[name].items()}
+            for name in ("contents", "looks", "left_out", "originals")
+        )
+        tag = saved.get("packed")
+        keys = Keys(Columns([old / f"keys-{tag}.arrow"])) if tag else Keys.of(saved["keys"])
+        if len(keys) < manifest["items"]:
+            raise ValueError("it lists fewer items than the run has")
+        asked = {id: Identity(UNKNOWN_VERSION, x, looks.get(id, "")) for id, x in contents.items()}
+        return keys, [
+            events.ItemsListed(len(keys), "" if rereads else saved["stamp"], saved.get("encoder")),
+            *identified(asked),
+            *left_out_as(ItemTable(old), left_out, originals),
+        ]
+
+    has_keys = manifest.get("images") or (old / "items.json").exists()
+    return read(old / "items.json", parse) if has_keys else (Keys.of([]), [])
 
 
 def _unfinished_work(state: RunState, manifest: Settings) -> list[events.Event]:

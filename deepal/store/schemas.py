@@ -100,17 +100,5 @@ LabelLine = Annotated[dict[str, Any], _with_keys(_Line)]
 MetricsRow = Annotated[dict[str, Any], _with_keys(_Row), _with_keys(dict[str, float | None])]
 
 
-class CatalogRecord(TypedDict):
-    keys: list[str]
-    packed: NotRequired[Annotated[str, Field(pattern=r"^[0-9a-f]+$")]]
-    stamp: str
-    contents: dict[str, str]
-    looks: dict[str, str]
-    left_out: dict[str, str]
-    originals: dict[str, int]
-    encoder: NotRequired[dict]
-
-
-Format = TypedDict("Format", {"format": int})  # noqa: UP013
 Rounds = TypedDict("Rounds", {"rounds": int})  # noqa: UP013
 Tag = TypedDict("Tag", {"tag": str})  # noqa: UP013

@@ -8,9 +8,9 @@ from typing import Any
 from deepal.config.run_config import RunConfig
 from deepal.records import NONE_OF_THESE, Purpose, Query
 from deepal.store import events, figures
-from deepal.store.catalog import Catalog
 from deepal.store.classes import Classes
 from deepal.store.figures import Row
+from deepal.store.items import ITEMS, ItemTable
 from deepal.store.labels import LabelLog
 from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, ResumeChange
 
@@ -23,7 +23,7 @@ class RunState:
 
     embedded: for each round, how many items it chose among, where it did not wait for all.
     importance: the weight of each id that was asked for with one.
-    stale_looks, stale_reading, stale_weights: what an `Outdated` event has left to renew.
+    stale_reading, stale_weights: what an `Outdated` event has left to renew.
     The other fields are those of the events.
     """
 
@@ -31,12 +31,11 @@ class RunState:
     class_list: Classes
 
     def __init__(self, root: Path, config: RunConfig) -> None:
-        self.root, self.config, self.catalog = root, config, Catalog.read(root)
-        self.log = LabelLog()
+        self.root, self.config = root, config
+        self.item_table, self.log = ItemTable(root / ITEMS), LabelLog()
         self.history: list[Row] = []
         self.queries: dict[int, dict[str, Any]] = {}
         self.importance: dict[int, float] = {}
-        self.row_digests: dict[int, str] = {}
         self.audit: list[int] = []
         self.validation: list[int] = []
         self.embedded: list[int] = []
@@ -45,20 +44,20 @@ class RunState:
         self.finish: FinishRecord | None = None
         self.stopped: str | None = None
         self.audit_among = self.doubt_lists = 0
-        self.auto_model = self.stale_looks = self.stale_reading = self.stale_weights = False
+        self.auto_model = self.stale_reading = self.stale_weights = False
 
     def apply(self, commit: Iterable[events.Event]) -> None:
         for event in commit:
             match event:
                 case events.DataRead(data, auto_model):
                     self.data, self.auto_model = data, auto_model
-                    self.stale_looks = self.stale_reading = False
+                    self.stale_reading = False
                 case events.ChangesAccepted(change):
                     self.changes.append(change)
                 case events.ClassesSet(classes):
                     self.class_list = Classes(**classes)
-                case events.RowsRead(ids, digests):
-                    self.row_digests |= zip(ids, digests, strict=True)
+                case events.ItemsListed() | events.Identified() | events.LeftOut():
+                    self.item_table.apply(event)
                 case events.Asked(round, query):
                     self.queries[round] = query
                     self.importance |= zip(query["ids"], query.get("importance", ()), strict=False)
@@ -81,9 +80,8 @@ class RunState:
                     self.doubt_lists += 1
                 case events.Stopped(reason):
                     self.stopped = reason
-                case events.Outdated(pixels):
-                    self.stale_looks = True
-                    self.stale_reading = self.stale_weights = pixels
+                case events.Outdated():
+                    self.stale_reading = self.stale_weights = True
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
         """All rows get the same columns. Each change makes a new list, which others may keep."""
@@ -116,7 +114,7 @@ class RunState:
     @property
     def items(self) -> int:
         """How many ids the data takes. Synthetic items come after them."""
-        return len(self.catalog.keys) if self.catalog else self.data["items"]
+        return self.item_table.count or self.data["items"]
 
     @property
     def open_items(self) -> int:
@@ -176,12 +174,12 @@ class RunState:
     @property
     def left_out(self) -> dict[int, str]:
         """Files that are missing, damaged or copies of others."""
-        return self.catalog.left_out if self.catalog else {}
+        return self.item_table.left_out
 
     @property
     def originals(self) -> dict[int, int]:
         """For each copy of a file, the id that stands for it."""
-        return self.catalog.originals if self.catalog else {}
+        return self.item_table.originals
 
     @property
     def finishing(self) -> int | None:
@@ -226,11 +224,8 @@ class RunState:
 
     def key(self, id: int) -> str:
         """An answered item's key, as it is now."""
-        return (
-            self.catalog.keys[id]
-            if self.catalog and id < self.items
-            else self.log.latest[id]["key"]
-        )
+        table = self.item_table
+        return table.keys[id] if id < table.count else self.log.latest[id]["key"]
 
     def class_counts(self) -> Counter[str]:
         """How many labels name each class, in the order of the classes."""
@@ -252,6 +247,11 @@ class RunState:
         return {
             id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose
         }
+
+    def finish_with(self, **entries: Any) -> events.FinishSet:
+        """The event that changes these entries of the finish."""
+        assert self.finish
+        return events.FinishSet(self.finish | entries)  # type: ignore[arg-type]
 
     def round_folder(self, round: int) -> Path:
         return round_folder(self.root, round)

@@ -1,7 +1,7 @@
 """The CSV files that we write: UTF-8, commas, the header first, and no cell a formula."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from deepal.errors import UserError
@@ -26,22 +26,30 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
     return count
 
 
-def require_folder(out: Path) -> None:
+def require_replaceable(out: Path, names: Iterable[str], is_ours: Callable[[Path], object]) -> None:
+    """Before the files `names` are written in the folder `out`.
+
+    A slip of the hand must not cost someone their labels, so only our own earlier output goes.
+    """
     for file in (path for path in (out, *out.parents) if path.is_file()):
-        raise UserError(f"{file} is a file, where a folder is needed. Set another --out.")
+        raise UserError(f"{file} is a file, where a folder is needed. Set another out.")
+    for path in (out / name for name in names):
+        if path.exists() and not (path.is_file() and is_ours(path)):
+            raise UserError(
+                f"{path} would be overwritten, and holds something else than deepal's own output "
+                "as deepal wrote it.\nMove it away, or set another out."
+            )
 
 
-def require_replaceable(path: Path, header: Sequence[str]) -> None:
-    """A slip of the hand must not cost someone a sheet of labels."""
-    require_folder(path.parent)
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            first, ours = file.readline(200).strip(), ",".join(header).encode()
-        if first in (b"", ours) or first.startswith(ours + b",p("):
-            return
-    raise UserError(f"{path} exists, and holds something else. Set --out to another file.")
+def starts_with(file: Path, text: str) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(text.encode())) == text.encode()
+
+
+def has_header(file: Path, header: Sequence[str]) -> bool:
+    """Whether it is empty, or a table with just these columns and any probabilities."""
+    ends = ("\r", "\n", ",p(")
+    return not file.stat().st_size or any(starts_with(file, ",".join(header) + x) for x in ends)
 
 
 def write_query(path: Path, query: Query, keys: Mapping[int, str]) -> None:

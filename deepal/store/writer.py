@@ -2,51 +2,49 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from deepal.data import ArraySource, Source
-from deepal.data.images import look
+from deepal.data import Source
+from deepal.data.encoded import ImageSource
+from deepal.data.reader import GONE_VERSION
 from deepal.errors import SheetError, UserError, listed, suggest
 from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
-from deepal.store.catalog import CHANGED_WHILE_OPEN
 from deepal.store.committing import WritableRun
-from deepal.store.embedded_rows import contents_of, sketches
 from deepal.store.event_log import EVENTS
-from deepal.store.events import (
-    Answered,
-    Asked,
-    DataRead,
-    FinishSet,
-    Remeasured,
-    RoundEnded,
-    Stopped,
-)
+from deepal.store.events import Answered, Asked, FinishSet, LeftOut, Remeasured, RoundEnded, Stopped
 from deepal.store.figures import Row, without_figures
+from deepal.store.items import identified
 from deepal.store.labels import Line
 from deepal.store.reclassing import adding
-from deepal.store.resuming import rows_read
+from deepal.store.reconcile import Match
 from deepal.store.schemas import FinishRecord
 from deepal.store.tables import is_filled_in
 
 log = logging.getLogger(__name__)
 
 
-class Store(WritableRun):
-    """Made by `open_store`, which holds the lock.
+class Items(NamedTuple):
+    """A run's items under its ids, and the classes as the data names them.
 
-    data_classes: as the data names them. array: the pool, if only row numbers name its items.
+    pool: as it was loaded. shown: as a labeler sees it, with any synthetic items after it.
     """
 
-    def __init__(
-        self, root: Path, source: Source, data_classes: Sequence[str], array: ArraySource | None
-    ) -> None:
+    pool: Source
+    shown: Source
+    classes: Sequence[str]
+
+
+class Store(WritableRun):
+    """Made by `open_store`, which holds the lock."""
+
+    def __init__(self, root: Path, items: Items) -> None:
         super().__init__(root)
-        self.source, self.data_classes, self._array = source, data_classes, array
+        self.pool, self.source, self.data_classes = items
         self._publish_weights()
 
     def save_query(self, query: Query, select_s: float) -> None:
@@ -57,7 +55,7 @@ class Store(WritableRun):
                 "Restore that from a copy, or move the sheet away and give it as data.labels."
             )
         sheet.unlink(missing_ok=True)
-        self._remember(ids := query.ids.tolist())
+        self.identify(ids := query.ids.tolist())
         record = {name: v.tolist() for name, v in vars(query).items() if isinstance(v, np.ndarray)}
         record |= {"population": query.population, "finishing": query.finishing}
         record |= {"keys": [*map(self.source.key, ids)], "select_s": select_s}
@@ -76,49 +74,57 @@ class Store(WritableRun):
         )
         self.commit(FinishSet(finish), Stopped(None))
 
-    def update_finish(self, **entries: Any) -> None:
-        assert self.finish
-        self.commit(FinishSet(self.finish | entries))  # type: ignore[arg-type]
-
     def record_stop(self, reason: str | None) -> None:
         if reason != self.stopped:
             self.commit(Stopped(reason))
 
+    def identify(self, ids: Iterable[int], again: Collection[int] = ()) -> None:
+        """Note what these items hold, so that their labels never pass to others.
+
+        again: those among them whose noted identities are out of date.
+        """
+        known, left_out = self.item_table.identities, self.left_out
+        due = sorted(id for id in {*ids} - (known.keys() - {*again}) if id < len(self.pool))
+        due = [id for id in due if id not in left_out or id in again]
+        found = dict(zip(due, self.pool.identities(np.array(due, np.int64)), strict=False))
+        for id in (id for id in found if id in known and not found[id].digest):
+            found[id] = found[id]._replace(digest=known[id].digest)  # Its file of digests is gone.
+        self.commit(*identified(found))
+
+    def relist(self, match: Match) -> None:
+        """While a folder is watched."""
+        match.save_keys(self.item_table)
+        self.commit(*match.events)
+        self.identify(match.touched, again=match.touched)
+
     def leave_out(self, ids: list[int], why: str) -> None:
-        if self.catalog is None:
+        if ids and not self.item_table.count:
             raise UserError(f"Item {self.source.key(ids[0])} is damaged. Mend or remove it.")
-        for id in ids if why in CHANGED_WHILE_OPEN else ():
+        for id in ids if why != "damaged" else ():
             log.warning("%s is %s, and is left out.", self.source.key(id), why)
-        self.catalog.left_out |= dict.fromkeys(ids, why)
-        self.catalog.save(self.root)
+        if ids:
+            self.commit(LeftOut(ids, why, []))
 
     def leave_out_unreadable(self, ids: list[int]) -> None:
         """One that has gone since it was listed is not damaged, and counts again if it returns."""
         self.leave_out_changed(ids)
-        if damaged := [id for id in ids if id not in self.left_out]:
-            self.leave_out(damaged, "damaged")
+        self.leave_out([id for id in ids if id not in self.left_out], "damaged")
 
     def leave_out_changed(self, ids: Iterable[int]) -> None:
-        """Those whose files have gone, or show another picture than when they were asked for."""
-        if self.catalog is None:
+        """Local files that have gone, or show another picture than when they were asked for."""
+        files, asked = self.pool, self.item_table.identities
+        if not (isinstance(files, ImageSource) and files.reader.is_local):
             return
-        listed = np.array([id for id in ids if id < self.items and id not in self.left_out], int)
-        changed: dict[str, list[int]] = {}
-        for id in listed[self.source.touched(listed)].tolist():
-            if (file := self.source.file(id)) is None or not file.exists():
-                changed.setdefault("gone", []).append(id)
-            elif id in self.catalog.looks and look(file) != self.catalog.looks[id]:
-                changed.setdefault("replaced", []).append(id)
-        for why, some in changed.items():
-            self.leave_out(some, why)
-
-    def save_catalog(self) -> None:
-        """After it was brought into line with a watched folder."""
-        assert self.catalog
-        self.catalog.stamp = ""  # So that the next start matches the files afresh.
-        self.catalog.save(self.root)
-        gone = sum(why == "missing" for why in self.left_out.values())
-        self.commit(DataRead(self.data | {"items": self.items - gone}, self.auto_model))
+        in_use = np.array([id for id in ids if id < len(files) and id not in self.left_out], int)
+        versions = dict(zip(in_use.tolist(), files.versions(in_use).tolist(), strict=True))
+        self.leave_out([id for id, now in versions.items() if now == GONE_VERSION], "gone")
+        rewritten = [
+            id
+            for id, now in versions.items()
+            if id in asked and now not in (GONE_VERSION, asked[id].version)
+        ]
+        looks = zip(rewritten, files.looks(np.array(rewritten, int)), strict=True)
+        self.leave_out([id for id, look in looks if look != asked[id].look], "replaced")
 
     def append(self, answers: Iterable[Answer]) -> None:
         """Log the answers that say something new. Good ones are kept even if others are refused."""
@@ -138,7 +144,7 @@ class Store(WritableRun):
                 with _noted_in(mistakes):
                     news.append(self._in_present_names(line))
             news = [x for x in news if self.log.is_news(x) and not self._is_respelt(x)]
-            self._remember([line["id"] for line in news])
+            self.identify(line["id"] for line in news)
             self.commit(*[Answered(news)] * bool(news))
         if mistakes:
             raise SheetError(listed(mistakes, "The other answers are saved."))
@@ -149,19 +155,15 @@ class Store(WritableRun):
         A label from elsewhere stays, and one that the source had overruled counts again.
         """
         lines = []
-        for source, ids in emptied.items():
-            for id in sorted(ids):
-                line = {"id": id, "key": self.key(id), "label": None, "round": self.round}
-                line |= {"source": source, "status": "undone"}
-                now, before = self.log.latest[id], self.log.overruled.get(id, {})
-                if now.get("source") != source or not self.log.is_news(line):
-                    continue
-                lines.append(line)
-                label = before.get("label") and self.class_list.present(before["label"])
-                if label and id not in emptied.get(before.get("source", ""), ()):
-                    said = {"said": before["label"]} if label != before["label"] else {}
-                    kept = {name: x for name, x in before.items() if name != "change"}
-                    lines.append(said | kept | {"label": label, "round": self.round})
+        for id in sorted({id for ids in emptied.values() for id in ids}):
+            sources = [source for source, ids in emptied.items() if id in ids]
+            blank = {"id": id, "key": self.key(id), "label": None, "round": self.round}
+            undone = [blank | {"source": source, "status": "undone"} for source in sources]
+            if not (undone := [*filter(self.log.is_news, undone)]):
+                continue
+            latest, standing = self.log.latest[id], self.log.standing(id, without=sources)
+            if latest.get("source") in sources:
+                lines += undone + self._said_again(standing)
         if lines:
             self.commit(Answered(lines))
             log.info(
@@ -201,24 +203,13 @@ class Store(WritableRun):
                 rows[round] = row | {"labels": max(row["labels"] + more, 0)}
         self.commit(*(Remeasured(rows[round]) for round in measures))
 
-    def _remember(self, ids: list[int]) -> None:
-        """Note what these items hold, so that their labels never pass to others."""
-        if self._array is not None:
-            self.commit(*rows_read(self._array, (id for id in ids if id not in self.row_digests)))
-        if self.catalog is None:
-            return
-        known = self.catalog.contents.keys() | self.catalog.left_out.keys()
-        if new := [id for id in ids if id not in known and id < self.items]:
-            contents: dict[int, str] = {}
-            for some in np.array_split(np.array(new), -(-len(new) // 256)):  # Each is fetched once.
-                contents |= zip(some.tolist(), contents_of(self.source, some), strict=True)
-                if self.catalog.encoder is None:
-                    looks = [look(self.source.file(id)) for id in some.tolist()]
-                else:
-                    looks = sketches(self.source, some)
-                self.catalog.looks |= zip(some.tolist(), looks, strict=True)
-            self.catalog.contents |= contents
-            self.catalog.save(self.root)
+    def _said_again(self, line: Line | None) -> list[Line]:
+        """An earlier answer in today's names, unless its class was removed."""
+        if not (line and line["label"] and (label := self.class_list.present(line["label"]))):
+            return []
+        said = {"said": line["label"]} if label != line["label"] else {}
+        kept = {name: value for name, value in line.items() if name != "change"}
+        return [said | kept | {"label": label, "round": self.round}]
 
     def _publish_weights(self) -> None:
         if weights := self.weights_file():
@@ -248,7 +239,8 @@ class Store(WritableRun):
         known = self.log.last_said(line)
         if not (line.get("source") and line["label"] and known.get("label")):
             return False
-        then, now = (str(x.get("said", x["label"])).casefold() for x in (known, line))
+        said = (str(x.get("said", x["label"])).casefold() for x in (known, line))
+        then, now = ({*self.class_list.of(words)} for words in said)
         return then == now and self.class_list.present(known["label"]) == line["label"]
 
     def _in_present_names(self, line: Line) -> Line:

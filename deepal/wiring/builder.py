@@ -23,8 +23,8 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.chunks import Chunker
 from deepal.labelers import Function, Labeler, LabelerContext, Simulated, Teacher
 from deepal.labelers.existing import labels_file, take_existing_labels
-from deepal.learners import Fitter
 from deepal.learners.final import FinalTuning, require_tunable
+from deepal.learners.learner import Learner
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.loop import Loop
 from deepal.models import Classifier
@@ -35,15 +35,17 @@ from deepal.runtime.processes import team_of
 from deepal.selection.finish.finisher import Finisher
 from deepal.selection.planner import Planner
 from deepal.store.classes import Classes
+from deepal.store.events import DataRead
 from deepal.store.folder import RunFolder, is_run
-from deepal.store.listing import match
-from deepal.store.opening import existing_run, open_store
-from deepal.store.writer import Store
+from deepal.store.items import ITEMS, ItemTable
+from deepal.store.opening import described, existing_run, open_store
+from deepal.store.reconcile import reconcile
+from deepal.store.writer import Items, Store
 from deepal.wiring import reading
 from deepal.wiring.class_names import embed_names
 from deepal.wiring.finder import Finder
 from deepal.wiring.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
-from deepal.wiring.run_data import RunData, make_fitter, prepare_data
+from deepal.wiring.run_data import RunData, make_learner, prepare_data
 from deepal.wiring.scenarios import scenario_of
 
 log = logging.getLogger(__name__)
@@ -80,7 +82,8 @@ class RunBuilder:
         self.device = device or choose_device(config.device)
         self.scenario = scenario_of(config, policy)
         self.labels_file = labels_file(config.data.labels, config.cache)
-        self.scenario.await_data(config)
+        if self.scenario.inbox and config.data.classes:
+            self.scenario.inbox.await_first()
         self.loader = reading.Loader(config, data, model)
         self._take(self.loader.config, self.loader.data)
 
@@ -112,9 +115,8 @@ class RunBuilder:
             classes = known.with_data(as_read.classes, self.config.data.multilabel)
             data = renamed(as_read, classes.of_data(as_read.classes), classes.names)
             self.scenario.check_classes(data)
-            rereads = bool(before and before.stale_reading)
-            listing = match(data, before.catalog if before else None, rereads)
-            numbered = listing.renumber(data)
+            match = reconcile(before.item_table if before else ItemTable(out / ITEMS), data.train)
+            numbered = match.renumber(data)
             labeler = self._labeler(numbered)
 
             held.enter_context(determinism(self.config.deterministic))
@@ -124,30 +126,27 @@ class RunBuilder:
             reading.tell_of(data, setup)
             if team := held.enter_context(team_of(config.devices, self.device)):
                 job = config.changed({"strategy": "random"})  # The others neither choose nor label.
-                held.enter_context(team.working_on((job, data.classes, listing.positions)))
+                held.enter_context(team.working_on((job, data.classes, match.positions)))
 
             names = None
             if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):
                 names = embed_names(config, data, setup.tower, setup.model.head.in_features)
-            late = self.scenario.late_items(out, before, listing)
-            forms = prepare_data(setup, data, listing, late, not team and _is_gradual(config), team)
-            fitter = make_fitter(setup, forms, names)
-            self.scenario.check_model(fitter)
-            if team:
-                team.fitter, fitter.team = fitter, team
+            synthetic = self.scenario.synthetic_items(out, before, len(numbered.train))
+            forms = prepare_data(setup, numbered, synthetic, _is_gradual(config), team)
+            learner = make_learner(setup, forms, names, team)
+            self.scenario.check_model(learner)
 
-            source = forms.shown.train
             same_model = before and before.auto_model and before.config.model == config.model
             auto_model = self.asked.choices.model == "auto" or bool(same_model)
-            store = held.enter_context(
-                open_store(out, before, config, as_read, listing, source, classes, auto_model)
-            )
-            as_said = listing.renumber(as_read if self.scenario.watching else self.loader.data)
+            read = DataRead(described(as_read), auto_model)
+            items = Items(numbered.train, forms.shown.train, as_read.classes)
+            store = held.enter_context(open_store(out, before, config, read, classes, match, items))
+            as_said = match.renumber(as_read if self.scenario.inbox else self.loader.data)
             take_existing_labels(store, as_said, self.labels_file)
             if isinstance(labeler, Simulated):
                 store.append(labeler.corrections(store, warn=config.accept_changes))
-            self.finder = Finder(store, setup, forms, fitter.network)
-            loop = self._loop(store, setup, forms, fitter, labeler)
+            self.finder = Finder(store, setup, forms, learner.network)
+            loop = self._loop(store, setup, forms, learner, labeler)
             self.model_in_use = partial(_whole_model, setup, loop)
             yield loop
 
@@ -194,9 +193,9 @@ class RunBuilder:
         return as_teacher(given, data, several) if isinstance(given, nn.Module) else Function(given)
 
     def _loop(
-        self, store: Store, setup: ModelSetup, data: RunData, fitter: Fitter, labeler: Labeler
+        self, store: Store, setup: ModelSetup, data: RunData, learner: Learner, labeler: Labeler
     ) -> Loop:
-        config, inputs, network = setup.config, data.inputs, fitter.network
+        config, inputs, network = setup.config, data.inputs, learner.network
         if config.loop.budget > len(self.data.train) and config.strategy:
             sizes = config.loop.budget, len(self.data.train)
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
@@ -205,10 +204,10 @@ class RunBuilder:
         ready = None if data.backlog is None else EmbeddedCandidates(store, data.backlog, batches)
         changes = len(store.class_list.changes)
         record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
-        trainer = RoundTrainer(fitter, store, record, ready)
+        trainer = RoundTrainer(learner, store, record, ready)
         selector = self.scenario.selector(store, setup, data)
         tested = inputs.test, inputs.test_truth
-        evaluator = Evaluator(fitter.task, inputs.classes, network, inputs.train, chunker, *tested)
+        evaluator = Evaluator(learner.task, inputs.classes, network, inputs.train, chunker, *tested)
         labeler.attach(LabelerContext(store, store.source, trainer.guesses))
         if isinstance(labeler, Teacher) and (test := data.shown.test):
             evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
@@ -216,7 +215,7 @@ class RunBuilder:
         final = (
             FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
         )
-        loop = Loop(store, planner, labeler, trainer, evaluator, final)
+        loop = Loop(store, planner, labeler, trainer, evaluator, final, self.scenario.inbox)
         if _is_finishing(store):
             loop.planner = self.finisher(loop)
         return loop

@@ -2,36 +2,39 @@
 
 import json
 import logging
+import re
 from contextlib import ExitStack, nullcontext
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from filelock import FileLock
 
 from deepal import __version__
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
-from deepal.data import Data, arrays
+from deepal.data import Data, arrays, storage
 from deepal.data.configured import load_configured
-from deepal.data.embedded import DIGESTS, INDEXES, KEYS, NOTE, read_note
-from deepal.data.embedded_images import common_root, describe_images, write_index
+from deepal.data.embedded import COMPARED, DIGESTS, INDEXES, KEYS, NOTE, read_note
 from deepal.data.encoded import ImageSource
-from deepal.data.source import NoClasses, digest
+from deepal.data.index import COLUMNS
+from deepal.data.parts import DAMAGED
+from deepal.data.source import NoClasses, digest, spread
 from deepal.data.transfer import COPY_BYTES
 from deepal.errors import UserError
-from deepal.features.embedder import as_digests
-from deepal.features.parts import FeatureParts
-from deepal.features.sharing import Embedded, embed_all, embed_share, features_of
+from deepal.features.features import Features, embed_all, embed_share, splits_of
 from deepal.records import Ids
 from deepal.runtime import atomic, paths
 from deepal.runtime.devices import choose_device, determinism
-from deepal.runtime.keys import PackedKeys
+from deepal.runtime.keys import Keys, write_batches
 from deepal.runtime.launched import array_task, own_share
 from deepal.runtime.paths import cache_folder
 from deepal.runtime.processes import team_of
 from deepal.runtime.team import Team
-from deepal.store.tables import write_csv
+from deepal.store.tables import require_replaceable, write_csv
 from deepal.wiring.from_python import as_data
 from deepal.wiring.model_setup import ModelSetup, set_up_model, usual_encoder
 from deepal.wiring.reading import tell_of
@@ -83,7 +86,7 @@ def help_embed(config: RunConfig, team: Team) -> None:
 def _as_features(data: Data, setup: ModelSetup) -> Data:
     encoder, cache = setup.encoder, cache_folder(setup.config.cache)
     assert encoder
-    return data.through(lambda source: features_of(setup.decoded(source), encoder, cache))
+    return data.through(lambda source: Features(setup.decoded(source), encoder, cache))
 
 
 def _embed(data: Data, team: Team | None) -> bool:
@@ -93,7 +96,7 @@ def _embed(data: Data, team: Team | None) -> bool:
         return True
     if missing := embed_share(data, team):
         log.info("This task's parts are done. %s images are left to the others.", f"{missing:,}")
-    made = any(isinstance(x, FeatureParts) and x.made for x in (data.train, data.test))
+    made = any(features.made for features in splits_of(data))
     return not missing and (made or team is not None or task[0] == 0)
 
 
@@ -110,16 +113,16 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
             atomic.clear_scraps(out)
         atomic.write_text(out / NOTE, json.dumps(note | {"complete": False}))
         written, images = [], {}
-        bases = [getattr(features, "base", None) for features in (data.train, data.test)]
-        files = [base for base in bases if isinstance(base, ImageSource)]
-        root = common_root(files) if files else ""
+        files = [features.files for features in splits_of(data) if features.files]
+        root = _common_root(files) if files else ""
         splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
         for split, (features, truth) in splits.items():
-            if isinstance(features, Embedded):
-                ids = np.delete(np.arange(len(features)), features.damaged())
+            if isinstance(features, Features):
+                ids = np.flatnonzero(features.digests(np.arange(len(features))) != DAMAGED)
                 written += _write_split(out, split, features, ids, truth, root)
-                if isinstance(features.base, ImageSource):
-                    images[f"x_{split}"] = describe_images(features.base, ids, root)
+                if features.files:
+                    sample = features.files.contents(ids[spread(len(ids), COMPARED)])
+                    images[f"x_{split}"] = {"root": root, "sample": sample}
         if given := data.initial_labels:
             ids = np.array(sorted(given))
             rows = ((data.train.key(id), given[id]) for id in ids[~data.train.failed(ids)].tolist())
@@ -133,16 +136,15 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
 
 def _require_only_ours(out: Path) -> None:
     """An earlier output is replaced, but not labels that someone has added to it or edited."""
-    if (note := read_note(out)) is None:
-        foreign = [name for name in FILES if (out / name).exists()]
-    else:
-        written, found = note.get("labels") or {}, _label_digests(out).items()
-        foreign = [name for name, now in found if note.get("complete") and written.get(name) != now]
-    if foreign or out.is_file():
-        raise UserError(
-            f"{out.joinpath(*foreign[:1])} is not as deepal embed wrote it, and would be "
-            "overwritten. Set out to a new folder."
-        )
+    note, now = read_note(out), _label_digests(out)
+    written = (note or {}).get("labels") or {}
+
+    def is_ours(file: Path) -> bool:
+        if note is None:
+            return False
+        return not note.get("complete") or now.get(file.name) in (None, written.get(file.name))
+
+    require_replaceable(out, FILES, is_ours)
 
 
 def _label_digests(out: Path) -> dict[str, str]:
@@ -175,17 +177,8 @@ def _load(config: RunConfig, given: Any) -> Data:
         return load(NO_CLASSES)
 
 
-def _digests(features: Embedded, ids: Ids) -> np.ndarray:
-    """Those that the cache has lost are read again."""
-    digests = features.digests()[ids]
-    lost = ids[digests == 0]
-    contents = zip(lost.tolist(), features.contents(lost) or [], strict=True)
-    digests[digests == 0] = as_digests(dict(contents), lost)
-    return digests
-
-
 def _write_split(
-    out: Path, split: str, features: Embedded, ids: Ids, labels: Ids | None, root: str
+    out: Path, split: str, features: Features, ids: Ids, labels: Ids | None, root: str
 ) -> list[str]:
     """The items `ids`. root: of their images. Returns the names of the files."""
     name, written = f"x_{split}", [f"x_{split}.npy"]
@@ -198,14 +191,38 @@ def _write_split(
     if labels is not None:
         written.append(f"y_{split}.npy")
         atomic.write_array(out / written[-1], labels[ids])
-    if isinstance(features.base, ImageSource):
-        written.append(DIGESTS[name])
-        atomic.write_array(out / written[-1], _digests(features, ids))
-    if isinstance(keys := getattr(features.base, "keys", None), PackedKeys):
-        written.append(INDEXES[name])
-        write_index(out / written[-1], keys, ids, root)
-    elif features.file(0):
-        written.append(KEYS[name])
-        names = [*map(features.key, ids.tolist())]
-        atomic.write_text(out / written[-1], json.dumps(names, indent=0) + "\n")
-    return written
+    if (files := features.files) is None:
+        return written
+    atomic.write_array(out / DIGESTS[name], features.digests(ids))
+    if files.reader.is_folder:
+        keys = [*map(files.key, ids.tolist())]
+        atomic.write_text(out / KEYS[name], json.dumps(keys, indent=0) + "\n")
+        return [*written, DIGESTS[name], KEYS[name]]
+    _write_index(out / INDEXES[name], files.take(ids).keys, root)
+    return [*written, DIGESTS[name], INDEXES[name]]
+
+
+def _write_index(path: Path, keys: Any, root: str) -> None:
+    """A URL is left as its key has it, without credentials."""
+    assert isinstance(keys, Keys)
+
+    def cleaned(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {name: batch[name] for name in COLUMNS}
+        columns |= {"key": batch[keys.name], "key_hash": batch[f"{keys.name}_hash"]}
+        if len(batch) and np.all(batch["size"].to_numpy() < 0):
+            below = pc.utf8_slice_codeunits(batch["key"], len(root) + 1)
+            columns["file"] = pc.if_else(pc.starts_with(batch["key"], f"{root}/"), below, None)
+        return pa.record_batch(columns, pa.schema(COLUMNS))
+
+    write_batches(path, pa.schema(COLUMNS), map(cleaned, keys.columns.batches(*COLUMNS)))
+
+
+def _common_root(sources: list[ImageSource]) -> str:
+    """Where all their images lie. For a table of absolute paths, that is not its own folder."""
+    readers = [source.reader for source in sources]
+    root = storage.absolute(readers[0].root)
+    if any(reader.is_folder or reader.is_packed for reader in readers):
+        return root
+    starts = [reader.index.shared_start("key") for reader in readers]
+    shared = commonprefix(starts).rpartition("/")[0]  # noqa: RUF071 (URLs too)
+    return shared if Path(shared).is_absolute() or re.match(r"\w+://[^?]+$", shared) else root

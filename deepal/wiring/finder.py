@@ -14,7 +14,7 @@ from torch.nn import functional
 from deepal.config import presets
 from deepal.data import Data
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
+from deepal.data.reader import Reader
 from deepal.data.source import spread
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
@@ -68,7 +68,7 @@ class Finder:
         chunks = Chunker(self.network).map(cosine, source, ids, 4 * size, "Searching")
         best = ranking.decide([ranking.over(chunks, device)])
         pairs = zip(best.ids.tolist(), best.scores.tolist(), strict=True)
-        stale = {*best.ids[self.data.shown.train.touched(best.ids)].tolist()}
+        stale = {*best.ids[source.outdated(best.ids)].tolist()}
         return [(id, score) for id, score in pairs if score > -2 and id not in stale]
 
     def example_named(self, name: str) -> Tensor:
@@ -90,7 +90,7 @@ class Finder:
     def of_file(self, path: Path) -> Tensor:
         real, only = self.data.real, np.arange(1)
         size = (real.shape[2], real.shape[1]) if len(real.shape) == 3 else (224, 224)
-        reader = FolderReader(path.parent, [path.name])
+        reader = Reader.of_files(path.parent, [path.name])
         image = ImageSource(reader, size, decoder=real.decoder)
         if image.unreadable(only):
             raise UserError(f"{path.name} cannot be read as an image. Give another example.")

@@ -15,8 +15,8 @@ from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays, storage
 from deepal.data.arrays import NAMES
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
-from deepal.data.kinds import files_in, indexed_kind
 from deepal.data.labels import numbered, with_labels
+from deepal.data.scanners.kinds import files_in, indexed_kind
 from deepal.data.source import class_names, digest
 from deepal.errors import UserError
 from deepal.models.weights import digest_of

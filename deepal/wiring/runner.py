@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep
 
-from deepal.data.inbox import POLL_S
 from deepal.errors import ClassAdded, SheetError
 from deepal.loop import Loop
 from deepal.reporting.curve import draw_curve
@@ -15,6 +14,7 @@ from deepal.reporting.loggers import Tracker
 from deepal.reporting.rounds import RoundTable, ending, opening
 from deepal.store import RunFolder
 from deepal.store.finished import FinishedNote
+from deepal.streaming.watch import POLL_S
 from deepal.wiring.builder import RunBuilder
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _run_once(
             print(opening(store, builder.device), flush=True)
         try:
             show()
-            follow = _until_over if builder.scenario.watching else Loop.run
+            follow = _until_over if builder.scenario.inbox else Loop.run
             over = follow(loop, builder.config.loop.proceed, show)
             show()  # The last round may have been measured again.
             status = "success"

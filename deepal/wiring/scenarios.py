@@ -6,16 +6,15 @@ from typing import Any
 
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
-from deepal.data import Data, Source
-from deepal.data.inbox import Arrivals, as_inbox, await_first
+from deepal.data import Data, Source, storage
+from deepal.data.source import class_names
 from deepal.errors import UserError
 from deepal.inference.task import task_for
-from deepal.learners import Fitter
+from deepal.learners.learner import Learner
 from deepal.selection.selector import PoolSelector, Selector
 from deepal.selection.stream import StreamSelector
 from deepal.selection.synthesis import SynthesisSelector
 from deepal.store import RunFolder
-from deepal.store.listing import Listing
 from deepal.store.synthetic import SyntheticItems
 from deepal.store.writer import Store
 from deepal.strategies import Strategy
@@ -32,7 +31,7 @@ class PoolScenario:
     """`deepal run`. policy: the strategy, rule or method, made from the config unless given."""
 
     kinds: tuple[type, ...] = (Strategy,)
-    watching = False
+    inbox: Inbox | None = None
 
     def __init__(self, config: RunConfig, policy: Any) -> None:
         self.policy = policy or config.policy.create(config.choices.policy_group, self.kinds)
@@ -60,18 +59,15 @@ class PoolScenario:
             search.target = data.renamed.get(str(self.target)) or self.target
             search.place_among(list(data.classes))
 
-    def check_model(self, fitter: Fitter) -> None:
-        self.policy.check(fitter.network)
-
-    def await_data(self, config: RunConfig) -> None:
-        """Return once there is data to load."""
+    def check_model(self, learner: Learner) -> None:
+        self.policy.check(learner.network)
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
         """The data as this run is to see it. before: the run so far."""
         return data
 
-    def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
-        """A source for the items that are not there at the start."""
+    def synthetic_items(self, out: Path, before: RunFolder | None, first: int) -> Source | None:
+        """Those that the run makes itself. first: the size of the pool."""
         return None
 
     def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
@@ -86,7 +82,7 @@ class StreamScenario(PoolScenario):
     def __init__(self, config: RunConfig, policy: Any) -> None:
         super().__init__(config, policy)
         assert config.stream
-        self.stream, self.watching = config.stream, config.stream.watch
+        self.stream = config.stream
         on_a_pool = {
             f"loop.{name}": getattr(config.loop, name)
             for name in ("audit", "validation", "check", "subset")
@@ -95,44 +91,42 @@ class StreamScenario(PoolScenario):
         on_a_pool["semi_supervised"] = config.semi_supervised
         if used := [key for key, value in on_a_pool.items() if value]:
             raise UserError(f"{used[0]} needs a pool, and a stream keeps none. Leave it out.")
-        if self.watching and (config.choices.data != "folder" or "://" in str(config.data.path)):
+        if self.stream.watch and (
+            config.choices.data != "folder" or "://" in str(config.data.path)
+        ):
             raise UserError(
                 "stream.watch needs a folder on this disk: add data=folder data.path=FOLDER."
             )
-        if self.watching and config.choices.labeler == "simulated":
+        if self.stream.watch and config.choices.labeler == "simulated":
             raise UserError("New images come without labels to simulate. Choose another labeler.")
+        if self.stream.watch and config.data.path is not None:
+            self.inbox = Inbox(
+                storage.absolute(config.data.path), class_names(config.data.classes or [])
+            )
 
     def default_labeler(self, data: Data) -> str:
-        return "files" if self.watching else super().default_labeler(data)
+        return "files" if self.inbox else super().default_labeler(data)
 
-    def check_model(self, fitter: Fitter) -> None:
-        if fitter.has_own_step and self.policy.weighted:
+    def check_model(self, learner: Learner) -> None:
+        if learner.has_own_step and self.policy.weighted:
             raise UserError(
                 "This rule weighs each label in the loss, which a module's own training_step "
                 "cannot honour. Choose another rule, such as rule=adaptive."
             )
-        super().check_model(fitter)
-
-    def await_data(self, config: RunConfig) -> None:
-        if self.watching and config.data.path is not None and config.data.classes:
-            await_first(Path(config.data.path).expanduser())
+        super().check_model(learner)
 
     def adapt(self, data: Data, before: RunFolder | None) -> Data:
         if before and (first := before.data["images"]):
             # What came later must not change the model's shape.
             data = data.through(lambda files: files.at(tuple(first["size"])))
             data = replace(data, mirrors=first["mirrors"])
-        self.classes = data.classes
-        known = before.catalog.keys if before and before.catalog else []
-        return as_inbox(data, set(known)) if self.watching else data
-
-    def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
-        return Arrivals(listing.loaded, self.classes) if self.watching else None
+        if self.inbox is None:
+            return data
+        return self.inbox.pool_of(data, known={*before.item_table.keys} if before else ())
 
     def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
         seed, initial = setup.config.seed, setup.config.loop.initial
-        inbox = Inbox(data.listing, data.late) if isinstance(data.late, Arrivals) else None
-        return StreamSelector(store, seed, self.policy, self.stream, initial, inbox)
+        return StreamSelector(store, seed, self.policy, self.stream, initial)
 
 
 class SynthesisScenario(PoolScenario):
@@ -151,16 +145,16 @@ class SynthesisScenario(PoolScenario):
                 "files, or ask about real items with method.nearest=true."
             )
 
-    def late_items(self, out: Path, before: RunFolder | None, listing: Listing) -> Source | None:
-        return SyntheticItems(out, len(listing.source), before)
+    def synthetic_items(self, out: Path, before: RunFolder | None, first: int) -> Source | None:
+        return SyntheticItems(out, first, before)
 
     def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
         if not isinstance(self.policy, Bisect):
             return super().selector(store, setup, data)
-        assert isinstance(data.late, SyntheticItems)
+        assert isinstance(data.synthetic, SyntheticItems)
         base = store, setup.config.seed, Random(), setup.config.loop.subset
         see = setup.encoder.see if setup.encoder else lambda items: items
-        return SynthesisSelector(*base, self.policy, data.late, data.real, see, setup.device)
+        return SynthesisSelector(*base, self.policy, data.synthetic, data.real, see, setup.device)
 
 
 def _able_at(task: str, group: str) -> list[str]:

@@ -18,10 +18,9 @@ from deepal.runtime.cards import take_device
 from deepal.runtime.devices import choose_device, determinism
 from deepal.runtime.processes import connect
 from deepal.runtime.team import JobEnded, Team
-from deepal.store.listing import Listing
 from deepal.wiring.embedded_arrays import help_embed
 from deepal.wiring.model_setup import set_up_model
-from deepal.wiring.run_data import make_fitter, prepare_data
+from deepal.wiring.run_data import make_learner, prepare_data
 
 
 def serve(team: Team) -> None:
@@ -57,9 +56,8 @@ def _work(team: Team, config: RunConfig, run: Sequence[Any]) -> None:
 def _set_up(team: Team, config: RunConfig, classes: list[str], positions: Ids | None) -> None:
     data = replace(load_configured(config.data, config.cache), classes=classes)
     setup = set_up_model(config, data, choose_device(config.device))
-    forms = prepare_data(setup, data, Listing(data.train, None, positions), None, False, team)
-    team.fitter = make_fitter(setup, forms)
-    team.fitter.team = team
+    data = data if positions is None else data.take(positions)
+    make_learner(setup, prepare_data(setup, data, None, False, team), None, team)
 
 
 def _end_with_parent() -> None:

@@ -1,1 +1,1 @@
-"""Images in tables and in tar shards. Each file is read once into an index of where they lie."""
+"""A scanner reads one format into a `Scan`, and `load.dataset_of` makes a data set of any."""

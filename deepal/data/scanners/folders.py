@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepal.data.scanners.index import by_value
-from deepal.data.splits import MENTION, Splits, paired, split_mentioned, split_named
+from deepal.data.index import by_value
+from deepal.data.scanners.splits import MENTION, Splits, paired, split_mentioned, split_named
 from deepal.runtime.keys import Columns
 
 
@@ -38,7 +38,7 @@ class KeyFolders:
         above = pc.replace_substring_regex(folders, "[^/]+/$", "")
         return by_value(pc.if_else(is_label, above, folders), lambda at: self._read(at)[0])
 
-    def labels(self, keys: Any) -> Any:
+    def labels(self, keys: Any, _: Any) -> Any:
         return by_value(self._leading(keys, 3 if self.named else 1), lambda at: self._read(at)[1])
 
     def _read(self, path: str) -> tuple[str, str]:

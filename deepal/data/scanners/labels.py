@@ -1,4 +1,4 @@
-"""What the label cells of tables and shards mean."""
+"""What the labels of a scan mean."""
 
 import ast
 import logging
@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from deepal.data.csv_format import MISREAD
-from deepal.data.scanners.rows import Rows
+from deepal.data.scanners.scan import Scan
 from deepal.errors import UserError, suggest
 from deepal.records import as_label, classes_in
 
@@ -22,32 +22,29 @@ _FLAGS = {"0": False, "1": True, "False": False, "True": True}
 Said = list[list[str] | None]
 
 
-def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[list[str], np.ndarray]:
-    """The classes, and the number of each of the rows' label values, or −1.
+def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
+    """The classes, and the number of each of the scan's label values, or −1.
 
     With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
     """
-    rows.require_consistent()
-    if not multilabel and any(
-        value and _as_list(value) is not None for value in rows.labels.values
-    ):
-        raise UserError(f"The labels in {rows.root} are lists. Set data.multilabel=true.")
-    said = names_said(rows, classes, multilabel)
+    scan.require_consistent()
+    said, classes = names_said(scan, multilabel), [*scan.classes]
+    if multilabel:
+        classes = [*dict.fromkeys(name for label in classes for name in classes_in(label))]
     found = {name for parts in said for name in parts or ()}
     are_numbers = all(map(str.isdecimal, found))
     names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
     meant = {name.casefold(): name for name in names} | {name: name for name in names}
-    if are_numbers and not any(map(str.isdecimal, names)):
+    if are_numbers and not (scan.is_folder or any(map(str.isdecimal, names))):
         meant |= {str(number): name for number, name in enumerate(names)}
         if found:
             log.info('The labels are taken as class numbers, so 0 is "%s".', names[0])
     for name in sorted(found - meant.keys()):
         if name.casefold() not in meant:
             raise UserError(
-                f'"{name}" is a label in {rows.root}, and no class. {suggest(name, names)}\n'
+                f'"{name}" is a label in {scan.root}, and no class. {suggest(name, names)}\n'
                 "Correct it, or list every class in data.classes."
-                + f" {MISREAD}"
-                * (not name.isascii())
+                + ("" if name.isascii() or scan.is_folder else f" {MISREAD}")
             )
         meant[name] = meant[name.casefold()]
     joined = as_label if multilabel else next
@@ -57,8 +54,13 @@ def class_numbers(rows: Rows, classes: list[str], multilabel: bool) -> tuple[lis
     return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
 
 
-def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
-    """For each of the rows' label values, or None where that is no label."""
+def names_said(scan: Scan, multilabel: bool) -> Said:
+    """For each of the scan's label values, or None where that is no label."""
+    classes, values = scan.classes, scan.labels.values
+    if scan.is_folder:  # A folder's name is no cell, and means what it says.
+        return [None if x is None else classes_in(x) if multilabel else [x] for x in values]
+    if not multilabel and any(value and _as_list(value) is not None for value in values):
+        raise UserError(f"The labels in {scan.root} are lists. Set data.multilabel=true.")
 
     def parts(value: str | None) -> list[str] | None:
         if not value or (value in GAPS and value not in classes):
@@ -68,32 +70,22 @@ def names_said(rows: Rows, classes: Sequence[str], multilabel: bool) -> Said:
             listed = value[1:-1].split(",")
         return [name.strip() for name in (classes_in(value) if listed is None else listed)]
 
-    said = [*map(parts, rows.labels.values)]
+    said = [*map(parts, values)]
     found = {name for some in said for name in some or ()}
     # pandas writes 1.0 in a column of whole numbers that has gaps.
     if all(re.fullmatch(r"-?\d+\.0", name) for name in found) and not found & {*classes}:
         said = [some and [name.removesuffix(".0") for name in some] for some in said]
         said = [None if some == ["-1"] and "-1" not in classes else some for some in said]
-    return _from_flags(said, classes, rows.root) if multilabel else said
+    return _from_flags(said, classes, scan.root) if multilabel else said
 
 
-def rows_to_test(rows: Rows, numbers: np.ndarray) -> np.ndarray:
-    """A mask of the labelled ones. A folder `test/` that is all of one class is no split."""
-    kinds, labelled = rows.splits.values, rows.labels.where(numbers >= 0)
-    tested = rows.splits.where([kind == "test" for kind in kinds]) & labelled
-    if tested.any() and "train" not in kinds and labelled.all() and rows.folders.named:
-        first = numbers[rows.labels.codes[tested.argmax()]]
-        return tested & (tested != rows.labels.where(numbers == first)).any()
-    return tested
-
-
-def remarks_on_labels(rows: Rows, names: Sequence[str], numbers: np.ndarray) -> list[str]:
+def remarks_on_labels(scan: Scan, names: Sequence[str], numbers: np.ndarray) -> list[str]:
     spelt = {name.casefold(): name for name in names if len(name) > 1}
     twins = ((name, spelt.get(name.casefold(), name)) for name in names)
     said = [
         f'"{a}" and "{b}" are two classes. `deepal classes` merges.' for a, b in twins if a != b
     ]
-    values = zip(rows.labels.values, numbers, strict=True)
+    values = zip(scan.labels.values, numbers, strict=True)
     return said[:1] + [
         f'The label "{value}" counts as none. If it is a class, list it in data.classes.'
         for value, number in values

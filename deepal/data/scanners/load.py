@@ -1,4 +1,4 @@
-"""`data=table` and `data=webdataset`: the pool, the test set and the labels that exist."""
+"""From a scan to a data set: the pool, the test set, and the labels that exist."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,14 +8,26 @@ import numpy as np
 from deepal.data import storage
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import ending
-from deepal.data.scanners.labels import class_numbers, names_said, remarks_on_labels, rows_to_test
-from deepal.data.scanners.rows import Rows
-from deepal.data.scanners.table_files import PARQUET, open_table
+from deepal.data.scanners.folder import scan_folder
+from deepal.data.scanners.labels import class_numbers, remarks_on_labels
+from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.shards import scan_shards
+from deepal.data.scanners.tables import scan_tables
 from deepal.data.source import Data, class_names
 from deepal.data.survey import deep_range, survey
 from deepal.errors import UserError
 from deepal.runtime.paths import cache_folder
+
+
+def load_folder(
+    path: str | Path | None,
+    classes: Iterable[object] | None = None,
+    decoder: Decoder | None = None,
+    multilabel: bool = False,
+) -> Data:
+    if path is None:
+        raise UserError("data=folder needs data.path: the folder that holds the images.")
+    return dataset_of(scan_folder(storage.absolute(path), _names(classes)), decoder, multilabel)
 
 
 def load_table(
@@ -29,9 +41,9 @@ def load_table(
 ) -> Data:
     if path is None:
         raise UserError("data=table needs data.path: a CSV, Parquet or JSON Lines file.")
-    names, place = [] if classes is None else class_names(classes), storage.absolute(path)
-    rows = Rows.of_tables(place, cache_folder(cache), image_column, label_column, names)
-    return as_data(rows, names or _stated_classes(rows, place), decoder, multilabel)
+    columns = image_column, label_column
+    scan = scan_tables(storage.absolute(path), _names(classes), cache_folder(cache), *columns)
+    return dataset_of(scan, decoder, multilabel)
 
 
 def load_webdataset(
@@ -43,65 +55,65 @@ def load_webdataset(
 ) -> Data:
     if path is None:
         raise UserError("data=webdataset needs data.path: a folder of tar files, or a pattern.")
-    names = [] if classes is None else class_names(classes)
-    rows = Rows.of_shards(storage.absolute(path), cache_folder(cache), names)
-    return as_data(rows, names, decoder, multilabel)
+    scan = scan_shards(storage.absolute(path), _names(classes), cache_folder(cache))
+    return dataset_of(scan, decoder, multilabel)
 
 
-def as_data(rows: Rows, classes: list[str], decoder: Decoder | None, multilabel: bool) -> Data:
-    """As in a folder: labelled test rows are the test set, and other splits are not used."""
-    names, numbers = class_numbers(rows, classes, multilabel)
-    kinds = [value or "" for value in rows.splits.values]
-    labelled, distinct = rows.labels.where(numbers >= 0), rows.distinct()
-    tested = rows_to_test(rows, numbers) & distinct
-    offered = [kind in ("", "pool", "train") or "train" not in kinds for kind in kinds]
-    pooled = rows.splits.where(offered) & ~tested & distinct
+def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
+    """If all of the pool has labels, they are the truth. If some has, the run starts from those.
+
+    decoder: without a range, it gets that of the pool.
+    """
+    scan.require_images()
+    names, numbers = class_numbers(scan, multilabel)
+    labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
+    tested = scan.tested(labelled) & distinct
+    pooled = scan.offered() & distinct & ~tested
     if not pooled.any():  # One split, given by itself, is there to be labelled.
         pooled, tested = distinct, tested & False
-    pool, decoder = rows.reader(pooled), decoder or Decoder()
-    decoder = decoder if decoder.range else Decoder(deep_range(pool))
-    seen = survey(pool, decoder, rows.root)
-    known = numbers[rows.labels.codes[pooled]] if labelled[pooled].any() else np.full(1, -1)
+    known = numbers[scan.labels.codes[pooled]] if labelled[pooled].any() else np.full(1, -1)
     is_whole = known.min() >= 0
     if is_whole and len(names) > 1 and known.min() == known.max() and not multilabel:
-        raise UserError(f"All images in {rows.root} are of one class. Add some of another.")
+        raise UserError(f"All images in {scan.root} are of one class. Add some of another.")
+
+    pool = scan.reader(pooled)
+    decoder = decoder if decoder and decoder.range else Decoder(deep_range(pool))
+    seen = survey(pool, decoder, scan.root)
+    train = ImageSource(pool, seen.size, decoder=decoder, seen=seen)
+    if scan.is_folder and pool.is_local:  # Elsewhere, each start would fetch all the test images.
+        damaged = train.reading(scan.reader(tested)).unreadable(np.arange(tested.sum()))
+        tested[np.flatnonzero(tested)[damaged]] = False
+    test = train.reading(scan.reader(tested)) if tested.any() else None
     given = [] if is_whole else np.flatnonzero(known >= 0).tolist()
-    counts = {"in the pool": pooled.sum(), "in the test set": tested.sum()}
-    counts |= {
-        "of other splits": (distinct & ~pooled & ~tested).sum(),
-        "repeated": (~distinct).sum(),
-    }
-    said = ", ".join(f"{count:,} {role}" for role, count in counts.items() if count)
-    test = (
-        ImageSource(rows.reader(tested), seen.size, decoder=decoder, seen=seen)
-        if tested.any()
-        else None
-    )
-    doubts = rows.folders.remarks if "" in kinds else []
-    if "pool" in kinds:
-        doubts.append("Rows whose split is not train, val or test are in the pool.")
+    remarks = [] if scan.is_folder else _remarks_on_rows(scan, pooled, tested, distinct)
     return Data(
-        train=ImageSource(pool, seen.size, decoder=decoder, seen=seen),
+        train=train,
         classes=names,
         truth=known if is_whole else None,
         test=test,
-        test_truth=numbers[rows.labels.codes[tested]] if test else None,
+        test_truth=numbers[scan.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
-        has_label_cells=rows.has_label_column,
-        remarks=[
-            *rows.remarks,
-            *doubts,
-            *remarks_on_labels(rows, names, numbers),
-            f"Rows: {said}.",
-        ],
+        has_label_cells=scan.has_label_cells,
+        remarks=[*scan.remarks, *remarks_on_labels(scan, names, numbers), *remarks],
     )
 
 
-def _stated_classes(rows: Rows, path: str) -> list[str]:
-    """Those that a Parquet file names for its labels, in their order, used or not."""
-    first = next((file for file in storage.find(path)[1] if ending(file.name) in PARQUET), None)
-    stated = open_table(first, bool).classes.values() if first else ()
-    used = {name for some in names_said(rows, (), True) for name in some or ()} if stated else set()
-    fitting = (class_names(names) for names in stated if used <= {*class_names(names)})
-    return next(fitting, [])
+def _remarks_on_rows(
+    scan: Scan, pooled: np.ndarray, tested: np.ndarray, distinct: np.ndarray
+) -> list[str]:
+    remarks = scan.folders.remarks if scan.folders and None in scan.splits.values else []
+    if "pool" in scan.splits.values:
+        remarks.append("Rows whose split is not train, val or test are in the pool.")
+    roles = {
+        "in the pool": pooled,
+        "in the test set": tested,
+        "of other splits": distinct & ~pooled & ~tested,
+        "repeated": ~distinct,
+    }
+    said = ", ".join(f"{rows.sum():,} {role}" for role, rows in roles.items() if rows.any())
+    return [*remarks, f"Rows: {said}."]
+
+
+def _names(classes: Iterable[object] | None) -> list[str]:
+    return [] if classes is None else class_names(classes)

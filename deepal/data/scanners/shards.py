@@ -1,46 +1,40 @@
-"""The index of a tar shard, in which the files of one sample share a name up to its first dot."""
+"""The scanner of tar shards, in which the files of one sample share a name up to its first dot."""
 
-import io
 import json
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any
 
 from deepal.data import images, storage
-from deepal.data.folder import ending, is_hidden, is_image
-from deepal.data.scanners.index import index_rows, leave_note
-from deepal.data.splits import Splits, split_of_file
-from deepal.data.survey import kinds_of
+from deepal.data.index import index_rows, indexed, leave_note, notes_of
+from deepal.data.scanners.folders import KeyFolders
+from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.splits import Splits, split_of_file
+from deepal.data.storage import InMemory, ending, is_hidden
+from deepal.data.survey import kinds_of, passed_over
 from deepal.errors import UserError
-from deepal.runtime.keys import BATCH
+from deepal.runtime.keys import BATCH, Columns
 
+SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refused by name.
 LABEL_ENDINGS = ("cls", "cls.txt", "class", "label", "label.txt", "json")
 MOST_BYTES = 1 << 30  # of one member
 _SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
 
 
-@dataclass
-class _Member:
-    """A `StoredFile`."""
-
-    content: bytes
-    key: str
-
-    @property
-    def suffix(self) -> str:
-        return ending(self.key)
-
-    def open(self, mode: Literal["rb"]) -> BinaryIO:
-        return io.BytesIO(self.content)
-
-    def exists(self) -> bool:
-        return True
+def scan_shards(place: str, classes: Sequence[str], cache: Path) -> Scan:
+    """A top folder that is named as one of `classes` labels its images."""
+    root, files = storage.find(place)
+    if not (shards := [file for file in files if file.name.lower().endswith(SHARDS)]):
+        raise UserError(f"There is no .tar file at {place}. Give a folder of them, or a pattern.")
+    indexes = indexed(root, shards, index_shard, "", cache)
+    others = sum(map(Counter[str], notes_of(indexes)), Counter[str]())
+    index, remarks = Columns(indexes), [passed_over(others)] if others else []
+    return Scan("webdataset", root, index, classes, remarks, KeyFolders(index, classes))
 
 
 def index_shard(shard: storage.Listed, beside: Path) -> Iterator[Any]:
@@ -64,7 +58,7 @@ def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any
             sample, label = key[: -len(kind) - 1], _label(content, kind, f"{shard.name}/{key}")
             if label is not None and (kind != "json" or sample not in labels):
                 labels[sample] = label
-        elif is_image(key, partial(_Member, content)):
+        elif images.is_image(key, partial(_as_file, content)):
             if key in found:
                 raise UserError(f"{shard.place} has {key} twice. Give each image its own name.")
             found[key] = member.offset_data, member.size, zlib.crc32(content)
@@ -91,6 +85,10 @@ def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any
             "label": label or in_folder or None,
             "split": (in_folder and _SPLITS.of(inner)) or split_of_file(shard.name) or None,
         }
+
+
+def _as_file(content: bytes, key: str) -> InMemory:
+    return InMemory(Path(key), content)
 
 
 def _from_split_on(key: str) -> str:

@@ -10,11 +10,15 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
+from pyarrow import csv
+
 from deepal.data import storage
 from deepal.data.csv_format import SEPARATORS, cells, separator_of, start_of
-from deepal.data.folder import ending
+from deepal.data.parquet_images import parquet_file
+from deepal.data.storage import ending
 from deepal.errors import UserError
-from deepal.runtime.keys import BATCH, arrow
+from deepal.runtime.keys import BATCH
 
 PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
 KINDS = PARQUET, JSON_LINES, CSV
@@ -42,13 +46,6 @@ def open_table(file: storage.Listed, is_header: Callable[[list[str]], object]) -
     return _json_lines(file) if ending(file.name) in JSON_LINES else _csv(file, is_header)
 
 
-def parquet_file(file: storage.Listed) -> Any:
-    arrow()
-    from pyarrow.parquet import ParquetFile
-
-    return ParquetFile(storage.opened(file), buffer_size=1 << 20, pre_buffer=False)
-
-
 def _parquet(file: storage.Listed) -> TableFile:
     table = parquet_file(file)
     schema, groups = table.schema_arrow, range(table.num_row_groups)
@@ -64,7 +61,6 @@ def _parquet(file: storage.Listed) -> TableFile:
     }
 
     def batches(columns: list[str]) -> Iterator[Any]:
-        pa = arrow()
         for batch in stored([column for column in columns if column not in parted]):
             for name in parted.keys() & columns:
                 batch = batch.append_column(
@@ -92,9 +88,7 @@ def _class_names(feature: Any) -> list[str] | None:
 
 
 def _csv(file: storage.Listed, is_header: Callable[[list[str]], object]) -> TableFile:
-    pa, opener = arrow(), partial(storage.opened, file)
-    from pyarrow import csv
-
+    opener = partial(storage.opened, file)
     with opener() as raw:
         encoding, start = start_of(raw)
     if not (separator := separator_of(start, is_header)):
@@ -141,7 +135,7 @@ def _json_lines(file: storage.Listed) -> TableFile:
 
     def batches(columns: list[str]) -> Iterator[Any]:
         for some in filter(None, records()):
-            yield arrow().record_batch({c: _array([row.get(c) for row in some]) for c in columns})
+            yield pa.record_batch({c: _array([row.get(c) for row in some]) for c in columns})
 
     names = dict.fromkeys(name for some in records() for record in some for name in record)
     return TableFile([*names], batches)
@@ -157,4 +151,4 @@ def _array(values: Sequence[Any]) -> Any:
             return value
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
-    return arrow().array([*map(as_text, values)])
+    return pa.array([*map(as_text, values)])

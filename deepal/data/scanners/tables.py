@@ -1,4 +1,4 @@
-"""The index of a table, whose rows hold paths, URLs or the images' bytes."""
+"""The scanner of tables, whose rows hold paths, URLs or the images' bytes."""
 
 import base64
 import posixpath
@@ -16,11 +16,16 @@ import pyarrow.compute as pc
 
 from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
-from deepal.data.scanners.index import by_value, index_rows, leave_note
-from deepal.data.scanners.table_files import NoSuchColumn, TableFile, open_table
-from deepal.data.splits import split_mentioned, split_named, split_of_file
+from deepal.data.index import by_value, index_rows, indexed, leave_note, notes_of
+from deepal.data.scanners.folders import KeyFolders
+from deepal.data.scanners.labels import names_said
+from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.splits import split_mentioned, split_named, split_of_file
+from deepal.data.scanners.table_files import KINDS, PARQUET, NoSuchColumn, TableFile, open_table
+from deepal.data.source import class_names
 from deepal.errors import UserError
 from deepal.runtime import atomic
+from deepal.runtime.keys import Columns
 
 USUAL = {
     "image": [
@@ -51,6 +56,41 @@ USUAL = {
 }
 # A data URL, or what the base 64 of a JPEG, a PNG, a GIF or a WebP starts with.
 _ENCODED = r"^(data:[^,]*;base64,|/9j/|iVBORw0KGgo|R0lGOD|UklGR)"
+
+
+def scan_tables(
+    place: str,
+    classes: Sequence[str],
+    cache: Path,
+    image: str | None = None,
+    label: str | None = None,
+) -> Scan:
+    """A folder's files of one kind: Parquet, or else JSON Lines, or else CSV."""
+    root, files = storage.find(place)
+    kinds = [[file for file in files if storage.ending(file.name) in kind] for kind in KINDS]
+    tables, *others = [*filter(None, kinds)] or [files * (len(files) == 1)]
+    if not tables:
+        raise UserError(f"There is no table at {place}. Give a .csv, .parquet or .jsonl file.")
+    remarks = [f"Passed over tables of another kind, such as {kind[0].name}." for kind in others]
+    indexer = TableIndexer(image, label)
+    indexes = indexed(root, tables, indexer, repr(indexer), cache)
+    columns = dict.fromkeys(map(tuple, notes_of(indexes)))
+    for images, labels in columns:
+        said = f'the labels in "{labels}"' if labels else "no column has labels"
+        remarks.append(f'The images are in the column "{images}", and {said}.')
+    index, labelled = Columns(indexes), all(labels for _, labels in columns)
+    scan = Scan("table", root, index, classes, remarks, KeyFolders(index, classes), labelled)
+    if not classes and storage.ending(tables[0].name) in PARQUET:
+        scan.classes = _stated_classes(scan, tables[0])
+    return scan
+
+
+def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
+    """Those that the file names for its labels, in their order, used or not."""
+    if not (stated := [*map(class_names, open_table(parquet, bool).classes.values())]):
+        return []
+    used = {name for some in names_said(scan, multilabel=True) for name in some or ()}
+    return next((names for names in stated if used <= {*names}), [])
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from deepal.labelers.desk import LabelerContext
-from deepal.labelers.existing import MOST_NAMED
+from deepal.labelers.existing import is_huge
 from deepal.labelers.label_studio.tasks import StudioTask
-from deepal.runtime.keys import PackedKeys
 
 
 class TaskMatcher:
@@ -63,11 +62,10 @@ class TaskMatcher:
     def _by_key(self) -> dict[str, set[int]]:
         """Earlier names count too, lest a rename hand a task's label to another image."""
         run, found = self.desk.run, defaultdict(set)
-        if run.catalog is None:  # A row number from elsewhere says nothing about these rows.
+        if not run.item_table.count:  # A row number from elsewhere says nothing about these rows.
             return {}
         # Of a huge table, only what was asked for is known by name.
-        is_huge = isinstance(run.catalog.keys, PackedKeys) and len(run.catalog.keys) > MOST_NAMED
-        names = [] if is_huge else [*enumerate(run.catalog.keys)]
+        names = [] if is_huge(run) else [*enumerate(run.item_table.keys)]
         names += [pair for round in range(run.round + 1) for pair in run.asked(round).items()]
         names += [(id, line["key"]) for id, line in run.log.latest.items()]
         for id, key in names:

@@ -9,14 +9,13 @@ from textwrap import fill
 
 import numpy as np
 
-from deepal.errors import UserError
 from deepal.records import NONE_OF_THESE
 from deepal.runtime import atomic
 from deepal.selection.finish.by_class import ClassErrors, errors_by_class
 from deepal.selection.finish.forecast import Forecast
 from deepal.selection.finish.ranking import DoubtRanking
 from deepal.selection.finish.tally import RISK, ErrorTally
-from deepal.store.tables import require_folder, write_csv
+from deepal.store.tables import require_replaceable, write_csv
 from deepal.store.writer import Store
 
 HEADER = ("id", "key", "label", "source", "confidence")
@@ -29,15 +28,11 @@ def require_ours(out: Path) -> None:
     """Earlier results are replaced, but not a file that someone else wrote, or has edited."""
     labels, said = out / "labels.csv", out / CERTIFICATE
     text = said.read_text(encoding="utf-8", errors="replace") if said.is_file() else ""
-    if labels.is_file() and (text == UNFINISHED or _sha256(labels) in text):
-        return
-    others = [] if "deepal" in text else [said, out / "classes.csv"]
-    for path in (path for path in (labels, *others) if path.exists()):
-        raise UserError(
-            f"{path} is not as deepal finish wrote it, and would be overwritten.\n"
-            "Move it away, or run deepal finish with another --out."
-        )
-    require_folder(out)
+
+    def is_ours(file: Path) -> bool:
+        return text == UNFINISHED or (_sha256(file) in text if file == labels else "deepal" in text)
+
+    require_replaceable(out, (labels.name, CERTIFICATE, "classes.csv"), is_ours)
 
 
 def write_results(out: Path, store: Store, ranking: DoubtRanking, forecast: Forecast) -> None:

@@ -12,13 +12,14 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive
 from deepal.selection.finish.certificate import write_results
-from deepal.selection.finish.forecast import Forecast, Step
+from deepal.selection.finish.forecast import Forecast
 from deepal.selection.finish.ranking import RANKING, DoubtRanking
 from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
-from deepal.selection.planner import Planner
+from deepal.selection.planner import Planner, Step
 from deepal.store.events import SampleDrawn
 from deepal.store.figures import checksum_of, digest
 from deepal.store.schemas import FinishRecord
+from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Finisher(Planner):
     A copy of a file is an item like any other, and its original's answer is its answer.
     """
 
+    store: Store  # It fixes its ranking on disk, and delivers the results.
     model: Callable[[], Evaluator]
 
     @property
@@ -132,48 +134,48 @@ class Finisher(Planner):
         seen, risk = {*self._ranks([*trained, *copies])}, risk_of(len(self.store.samples))
         return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
 
-    def _draft(self) -> Query | None:
-        if awaited := self.store.awaited:  # A class that was split is learnt from these alone.
-            return Query(awaited, np.zeros(len(awaited)), round=self.store.round, finishing=True)
+    def next(self) -> Step:
+        store = self.store
+        if awaited := store.awaited:  # A class that was split is learnt from these alone.
+            return Query(awaited, np.zeros(len(awaited)), round=store.round, finishing=True)
         if self.is_done:
             self._leave_out_changed()
-            if self.is_done:
-                self._deliver(self.forecast())
-                return None
-        store, forecast = self.store, self.forecast()
-        step, expected = self._step(forecast), forecast.cost
-        ids = self._askable(step.ranks)
-        expected = max(expected, len(ids))
-        store.update_finish(expected=self.spent + expected)
-        kind = "a blind sample of {:,}" if step.kind == "sample" else "{:,} doubtful items"
+        forecast = self.forecast()
+        if self.is_done:
+            self._deliver(forecast)
+            return None
+        ranks, is_sample = self._owed(forecast.tally)
+        if not ranks:
+            step = forecast.step(derive(self.seed, len(store.samples), "finish"))
+            if step.kind == "sample":
+                drawn, outside = (
+                    self.ranking.ids[x] for x in (step.ranks, forecast.tally.open.gone)
+                )
+                return [SampleDrawn({"ids": drawn.tolist(), "outside": outside.tolist()})]
+            ranks = step.ranks.tolist()
+        ids = self._askable(np.array(ranks))
+        expected = max(forecast.cost, len(ids))
+        store.commit(store.finish_with(expected=self.spent + expected))
+        kind = "a blind sample of {:,}" if is_sample else "{:,} doubtful items"
         log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), f"{expected:,}")
         doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # On a sheet, they would be a hint.
-        return Query(ids, doubts * (step.kind != "sample"), round=store.round, finishing=True)
+        return Query(ids, doubts * (not is_sample), round=store.round, finishing=True)
 
-    def _step(self, forecast: Forecast) -> Step:
-        store, tally, ids = self.store, forecast.tally, self.ranking.ids
+    def _owed(self, tally: ErrorTally) -> tuple[list[int], bool]:
+        """Unanswered ranks of a sample, or else of the held-out items; and whether of a sample."""
         for sample in tally.samples:
             if owed := [rank for rank in sample.ranks if rank not in tally.closed]:
-                return Step("sample", np.array(owed[: max(1000, len(sample.ranks) // 10)]))
-        if owed := [*store.held_out.keys() - store.closed]:
-            return Step("doubtful", np.array(self._ranks(owed)))
-        rng = derive(self.seed, len(store.samples), "finish")
-        if (step := forecast.step(rng)).kind == "sample":
-            drawn, outside = ids[step.ranks].tolist(), ids[tally.open.gone].tolist()
-            store.commit(SampleDrawn({"ids": drawn, "outside": outside}))
-            return self._step(self.forecast())
-        return step
+                return owed[: max(1000, len(sample.ranks) // 10)], True
+        return self._ranks([*self.store.held_out.keys() - self.store.closed]), False
 
     def _leave_out_changed(self) -> None:
         """The model must not label a file that has gone or been replaced since it was ranked."""
-        store, inputs = self.store, self.trainer.fitter.source
+        store, inputs = self.store, self.trainer.learner.source
         if not store.data["images"]:
             return
-        ids = np.flatnonzero(store.source.touched(np.arange(store.items)))
-        store.leave_out_changed(ids.tolist())
-        ids = np.setdiff1d(ids, [*store.closed]).astype(np.int64)
-        if len(replaced := ids[inputs.outdated(ids)]):
-            store.leave_out(replaced.tolist(), "replaced")
+        store.leave_out_changed(range(store.items))
+        ids = np.setdiff1d(np.arange(store.items), [*store.closed]).astype(np.int64)
+        store.leave_out(ids[inputs.outdated(ids)].tolist(), "replaced")
 
     def _deliver(self, forecast: Forecast) -> None:
         """Again only if something has changed, since a run is often opened just to look."""
@@ -186,7 +188,7 @@ class Finisher(Planner):
         )
         if self.goal["written"] != state and self.owns_out:
             write_results(self.out, store, self.ranking, forecast)
-            store.update_finish(written=state)
+            store.commit(store.finish_with(written=state))
 
     def _askable(self, ranks: Ids) -> Ids:
         originals = self.store.originals

@@ -12,7 +12,6 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right, overall, task_for
 from deepal.records import NONE_OF_THESE, Ids
-from deepal.store.catalog import CHANGED_WHILE_OPEN
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -100,7 +99,7 @@ class DoubtRanking:
 
     def _save(self, store: Store) -> None:
         unseen = (
-            id for id, why in store.left_out.items() if why in ("damaged", *CHANGED_WHILE_OPEN)
+            id for id, why in store.left_out.items() if why in ("damaged", "gone", "replaced")
         )
         damaged = np.fromiter(unseen, np.int64)
         columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
@@ -117,4 +116,4 @@ class DoubtRanking:
 
 
 def _images(store: Store) -> str:
-    return f"{store.data['fingerprint']['pool']} {store.catalog and store.catalog.stamp}"
+    return f"{store.data['fingerprint']['pool']} {store.item_table.stamp or None}"

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from deepal.data import images, storage
-from deepal.data.folder import ending, list_files
-from deepal.data.scanners.rows import SHARDS
+from deepal.data.scanners.shards import SHARDS
 from deepal.data.scanners.table_files import KINDS
+from deepal.data.storage import ending, list_files
 
 
 def indexed_kind(place: str) -> str | None:

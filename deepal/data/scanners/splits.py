@@ -107,12 +107,13 @@ class Splits:
     def class_of(self, key: str) -> str:
         return self._class_in("train", key) or self._top(key)
 
-    def pool(self, keys: Iterable[str]) -> list[str]:
-        """All but the test set and, beside a training folder, the other splits."""
-        keys = [key for key in keys if not self.test_class(key)]
-        if not any(self.of(key) == "train" for key in keys):
-            return keys
-        return [key for key in keys if self.of(key) in ("", "train") or self._top(key)]
+    def row_of(self, key: str) -> tuple[str | None, str | None]:
+        """The label and the split of an image. In a folder that is a class, it has no split."""
+        split = self.of(key)
+        if name := self.test_class(key):
+            return name, split
+        is_split = split == "train" or (split and not self._top(key))
+        return self.class_of(key) or None, split if is_split else None
 
     def _class_in(self, split: str, key: str) -> str:
         """`cat` in `train/cat/a.jpg`, and nothing in `train/a.jpg`."""

@@ -1,4 +1,4 @@
-"""The index of one table or shard: a row for each image. It is made once, and kept in the cache."""
+"""An index has a row for each image. That of a table or a shard is kept in the cache."""
 
 import json
 import logging
@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from deepal.data import eviction
-from deepal.data.cache import writing
 from deepal.data.source import digest
 from deepal.data.storage import MOST_FILES, Listed
 from deepal.errors import UserError
 from deepal.runtime import atomic, progress
-from deepal.runtime.keys import arrow, hashes_of, write_batches
+from deepal.runtime.keys import hashes_of, write_batches
 from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ COLUMNS = {
     "file": "string",  # What holds it, if that is not `key`. It may be relative to the data's root.
     "column": "string",  # Of a Parquet file, where `start` is then a row.
     "start": "int64",
-    "size": "int64",  # −1 for a whole file.
-    "checksum": "int64",
+    "size": "int64",  # −1 where only a read would tell.
+    "checksum": "int64",  # Of packed bytes. For a whole file, any version that a listing gave.
     "label": "string",
     "split": "string",  # train, test, val or pool
 }
@@ -39,7 +39,7 @@ Indexer = Callable[[Listed, Path], Iterable[Any]]
 
 def index_rows(key: Any, **columns: Any) -> Any:
     """A batch of an index. A column is an array, a list, or one value for all rows."""
-    pa, count = arrow(), len(key)
+    count = len(key)
     given = {"key": key, "spare": "", "start": 0, "size": -1, "checksum": 0} | columns
     arrays: dict[str, Any] = {}
     for name, kind in COLUMNS.items():
@@ -55,7 +55,7 @@ def by_value(texts: Any, change: Callable[[str], str]) -> Any:
     """An Arrow array, changed once for each value that it has. An empty result is null."""
     coded = texts.dictionary_encode()
     changed = [change(text) or None for text in coded.dictionary.to_pylist()]
-    return arrow().array(changed, "string").take(coded.indices)
+    return pa.array(changed, "string").take(coded.indices)
 
 
 def leave_note(beside: Path, note: object) -> None:
@@ -79,7 +79,7 @@ def indexed(
         raise UserError(
             f"There are {len(files):,} files, and the limit is {MOST_FILES:,}. Join some."
         )
-    with writing(cache):
+    with eviction.writing(cache):
         entry = eviction.private_entry(cache / "index", root)
     folders = [entry / digest(VERSION, f.place, f.name, options) for f in files]
     paths = [
@@ -96,11 +96,11 @@ def indexed(
         for n in sorted(due, key=lambda n: (n - place * len(files) // count) % len(files)):
             if is_due(n):
                 path = paths[n]
-                with writing(cache):
+                with eviction.writing(cache):
                     path.parent.mkdir(parents=True, exist_ok=True)
                 for old in (old for old in path.parent.iterdir() if path.stem not in old.name):
                     old.unlink(missing_ok=True)
                 batches = indexer(files[n], path.with_suffix(".bytes"))
-                write_batches(path, arrow().schema(COLUMNS), batches)
+                write_batches(path, pa.schema(COLUMNS), batches)
             advance(1)
     return paths
