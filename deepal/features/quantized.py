@@ -15,7 +15,6 @@ from deepal.features.onednn import (
     replaced,
 )
 from deepal.kernels.cpu import int8
-from deepal.kernels.cpu.attention import attend
 from deepal.kernels.cpu.simd import LANES
 
 # The classes of transformers and timm that compute x + attention(norm(x)), then x + mlp(norm(x)).
@@ -106,7 +105,7 @@ class Int8Block(nn.Module):
 
     def _image(self, x: Tensor) -> Tensor:
         qkv = self.qkv(int8.quantize_layer_norm(x, *self.norms[0]), self.dtype)
-        out = self.out(int8.quantize(attend(qkv, self.qkv.bias, self.heads)), self.dtype)
+        out = self.out(int8.quantize(int8.attend(qkv, self.qkv.bias, self.heads)), self.dtype)
         x = int8.add_product(x, out, self.out.bias, out=torch.empty_like(x))
         up = self.up(int8.quantize_layer_norm(x, *self.norms[1]), self.dtype)
         down = self.down(int8.quantize_gelu(up, self.up.bias), self.dtype)

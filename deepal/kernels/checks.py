@@ -1,4 +1,4 @@
-"""Turns what a user passes into what the back ends take, or says how to mend it."""
+"""Checks of the arguments that a user passes to the kernels."""
 
 import warnings
 from collections.abc import Sequence

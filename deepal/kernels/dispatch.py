@@ -15,8 +15,8 @@ from deepal.runtime.devices import is_out_of_memory
 
 Scores = dict[str, Tensor]
 
-# The devices that have a back end of their name, and what it needs.
-NEEDS = {
+# The device types that have a back end, which is the package of that name, and what it requires.
+REQUIREMENTS = {
     "cpu": "Numba",
     "cuda": "Triton, a C compiler, Python's headers and compute capability 8.0",
 }
@@ -52,31 +52,30 @@ def score(
         copy = np.array(logits[:, items], dtype=logits.dtype.name, order="C")
         return score_tensor(torch.from_numpy(copy), names, multilabel)
 
-    return in_blocks(score_copy, logits.shape[1], _items_a_block(logits))
+    return in_blocks(score_copy, logits.shape[1], _items_per_block(logits))
 
 
 def score_tensor(logits: Tensor, names: Sequence[str], multilabel: bool = False) -> Scores:
     """`score` without its checks. logits: [T, N, C]."""
-    device = logits.device
+    function = "score_per_class" if multilabel else "score"  # Every back end has these two.
 
     def fused() -> Scores:
-        module = f"deepal.kernels.{device.type}{'.per_class' * multilabel}"
-        return import_module(module).score(logits, names)
+        backend = import_module(f"deepal.kernels.{logits.device.type}")
+        return getattr(backend, function)(logits, names)
 
     def plain(items: slice) -> Scores:
-        formulas = reference.score_per_class if multilabel else reference.score
-        return formulas(logits[:, items], names)
+        return getattr(reference, function)(logits[:, items], names)
 
-    if logits.numel() and (scores := try_fast(fused, device)):
+    if logits.numel() and (scores := try_fast(fused, logits.device)):
         return scores
-    return in_blocks(plain, logits.shape[1], _items_a_block(logits))
+    return in_blocks(plain, logits.shape[1], _items_per_block(logits))
 
 
 def try_fast(fast: Callable[[], Scores], device: torch.device) -> Scores | None:
-    """None where the device's kernels cannot run. Only the first failure warns, or costs time."""
+    """Call `fast`, or return None if the device's kernels cannot run. A failure is remembered."""
     if device.type in _fallen_back:
         return None
-    if device.type not in NEEDS:
+    if device.type not in REQUIREMENTS:
         cause = "it has no fused kernel there"
     else:
         try:
@@ -85,7 +84,8 @@ def try_fast(fast: Callable[[], Scores], device: torch.device) -> Scores | None:
             if is_out_of_memory(error):
                 raise  # the caller can try a smaller chunk
             reason = str(error).strip().partition("\n")[0]
-            cause = f"its kernel needs {NEEDS[device.type]} ({type(error).__name__}: {reason})"
+            needs = REQUIREMENTS[device.type]
+            cause = f"its kernel needs {needs} ({type(error).__name__}: {reason})"
     _fallen_back.add(device.type)
     message = f"deepal scores on {device.type} with plain torch, which is slower: {cause}."
     warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -106,6 +106,6 @@ def in_blocks(score_block: Callable[[slice], Scores], items: int, size: int) -> 
     return scores
 
 
-def _items_a_block(logits: Tensor | np.ndarray) -> int:
+def _items_per_block(logits: Tensor | np.ndarray) -> int:
     members, _, classes = logits.shape
     return max(BLOCK // (members * classes), 1)

@@ -15,8 +15,8 @@ from deepal.kernels.reference import SCORES
 
 MAX_FOLDED = 1 << 22  # weights; more would fall out of the cache between tiles
 MAX_GPU_CLASSES = 128  # of a fused head, whose logits must fit the registers
-LEAST_ROW = 16  # features, which fill a vector of the CPU
-COPIED = 1 << 23  # features at a time, where rows must be gathered
+MIN_ROW_WIDTH = 16  # features, which fill a vector of the CPU
+GATHER_BLOCK = 1 << 23  # features at a time, where rows must be gathered
 MIN_ROWS = 256  # of a product, to repay reading its weights
 CPU_TILE, GPU_TILE = 1 << 21, 1 << 23  # numbers in a tile, which the last cache holds
 
@@ -70,14 +70,16 @@ class FoldedHead:
         suits_gpu = len(self.masks) == 1 and len(self.weight) <= MAX_GPU_CLASSES
         fusable = features.is_cpu or (features.is_cuda and suits_gpu and len(features) > 0)
         fusable &= self.folded is not None and features.itemsize <= 4 and not multilabel
-        if fusable and (scores := try_fast(lambda: self._fused(features, names), features.device)):
-            return scores
+        if fusable:
+            scores = try_fast(lambda: self._fused_kernel(features, names), features.device)
+            if scores:
+                return scores
 
         def score_tile(items: slice) -> Scores:
             return score_tensor(self._logits(features[items].float()), names, multilabel)
 
         with true_float32(features.device):
-            return in_blocks(score_tile, len(features), self._items_a_tile())
+            return in_blocks(score_tile, len(features), self._items_per_tile())
 
     def score_rows(self, table: Tensor, rows: np.ndarray, name: str) -> Tensor:
         """score(table[rows])[name] for a table [N, D] on the CPU, with no copy of the rows."""
@@ -85,16 +87,16 @@ class FoldedHead:
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(table):
             raise IndexError(f"rows must lie in 0 … {len(table) - 1}")
         fusable = self.folded is not None and len(self.masks) == 1 and table.itemsize <= 4
-        fusable &= table.shape[1] >= LEAST_ROW and table.stride(1) == 1
-        if fusable and (
-            scores := try_fast(lambda: self._by_rows(table, rows, [name]), table.device)
-        ):
-            return scores[name]
+        fusable &= table.shape[1] >= MIN_ROW_WIDTH and table.stride(1) == 1
+        if fusable:
+            scores = try_fast(lambda: self._row_kernel(table, rows, [name]), table.device)
+            if scores:
+                return scores[name]
 
         def score_copy(part: slice) -> Scores:
             return self.score(table.index_select(0, torch.from_numpy(rows[part])), name)
 
-        return in_blocks(score_copy, len(rows), max(COPIED // table.shape[1], MIN_ROWS))[name]
+        return in_blocks(score_copy, len(rows), max(GATHER_BLOCK // table.shape[1], MIN_ROWS))[name]
 
     def logits(self, features: Tensor) -> Tensor:
         """[B, D] to float32 [T, B, C]."""
@@ -102,7 +104,7 @@ class FoldedHead:
             return self._logits(features.detach().float())
 
     @cached_property
-    def _fused(self) -> Callable[[Tensor, Sequence[str]], Scores]:
+    def _fused_kernel(self) -> Callable[[Tensor, Sequence[str]], Scores]:
         assert self.folded is not None
         if self.folded.is_cuda:
             from deepal.kernels.cuda.head import FusedHead
@@ -114,13 +116,13 @@ class FoldedHead:
         return partial(head.score, head.pack(self.folded, self.bias))
 
     @cached_property
-    def _by_rows(self) -> Callable[[Tensor, np.ndarray, Sequence[str]], Scores]:
-        from deepal.kernels.cpu import rows
+    def _row_kernel(self) -> Callable[[Tensor, np.ndarray, Sequence[str]], Scores]:
+        from deepal.kernels.cpu import head
 
         assert self.folded is not None
-        return partial(rows.score, rows.pack(self.folded[0], self.bias[0]))
+        return partial(head.score_rows, head.pack_for_rows(self.folded[0], self.bias[0]))
 
-    def _items_a_tile(self) -> int:
+    def _items_per_tile(self) -> int:
         members, (classes, width) = len(self.masks), self.weight.shape
         tile = CPU_TILE if self.weight.is_cpu else GPU_TILE
         if self.folded is not None:

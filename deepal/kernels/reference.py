@@ -44,15 +44,15 @@ def score(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
     z = logits.to(torch.promote_types(logits.dtype, torch.float32))
     e = (z - z.amax(-1, keepdim=True)).exp()
     p = e / e.sum(-1, keepdim=True)  # torch's softmax drifts past 1e-4 on 20,000 like terms
-    broken = p[..., 0].isnan().any(0)  # NaN, +inf or only −inf turns a whole softmax to NaN
-    return {name: FORMULAS[name](z, p).masked_fill(broken, torch.nan).float() for name in names}
+    invalid = p[..., 0].isnan().any(0)  # NaN, +inf or only −inf turns a whole softmax to NaN
+    return {name: FORMULAS[name](z, p).masked_fill(invalid, torch.nan).float() for name in names}
 
 
 def score_per_class(logits: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-    """As `score`, where each class is its own question, with the logits 0 for no and z for yes.
+    """As `score`, for multilabel logits. Each class is a binary choice between the logits 0 and z.
 
-    An item's least confidence is the chance that any answer is wrong, and its margin that of its
-    closest class. Its entropies are sums over the classes.
+    An item's least confidence is the chance that any class is wrong, and its margin that of its
+    most uncertain class. Its entropies are sums over the classes.
     """
     z = logits.to(torch.promote_types(logits.dtype, torch.float32))
     pairs = torch.stack([(-z).clamp(max=0), z.clamp(max=0)], dim=-1)  # Also for a z of ±inf.

@@ -14,13 +14,13 @@ import torch
 
 import deepal
 from deepal.kernels import SCORES, cpu
-from deepal.kernels.cpu import threads
+from deepal.kernels.cpu import launch
 
 
 @pytest.fixture
 def three_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(threads, "MIN_PIECE", 1)
+    monkeypatch.setattr(launch, "MIN_PIECE", 1)
 
 
 def test_pieces_cover_the_items_once_on_torchs_number_of_threads(three_threads):
@@ -32,7 +32,7 @@ def test_pieces_cover_the_items_once_on_torchs_number_of_threads(three_threads):
             together.wait()
         pieces.append(range(start, stop))
 
-    threads.spread(work, 1001, logits_an_item=1, step=16)
+    launch.spread(work, 1001, cost=1, step=16)
     assert sorted(item for piece in pieces for item in piece) == list(range(1001))
     assert {piece.start % 16 for piece in pieces} == {0}
     assert len(workers) == 3

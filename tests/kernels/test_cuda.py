@@ -16,9 +16,8 @@ from triton.compiler import ASTSource, make_backend  # noqa: E402
 from triton.runtime.jit import create_function_from_signature  # noqa: E402
 
 from deepal.kernels import cuda  # noqa: E402
-from deepal.kernels.cuda import per_class  # noqa: E402
 from deepal.kernels.cuda.head import FusedHead  # noqa: E402
-from deepal.kernels.cuda.launch import plan  # noqa: E402
+from deepal.kernels.cuda.launch import plan, plan_per_class  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -64,7 +63,7 @@ def test_compiles_to_the_widest_loads_with_no_spills(classes, dtype, load, capab
 @pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
 @pytest.mark.parametrize("classes", [4, 1000])
 def test_the_per_class_kernel_compiles_with_no_spills(classes, capability, tmp_path):
-    (launch,) = per_class.plan(torch.empty(20, 3, classes), dict.fromkeys(SCORES, torch.empty(3)))
+    (launch,) = plan_per_class(torch.empty(20, 3, classes), dict.fromkeys(SCORES, torch.empty(3)))
     assert re.search(r"STACK:0 .*LOCAL:0 ", disassemble(launch, capability, tmp_path))
 
 
@@ -75,7 +74,8 @@ def test_the_fused_head_compiles_to_tensor_cores_and_wide_loads(
     classes, dtype, capability, tmp_path
 ):
     head = FusedHead(torch.ones(classes, 768), torch.ones(classes))
-    (launch,) = head.plan(torch.empty(1, 3, 768, dtype=dtype), {"margin": torch.empty(3)})
+    outputs = dict.fromkeys(SCORES) | {"margin": torch.empty(3)}
+    (launch,) = head.plan(torch.empty(1, 3, 768, dtype=dtype), outputs)
     code = disassemble(launch, capability, tmp_path)
     assert re.search(r"STACK:0 .*LOCAL:0 ", code)
     assert re.search(r"\bHG?MMA\b", code) and re.search(r"LDGSTS\S*\.128", code)

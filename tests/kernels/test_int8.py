@@ -6,7 +6,6 @@ from scipy.linalg import hadamard
 from torch.nn import functional
 
 from deepal.kernels.cpu import int8
-from deepal.kernels.cpu.attention import attend
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 
@@ -69,5 +68,5 @@ def test_attention(dtype, tokens, width):
     given, bias, exact = product(tokens, 3 * 2 * width, dtype)
     heads = exact.view(tokens, 3, 2, width).permute(1, 2, 0, 3)
     expected = functional.scaled_dot_product_attention(*heads, scale=1).transpose(0, 1).flatten(1)
-    error = (attend(given, bias, heads=2) - expected).norm() / expected.norm()
+    error = (int8.attend(given, bias, heads=2) - expected).norm() / expected.norm()
     assert error < (1e-5 if dtype == torch.float32 else 0.03)

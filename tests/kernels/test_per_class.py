@@ -6,19 +6,18 @@ import torch
 from scipy import special
 
 import deepal
-from deepal.kernels import SCORES, FoldedHead, reference
-from deepal.kernels.cpu import per_class
+from deepal.kernels import SCORES, FoldedHead, cpu, reference
 from tests.kernels.conftest import needs_gpu, on_gpu
 
 
 @pytest.fixture(params=["reference", "numba", "interpreter", pytest.param("cuda", marks=needs_gpu)])
 def score(request):
     if request.param in ("reference", "numba"):
-        return reference.score_per_class if request.param == "reference" else per_class.score
+        return reference.score_per_class if request.param == "reference" else cpu.score_per_class
     run = on_gpu if request.param == "cuda" else request.getfixturevalue("interpreter")
-    from deepal.kernels.cuda import per_class as fused
+    from deepal.kernels import cuda
 
-    return lambda logits, names: run(logits, names, fused.score)
+    return lambda logits, names: run(logits, names, cuda.score_per_class)
 
 
 def expected(logits):

@@ -1,8 +1,9 @@
 """The CPU back end: Numba kernels on explicit vectors.
 
-`logits` and `head` each fill `tiles` and hand them to a `tally`. `per_class` is for several labels.
+`logits` scores stored logits, and `head` computes them from features first. Both accumulate their
+scores in a `tally`. `int8` holds the kernels of a quantized transformer block.
 """
 
-from deepal.kernels.cpu.logits import score
+from deepal.kernels.cpu.logits import score, score_per_class
 
-__all__ = ["score"]
+__all__ = ["score", "score_per_class"]

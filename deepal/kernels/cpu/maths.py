@@ -6,7 +6,7 @@ from deepal.kernels.cpu.jit import helper
 from deepal.kernels.cpu.simd import Value, as_exponent, fma, frexp
 
 LN2 = math.log(2)
-FLOOR = -64 * LN2  # exp(FLOOR) is exactly 0
+FLOOR = -64 * LN2  # The least argument of `exp`, for which it gives exactly 0.
 
 # Adding this rounds a float32 to a whole n, and leaves n + 64 in its lowest bits.
 ROUNDER = 1.5 * 2**23 + 64
@@ -44,7 +44,7 @@ def log(x: Value) -> Value:
 
 
 @helper
-def add_exactly(total: Value, error: Value, term: Value) -> tuple[Value, Value]:
+def kahan_add(total: Value, error: Value, term: Value) -> tuple[Value, Value]:
     """A step of Kahan's summation. Plain float32 drifts by 1e-4 over a thousand like terms."""
     term = term - error
     new_total = total + term

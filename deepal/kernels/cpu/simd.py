@@ -12,22 +12,19 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
-from numba.extending import (
-    lower_builtin,
-    lower_cast,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from deepal.kernels.cpu.jit import intrinsic
 
 LANES = 16
+VECTOR_BYTES = 4 * LANES
+FLOAT32 = np.dtype(np.float32)
 # Numba has no 16-bit floats on the CPU, so they travel as integers of two distinct types.
 FLOAT16, BFLOAT16 = types.uint16, types.int16
 
@@ -203,8 +200,8 @@ def frexp(_: Any, vector: Type) -> Intrinsic:
 
 
 @intrinsic
-def larger_size(_: Any, size: Type, vector: Type) -> Intrinsic:
-    """max(size, |vector|). It compares the bits as integers, among which NaN is the largest."""
+def max_abs(_: Any, largest: Type, vector: Type) -> Intrinsic:
+    """max(largest, |vector|). It compares the bits as integers, among which NaN is the largest."""
 
     def emit(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
         a, b = _as_words(builder, a), builder.and_(_as_words(builder, b), words.llvm(0x7FFFFFFF))
@@ -369,7 +366,7 @@ def load_columns(_: Any, pointer: Type, stride: Type) -> Intrinsic:
         def join(a: Value, b: Value) -> Value:
             return _shuffle(builder, a, b, range(2 * a.type.count))
 
-        def weave(a: Value, b: Value, pattern: tuple[int, ...]) -> Value:
+        def interleave(a: Value, b: Value, pattern: tuple[int, ...]) -> Value:
             # The same pattern in each group of four lanes is one cheap shuffle on any CPU.
             return _shuffle(builder, a, b, (g + i for g in range(0, LANES, 4) for i in pattern))
 
@@ -377,7 +374,7 @@ def load_columns(_: Any, pointer: Type, stride: Type) -> Intrinsic:
         stacks = (join(join(*rows[i:8:4]), join(*rows[i + 8 :: 4])) for i in range(4))
         a, b, c, d = (_widen(builder, stack, pointer.dtype) for stack in stacks)
         columns = [
-            weave(weave(a, b, singles), weave(c, d, singles), pairs)
+            interleave(interleave(a, b, singles), interleave(c, d, singles), pairs)
             for singles in ((0, 16, 1, 17), (2, 18, 3, 19))
             for pairs in ((0, 1, 16, 17), (2, 3, 18, 19))
         ]

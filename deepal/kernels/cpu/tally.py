@@ -1,5 +1,6 @@
-"""Folds a committee into its scores, one member's tile at a time.
+"""Accumulates a committee's scores, one member at a time.
 
+A member's logits are first copied into a tile: an array of vectors that stays in the cache.
 The same code serves two layouts. A narrow tile holds 16 items, one in each lane, and a vector for
 each class. A wide tile holds one item, with 16 classes to a vector, so each sum or maximum over
 the tile ends with one over the lanes.
@@ -11,12 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from deepal.kernels.cpu.jit import helper
-from deepal.kernels.cpu.maths import FLOOR, add_exactly, exp, log
+from deepal.kernels.cpu.launch import Outputs
+from deepal.kernels.cpu.maths import FLOOR, exp, kahan_add, log
 from deepal.kernels.cpu.simd import (
+    FLOAT32,
     LANES,
+    VECTOR_BYTES,
     Value,
+    advance,
     fma,
+    gather,
     lane_numbers,
+    load,
+    load_columns,
     max_lanes,
     maximum,
     min_lanes,
@@ -31,43 +39,67 @@ from deepal.kernels.cpu.simd import (
     where,
 )
 
-FLOAT32 = np.dtype(np.float32)
-VECTOR_BYTES = 4 * LANES
 RUN = 64  # terms that are added plainly, before the sum joins a larger one
 
 
-class Outputs(NamedTuple):
-    """The address of each score's float32 [N], or 0 where it is not wanted."""
-
-    least_confidence: int = 0
-    margin: int = 0
-    entropy: int = 0
-    vote_entropy: int = 0
-    kl_consensus: int = 0
-
-
 class Tally(NamedTuple):
-    """The first six fields point to `size` vectors each."""
+    """The running sums over the members. The first six fields point to `size` vectors each."""
 
-    tile: Value  # the logits of the member at hand
-    shifts: Value  # the same less the top logit, written over the tile to spare the cache
+    tile: Value  # the current member's logits
+    shifts: Value  # those minus the top logit, written over the tile to spare the cache
     exps: Value  # its probabilities, before they are normalised
     probabilities: Value  # summed over the members so far
-    votes: Value
-    ranks: Value  # rises with the class, from lane to lane and from vector to vector
+    votes: Value  # how many members so far have chosen each class
+    class_numbers: Value  # the position of each entry, so that a tie goes to the first class
     sums: Value  # see below
     size: int
     members: int
     wide: bool
-    soft: bool  # whether any score needs probabilities
-    own_entropies: bool  # whether any needs each member's entropy
+    needs_softmax: bool
+    needs_member_entropy: bool
     out: Outputs
 
 
-# `Tally.sums` holds the members' summed entropy, its rounding error, and a value that a broken
-# row turns to NaN.
+# `Tally.sums` holds the members' summed entropy, its rounding error, and a canary, which turns
+# NaN if a row holds NaN, +inf or only −inf.
 SUMS = 3
 ENTROPY, ERROR, CANARY = range(SUMS)
+
+
+@helper
+def load_narrow(
+    tile: Value, rows: Value, count: int, row_stride: int, columns: int, stride: int
+) -> None:
+    """Transpose up to 16 rows: tile[c] is column c, with a row in each lane."""
+    if count == LANES and stride == 1 and columns >= 4:
+        for start in range(0, columns, 4):
+            c = min(start, columns - 4)  # the last four overlap, rather than read past the row
+            four = load_columns(advance(rows, c), row_stride)
+            tile[c], tile[c + 1], tile[c + 2], tile[c + 3] = four
+    elif count == LANES and row_stride == 1:
+        for c in range(columns):
+            tile[c] = load(rows, c * stride)
+    else:
+        for c in range(columns):
+            tile[c] = gather(advance(rows, c * stride), row_stride, count)
+
+
+@helper
+def load_wide(tile: Value, row: Value, columns: int, stride: int) -> None:
+    """Copy one row of 16 columns or more, 16 to a vector.
+
+    The last vector ends where the row does. The columns that it would repeat become −inf.
+    """
+    last, repeats = (columns - 1) // LANES, -columns % LANES
+    if stride == 1:
+        for k in range(last):
+            tile[k] = load(row, k * LANES)
+        end = load(row, columns - LANES)
+    else:
+        for k in range(last):
+            tile[k] = gather(advance(row, k * LANES * stride), stride, LANES)
+        end = gather(advance(row, (columns - LANES) * stride), stride, LANES)
+    tile[last] = where(lane_numbers() > repeats - 1, end, -math.inf)
 
 
 def tally_bytes(size: int) -> int:
@@ -88,22 +120,22 @@ def new_tally(
     size = -(-classes // LANES) if wide else classes
     step = size * VECTOR_BYTES
     tile = tile_address(scratch, size)
-    ranks = vectors_at(tile - step, FLOAT32)
+    class_numbers = vectors_at(tile - step, FLOAT32)
     for k in range(size):
-        ranks[k] = lane_numbers() + k * LANES if wide else splat(k)
+        class_numbers[k] = lane_numbers() + k * LANES if wide else splat(k)
     return Tally(
         tile=vectors_at(tile, dtype),
         shifts=vectors_at(tile, FLOAT32),
         exps=vectors_at(tile - 4 * step, FLOAT32),
         probabilities=vectors_at(tile - 3 * step, FLOAT32),
         votes=vectors_at(tile - 2 * step, FLOAT32),
-        ranks=ranks,
+        class_numbers=class_numbers,
         sums=vectors_at(scratch, FLOAT32),
         size=size,
         members=members,
         wide=wide,
-        soft=(out.least_confidence | out.margin | out.entropy | out.kl_consensus) != 0,
-        own_entropies=(out.entropy if members == 1 else out.kl_consensus) != 0,
+        needs_softmax=(out.least_confidence | out.margin | out.entropy | out.kl_consensus) != 0,
+        needs_member_entropy=(out.entropy if members == 1 else out.kl_consensus) != 0,
         out=out,
     )
 
@@ -125,7 +157,7 @@ def add_member(tally: Tally, upcoming: Value) -> None:
     top = max_lanes(top, tally.wide)
     if tally.out.vote_entropy:
         add_vote(tally, top, upcoming)
-    if tally.soft:  # last, because it overwrites the tile
+    if tally.needs_softmax:  # last, because it overwrites the tile
         add_softmax(tally, top, upcoming)
 
 
@@ -150,7 +182,7 @@ def add_softmax(tally: Tally, top: Value, upcoming: Value) -> None:
     total = sum_lanes(total, tally.wide)
     tally.sums[CANARY] += total
     scale = 1 / total
-    if not tally.own_entropies:
+    if not tally.needs_member_entropy:
         for k in range(size):
             summed[k] = fma(exps[k], scale, summed[k])
         return
@@ -165,7 +197,7 @@ def add_softmax(tally: Tally, top: Value, upcoming: Value) -> None:
         moment += run
     entropy = log(total) - sum_lanes(moment, tally.wide) * scale
     sums = tally.sums
-    sums[ENTROPY], sums[ERROR] = add_exactly(sums[ENTROPY], sums[ERROR], entropy)
+    sums[ENTROPY], sums[ERROR] = kahan_add(sums[ENTROPY], sums[ERROR], entropy)
 
 
 @helper
@@ -173,12 +205,12 @@ def add_vote(tally: Tally, top: Value, upcoming: Value) -> None:
     choice, canary = splat(math.inf), splat(0.0)
     for k in range(tally.size):
         prefetch(upcoming, k * LANES)
-        choice = minimum(where(tally.tile[k] == top, tally.ranks[k], math.inf), choice)
+        choice = minimum(where(tally.tile[k] == top, tally.class_numbers[k], math.inf), choice)
         canary += shift(tally.tile[k], top)
     choice = min_lanes(choice, tally.wide)
     tally.sums[CANARY] += canary
     for k in range(tally.size):
-        tally.votes[k] += where(tally.ranks[k] == choice, 1.0, 0.0)
+        tally.votes[k] += where(tally.class_numbers[k] == choice, 1.0, 0.0)
 
 
 @helper
@@ -187,7 +219,7 @@ def entropy_of(counts: Value, size: int, members: int, wide: bool) -> Value:
     total = error = splat(0.0)
     for k in range(size):
         p = counts[k] / members
-        total, error = add_exactly(total, error, p * log(p))
+        total, error = kahan_add(total, error, p * log(p))
     return maximum(0 - sum_lanes(total, wide), 0)
 
 
@@ -213,16 +245,17 @@ def write_scores(tally: Tally, item: int, count: int) -> None:
     """Write the scores of the `count` items from `item` on."""
     size, members, wide, out = tally.size, tally.members, tally.wide, tally.out
     canary = sum_lanes(tally.sums[CANARY], wide)
-    broken = canary - canary  # NaN or 0
+    nan_or_zero = canary - canary
     if out.least_confidence | out.margin:
         first, second = two_largest(tally.probabilities, size, wide)
-        write(out.least_confidence, item, count, 1 - first / members + broken)
-        write(out.margin, item, count, 1 - (first - second) / members + broken)
+        write(out.least_confidence, item, count, 1 - first / members + nan_or_zero)
+        write(out.margin, item, count, 1 - (first - second) / members + nan_or_zero)
     if out.entropy | out.kl_consensus:
-        entropy = own = tally.sums[ENTROPY] / members
+        entropy = member_entropy = tally.sums[ENTROPY] / members
         if members > 1:
             entropy = entropy_of(tally.probabilities, size, members, wide)
-        write(out.entropy, item, count, entropy + broken)
-        write(out.kl_consensus, item, count, maximum(entropy - own, 0) + broken)
+        write(out.entropy, item, count, entropy + nan_or_zero)
+        write(out.kl_consensus, item, count, maximum(entropy - member_entropy, 0) + nan_or_zero)
     if out.vote_entropy:
-        write(out.vote_entropy, item, count, entropy_of(tally.votes, size, members, wide) + broken)
+        vote_entropy = entropy_of(tally.votes, size, members, wide)
+        write(out.vote_entropy, item, count, vote_entropy + nan_or_zero)

@@ -1,5 +1,5 @@
 """The CUDA back end: Triton kernels in `kernels`, and their tile shapes in `launch`."""
 
-from deepal.kernels.cuda.launch import score
+from deepal.kernels.cuda.launch import score, score_per_class
 
-__all__ = ["score"]
+__all__ = ["score", "score_per_class"]

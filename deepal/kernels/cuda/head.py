@@ -17,8 +17,7 @@ from torch.nn import functional
 from triton.language import constexpr, tensor
 
 from deepal.kernels.cuda.kernels import INF, LN2, shift, write
-from deepal.kernels.cuda.launch import MAX_WARPS, Launch, fill
-from deepal.kernels.reference import SCORES
+from deepal.kernels.cuda.launch import MAX_WARPS, Launch, Outputs, fill
 
 ITEMS = 128  # rows of a program, which shares one read of the weights among them
 STEP_BYTES = 128  # of a row at a time: one cache line
@@ -42,7 +41,7 @@ class FusedHead:
         """features: [N, D] of up to 32 bits, with any strides. Returns {name: float32 [N]}."""
         return fill(self.plan, features[None], names)
 
-    def plan(self, features: Tensor, scores: dict[str, Tensor]) -> list[Launch]:
+    def plan(self, features: Tensor, outputs: Outputs) -> list[Launch]:
         """features: [1, N, D]."""
         items, (classes, width) = features.shape[1], self.weight.shape
         high, low = self._halves if features.dtype == torch.float16 else (self.weight, None)
@@ -54,7 +53,7 @@ class FusedHead:
             "low": low,
             "scale": self.scale,
             "bias": self.bias,
-            **{name: scores.get(name) for name in SCORES},
+            **outputs,
             "items": items,
             "item_stride": features.stride(1),
             "feature_stride": features.stride(2),
@@ -116,7 +115,7 @@ def score_features(
     top, winner = tl.max(z, 1, return_indices=True)
     shifted = shift(z, top[:, None])
     e = tl.exp2(shifted)  # 1 for the winner
-    total = tl.sum(e, 1)  # NaN for a broken item
+    total = tl.sum(e, 1)  # NaN if the item's logits are invalid
     second = tl.max(tl.where(c == winner[:, None], 0.0, e), 1)
     write(least_confidence, item, items, 1 - 1 / total, total)
     write(margin, item, items, 1 - (1 - second) / total, total)

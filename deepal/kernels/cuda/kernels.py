@@ -78,7 +78,7 @@ def two_largest(p: tensor, c: tensor) -> tuple[tensor, tensor]:
 
 @triton.jit
 def write(pointer: tensor, item: tensor, items: tensor, value: tensor, canary: tensor) -> None:
-    """`canary` is NaN for a broken item, and finite for any other."""
+    """Store a score. `canary` is NaN if the item's logits are invalid, and finite otherwise."""
     if pointer is not None:
         value = tl.where(canary == canary, tl.maximum(value, 0.0), canary)
         tl.store(pointer + item, value, mask=item < items)
@@ -109,7 +109,7 @@ def score_rows(
     c = tile_classes(SPANS, WIDTH)
     summed = tl.zeros([SPANS, ITEMS, WIDTH], tl.float32)
     votes = tl.zeros([SPANS, ITEMS, WIDTH], tl.float32)
-    own_entropy = tl.zeros([1, ITEMS, 1], tl.float32)
+    member_entropy = tl.zeros([1, ITEMS, 1], tl.float32)
     canary = tl.zeros([1, ITEMS, 1], tl.float32)
     for member in range(T):
         z = load_tile(logits, row + member * member_stride.to(tl.int64), c, class_stride, C, PACK)
@@ -121,8 +121,8 @@ def score_rows(
         canary += total
         summed += e * scale
         if kl_consensus is not None:
-            own = (tl.log2(total) - sum_classes(e * shifted) * scale) * LN2
-            own_entropy += (own - own_entropy) / (member + 1)
+            row_entropy = (tl.log2(total) - sum_classes(e * shifted) * scale) * LN2
+            member_entropy += (row_entropy - member_entropy) / (member + 1)
         if vote_entropy is not None:
             votes += tl.where(c == min_classes(tl.where(z == top, c, C)), 1.0, 0.0)
 
@@ -133,7 +133,7 @@ def score_rows(
     write(margin, item, items, 1 - (first - second), canary)
     write(entropy, item, items, mean_entropy, canary)
     write(vote_entropy, item, items, entropy_of(votes / T), canary)
-    write(kl_consensus, item, items, (mean_entropy - own_entropy) * (T > 1), canary)
+    write(kl_consensus, item, items, (mean_entropy - member_entropy) * (T > 1), canary)
 
 
 @kernel
@@ -203,7 +203,7 @@ def score_split_rows(
     """Score one item from its rows' summaries, forming the mean a tile of classes at a time."""
     item = tl.program_id(0).to(tl.int64) + tl.zeros([1, 1, 1], tl.int64)
     first = tl.zeros([1, 1, 1], tl.float32)
-    second, mean_entropy, hard_entropy, own_entropy = first, first, first, first
+    second, mean_entropy, votes_entropy, member_entropy = first, first, first, first
     for start in range(0, C, SPANS * WIDTH):
         c = start + tile_classes(SPANS, WIDTH)
         summed = tl.zeros([SPANS, 1, WIDTH], tl.float32)
@@ -220,12 +220,73 @@ def score_split_rows(
         second = tl.maximum(tl.maximum(second, runner_up), tl.minimum(first, best))
         first = tl.maximum(first, best)
         mean_entropy += entropy_of(p)
-        hard_entropy += entropy_of(votes / T)
+        votes_entropy += entropy_of(votes / T)
 
-    for member in range(T):  # a broken row's entropy is NaN, so this is the canary too
-        own_entropy += (tl.load(entropies + item * T + member) - own_entropy) / (member + 1)
-    write(least_confidence, item, items, 1 - first, own_entropy)
-    write(margin, item, items, 1 - (first - second), own_entropy)
-    write(entropy, item, items, mean_entropy, own_entropy)
-    write(vote_entropy, item, items, hard_entropy, own_entropy)
-    write(kl_consensus, item, items, (mean_entropy - own_entropy) * (T > 1), own_entropy)
+    for member in range(T):  # an invalid row's entropy is NaN, so this is the canary too
+        member_entropy += (tl.load(entropies + item * T + member) - member_entropy) / (member + 1)
+    write(least_confidence, item, items, 1 - first, member_entropy)
+    write(margin, item, items, 1 - (first - second), member_entropy)
+    write(entropy, item, items, mean_entropy, member_entropy)
+    write(vote_entropy, item, items, votes_entropy, member_entropy)
+    write(kl_consensus, item, items, (mean_entropy - member_entropy) * (T > 1), member_entropy)
+
+
+@triton.jit
+def binary_entropy(yes: tensor, no: tensor) -> tensor:
+    return 0.0 - yes * tl.log(tl.where(yes > 0, yes, 1.0)) - no * tl.log(tl.where(no > 0, no, 1.0))
+
+
+@kernel
+def score_per_class(
+    logits: tensor,
+    least_confidence: tensor,
+    margin: tensor,
+    entropy: tensor,
+    vote_entropy: tensor,
+    kl_consensus: tensor,
+    items: tensor,
+    member_stride: tensor,
+    item_stride: tensor,
+    class_stride: tensor,
+    T: constexpr,
+    C: constexpr,
+    ITEMS: constexpr,
+    WIDTH: constexpr,
+) -> None:
+    """Score the sigmoids of ITEMS items, WIDTH classes at a time. The padding counts as −inf."""
+    item = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
+    row = tl.minimum(item, items - 1)[:, None] * item_stride
+    zero = tl.zeros([ITEMS, WIDTH], tl.float32)
+    log_confidence, closest, canary = zero, zero, zero
+    entropy_sum, vote_sum, kl_sum = zero, zero, zero
+    for start in range(0, C, WIDTH):
+        c = start + tl.arange(0, WIDTH)[None, :]
+        pointers = logits + row + c.to(tl.int64) * class_stride
+        yes, no, votes, member_entropy = zero, zero, zero, zero
+        for member in range(T):
+            at = pointers + member * member_stride.to(tl.int64)
+            z = tl.load(at, mask=c < C, other=float("-inf")).to(tl.float32)
+            log_odds = tl.maximum(-tl.abs(z) * LOG2E, FLOOR, propagate_nan=tl.PropagateNan.ALL)
+            odds = tl.exp2(log_odds)
+            likely = 1 / (1 + odds)
+            unlikely = odds * likely
+            yes += tl.where(z > 0, likely, unlikely)
+            no += tl.where(z > 0, unlikely, likely)
+            votes += tl.where(z > 0, 1.0, 0.0)
+            if kl_consensus is not None:
+                member_entropy += (tl.log2(1 + odds) - log_odds * unlikely) * LN2
+        p, q = yes / T, no / T
+        canary += p
+        log_confidence += tl.log2(tl.maximum(p, q))
+        closest = tl.maximum(closest, tl.minimum(p, q))
+        class_entropy = binary_entropy(p, q)
+        entropy_sum += class_entropy
+        vote_sum += binary_entropy(votes / T, (T - votes) / T)
+        kl_sum += class_entropy - member_entropy / T
+
+    item_canary = tl.sum(canary, 1)
+    write(least_confidence, item, items, 1 - tl.exp2(tl.sum(log_confidence, 1)), item_canary)
+    write(margin, item, items, 2 * tl.max(closest, 1), item_canary)
+    write(entropy, item, items, tl.sum(entropy_sum, 1), item_canary)
+    write(vote_entropy, item, items, tl.sum(vote_sum, 1), item_canary)
+    write(kl_consensus, item, items, tl.sum(kl_sum, 1) * (T > 1), item_canary)
