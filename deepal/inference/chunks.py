@@ -35,8 +35,8 @@ class OnDevice(Protocol):
     def device(self) -> torch.device: ...
 
 
-class Chunk:
-    """The `rows` of a list of ids, which stay unmade until they are asked for."""
+class IdSlice:
+    """A slice of an `IdList`, whose ids are not built until they are asked for."""
 
     def __init__(self, ids: IdList, rows: slice) -> None:
         self.ids, self.rows = ids, range(len(ids))[rows]
@@ -56,7 +56,7 @@ class Chunker:
 
     def __init__(self, network: OnDevice, size: int | None = None) -> None:
         self.device, self.size = network.device, size
-        self.ceiling = 1 << 22
+        self.largest_size = 1 << 22
 
     def map(
         self,
@@ -70,7 +70,9 @@ class Chunker:
         done = 0
         with progress.bar(title, len(ids)) as advance:
             while done < len(ids):
-                size = min(self.size or self._suited(item_bytes), self.ceiling, len(ids) - done)
+                size = min(
+                    self.size or self._default_size(item_bytes), self.largest_size, len(ids) - done
+                )
                 chunks = (ids[start : start + size] for start in range(done, len(ids), size))
                 try:
                     for chunk, items in stream_to(self.device, source.stream(chunks)):
@@ -84,7 +86,7 @@ class Chunker:
                         raise
                     self._halve(size, error)
 
-    def _suited(self, item_bytes: int) -> int:
+    def _default_size(self, item_bytes: int) -> int:
         if self.device.type == "cuda":
             # Free memory varies, and another size of chunk may round differently.
             exact = torch.are_deterministic_algorithms_enabled()
@@ -98,5 +100,7 @@ class Chunker:
                 f"Even one item at a time runs out of memory on {self.device}. "
                 "Free some memory, or use a smaller model or data.size."
             ) from error
-        self.ceiling = size // 2
-        log.warning("Out of memory with %d items at a time. Going on with %d.", size, self.ceiling)
+        self.largest_size = size // 2
+        log.warning(
+            "Out of memory with %d items at a time. Going on with %d.", size, self.largest_size
+        )

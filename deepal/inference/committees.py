@@ -1,4 +1,4 @@
-"""Committees: several opinions on each item, and the scores of those opinions."""
+"""Committees, whose members each give logits for an item, and the scores of those logits."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -19,16 +19,17 @@ from deepal.errors import UserError
 from deepal.inference.chunks import Chunker, IdList
 from deepal.kernels.checks import view_as_tensor
 from deepal.models import Classifier, Network
-from deepal.models.dropout import ReplaceDropout
+from deepal.models.anatomy import ReplaceDropout
 from deepal.records import Ids
 from deepal.runtime import progress
 from deepal.runtime.devices import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
+Factory = Callable[[Network], "Committee"]
 SCORING_TITLE = "Scoring the pool"
-IN_PLACE_CHUNK = 1 << 18  # items; nothing of them is held but their ids and scores
-# Standard deviations. A mean that lies further from 0 would cancel the logits' digits.
+IN_PLACE_CHUNK = 1 << 18  # Items. Only their ids and scores are held, so the chunk can be large.
+# In standard deviations. Folding a larger mean into the bias would cost the logits their precision.
 MOST_FOLDED_MEAN = 100
 
 
@@ -42,8 +43,8 @@ class Committee(ABC):
         """[T, B, C]."""
 
     @abstractmethod
-    def portable(self) -> "Portable":
-        """Can be pickled, and makes this committee around another process's model."""
+    def factory(self) -> Factory:
+        """A picklable function that rebuilds this committee around another process's model."""
 
     def score(self, items: Tensor, name: str) -> Tensor:
         """[B]."""
@@ -53,12 +54,8 @@ class Committee(ABC):
         self, name: str, source: Source, ids: IdList, chunker: Chunker
     ) -> Iterator[tuple[Ids, Tensor]]:
         """A pass over `ids`: each chunk of them, and its scores."""
-        return chunker.map(
-            partial(self.score, name=name), source, ids, self.item_bytes, SCORING_TITLE
-        )
-
-
-Portable = Callable[[Network], Committee]
+        score = partial(self.score, name=name)
+        return chunker.map(score, source, ids, self.item_bytes, SCORING_TITLE)
 
 
 class Ensemble(Committee):
@@ -71,12 +68,14 @@ class Ensemble(Committee):
     def logits(self, items: Tensor) -> Tensor:
         return torch.stack([network.logits(items) for network in self.networks])
 
-    def portable(self) -> Portable:
+    def factory(self) -> Factory:
         states = [network.model.state_dict() for network in self.networks]
-        return partial(_copies, [{name: v.cpu() for name, v in state.items()} for state in states])
+        return partial(
+            _ensemble_of, [{name: v.cpu() for name, v in state.items()} for state in states]
+        )
 
 
-def _copies(states: list[dict[str, Tensor]], network: Network) -> Ensemble:
+def _ensemble_of(states: list[dict[str, Tensor]], network: Network) -> Ensemble:
     networks = [deepcopy(network) for _ in states]
     for member, state in zip(networks, states, strict=True):
         member.model.load_state_dict(state)
@@ -125,7 +124,7 @@ class FoldedDropout(Committee):
             return self.network.hidden(items)
         return items if items.is_floating_point() else items.float()
 
-    def portable(self) -> Portable:
+    def factory(self) -> Factory:
         return partial(FoldedDropout, masks=None if self.masks is None else self.masks.cpu())
 
 
@@ -168,7 +167,7 @@ class DeepDropout(Committee):
                 )
         return torch.stack([member(*masks) for masks in zip(*self.masks, strict=True)])
 
-    def portable(self) -> Portable:
+    def factory(self) -> Factory:
         return partial(DeepDropout, masks=[mask.cpu() for mask in self.masks])
 
 

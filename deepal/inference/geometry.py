@@ -20,20 +20,20 @@ def on_sphere(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
 
 
 class WhitenedPCA:
-    """Unit vectors on the main axes, partly whitened, so that no few axes decide what is near.
+    """Unit vectors on the principal axes, partly whitened, so that no few axes dominate.
 
-    points: those of `features` [n, D]. A call gives those of other items, on the same axes.
-    flattening: the power that each axis's spread is raised to. count: how many axes.
+    points: the result for `features` [n, D]. A call maps other items onto the same axes.
+    count: how many axes. flattening: the power that each singular value is raised to.
     """
 
     def __init__(self, features: Tensor, count: int, flattening: float) -> None:
         (unit,) = on_sphere(features)
         with seeded(0, unit.device):
-            places, spreads, axes = torch.svd_lowrank(unit, min(count, *unit.shape))
-        self.points = functional.normalize(places * spreads**flattening, dim=1)
+            left, singular, axes = torch.svd_lowrank(unit, min(count, *unit.shape))
+        self.points = functional.normalize(left * singular**flattening, dim=1)
         self.centre = features.mean(0)
-        used = spreads > 1e-5 * spreads[0]  # The rest are rounding errors.
-        self.axes = axes * torch.where(used, spreads ** (flattening - 1), 0)
+        used = singular > 1e-5 * singular[0]  # The rest are rounding errors.
+        self.axes = axes * torch.where(used, singular ** (flattening - 1), 0)
 
     def __call__(self, features: Tensor) -> Tensor:
         return functional.normalize((features - self.centre) @ self.axes, dim=1)
@@ -62,29 +62,26 @@ def nearest_each(a: Tensor, b: Tensor) -> Tensor:
     return torch.cat(rows)
 
 
-def neighbours(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Squared distances and rows, [n, count], of each row's nearest other rows."""
-    count = min(count, len(x) - 1)
+def neighbours(x: Tensor, count: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """For each row of `x`, the `count` nearest rows of `among`, or else the nearest other rows.
+
+    Returns their squared distances and their row numbers, both [n, count].
+    """
+    others, count = (x, min(count, len(x) - 1)) if among is None else (among, count)
     # Filled in place: small results kept between large blocks would fragment the heap.
     found, rows = x.new_empty(len(x), count), x.new_empty(len(x), count, dtype=torch.int64)
-    for part in spans(len(x), len(x)):
-        distances = squared_distances(x[part], x)
-        distances.diagonal(part.start).fill_(torch.inf)
+    for part in spans(len(x), len(others)):
+        distances = squared_distances(x[part], others)
+        if among is None:
+            distances.diagonal(part.start).fill_(torch.inf)
         found[part], rows[part] = distances.topk(count, largest=False)
     return found, rows
 
 
-def neighbours_among(a: Tensor, b: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Squared distances and rows, [n, count], of the rows of `b` nearest to each row of `a`."""
-    found, rows = a.new_empty(len(a), count), a.new_empty(len(a), count, dtype=torch.int64)
-    for part in spans(len(a), len(b)):
-        found[part], rows[part] = squared_distances(a[part], b).topk(count, largest=False)
-    return found, rows
-
-
 def cells(x: Tensor, count: int) -> list[Tensor]:
-    """The rows of `x` in `count` groups of about one size, cut again and again across their
-    main axis, so that rows which are near mostly share a group. Each keeps the order of `x`.
+    """Split the rows of `x` into `count` groups of about one size, which keep the order of `x`.
+
+    Each cut is across a principal axis, so rows that are near each other mostly share a group.
     """
 
     def cut(rows: Tensor, count: int) -> list[Tensor]:
@@ -103,7 +100,7 @@ def cells(x: Tensor, count: int) -> list[Tensor]:
 
 
 def spans(count: int, cost: int) -> Iterator[slice]:
-    """`count` rows in blocks, where each row will give rise to `cost` numbers."""
+    """Slices that cover `count` rows in blocks, where the work on a row takes `cost` numbers."""
     step = max(1, BLOCK // max(1, cost))
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -123,15 +120,15 @@ def seed_centres(
     """
     generator = torch.Generator(norms.device).manual_seed(draw_seed(rng))
     distance, free = torch.full_like(norms, torch.inf), torch.ones_like(norms, dtype=torch.bool)
-    rows, found = [first], [norms[first]]
+    rows, distances = [first], [norms[first]]
     while len(rows) < k:
         row = rows[-1]
         free[row] = False
         distance = torch.minimum(distance, (norms + norms[row] - 2 * dots(row)).clamp_(min=0))
         race = distance / torch.empty_like(distance).exponential_(generator=generator).add_(1e-30)
         rows.append(torch.where(free, race, -1).argmax(0, keepdim=True))
-        found.append(distance[rows[-1]])
-    return torch.cat(rows), torch.cat(found)
+        distances.append(distance[rows[-1]])
+    return torch.cat(rows), torch.cat(distances)
 
 
 def k_means(x: Tensor, k: int, rng: Generator, iterations: int = 20) -> tuple[Tensor, Tensor]:

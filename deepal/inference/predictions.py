@@ -1,4 +1,4 @@
-"""A model's answers for many items."""
+"""A model's predictions for many items."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ from deepal.records import Ids
 def probabilities(
     network: Network, source: Source, ids: IdList, chunker: Chunker
 ) -> Iterator[tuple[Ids, torch.Tensor]]:
-    """A chunk at a time: its ids, and [B, C] on the network's device."""
+    """Yield each chunk's ids, and its probabilities [B, C] on the network's device."""
     task, size = task_for(network.multilabel), network.anatomy.item_bytes
     for chunk, logits in chunker.map(network.logits, source, ids, size, "Predicting"):
         found = task.probabilities(logits)

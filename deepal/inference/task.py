@@ -1,4 +1,4 @@
-"""What kind of label an image has, and all that follows from it: the loss and the metrics."""
+"""The single-label and the multilabel task: their targets, losses and metrics."""
 
 from collections.abc import Iterable, Sequence
 from typing import Protocol
@@ -15,10 +15,10 @@ class Task(Protocol):
     name: str
 
     def encode(self, labels: Iterable[str], classes: Sequence[str]) -> Ids:
-        """Targets, from labels as the log holds them."""
+        """Turn labels, as the log holds them, into targets."""
 
     def decode(self, targets: Ids, classes: Sequence[str]) -> list[str]:
-        """The reverse."""
+        """Turn targets back into labels."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """[B], from logits [B, C]."""
@@ -79,10 +79,8 @@ class MultiLabel:
         return [as_label(classes[at] for at in np.flatnonzero(row).tolist()) for row in targets]
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        each = functional.binary_cross_entropy_with_logits(
-            logits, targets.to(logits.dtype), reduction="none"
-        )
-        return each.sum(1)
+        truth = targets.to(logits.dtype)
+        return functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(1)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -92,18 +90,18 @@ class MultiLabel:
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """An image is right if all of its classes are. Means are over the classes that occur."""
-        right, chances = is_right(guess, truth), np.where(guess, confidence, 1 - confidence)
+        right, p = is_right(guess, truth), np.where(guess, confidence, 1 - confidence)
         balanced = map(_mean_recall, (guess == truth).T, truth.T)
-        found = {
+        metrics = {
             "accuracy": float(right.mean()),
             "balanced_accuracy": float(np.mean([*balanced])),
             "ece": calibration_error(overall(confidence), right),
         }
         if not (occurs := truth.any(0)).any():
-            return found
-        guess, truth, chances = guess[:, occurs], truth[:, occurs], chances[:, occurs]
-        return found | {
-            "mean_ap": float(np.mean([*map(average_precision, chances.T, truth.T)])),
+            return metrics
+        guess, truth, p = guess[:, occurs], truth[:, occurs], p[:, occurs]
+        return metrics | {
+            "mean_ap": float(np.mean([*map(average_precision, p.T, truth.T)])),
             "f1": float(np.mean(2 * (guess * truth).sum(0) / (guess.sum(0) + truth.sum(0)))),
         }
 
@@ -132,9 +130,9 @@ def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
     >>> round(average_precision(np.array([0.9, 0.8, 0.7]), np.array([1, 0, 1])), 3)
     0.833
     """
-    everyone, true = np.sort(scores), np.sort(scores[truth > 0])
-    as_high = len(everyone) - np.searchsorted(everyone, true)
-    return float(np.mean((len(true) - np.searchsorted(true, true)) / as_high))
+    ranked, positives = np.sort(scores), np.sort(scores[truth > 0])
+    as_high = len(ranked) - np.searchsorted(ranked, positives)
+    return float(np.mean((len(positives) - np.searchsorted(positives, positives)) / as_high))
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:

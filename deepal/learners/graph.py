@@ -11,7 +11,7 @@ from torch.nn import functional
 from deepal.data import Source
 from deepal.data.source import require_finite
 from deepal.data.transfer import load
-from deepal.inference.geometry import WhitenedPCA, neighbours, neighbours_among, spans
+from deepal.inference.geometry import WhitenedPCA, neighbours, spans
 from deepal.models import Network
 from deepal.records import Ids
 from deepal.runtime.seeds import seeded
@@ -45,10 +45,10 @@ def _addmm(start: Tensor, graph: Tensor, x: Tensor, alpha: float) -> Tensor:
 
 
 class Nodes:
-    """A sample of the pool with its graph, which lasts while the sample does.
+    """A sample of the pool and its neighbour graph, which is rebuilt when the sample changes.
 
     Labelled items outside the sample become nodes only while the graph is small.
-    view: from items to what is kept of them, and compared.
+    view: maps items to the vectors that are kept and compared.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Nodes:
         outside = np.setdiff1d(labeled, sample)
         ids = np.union1d(sample, outside[: max(0, SMALL_GRAPH - len(sample))])
         if not np.array_equal(ids, self.ids):
-            self.ids = ids[:0]  # If this is interrupted, no half of a graph may be used.
+            self.ids = ids[:0]  # After an interruption, a half-built graph must not be used.
             self.items = self.load(ids)
             # In a small pool, that many neighbours would reach across classes.
             count = min(NEIGHBOURS, max(3, len(ids) // (5 * self.network.anatomy.classes)))
@@ -84,14 +84,14 @@ class Graph:
 
     def __init__(self, points: Tensor, count: int) -> None:
         distances, near = neighbours(points, count)
-        self.points, self.near, self.reach = points, near, distances[:, -1]
+        self.points, self.near, self.radius = points, near, distances[:, -1]
         rows = torch.arange(len(near), device=near.device).repeat_interleave(near.shape[1])
         edges = torch.stack([torch.cat([rows, near.flatten()]), torch.cat([near.flatten(), rows])])
         weights = self._weights(near).flatten().repeat(2)
         self.degrees = weights.new_zeros(len(near)).index_add_(0, edges[0], weights)
         scale = self.degrees.rsqrt()
         weights *= scale[edges[0]] * scale[edges[1]]
-        with warnings.catch_warnings(action="ignore"):  # Of unchecked edges, and a layout in beta.
+        with warnings.catch_warnings(action="ignore"):  # torch warns that CSR is in beta.
             size = len(near), len(near)
             matrix = torch.sparse_coo_tensor(edges, weights, size, check_invariants=False)
             self.matrix = matrix.to_sparse_csr()
@@ -108,21 +108,21 @@ class Graph:
             for _ in range(4):  # The shift keeps the most negative eigenvalues out.
                 axes = _addmm(0.3 * axes, self.matrix, axes, 1)
             axes = torch.linalg.qr(axes).Q.contiguous()
-        values, turn = torch.linalg.eigh(axes.T @ _addmm(0 * axes, self.matrix, axes, 1))
-        return functional.normalize(axes @ turn / (1 - SMOOTHNESS * values))
+        values, rotation = torch.linalg.eigh(axes.T @ _addmm(0 * axes, self.matrix, axes, 1))
+        return functional.normalize(axes @ rotation / (1 - SMOOTHNESS * values))
 
     def edges_from(self, others: Tensor) -> tuple[Tensor, Tensor]:
         """The nodes nearest to each of `others`, and what their edges would be in `matrix`.
 
         Both are [m, count]. The graph stays as it is, so the cost is m · n and not (m + n)².
         """
-        distances, near = neighbours_among(others, self.points, self.near.shape[1])
-        weights = self._weights(near) * (1 + (distances < self.reach[near]))  # Twice if mutual.
+        distances, near = neighbours(others, self.near.shape[1], among=self.points)
+        weights = self._weights(near) * (1 + (distances < self.radius[near]))  # Twice if mutual.
         degrees = weights.sum(1, keepdim=True) * (self.degrees[near] + weights)
         return near, weights * degrees.rsqrt()
 
     def _weights(self, near: Tensor) -> Tensor:
-        """Of the edges from items to their `near` nodes."""
+        """[m, count]: the weights of the edges from m items to their `near` nodes."""
         weights = torch.ones_like(near, dtype=self.points.dtype)
         for part in spans(len(near), near.shape[1] ** 3):
             own = near[part]

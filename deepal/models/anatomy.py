@@ -5,17 +5,56 @@ point, and what comes out at another shows whether anything lies between the two
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from deepal.errors import UserError
-from deepal.models.dropout import ReplaceDropout, Site
+
+_CHANNEL_DROPOUTS = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
+
+
+@dataclass(frozen=True)
+class DropoutSite:
+    """One dropout call in a forward pass: its rate, and the shape of a mask for it."""
+
+    rate: float
+    shape: tuple[int, ...]
+
+    def draw(self, members: int, rng: Generator) -> Tensor:
+        """[T, *shape], scaled to a mean of one. Drawn on the host, so every device agrees."""
+        kept = rng.random((members, *self.shape), dtype=np.float32) >= self.rate
+        return torch.from_numpy(kept) / (1 - self.rate)
+
+
+class ReplaceDropout(TorchFunctionMode):
+    """While active, each dropout module or function returns `replace(input, site)`.
+
+    The model stays in eval mode throughout, so BatchNorm is never disturbed.
+    """
+
+    def __init__(self, replace: Callable[[Tensor, DropoutSite], Tensor]) -> None:
+        super().__init__()
+        self.replace = replace
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (func is functional.dropout or func in _CHANNEL_DROPOUTS) and 0 < kwargs["p"] < 1:
+            shape = tuple(args[0].shape)
+            if func in _CHANNEL_DROPOUTS:
+                shape = shape[:2] + (1,) * (len(shape) - 2)
+            return self.replace(args[0], DropoutSite(kwargs["p"], shape))
+        return func(*args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -29,7 +68,7 @@ class Anatomy:
     head: nn.Linear | None
     ends_in_head: bool
     gives_probabilities: bool
-    sites: tuple[Site, ...]
+    sites: tuple[DropoutSite, ...]
     folds: bool
     item_bytes: int
 
@@ -39,17 +78,12 @@ def dissect(model: nn.Module, item: Tensor) -> Anatomy:
     """model: in eval mode. item: [1, ...], ready for it."""
     pair = torch.cat([item] * 2)
     trace = _Trace(model, pair)
-    output = trace.output.float()
+    output = trace.output
     if output.ndim != 2 or len(output) != 2 or output.shape[1] < 2:
         raise UserError(
             f"For 2 items the model returns shape {tuple(output.shape)}. "
             "It must return [items, classes], with one logit for each of two or more classes."
         )
-    slack = (
-        max(1e-3, 4 * torch.finfo(trace.output.dtype).eps)
-        if trace.output.is_floating_point()
-        else 0
-    )
     head = trace.linears[-1] if trace.linears else None
     ends_in_head = folds = False
     if head is not None and trace.linears.count(head) == 1:
@@ -57,24 +91,31 @@ def dissect(model: nn.Module, item: Tensor) -> Anatomy:
         one_whole_mask = [math.prod(site.shape) for site in trace.sites] == [2 * head.in_features]
         folds = ends_in_head and fed_by_dropout and one_whole_mask
     if folds or not trace.sites:
-        sites = tuple(Site(site.rate, (1, *site.shape[1:])) for site in trace.sites)
+        sites = tuple(DropoutSite(site.rate, (1, *site.shape[1:])) for site in trace.sites)
     else:
-        sites = tuple(map(_for_all_items, trace.sites, _Trace(model, torch.cat([item] * 3)).sites))
+        sites = tuple(map(_shared_mask, trace.sites, _Trace(model, torch.cat([item] * 3)).sites))
     return Anatomy(
         classes=output.shape[1],
         head=head,
         ends_in_head=ends_in_head,
-        gives_probabilities=bool((output >= 0).all() and ((output.sum(1) - 1).abs() < slack).all()),
+        gives_probabilities=_are_probabilities(output),
         sites=sites,
         folds=folds,
         item_bytes=max(trace.largest // 2, item.numel() * 4),
     )
 
 
-def _for_all_items(two: Site, three: Site) -> Site:
-    """A size that grows with the batch is the batch's own, and one mask is broadcast over it."""
+def _are_probabilities(output: Tensor) -> bool:
+    if not output.is_floating_point():
+        return False
+    tolerance = max(1e-3, 4 * torch.finfo(output.dtype).eps)
+    return bool((output >= 0).all() and ((output.float().sum(1) - 1).abs() < tolerance).all())
+
+
+def _shared_mask(two: DropoutSite, three: DropoutSite) -> DropoutSite:
+    """The site for a mask that all items share, from its shapes for batches of two and three."""
     sizes = zip(two.shape, three.shape, strict=True)
-    return Site(two.rate, tuple(size if size == other else 1 for size, other in sizes))
+    return DropoutSite(two.rate, tuple(size if size == other else 1 for size, other in sizes))
 
 
 def logits_of(output: Any) -> Tensor:
@@ -100,7 +141,7 @@ class _Trace(TorchFunctionMode):
     def __init__(self, model: nn.Module, items: Tensor) -> None:
         super().__init__()
         self.linears: list[nn.Linear] = []
-        self.sites: list[Site] = []
+        self.sites: list[DropoutSite] = []
         self.largest = 0
         with ExitStack() as hooks:
             for layer in model.modules():
@@ -120,7 +161,7 @@ class _Trace(TorchFunctionMode):
     def _note_linear(self, layer: Any, _: Any) -> None:
         self.linears.append(layer)
 
-    def _note_site(self, x: Tensor, site: Site) -> Tensor:
+    def _note_site(self, x: Tensor, site: DropoutSite) -> Tensor:
         self.sites.append(site)
         return x
 

@@ -25,17 +25,16 @@ def from_timm(
 ) -> Classifier:
     """`pretrained` may be a file of weights for `name`, or a downloaded copy of its hub folder."""
     timm = extras.require("timm", "backbones", "model=timm")
-    local = _local(pretrained)
+    local = _local_path(pretrained)
+    is_folder = local is not None and local.is_dir()
     options: dict[str, Any] = {"pretrained": bool(pretrained), "num_classes": 0}
     if local and local.is_file():
         weights.read(local)  # Refuses anything but tensors.
         options["pretrained_cfg_overlay"] = {"file": str(local)}
-    if not (timm.is_model(name.partition(".")[0]) or ":" in name or (local and local.is_dir())):
+    if not (timm.is_model(name.partition(".")[0]) or ":" in name or is_folder):
         raise UserError(f'"{name}" is not a timm model. {suggest(name, timm.list_models())}')
     with hub.fetching(f"timm/{name}"):
-        trunk = timm.create_model(
-            f"local-dir:{local}" if local and local.is_dir() else name, **options
-        )
+        trunk = timm.create_model(f"local-dir:{local}" if is_folder else name, **options)
     stated = timm.data.resolve_model_data_config(trunk)
     if size and trunk.pretrained_cfg.get("fixed_input_size") and hasattr(trunk, "set_input_size"):
         trunk.set_input_size(img_size=(size, size))
@@ -48,18 +47,18 @@ def from_hub(
 ) -> Classifier:
     """A vision model of `transformers`. `name`, or `pretrained`, may be a local folder."""
     transformers = hub.library(name)
-    source = str(_local(pretrained) or name)
+    source = str(_local_path(pretrained) or name)
     with hub.fetching(name):
         folder = hub.download(source, hub.FOR_IMAGES, weights=bool(pretrained))
         processor = hub.load(transformers.AutoImageProcessor, folder)
-        whole = hub.load(transformers.AutoConfig, folder)
-        config = whole.vision_config if whole.model_type in TWO_TOWERS else whole
+        full_config = hub.load(transformers.AutoConfig, folder)
+        config = full_config.vision_config if full_config.model_type in TWO_TOWERS else full_config
         config._attn_implementation = None  # A checkpoint could name a kernel on the hub here.
         if pretrained:
             options = {"config": config, "output_loading_info": True, "dtype": torch.float32}
             options["use_kernels"] = False  # Or training on CUDA would fetch code from the hub.
-            model, found = hub.load(transformers.AutoModel, folder, **options)
-            missing = set(found["missing_keys"])
+            model, loading = hub.load(transformers.AutoModel, folder, **options)
+            missing = set(loading["missing_keys"])
         else:
             model = transformers.AutoModel.from_config(config, trust_remote_code=False)
             missing = set()
@@ -71,14 +70,14 @@ def from_hub(
     classifier = _classifier(prepare, trunk, data, dropout, pretrained)
     if missing:
         absent = [weight for key, weight in model.named_parameters() if key in missing]
-        _blank_unused(absent, classifier, data, name)
-    if pretrained and whole.model_type == "siglip":
+        _zero_missing(absent, classifier, data, name)
+    if pretrained and full_config.model_type == "siglip":
         classifier.text_tower = TextTower(str(copy_in(source) or source), name)
     return classifier
 
 
 class _Pooled(nn.Module):
-    """One vector an image: the model's own pooling if that was trained, or else its class token."""
+    """One vector for each image: the model's own pooling if trained, or else its class token."""
 
     def __init__(self, model: nn.Module, pools: bool) -> None:
         super().__init__()
@@ -100,8 +99,11 @@ def _unmasked(patches: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Non
 
 
 @torch.no_grad()
-def _blank_unused(absent: list[nn.Parameter], model: Classifier, data: Data, name: str) -> None:
-    """Weights that a checkpoint lacks are drawn at random. As zeros, no digest depends on them."""
+def _zero_missing(absent: list[nn.Parameter], model: Classifier, data: Data, name: str) -> None:
+    """Zero the weights that a checkpoint lacks, so that no digest depends on random ones.
+
+    Filling them with NaN first shows whether the features depend on them.
+    """
     for weight in absent:
         weight.fill_(torch.nan)
     if model.trunk(model.prepare(data.train.sample(1).cpu())).isnan().any():
@@ -127,7 +129,7 @@ def _classifier(
     return Classifier(prepare, trunk, width, len(data.classes), dropout, recipe, bool(pretrained))
 
 
-def _local(pretrained: Pretrained) -> Path | None:
+def _local_path(pretrained: Pretrained) -> Path | None:
     if isinstance(pretrained, bool):
         return None
     if not (path := Path(str(pretrained)).expanduser()).exists():

@@ -22,7 +22,7 @@ def linear(data: Data, size: int | None, dropout: float, pretrained: Pretrained)
     prepare, shape = _prepare(data, size)
     recipe = Recipe(lr=0.1 / shape.numel() ** 0.5, least_steps=100, most_steps=2000, augment=False)
     model = Classifier(prepare, nn.Flatten(), shape.numel(), len(data.classes), dropout, recipe)
-    model.head = _FromZero(shape.numel(), len(data.classes))
+    model.head = _ZeroInitLinear(shape.numel(), len(data.classes))
     return weights.start_from(pretrained, model)
 
 
@@ -43,21 +43,21 @@ def cnn(
     """Convolution stages that halve the image down to a few pixels, and one hidden layer."""
     checks.whole("model.width", width, optional=True)
     prepare, shape = _prepare(data, size, images_for="cnn")
-    channels, height, breadth = shape
+    channels, rows, columns = shape
     width = width or (16 if channels == 1 else 32)
     layers: list[nn.Module] = []
-    stages = max(2, (max(height, breadth) // 3).bit_length() - 1)
+    stages = max(2, (max(rows, columns) // 3).bit_length() - 1)
     for stage in range(stages):
         filters = width * 2 ** min(stage, 3)
         layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
-        if min(height, breadth) > 4:
+        if min(rows, columns) > 4:
             # Pooling first leaves a quarter of the work to the two layers after it.
             layers.append(nn.MaxPool2d(2))
-            height, breadth = height // 2, breadth // 2
+            rows, columns = rows // 2, columns // 2
         layers += [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
         channels = filters
     hidden = 8 * width
-    layers += [nn.Flatten(), nn.Linear(channels * height * breadth, hidden), nn.ReLU(inplace=True)]
+    layers += [nn.Flatten(), nn.Linear(channels * rows * columns, hidden), nn.ReLU(inplace=True)]
     trunk = nn.Sequential(*layers)
     model = Classifier(prepare, trunk, hidden, len(data.classes), dropout, Recipe())
     return _channels_last(weights.start_from(pretrained, model))
@@ -83,7 +83,7 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
     return _channels_last(weights.start_from(pretrained, model))
 
 
-class _FromZero(nn.Linear):
+class _ZeroInitLinear(nn.Linear):
     """A convex problem needs no random start, and few labels would never train it away."""
 
     def reset_parameters(self) -> None:

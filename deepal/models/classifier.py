@@ -1,4 +1,4 @@
-"""The shape that every built-in model has, and how it likes to be trained."""
+"""The structure of every built-in model, and its training defaults."""
 
 import math
 from dataclasses import dataclass
@@ -65,5 +65,5 @@ class Classifier(nn.Module):
 
 
 def recipe_of(model: nn.Module) -> Recipe:
-    """A user's own model gets a cautious rate, and its items as they are."""
+    """The training defaults. A user's own model gets a cautious rate, and no augmentation."""
     return model.recipe if isinstance(model, Classifier) else Recipe(lr=2e-3, augment=False)

@@ -16,7 +16,7 @@ def build_model(model: ModelConfig, data: Data, size: int | None, seed: int) -> 
 
 
 def pretrained_digest(model: nn.Module, settings: ModelConfig) -> str | None:
-    """A name or a path does not show that the weights behind it were replaced."""
+    """A digest of the starting weights, since a name or a path does not show their replacement."""
     if not (isinstance(model, Classifier) and model.pretrained):
         return None
     digest = digest_of if settings.is_built_in else digest_in_any_order

@@ -1,4 +1,4 @@
-"""Fetching and loading published weights, with the cure where that fails."""
+"""Fetching and loading published weights, with errors that say how to do so offline."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ FOR_TEXT = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 
 
 def library(name: str) -> Any:
-    """transformers, for the model `name`."""
+    """Import transformers, for the model `name`, and silence it."""
     transformers = extras.require("transformers", "backbones", f"The model {name}")
     transformers.logging.set_verbosity_error()  # It would list the weights that we leave out.
     transformers.logging.disable_progress_bar()
@@ -51,7 +51,7 @@ def download(source: str, needed: list[str], weights: bool = True) -> Path:
 
 
 def _weight_files(folder: Path) -> list[str]:
-    """Those of the form that the folder has: one file, or the shards that an index lists."""
+    """The weight files that the folder should hold: one file, or the shards that an index lists."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (index := folder / f"{name}.index.json").exists():
             shards = [*{*json.loads(index.read_bytes())["weight_map"].values()}]

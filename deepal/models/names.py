@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 SCALE = 100  # From cosines to logits, about as CLIP and SigLIP were trained.
-VARIANCE = 10  # Of a logit round the names', for standardised features.
+VARIANCE = 10  # Of the prior on a logit, around the names' logit, for standardised features.
+
+TRUSTS = torch.linspace(1, 0, 21, device="cpu").tolist()  # The factors tried on the names' logits.
 
 
 def as_words(name: str) -> str:
@@ -36,7 +38,7 @@ class Prior:
         head.bias.copy_(self.bias)
 
     def penalty(self, head: nn.Linear, labels: int) -> Callable[[], Tensor]:
-        """A Gaussian prior's, beside the mean loss of so many `labels`."""
+        """The Gaussian prior's term in the loss, scaled to go with the mean over `labels`."""
         weight, bias = self.weight.to(head.weight.device), self.bias.to(head.weight.device)
 
         def distance() -> Tensor:
@@ -74,32 +76,32 @@ class NameVectors:
     def prior_per_class(
         self, model: Any, features: Tensor, labels: Tensor
     ) -> tuple[Prior, dict[str, float]]:
-        """As `prior`, for labels [L, C] of 0 and 1. A name speaks against the pool's mean item."""
+        """As `prior`, for labels [L, C] of 0 and 1. The bias is each class's base rate."""
         weights, _ = self.on_features(model, features)
         logits, share = features[: len(labels)] @ weights, (labels.sum(0) + 1) / (len(labels) + 4)
         loss = partial(functional.binary_cross_entropy_with_logits, reduction="sum")
-        losses = {
-            trust: float(loss(trust * logits + share.logit(), labels.float()))
-            for trust in torch.linspace(1, 0, 21).tolist()
-        }
-        trust = min(losses, key=losses.__getitem__)
-        measures = {"trust_names": trust, "names_gain": losses[0] - losses[trust]}
+
+        def loss_at(trust: float) -> float:
+            return float(loss(trust * logits + share.logit(), labels.float()))
+
+        trust = min(TRUSTS, key=loss_at)
+        measures = {"trust_names": trust, "names_gain": loss_at(0) - loss_at(trust)}
         return Prior(trust * weights.T.cpu(), share.logit().cpu()), measures
 
     @torch.no_grad()
     def prior(self, model: Any, features: Tensor, labels: Tensor) -> tuple[Prior, dict[str, float]]:
-        """The names' logits, times the trust that best explains the labels; and their measures.
+        """The names' logits, scaled to best explain the labels, and the metrics of that fit.
 
         labels: [L], of the first rows of `features`.
         """
         weights, bias = self.on_features(model, features)
         logits = features[: len(labels)] @ weights + bias
-        losses = {
-            trust: float(functional.cross_entropy(trust * logits, labels, reduction="sum"))
-            for trust in torch.linspace(1, 0, 21).tolist()
-        }
-        trust = min(losses, key=losses.__getitem__)
+
+        def loss_at(trust: float) -> float:
+            return float(functional.cross_entropy(trust * logits, labels, reduction="sum"))
+
+        trust = min(TRUSTS, key=loss_at)
         counts = labels.bincount(minlength=len(bias)) + 1.0
         by_counts = -float((counts / counts.sum()).log()[labels].sum())
-        measures = {"trust_names": trust, "names_gain": by_counts - losses[trust]}
+        measures = {"trust_names": trust, "names_gain": by_counts - loss_at(trust)}
         return Prior(trust * weights.T.cpu(), trust * bias.cpu()), measures

@@ -74,12 +74,13 @@ class Network:
 
     def hidden(self, items: Tensor) -> Tensor:
         """The head's input, [B, D]. The pass stops there."""
-        return self._until(self.head, items, output=False)
+        return self._run_until(self.head, items, output=False)
 
     def features(self, items: Tensor) -> Tensor:
         """[B, D], float32."""
-        found = self.hidden(items) if self.layer is None else self._until(self.layer, items, True)
-        return found.flatten(1).float()
+        if self.layer is None:
+            return self.hidden(items).flatten(1).float()
+        return self._run_until(self.layer, items, output=True).flatten(1).float()
 
     def logits(self, items: Tensor) -> Tensor:
         """[B, C], float32."""
@@ -88,8 +89,8 @@ class Network:
         return self.whole_logits(items)
 
     def whole_logits(self, items: Tensor) -> Tensor:
-        """From one plain pass, with no hook, which a tracer can follow."""
-        with self._mixed():
+        """The logits from one plain pass with no hook, which a tracer can follow."""
+        with self._autocast():
             output = logits_of(self.model(self.inputs(items))).float()
         if self.multilabel and isinstance([*self.model.modules()][-1], nn.Sigmoid):
             return output.logit(1e-7)
@@ -118,16 +119,16 @@ class Network:
             return False
         return True
 
-    def _mixed(self) -> AbstractContextManager[Any]:
+    def _autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext()
 
-    def _until(self, layer: nn.Module, items: Tensor, output: bool) -> Tensor:
+    def _run_until(self, layer: nn.Module, items: Tensor, output: bool) -> Tensor:
         def stop(_: nn.Module, inputs: tuple[Tensor, ...], *result: Any) -> None:
             raise _Reached(logits_of(result[0]) if output else inputs[0])
 
         register = layer.register_forward_hook if output else layer.register_forward_pre_hook
         try:
-            with register(stop), self._mixed():
+            with register(stop), self._autocast():
                 self.model(self.inputs(items))
         except _Reached as reached:
             return reached.args[0]
@@ -166,7 +167,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def first_weight(model: nn.Module) -> Tensor:
-    """Tells the device and the dtype that a model computes in."""
+    """The first float weight, which shows the device and the dtype that a model computes in."""
     tensors = chain(model.parameters(), model.buffers())
     return next((t for t in tensors if t.is_floating_point()), torch.empty(0))
 

@@ -1,9 +1,8 @@
 """The first layer of a model: from items as they are stored to standardised floats."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -36,40 +35,24 @@ class Prepare(nn.Module):
 
     @property
     def decode_side(self) -> int:
-        """How large image files need be decoded."""
+        """The side, in pixels, at which image files must be decoded."""
         return self.side or LARGEST_SIDE
 
     def decoded(self, source: Source) -> Source:
-        """Image files, at the size and in the framing that leave this layer least to do."""
+        """`source`, decoded at the size and in the framing that leave this layer least to do."""
         sized = source.fit(self.decode_side)
         if self.framing == CENTRE or len(sized.shape) != 3:
             return sized
         return sized.at(size_of(sized), self.framing)
 
     def refit(self, fit: str, dtype: torch.dtype) -> None:
-        """Take up `data.fit`, for items of `dtype`."""
+        """Apply the setting `data.fit`, for items of `dtype`."""
         if fit != self.framing.fit:
             self.framing = Framing(fit, fill=(128 if dtype == torch.uint8 else 0,))
 
     def extra_repr(self) -> str:
         fit = "" if self.framing == CENTRE else f", {self.framing}"
         return f"side={self.side}{fit}"
-
-    @classmethod
-    def published(
-        cls, source: Source, mean: Sequence[float], std: Sequence[float], side: int, **resizing: Any
-    ) -> Self:
-        """As a pretrained model states it, for pixels in [0, 1]."""
-        if len(source.shape) != 3 or source.shape[0] not in (1, len(mean)):
-            raise UserError(
-                f"This model needs grey or colour images, but an item has shape {source.shape}. "
-                "Use model=linear or model=mlp for feature vectors."
-            )
-        full = 255 if source.dtype == torch.uint8 else 1
-        if full == 1 and not 0 <= (sample := source.sample(32)).min() <= sample.max() <= 1.001:
-            raise UserError("A pretrained model needs pixels as uint8, or as floats from 0 to 1.")
-        statistics = torch.tensor([mean, std])[..., None, None] * full
-        return cls(statistics[0], statistics[1], side, **resizing)
 
     @classmethod
     def measure(cls, source: Source, side: int | None = None, among: Ids | None = None) -> Self:
@@ -84,7 +67,7 @@ class Prepare(nn.Module):
         if side is not None:
             raise UserError("data.size is set, but the items are feature vectors. Leave it out.")
         std, mean = torch.std_mean(items, dim=0, correction=0)
-        # Wide columns are tamed, but nearly constant ones are not blown up into noise.
+        # With this floor, a nearly constant column is not scaled up into noise.
         typical = std[std > 0].median().item() if std.any() else 1.0
         return cls(mean, std.clamp(min=typical))
 
@@ -135,7 +118,7 @@ class AsPublished(Prepare):
     def refit(self, fit: str, dtype: torch.dtype) -> None:
         if fit != self.framing.fit:
             self.framing = replace(self.framing, fit=fit)
-            if fit != "crop":  # Whoever asks for these wants the whole image seen.
+            if fit != "crop":  # With `pad` or `squash`, the model must see the whole image.
                 self.frame = self.window
 
     def extra_repr(self) -> str:

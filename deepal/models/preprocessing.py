@@ -22,7 +22,7 @@ MOST_DIFFERENCE = 1.5
 
 @dataclass(frozen=True)
 class Steps:
-    """The arguments of `AsPublished`. mean and std: red first, for pixels from 0 to 1."""
+    """A published model's preprocessing. mean and std: red first, for pixels from 0 to 1."""
 
     mean: Sequence[float]
     std: Sequence[float]
@@ -31,14 +31,22 @@ class Steps:
     bgr: bool = False
 
     def layer(self, source: Source, size: int | None) -> AsPublished:
+        """The layer for the items of `source`. size: `data.size`, in place of the model's own."""
+        if len(source.shape) != 3 or source.shape[0] not in (1, len(self.mean)):
+            raise UserError(
+                f"This model needs grey or colour images, but an item has shape {source.shape}. "
+                "Use model=linear or model=mlp for feature vectors."
+            )
+        white = 255 if source.dtype == torch.uint8 else 1
+        if white == 1 and not 0 <= (sample := source.sample(32)).min() <= sample.max() <= 1.001:
+            raise UserError("A pretrained model needs pixels as uint8, or as floats from 0 to 1.")
         frame, framing = self.frame, self.framing
         width, height = framing.window or frame
         if size:
             frame = round(frame[0] * size / width), round(frame[1] * size / height)
             framing = replace(framing, window=(size, size))
-        return AsPublished.published(
-            source, self.mean, self.std, size or width, frame=frame, framing=framing, bgr=self.bgr
-        )
+        mean, std = torch.tensor([self.mean, self.std])[..., None, None] * white
+        return AsPublished(mean, std, size or width, frame, framing, self.bgr)
 
 
 def of_timm(stated: dict[str, Any], source: Source, size: int | None) -> Prepare:
@@ -59,7 +67,7 @@ def of_torchvision(stated: Any, source: Source, size: int | None) -> Prepare:
 
 
 def of_processor(processor: Any, name: str, source: Source, size: int | None) -> Prepare:
-    """Each image processor of `transformers` reads its settings in its own way, so it is tried."""
+    """Imitate a processor of `transformers` by trial, as each reads its settings differently."""
     if steps := _imitate(processor):
         return steps.layer(source, size)
     raise UserError(
@@ -118,5 +126,5 @@ def _picture(size: Size) -> Image.Image:
 
 
 def _rounded(values: Tensor) -> list[float]:
-    """So that the cache's key does not follow the last bits of a processor's arithmetic."""
+    """Round, so that the cache's key does not follow the last bits of a processor's arithmetic."""
     return [float(f"{round(value, 6):.4g}") + 0.0 for value in values.tolist()]

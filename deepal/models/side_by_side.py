@@ -13,12 +13,7 @@ from deepal.models.classifier import Classifier
 
 
 def joined(
-    data: Data,
-    size: int | None,
-    dropout: float,
-    pretrained: Pretrained,
-    name: str,
-    second: str,
+    data: Data, size: int | None, dropout: float, pretrained: Pretrained, name: str, second: str
 ) -> Classifier:
     """name, pretrained: the first model of `transformers`, whose framing both get.
 

@@ -26,7 +26,7 @@ def copy_in(setting: object) -> Path | None:
 
 
 def is_siglip(source: str | Path) -> bool:
-    """A local copy says so itself, whatever its name."""
+    """Judge a local copy by its config, and a model on the hub by its name."""
     copy = copy_in(source)
     return "siglip" in ((copy / "config.json").read_text("utf-8") if copy else str(source).lower())
 
@@ -41,7 +41,7 @@ class TextTower:
 
     @classmethod
     def named_in(cls, model: Mapping[str, Any]) -> Self | None:
-        """From the settings of the `model` group, with nothing loaded."""
+        """The tower that the `model.*` settings name, if any. Nothing is loaded."""
         name, local = str(model.get("name")), model.get("pretrained")
         source = str(copy_in(local) or copy_in(name) or name)
         is_ours = str(model.get("_target_")).endswith(("hub", "joined"))
@@ -49,7 +49,7 @@ class TextTower:
 
     @property
     def version(self) -> str:
-        """A folder's weights may be replaced."""
+        """A digest that changes when a folder's weights are replaced."""
         files = sorted(Path(self.source).glob("*.safetensors"))
         return digest(self.source, *(str(file.stat().st_mtime_ns) for file in files))
 
@@ -58,7 +58,7 @@ class TextTower:
         return self.loaded()(texts)
 
     def loaded(self) -> Callable[[Sequence[str]], Tensor]:
-        """The same call, for whoever keeps the tower in memory."""
+        """Load the tower. The result embeds texts, and keeps the weights in memory."""
         transformers = hub.library(self.name)
         with hub.fetching(self.name, CURE):
             folder = hub.download(self.source, hub.FOR_TEXT)
@@ -68,12 +68,12 @@ class TextTower:
             # Without its files, transformers makes up a tokenizer that knows no word.
             if 2 * len(tokenizer) < tower.config.vocab_size:
                 raise FileNotFoundError("its tokenizer's files are missing")
-        return partial(_read, tokenizer, tower)
+        return partial(_embed, tokenizer, tower)
 
 
 @torch.no_grad()
-def _read(tokenizer: Any, tower: Any, texts: Sequence[str]) -> Tensor:
-    """It was trained on lower case, padded to a fixed length."""
+def _embed(tokenizer: Any, tower: Any, texts: Sequence[str]) -> Tensor:
+    """Embed texts as the tower was trained: in lower case, and padded to a fixed length."""
     lower = [text.lower() for text in texts]
     for text, whole in zip(texts, tokenizer(lower)["input_ids"], strict=True):
         if len(whole) > TOKENS:

@@ -25,8 +25,9 @@ def read(path: str | Path) -> dict[str, Tensor]:
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
     except (OSError, EOFError, TypeError, RuntimeError, SafetensorError, pickle.PickleError) as e:
+        cause = str(e).partition("\n")[0]
         raise UserError(
-            f"{path} cannot be read as weights ({str(e).partition(chr(10))[0]}).\n"
+            f"{path} cannot be read as weights ({cause}).\n"
             "Set model.pretrained to a state dict, in a .safetensors or .pt file."
         ) from e
 
@@ -42,7 +43,7 @@ def digest_of(tensors: Iterable[Tensor]) -> str:
 
 
 def digest_in_any_order(tensors: Iterable[Tensor]) -> str:
-    """A library may rename and reorder the weights of a model, from one release to the next."""
+    """A digest that ignores names and order, which a library may change between its releases."""
     with ThreadPoolExecutor(cores()) as pool:
         each = sorted(pool.map(digest_of, ([x] for x in tensors if x.is_floating_point())))
     return hashlib.sha256("".join(each).encode()).hexdigest()[:24]

@@ -14,8 +14,8 @@ from deepal.data import Source
 from deepal.data.transfer import send
 from deepal.errors import UserError
 from deepal.inference import committees
-from deepal.inference.chunks import Chunk, Chunker, IdList
-from deepal.inference.committees import SCORING_TITLE, Committee, Portable
+from deepal.inference.chunks import Chunker, IdList, IdSlice
+from deepal.inference.committees import SCORING_TITLE, Committee, Factory
 from deepal.models import Network
 from deepal.pool.ranking import Finalists, Ranking
 from deepal.pool.remaining import Remaining
@@ -31,12 +31,13 @@ class Pool:
     labeled: [L]. labels: [L], their class numbers, where they are known.
     salt: seeds the hash that breaks ties. The model must be in eval mode.
     trained: false before the first labels, when only the features mean anything.
-    self_taught: the model also trained on its own guesses for unlabelled items.
+    self_taught: the model also trained on pseudo-labels for unlabelled items.
     train_another: trains a fresh model on (ids, labels), where the pool comes from a run.
     others: further models that the caller has trained.
     team: processes that share a pass over the whole pool.
-    classes: their names. names: [C, D], the direction of each name among the features.
-    trust: what the labels have shown. These three are there only where a run has them.
+    classes: the class names. names: [C, D], the direction of each name in feature space.
+    trust: how far the labels have borne out the names and the features.
+    The last three are None outside a run.
     """
 
     source: Source
@@ -80,7 +81,7 @@ class Pool:
     def top(self, k: int, score: str, committee: Committee | None = None) -> Query:
         """The `k` unlabelled items that score highest, from one pass in constant memory.
 
-        score: one of `kernels.SCORES`. committee: whose logits it is of; by default, the model's.
+        score: one of `kernels.SCORES`. committee: gives the logits; by default, the model does.
         """
         return self._rank(Ranking(k, self.salt), score, committee)
 
@@ -89,11 +90,11 @@ class Pool:
         ranking = Ranking(k, self.salt)
         chunks = self._map(lambda items: score(self.network.features(items)), self.unlabeled)
         query = ranking.decide([ranking.over(chunks, self.network.device)])
-        self._require_numbers(query.ids, torch.from_numpy(query.scores))
+        self._refuse_nan(query.ids, torch.from_numpy(query.scores))
         return query
 
     def best_of_each(self, scores: Callable[[Tensor], Tensor]) -> Ids:
-        """The distinct items that head a column of `scores`, from features [n, D] to [n, m]."""
+        """The distinct ids that score highest in some column. scores: from [n, D] to [n, m]."""
         best, found = torch.tensor(-torch.inf), torch.tensor(int(self.unlabeled[:1][0]))
         for ids, chunk in self._map(lambda x: scores(self.network.features(x)), self.unlabeled):
             values, rows = chunk.max(0)
@@ -133,7 +134,7 @@ class Pool:
         return self._gather(ids, self._map(self.network.logits, ids))
 
     def features_and_logits(self, ids: Ids) -> tuple[Tensor, Tensor]:
-        """[n, D] and [n, C], from one pass of the trunk where the one feeds the other."""
+        """[n, D] and [n, C]. The trunk runs only once if the head takes these features."""
         features, network = self.features(ids), self.network
         direct = network.anatomy.ends_in_head and network.layer is None
         return features, network.classify(features) if direct else self.logits(ids)
@@ -164,23 +165,22 @@ class Pool:
     def _gather(self, ids: Ids, chunks: Iterator[tuple[Ids, Tensor]]) -> Tensor:
         # A result may be a view of the chunk, whose memory is used again.
         values = torch.cat([chunk.clone() for _, chunk in chunks])
-        self._require_numbers(ids, values)
+        self._refuse_nan(ids, values)
         return values
 
     def _rank(self, ranking: Ranking, score: str, committee: Committee | None) -> Query:
         members = committee or committees.alone(self.network)
         if self.team is None:
-            parts = [
-                ranking.over(self._scores(score, self.unlabeled, members), self.network.device)
-            ]
+            chunks = self._scores(score, self.unlabeled, members)
+            parts = [ranking.over(chunks, self.network.device)]
         else:
-            order = ranking, score, members.portable(), self.unlabeled, self.chunker.size
-            parts = self.team.everyone(_rank_share, *order)
+            arguments = ranking, score, members.factory(), self.unlabeled, self.chunker.size
+            parts = self.team.everyone(_rank_share, *arguments)
         query = ranking.decide(parts)
-        self._require_numbers(query.ids, torch.from_numpy(query.scores))
+        self._refuse_nan(query.ids, torch.from_numpy(query.scores))
         return query
 
-    def _require_numbers(self, ids: Ids, values: Tensor) -> None:
+    def _refuse_nan(self, ids: Ids, values: Tensor) -> None:
         if values.isnan().any():
             row = int(values.isnan().nonzero()[0, 0])
             raise UserError(
@@ -191,10 +191,15 @@ class Pool:
 
 
 def _rank_share(
-    fitter: Any, ranking: Ranking, score: str, convene: Portable, ids: IdList, chunk: int | None
+    fitter: Any,
+    ranking: Ranking,
+    score: str,
+    make_committee: Factory,
+    ids: IdList,
+    chunk: int | None,
 ) -> Finalists:
-    """One process's part of `Pool._rank`. Only its k finalists travel."""
-    network, members = fitter.network, convene(fitter.network)
-    share = Chunk(ids, fitter.team.share(len(ids)))
+    """One process's part of `Pool._rank`. Only its best k items are sent back."""
+    network, members = fitter.network, make_committee(fitter.network)
+    share = IdSlice(ids, fitter.team.share(len(ids)))
     chunks = members.score_all(score, fitter.source, share, Chunker(network, chunk))
     return ranking.over(chunks, network.device)

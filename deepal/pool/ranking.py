@@ -1,4 +1,4 @@
-"""k items from a stream of scores, in constant memory and with no wait for the device."""
+"""Picks k items from a stream of scores, in constant memory and with no host sync."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from deepal.data.transfer import send
 from deepal.records import Ids, Query
 
 LEAST_SCORE = 1e-12  # So that every item can be drawn.
-LEAST_MERGE = 4096  # Items. A merge of fewer costs as much.
-_LOW = 0xFFFFFFFF
+LEAST_MERGE = 4096  # Items. Merging fewer into the top-k would take just as long.
+_LOW_32_BITS = 0xFFFFFFFF
 
 
 def scramble(ids: Tensor, salt: int) -> Tensor:
     """A hash of each id into 32 bits. Every step can be undone, so ids below 2³² never collide."""
-    x = (ids ^ salt) & _LOW
+    x = (ids ^ salt) & _LOW_32_BITS
     for multiplier in (0x21F0AAAD, 0x735A2D97, 0x2C1B3C6D):  # Odd, and too small to overflow.
-        x = (((x ^ (x >> 15)) * multiplier) + salt) & _LOW
+        x = (((x ^ (x >> 15)) * multiplier) + salt) & _LOW_32_BITS
     return x ^ (x >> 15)
 
 
@@ -33,9 +33,9 @@ def rank_keys(scores: Tensor, ids: Tensor, salt: int) -> Tensor:
 
 
 class TopK:
-    """The best so far, best first. A NaN comes first, so it gets noticed.
+    """A running top-k, best first. A NaN comes first, so that it gets noticed.
 
-    They are ranked by `keys`. `scores` travel with them, and are the keys unless given apart.
+    Items are ranked by `keys`, which default to their `scores`.
     """
 
     def __init__(self, k: int, salt: int, device: torch.device) -> None:
@@ -51,14 +51,14 @@ class TopK:
             if not len(passed):
                 return
             ids, scores, keys = ids[passed], scores[passed], keys[passed]
-        rivals = torch.cat([self.ids, send(ids, self.ids.device)])
+        all_ids = torch.cat([self.ids, send(ids, self.ids.device)])
         scores, keys = torch.cat([self.scores, scores]), torch.cat([self.keys, keys])
-        best = rank_keys(keys, rivals, self.salt).topk(min(self.k, len(rivals))).indices
-        self.ids, self.scores, self.keys = rivals[best], scores[best], keys[best]
+        best = rank_keys(keys, all_ids, self.salt).topk(min(self.k, len(all_ids))).indices
+        self.ids, self.scores, self.keys = all_ids[best], scores[best], keys[best]
 
 
 class Finalists(NamedTuple):
-    """The best k of a part of the pool, on the host. weight: of the whole part, for draws."""
+    """The best k of a part of the pool, on the host. weight: the whole part's sampling weight."""
 
     ids: Ids
     scores: Tensor
@@ -68,12 +68,11 @@ class Finalists(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
-    """How to pick k items: the highest scores or, with a `power`, draws without replacement in
-    proportion to (score + plus) ** power.
+    """How to pick k items: the highest scores, or with a `power`, draws without replacement.
 
-    For draws, every item runs a race, for an exponential time at a rate of its weight. The order
-    of arrival is the order of the draws. The time comes from the item's hash, so neither chunks
-    nor processes change it.
+    An item's weight is (score + plus) ** power. It gets an exponential arrival time with that
+    rate, and the order of arrival is the order of the draws. The time comes from the item's hash,
+    so neither chunks nor processes change it.
     """
 
     k: int
@@ -82,10 +81,11 @@ class Ranking:
     plus: float = 0.0
 
     def over(self, chunks: Iterable[tuple[Ids, Tensor]], device: torch.device) -> Finalists:
+        """Rank one part of the pool, given as chunks of ids with their scores."""
         best = TopK(self.k, self.salt, device)
         precise = torch.float32 if device.type == "mps" else torch.float64
         total = torch.zeros((), dtype=precise, device=device)
-        for ids, scores in _joined(chunks):
+        for ids, scores in _merge_small(chunks):
             if self.power is None:
                 best.add(ids, scores)
                 continue
@@ -109,7 +109,7 @@ class Ranking:
         return Query(best.ids, best.scores, probabilities=weights / undrawn)
 
 
-def _joined(chunks: Iterable[tuple[Ids, Tensor]]) -> Iterator[tuple[Ids, Tensor]]:
+def _merge_small(chunks: Iterable[tuple[Ids, Tensor]]) -> Iterator[tuple[Ids, Tensor]]:
     """The same ids and scores, with small chunks put together."""
     chunks = iter(chunks)
     for ids, scores in chunks:

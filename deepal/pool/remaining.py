@@ -1,4 +1,4 @@
-"""The ids that are left, held as the few that are gone."""
+"""The unlabelled ids, stored as the few that have been removed."""
 
 from typing import Any
 
@@ -31,9 +31,8 @@ class Remaining:
             return self._at(np.arange(start, stop, step))
         # A run of ids with its few holes cut out is far cheaper than a search for each.
         first, last = self._at(np.array([start, stop - 1]))
-        return np.delete(
-            np.arange(first, last + 1), self.gone[first - start : last - stop + 1] - first
-        )
+        holes = self.gone[first - start : last - stop + 1]
+        return np.delete(np.arange(first, last + 1), holes - first)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Ids:
         return self[:]

@@ -1,7 +1,5 @@
 """BADGE: batches that lie far apart in the space of gradients."""
 
-from dataclasses import dataclass
-
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -10,14 +8,14 @@ from torch.nn import functional
 from deepal.inference.geometry import seed_centres
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.parts import by_share
-from deepal.strategies.shortlist import OnFeatures, picked
+from deepal.strategies.shortlist import FeatureStrategy, by_share
 
 
 def badge(features: Tensor, residuals: Tensor, k: int, rng: Generator) -> tuple[Tensor, Tensor]:
-    """k-means++ on the last layer's gradients, from the largest on (Ash et al., 2020).
+    """Run k-means++ on the last layer's gradients, starting at the largest (Ash et al., 2020).
 
-    A gradient is residual [C] ⊗ feature [D]. It is never built, as ⟨a⊗f, b⊗g⟩ = ⟨a, b⟩⟨f, g⟩.
+    features: [n, D]. residuals: [n, C]. Returns the rows, and their squared distances.
+    A gradient is residual ⊗ feature. It is never built, as ⟨a⊗f, b⊗g⟩ = ⟨a, b⟩⟨f, g⟩.
     """
     norms = residuals.square().sum(1) * features.square().sum(1)
 
@@ -27,8 +25,7 @@ def badge(features: Tensor, residuals: Tensor, k: int, rng: Generator) -> tuple[
     return seed_centres(norms, dots, norms.argmax(0, keepdim=True), k, rng)
 
 
-@dataclass(kw_only=True)
-class Badge(OnFeatures):
+class Badge(FeatureStrategy):
     picks_start = True
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
@@ -41,4 +38,4 @@ class Badge(OnFeatures):
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
             return badge(features[rows], residuals[rows], count, rng)
 
-        return picked(ids, *by_share(self.dealt(len(ids), k, features.device), k, pick))
+        return by_share(ids, self.interleaved(len(ids), k, features.device), k, pick)

@@ -1,4 +1,4 @@
-"""What every strategy is."""
+"""The base class of all strategies."""
 
 from abc import ABC, abstractmethod
 
@@ -17,7 +17,7 @@ class Strategy(ABC):
     picks_start = False
     """Whether it can choose before there are labels. If not, the first query is random."""
     supported_tasks: tuple[str, ...] = ("single label",)
-    """Add "multilabel" if it copes with `pool.labels` as [L, C], and with a sigmoid a class."""
+    """Add "multilabel" if it copes with `pool.labels` as [L, C], and with sigmoid outputs."""
 
     @abstractmethod
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:

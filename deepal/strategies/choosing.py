@@ -1,4 +1,4 @@
-"""Calling a strategy, and holding it to its contract."""
+"""Calls a strategy, and checks that its query keeps the contract."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What strategies and stream rules that poll a committee share: how it is formed."""
+"""The settings that form a committee, which strategies and stream rules share."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -12,7 +12,7 @@ from deepal.inference.committees import Committee, Ensemble
 from deepal.models import Network
 from deepal.pool import Pool
 
-MEMBERS = {"none": 1, "dropout": 20, "ensemble": 3}
+DEFAULT_MEMBERS = {"none": 1, "dropout": 20, "ensemble": 3}
 
 
 @dataclass(kw_only=True)
@@ -28,11 +28,11 @@ class CommitteeSettings:
     bootstrap: bool
 
     def __post_init__(self) -> None:
-        checks.choice(f"{self.group}.committee", self.committee, MEMBERS)
+        checks.choice(f"{self.group}.committee", self.committee, DEFAULT_MEMBERS)
         checks.flag(f"{self.group}.bootstrap", self.bootstrap)
         least = 1 if self.committee == "none" else 2
         checks.whole(f"{self.group}.members", self.members, least, optional=True)
-        self.size = self.members or MEMBERS[self.committee]
+        self.size = self.members or DEFAULT_MEMBERS[self.committee]
         if self.bootstrap and self.committee != "ensemble":
             raise UserError(
                 f"{self.group}.bootstrap needs {self.group}.committee=ensemble. Add that."

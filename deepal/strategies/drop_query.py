@@ -1,4 +1,4 @@
-"""DropQuery: the middles of clusters of items whose class is easily changed."""
+"""DropQuery: the cluster centres of the items whose predicted class is least stable."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,12 @@ from torch import Tensor
 
 from deepal.config import checks
 from deepal.inference.committees import FoldedDropout
-from deepal.inference.geometry import (
-    k_means,
-    nearest_each,
-    on_sphere,
-)
+from deepal.inference.geometry import k_means, nearest_each, on_sphere
 from deepal.models import Network
-from deepal.models.dropout import Site
+from deepal.models.anatomy import DropoutSite
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.parts import by_share
-from deepal.strategies.shortlist import OnFeatures, highest, picked
+from deepal.strategies.shortlist import FeatureStrategy, by_share, highest
 
 
 def central(features: Tensor, k: int, rng: Generator) -> tuple[Tensor, Tensor]:
@@ -29,13 +24,13 @@ def central(features: Tensor, k: int, rng: Generator) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(kw_only=True)
-class DropQuery(OnFeatures):
+class DropQuery(FeatureStrategy):
     """Cluster the items whose class changes under most of `members` heavy dropouts of their
     features, and take the cluster centres (Gupte et al., 2024).
     """
 
     picks_start = True
-    choice = 10
+    candidates_per_pick = 10
     rate: float
     members: int
 
@@ -50,7 +45,7 @@ class DropQuery(OnFeatures):
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         ids = self.sample(pool, k, rng)
         if pool.trained:
-            masks = Site(self.rate, (pool.head.in_features,)).draw(self.members, rng)
+            masks = DropoutSite(self.rate, (pool.head.in_features,)).draw(self.members, rng)
             masks = torch.cat([torch.ones_like(masks[:1]), masks])
             guesses = pool.samples(ids, FoldedDropout(pool.network, masks)).argmax(2)
             changes = (guesses[1:] != guesses[0]).sum(0)
@@ -60,4 +55,4 @@ class DropQuery(OnFeatures):
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
             return central(features[rows], count, rng)
 
-        return picked(ids, *by_share(self.regions(features, k), k, pick))
+        return by_share(ids, self.regions(features, k), k, pick)

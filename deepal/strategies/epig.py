@@ -10,7 +10,7 @@ from deepal.config import checks
 from deepal.inference.geometry import blocks, entropy
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.shortlist import ByCommittee, highest
+from deepal.strategies.shortlist import CommitteeStrategy, highest
 
 
 def epig(p: Tensor, targets: Tensor) -> Tensor:
@@ -19,14 +19,14 @@ def epig(p: Tensor, targets: Tensor) -> Tensor:
     p: [T, n, C]. targets: [T, m, C]. I(y; y*) = H(y) + H(y*) − H(y, y*).
     """
     members, count, classes = targets.shape
-    shares = targets.flatten(1) / members
+    target_p = targets.flatten(1) / members
     parts = blocks(p.permute(1, 2, 0), 8 * count * classes**2)
-    joint = torch.cat([entropy((part @ shares).flatten(1)) / count for part in parts])
+    joint = torch.cat([entropy((part @ target_p).flatten(1)) / count for part in parts])
     return entropy(p.mean(0)) + entropy(targets.mean(0)).mean() - joint
 
 
 @dataclass(kw_only=True)
-class Epig(ByCommittee):
+class Epig(CommitteeStrategy):
     """The targets are a uniform sample of the pool."""
 
     targets: int
@@ -37,8 +37,6 @@ class Epig(ByCommittee):
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         committee, ids = self.convene(pool, rng), self.sample(pool, k, rng)
-        p, targets = (
-            pool.samples(part, committee).softmax(2)
-            for part in (ids, pool.sample(self.targets, rng))
-        )
+        p = pool.samples(ids, committee).softmax(2)
+        targets = pool.samples(pool.sample(self.targets, rng), committee).softmax(2)
         return highest(ids, epig(p, targets), k)

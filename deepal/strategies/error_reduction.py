@@ -11,11 +11,11 @@ from deepal.config import checks
 from deepal.inference.geometry import blocks, entropy
 from deepal.pool import Pool
 from deepal.records import Query
-from deepal.strategies.shortlist import OnFeatures, highest
+from deepal.strategies.shortlist import FeatureStrategy, highest
 
 LOSSES = {"zero_one": lambda p: 1 - p.amax(-1), "log": entropy}
-OUTCOMES = 3
-PRIOR = 0.1
+OUTCOMES = 3  # How many of an item's most probable labels are tried.
+PRIOR = 0.1  # The precision of the Gaussian prior on the weights.
 
 
 def influence(features: Tensor, targets: Tensor, labeled: Tensor, prior: float) -> Tensor:
@@ -37,18 +37,18 @@ def expected_reduction(
     p: [n, C], of the items. logits: [m, C], of the targets. moves: [n, m], from `influence`.
     """
     risk, classes = LOSSES[loss], p.shape[1]
-    chances, labels = p.topk(min(outcomes, classes))
+    top_p, labels = p.topk(min(outcomes, classes))
     residuals = functional.one_hot(labels, classes) - p[:, None]  # [n, outcomes, C]
     after = []
     for rows in blocks(torch.arange(len(p), device=p.device), 8 * outcomes * logits.numel()):
         # Classes before targets, so that the softmax runs along whole rows of memory.
         moved = logits.T + residuals[rows][..., None] * moves[rows][:, None, None]
         after.append(risk(moved.softmax(2).transpose(2, 3)).mean(2))
-    return risk(logits.softmax(1)).mean() - (chances * torch.cat(after)).sum(1) / chances.sum(1)
+    return risk(logits.softmax(1)).mean() - (top_p * torch.cat(after)).sum(1) / top_p.sum(1)
 
 
 @dataclass(kw_only=True)
-class ErrorReduction(OnFeatures):
+class ErrorReduction(FeatureStrategy):
     """The risk is the model's own estimate, on `targets` items sampled from the pool."""
 
     loss: str

@@ -1,7 +1,5 @@
 """Sampling by clusters, which keeps looking where the model is sure and may be wrong."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -9,20 +7,18 @@ from torch import Tensor
 
 from deepal.pool import Pool
 from deepal.records import Ids, Query
-from deepal.strategies.parts import by_share
-from deepal.strategies.shortlist import OnFeatures, picked
+from deepal.strategies.shortlist import FeatureStrategy, by_share
 from deepal.theory.hierarchy import Hierarchy
 
 
-@dataclass(kw_only=True)
-class Hierarchical(OnFeatures):
+class Hierarchical(FeatureStrategy):
     """Draws from the clusters whose labels are the most mixed (Dasgupta and Hsu, 2008).
 
     The features change with every training, so each round builds its tree anew.
     """
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        labeled, labels = self._evidence(pool, rng)
+        labeled, labels = self._known_labels(pool, rng)
         ids = self.sample(pool, k, rng)
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -33,14 +29,12 @@ class Hierarchical(OnFeatures):
                 hierarchy.tell(point, label)
             hierarchy.refine()
             draws = sorted((hierarchy.draw(rng) for _ in range(count)), key=lambda draw: -draw[1])
-            drawn, doubts = (
-                torch.from_numpy(np.array(column)) for column in zip(*draws, strict=True)
-            )
-            return drawn - len(labeled), doubts
+            drawn, errors = map(np.array, zip(*draws, strict=True))
+            return torch.from_numpy(drawn - len(labeled)), torch.from_numpy(errors)
 
-        return picked(ids, *by_share(self.dealt(len(ids), k, torch.device("cpu")), k, pick))
+        return by_share(ids, self.interleaved(len(ids), k, torch.device("cpu")), k, pick)
 
-    def _evidence(self, pool: Pool, rng: Generator) -> tuple[Ids, Ids]:
+    def _known_labels(self, pool: Pool, rng: Generator) -> tuple[Ids, Ids]:
         """Labelled ids and their classes: at most `candidates`, as the tree's cost is quadratic."""
         kept = rng.permutation(len(pool.labeled))[: self.candidates]
         ids = pool.labeled[kept]

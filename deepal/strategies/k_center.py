@@ -1,7 +1,5 @@
 """k-center greedy, also called the core-set method."""
 
-from dataclasses import dataclass
-
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -10,8 +8,7 @@ from deepal.inference.geometry import nearest
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.strategies.base import ANY_TASK
-from deepal.strategies.parts import by_score
-from deepal.strategies.shortlist import OnFeatures, picked
+from deepal.strategies.shortlist import FeatureStrategy, by_score
 
 
 def k_center(features: Tensor, distance: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -20,18 +17,17 @@ def k_center(features: Tensor, distance: Tensor, k: int) -> tuple[Tensor, Tensor
     features: [n, D]. distance: [n], squared, to the nearest labelled item.
     Returns the rows, and how far away each was.
     """
-    norms, rows, found = features.square().sum(1), [], []
+    norms, rows, distances = features.square().sum(1), [], []
     for _ in range(k):
         row = distance.argmax(0, keepdim=True)
         rows.append(row)
-        found.append(distance[row].sqrt())
+        distances.append(distance[row].sqrt())
         to_row = (norms + norms[row] - 2 * (features @ features[row][0])).clamp_(min=0)
         distance = torch.minimum(distance, to_row).index_fill_(0, row, -1)
-    return torch.cat(rows), torch.cat(found).nan_to_num()
+    return torch.cat(rows), torch.cat(distances).nan_to_num()
 
 
-@dataclass(kw_only=True)
-class KCenter(OnFeatures):
+class KCenter(FeatureStrategy):
     picks_start = True
     supported_tasks = ANY_TASK
 
@@ -43,4 +39,4 @@ class KCenter(OnFeatures):
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
             return k_center(features[rows], distance[rows], count)
 
-        return picked(ids, *by_score(self.regions(features, k), k, pick))
+        return by_score(ids, self.regions(features, k), k, pick)

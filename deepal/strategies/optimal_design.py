@@ -6,7 +6,7 @@ Every class has the same features, so one linear model's uncertainty stands for 
 import torch
 from torch import Tensor
 
-NOISE = 1.0  # Of a label, beside features of length one. Chosen as in training/multilabel_probe.py.
+NOISE = 1.0  # A label's variance, for unit features. Chosen as in learners/multilabel_probe.py.
 
 
 def whitened(x: Tensor, labeled: Tensor) -> Tensor:
@@ -15,23 +15,29 @@ def whitened(x: Tensor, labeled: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(torch.linalg.cholesky(precision), x.T, upper=False).T
 
 
-def reduce_variance(z: Tensor, matters: Tensor, tells: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Pick k rows j in turn, for the most tellsⱼ · Σᵢ mattersᵢ · cov(i, j)² / (var(j) + NOISE).
+def reduce_variance(
+    z: Tensor, importance: Tensor, informativeness: Tensor, k: int
+) -> tuple[Tensor, Tensor]:
+    """Greedily pick k rows j that explain most of the variance of all rows i.
 
-    z: [n, D], as `whitened` gives. matters, tells: [n]. Returns the rows, and what each gained.
+    A pick gains informativenessⱼ · Σᵢ importanceᵢ · cov(i, j)² / (var(j) + NOISE).
+    z: [n, D], from `whitened`. importance, informativeness: [n]. Returns the rows and their gains.
     """
-    z, free = z.clone(memory_format=torch.contiguous_format), torch.ones_like(tells).bool()
-    variance, shared = z.square().sum(1), ((z @ (z.T @ (matters[:, None] * z))) * z).sum(1)
-    rows, found = [], []
+    z = z.clone(memory_format=torch.contiguous_format)
+    free = torch.ones_like(importance, dtype=torch.bool)
+    variance, explained = z.square().sum(1), ((z @ (z.T @ (importance[:, None] * z))) * z).sum(1)
+    rows, gains = [], []
     for _ in range(k):
-        gain, row = torch.where(free, tells * shared / (variance + NOISE), -1).max(0, keepdim=True)
+        offered = informativeness * explained / (variance + NOISE)
+        gain, row = torch.where(free, offered, -1).max(0, keepdim=True)
         rows.append(row)
-        found.append(gain)
+        gains.append(gain)
         free.index_fill_(0, row, False)
         picked, total = z[row][0], variance[row] + NOISE
-        with_it = z @ picked
-        shared -= 2 * with_it * (z @ ((matters * with_it) @ z)) / total
-        shared = (shared + (with_it / total).square() * (matters @ with_it.square())).clamp(min=0)
-        variance -= with_it.square() / total
-        z.addr_(with_it / -(total + (total * NOISE).sqrt()), picked)
-    return torch.cat(rows), torch.cat(found)
+        covariance = z @ picked
+        explained -= 2 * covariance * (z @ ((importance * covariance) @ z)) / total
+        explained += (covariance / total).square() * (importance @ covariance.square())
+        explained.clamp_(min=0)
+        variance -= covariance.square() / total
+        z.addr_(covariance / -(total + (total * NOISE).sqrt()), picked)
+    return torch.cat(rows), torch.cat(gains)

@@ -13,23 +13,23 @@ from deepal.inference.geometry import WhitenedPCA, spans
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.strategies.base import ANY_TASK
-from deepal.strategies.shortlist import OnFeatures
+from deepal.strategies.shortlist import FeatureStrategy
 from deepal.strategies.typiclust import TypiClust
 
 log = logging.getLogger(__name__)
 
 # Chosen on the validation splits of benchmarks/cases.py.
 AXES, FLATTENING = 200, 0.5
-NARROWNESS, NOISE = 2.0, 0.1
+KERNEL_GAMMA, NOISE = 2.0, 0.1
 NAME_WEIGHT = 0.02  # For each standard deviation of likeness to the name. An example counts 1.
 MOST_EXAMPLES = 1000  # of the class, and as many of the rest
 
 
 @dataclass(kw_only=True)
-class Search(OnFeatures):
-    """Kernel regression of "is it `target`?" on the labels, over what its name suggests.
+class Search(FeatureStrategy):
+    """Kernel regression of "is it `target`?" on the labels, with the class's name as the prior.
 
-    target: a class. candidates: how many items the features' main axes are taken from.
+    target: a class. candidates: how many items the features' principal axes are taken from.
     """
 
     picks_start = True
@@ -58,18 +58,21 @@ class Search(OnFeatures):
             return TypiClust(candidates=self.candidates).select(pool, k, rng)
 
         rows = np.concatenate([np.flatnonzero(side)[-MOST_EXAMPLES:] for side in (hits, ~hits)])
-        known, typical = pool.features(pool.labeled[rows]), pool.features(self.sample(pool, k, rng))
+        labeled, typical = (
+            pool.features(pool.labeled[rows]),
+            pool.features(self.sample(pool, k, rng)),
+        )
         name = torch.zeros_like(typical[0]) if pool.names is None else pool.names[target]
         name = name * NAME_WEIGHT / (typical @ name).std(correction=0).clamp(min=1e-6)
-        whitened = WhitenedPCA(torch.cat([typical, known]), AXES, FLATTENING)
-        points = whitened(known)
+        whitened = WhitenedPCA(torch.cat([typical, labeled]), AXES, FLATTENING)
+        points = whitened(labeled)
 
         def kernel(features: Tensor) -> Tensor:
-            return (whitened(features) @ points.T).sub_(1).mul_(NARROWNESS).exp_()
+            return (whitened(features) @ points.T).sub_(1).mul_(KERNEL_GAMMA).exp_()
 
-        rest = known.new_tensor(hits[rows]) - (known - whitened.centre) @ name
-        noise = NOISE * torch.eye(len(rows), device=known.device)
-        weights = torch.linalg.solve(kernel(known) + noise, rest)
+        residuals = labeled.new_tensor(hits[rows]) - (labeled - whitened.centre) @ name
+        noise = NOISE * torch.eye(len(rows), device=labeled.device)
+        weights = torch.linalg.solve(kernel(labeled) + noise, residuals)
 
         def score(features: Tensor) -> Tensor:
             parts = (features[part] for part in spans(len(features), max(len(rows), 1)))

@@ -1,22 +1,14 @@
 """TypiClust: the most typical items of clusters that lack labels."""
 
-from dataclasses import dataclass
-
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from deepal.inference.geometry import (
-    k_means,
-    nearest,
-    neighbours,
-    on_sphere,
-)
+from deepal.inference.geometry import k_means, nearest, neighbours, on_sphere
 from deepal.pool import Pool
 from deepal.records import Query
 from deepal.strategies.base import ANY_TASK
-from deepal.strategies.parts import by_share
-from deepal.strategies.shortlist import OnFeatures, picked
+from deepal.strategies.shortlist import FeatureStrategy, by_share, query_for
 
 MOST_CLUSTERS = 500
 
@@ -29,52 +21,51 @@ def typicality(features: Tensor, count: int = 20) -> Tensor:
 
 
 def typiclust(features: Tensor, labeled: Tensor, k: int, rng: Generator) -> tuple[Tensor, Tensor]:
-    """The most typical item of the largest cluster that has the fewest labels, k times over
-    (Hacohen et al., 2022). features: [n, D]. labeled: [L, D]. Returns rows and typicalities.
+    """Pick k rows, each the most typical of the largest cluster with the fewest labels.
+
+    features: [n, D]. labeled: [L, D]. Returns the rows and their typicality (Hacohen et al., 2022).
     """
     count, everything = len(features), torch.cat([features, labeled])
     clusters = min(len(labeled) + k, MOST_CLUSTERS)
     _, cluster = k_means(everything, clusters, rng)
     sizes = torch.bincount(cluster, minlength=clusters).tolist()
-    covered = torch.bincount(cluster[count:], minlength=clusters).tolist()
-    spare = torch.bincount(cluster[:count], minlength=clusters).tolist()
+    label_counts = torch.bincount(cluster[count:], minlength=clusters).tolist()
+    unpicked = torch.bincount(cluster[:count], minlength=clusters).tolist()
     free = torch.arange(len(everything), device=features.device) < count
     typical: dict[int, tuple[Tensor, Tensor]] = {}  # A cluster's members, and their typicality.
     # A cluster of under five is a clump of outliers, and comes last, unless most are that small.
-    few = min(5, len(everything) / clusters / 3)
-    rows, found = [], []
+    least_size = min(5, len(everything) / clusters / 3)
+    rows, scores = [], []
     for _ in range(k):
-        _, _, _, best = min(
-            (sizes[c] < few, covered[c], -sizes[c], c) for c in range(clusters) if spare[c]
-        )
+        open_clusters = (c for c in range(clusters) if unpicked[c])
+        best = min(open_clusters, key=lambda c: (sizes[c] < least_size, label_counts[c], -sizes[c]))
         if best not in typical:
             members = (cluster == best).nonzero()[:, 0]
             typical[best] = members, typicality(everything[members])
         members, values = typical[best]
-        value, place = torch.where(free[members], values, -1).max(0)
-        rows.append(members[place])
-        found.append(value)
+        value, position = torch.where(free[members], values, -1).max(0)
+        rows.append(members[position])
+        scores.append(value)
         free[rows[-1]] = False
-        covered[best] += 1
-        spare[best] -= 1
-    return torch.stack(rows), torch.stack(found)
+        label_counts[best] += 1
+        unpicked[best] -= 1
+    return torch.stack(rows), torch.stack(scores)
 
 
-@dataclass(kw_only=True)
-class TypiClust(OnFeatures):
+class TypiClust(FeatureStrategy):
     picks_start = True
     supported_tasks = ANY_TASK
-    choice = 10
+    candidates_per_pick = 10
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
         ids = self.sample(pool, k, rng)
         features, labeled = on_sphere(pool.features(ids), pool.features(pool.labeled))
         regions = self.regions(features, k)
         if len(regions) == 1:
-            return picked(ids, *typiclust(features, labeled, k, rng))
-        _, beside = nearest(labeled, features)  # A label counts in its nearest candidate's region.
+            return query_for(ids, *typiclust(features, labeled, k, rng))
+        _, closest = nearest(labeled, features)  # A label counts in its nearest candidate's region.
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            return typiclust(features[rows], labeled[torch.isin(beside, rows)], count, rng)
+            return typiclust(features[rows], labeled[torch.isin(closest, rows)], count, rng)
 
-        return picked(ids, *by_share(regions, k, pick))
+        return by_share(ids, regions, k, pick)

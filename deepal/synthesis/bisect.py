@@ -11,7 +11,7 @@ from deepal.config import checks
 from deepal.inference.geometry import squared_distances
 from deepal.models import Network
 
-STEPS = 8  # Finer than a step between two values of a byte.
+STEPS = 8  # Halvings, which are enough to tell apart any two 8-bit pixel values.
 POWER = 8  # Chosen among 0, 2 and 8, on validation splits of the digits and Fashion-MNIST.
 
 
@@ -33,10 +33,9 @@ class Bisect:
 
 def doubted_rows(margins: Tensor, k: int, rng: Generator) -> Tensor:
     """k rows, drawn in proportion to their margin score to the power `POWER`."""
-    race = POWER * margins.clamp(min=1e-9).log().cpu() + torch.from_numpy(
-        rng.gumbel(size=len(margins))
-    )
-    return race.topk(min(k, len(race))).indices.to(margins.device)
+    gumbel = torch.from_numpy(rng.gumbel(size=len(margins)))
+    keys = POWER * margins.clamp(min=1e-9).log().cpu() + gumbel
+    return keys.topk(min(k, len(keys))).indices.to(margins.device)
 
 
 def opposite_pairs(features: Tensor, classes: Tensor, first: Tensor) -> Tensor:
@@ -50,7 +49,7 @@ def opposite_pairs(features: Tensor, classes: Tensor, first: Tensor) -> Tensor:
 
 
 def bisect(inside: Tensor, outside: Tensor, classify: Callable[[Tensor], Tensor]) -> Tensor:
-    """Points on the way from `inside` to `outside`, both [k, D], where the class first seen ends.
+    """Find the points between `inside` and `outside`, both [k, D], where the class changes.
 
     >>> found = bisect(torch.zeros(1, 1), torch.ones(1, 1), lambda x: x[:, 0] > 0.3)
     >>> round(found.item(), 2)

@@ -32,17 +32,18 @@ class InputSpace:
 
 
 class LatentSpace(InputSpace):
-    """Learnt from a sample of the pool, with no labels, and at no more than `LARGEST_SIDE` pixels.
+    """An autoencoder, trained on a sample of the pool at no more than `LARGEST_SIDE` pixels.
 
-    A point is an item's code, and the detail that the code loses. So shapes morph where a blend
-    would show both, and yet a real item decodes to itself. Blurred ones would mislead a labeler.
+    A point is an item's code, followed by the residual that the code loses. So shapes morph where a
+    blend would show both, and yet a real item decodes to itself. A blur would mislead a labeler.
     """
 
     def __init__(self, source: Source, device: torch.device, size: int, rng: Generator) -> None:
         super().__init__(source, device)
         self.size = size
-        image = len(self.shape) == 3 and self.shape[0] <= min(self.shape[1:])
-        self.small = (LARGEST_SIDE,) * 2 if image and min(self.shape[1:]) > LARGEST_SIDE else None
+        is_image = len(self.shape) == 3 and self.shape[0] <= min(self.shape[1:])
+        is_large = is_image and min(self.shape[1:]) > LARGEST_SIDE
+        self.reduced_size = (LARGEST_SIDE, LARGEST_SIDE) if is_large else None
         ids = spread(len(source), MOST_ITEMS)
         blocks = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
         rows = torch.cat([self._flat(source.fetch(block)) for block in blocks])
@@ -54,23 +55,23 @@ class LatentSpace(InputSpace):
 
     def encode(self, items: Tensor) -> Tensor:
         codes = self.encoder((self._flat(items) - self.mean) / self.scale)
-        return torch.cat([codes, super().encode(items) - self.drawn(codes)], dim=1)
+        return torch.cat([codes, super().encode(items) - self.reconstruct(codes)], dim=1)
 
     def decode(self, points: Tensor) -> Tensor:
         codes, detail = points[:, : self.size], points[:, self.size :]
-        return super().decode(self.drawn(codes) + detail)
+        return super().decode(self.reconstruct(codes) + detail)
 
-    def drawn(self, codes: Tensor) -> Tensor:
+    def reconstruct(self, codes: Tensor) -> Tensor:
         """[n, D]: what the decoder makes of the codes."""
         values = self.decoder(codes) * self.scale + self.mean
-        if self.small:
-            images = values.reshape(len(codes), -1, *self.small)
+        if self.reduced_size:
+            images = values.reshape(len(codes), -1, *self.reduced_size)
             values = functional.interpolate(images, self.shape[1:], mode="bilinear")
         return values.flatten(1)
 
     def _flat(self, items: Tensor) -> Tensor:
-        if self.small:
-            items = functional.adaptive_avg_pool2d(items.float(), self.small)
+        if self.reduced_size:
+            items = functional.adaptive_avg_pool2d(items.float(), self.reduced_size)
         return super().encode(items)
 
     def _fit(self, rows: Tensor, rng: Generator) -> None:

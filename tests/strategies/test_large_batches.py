@@ -14,10 +14,9 @@ from deepal.strategies import (
     drop_query,
     herding,
     k_center,
-    parts,
     typiclust,
 )
-from deepal.strategies.shortlist import Shortlisting
+from deepal.strategies.shortlist import ShortlistStrategy, by_score, by_share
 from deepal.testing import check_strategy
 from deepal.wiring.from_python import as_strategy
 
@@ -44,8 +43,10 @@ def test_the_contract_holds_in_parts(name, candidates, device):
 @pytest.mark.parametrize("name", SHORTLISTING)
 def test_the_batch_is_not_just_the_candidates(name, monkeypatch):
     """Nor is a tensor made on the default device, which stands in for a GPU."""
-    rooms, room = [], Shortlisting.room
-    monkeypatch.setattr(Shortlisting, "room", lambda *a: rooms.append(room(*a)) or rooms[-1])
+    rooms, room = [], ShortlistStrategy.shortlist_size
+    monkeypatch.setattr(
+        ShortlistStrategy, "shortlist_size", lambda *a: rooms.append(room(*a)) or rooms[-1]
+    )
     model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.5), nn.Linear(8, 3))
     items = torch.randn(300, 4)
     with torch.device("meta"):
@@ -62,8 +63,8 @@ def test_cells_keep_far_apart_groups_whole(device):
 
 def test_parts_take_turns_and_supply_their_shares():
     rows = torch.arange(12).split([8, 4])
-    found, _ = parts.by_share(rows, 6, lambda _, count: (torch.arange(count), torch.zeros(count)))
-    assert found.tolist() == [0, 8, 1, 2, 9, 3]
+    found = by_share(np.arange(12), rows, 6, lambda _, n: (torch.arange(n), torch.zeros(n)))
+    assert found.ids.tolist() == [0, 8, 1, 2, 9, 3]
 
 
 def test_parts_that_lie_apart_compete_as_in_one_greedy_choice():
@@ -78,7 +79,7 @@ def test_parts_that_lie_apart_compete_as_in_one_greedy_choice():
     def pick(rows, count):
         return herding.herd(similarity[rows][:, rows], 0 * weights[rows], weights[rows], count)
 
-    assert parts.by_score(cells(points, 4), 20, pick)[0].tolist() == chosen
+    assert by_score(np.arange(60), cells(points, 4), 20, pick).ids.tolist() == chosen
 
 
 @pytest.mark.parametrize(

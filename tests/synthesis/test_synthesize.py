@@ -79,7 +79,7 @@ def test_the_autoencoder_learns_large_images_and_loses_no_detail():
     space = spaces.LatentSpace(ArraySource(images), torch.device("cpu"), 8, rng)
     with torch.no_grad():
         points = space.encode(torch.from_numpy(images))
-        again = space.drawn(points[:, :8]).reshape(images.shape).numpy()
+        again = space.reconstruct(points[:, :8]).reshape(images.shape).numpy()
         assert np.array_equal(space.decode(points), images)
     assert np.abs(again - images.astype(int)).mean() < np.abs(images - images.mean(0)).mean() / 4
 
