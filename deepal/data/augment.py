@@ -18,7 +18,7 @@ class Augment:
 
     @classmethod
     def choose(cls, setting: bool | str, shape: tuple[int, ...], mirrors: bool) -> Self:
-        """From `data.augment`: false, `shift`, `flip` (with shifts), or true for what is safe."""
+        """setting: false, `shift`, `flip` (with shifts), or true, which flips if `mirrors`."""
         if not isinstance(setting, bool):
             checks.choice("data.augment", setting, ("true", "false", "shift", "flip"))
         if setting in (False, "false") or len(shape) != 3:
@@ -31,20 +31,23 @@ class Augment:
         if not (self.shift or self.flip):
             return images
         count, _, height, width = images.shape
-        rows, columns = self._moved(count, height, images), self._moved(count, width, images)
+        rows, columns = (
+            self._shifted_indexes(count, height, images),
+            self._shifted_indexes(count, width, images),
+        )
         if self.flip:
             flipped = torch.rand(count, 1, device=images.device) < 0.5
             columns = torch.where(flipped, width - 1 - columns, columns)
         images = images.gather(2, rows[:, None, :, None].expand_as(images))
         return images.gather(3, columns[:, None, None, :].expand_as(images))
 
-    def _moved(self, count: int, length: int, like: Tensor) -> Tensor:
+    def _shifted_indexes(self, count: int, length: int, like: Tensor) -> Tensor:
         offsets = torch.randint(-self.shift, self.shift + 1, (count, 1), device=like.device)
         return (torch.arange(length, device=like.device) + offsets).clamp_(0, length - 1)
 
 
 def distort(images: Tensor) -> Tensor:
-    """A strong view of [B, C, H, W]: a larger shift, other contrast, and a patch cut out."""
+    """FixMatch's strong augmentation of [B, C, H, W]: a larger shift, contrast and a cutout."""
     count, _, height, width = images.shape
     x = Augment(shift=max(1, min(height, width) // 8))(images).float()
     draw = torch.rand(3, count, 1, 1, 1, device=x.device)

@@ -1,10 +1,12 @@
 """Items of a torch `Dataset`, which may be tensors, arrays, images, tuples or dicts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import tee
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +15,60 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
-from deepal.data.decoder import Decoder
-from deepal.data.pictures import Pictures
+from deepal.data.arrays import channels_first
+from deepal.data.decoder import Decoder, Stored, of_image, opened, usual_range
 from deepal.data.source import Source, class_names, spread
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.seeds import seeded
 
 INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
-SURVEYED = 64
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")
+SURVEYED = 64  # How many images decide the value range, and whether the set is grey.
+
+
+@dataclass(frozen=True)
+class PillowDecoder:
+    """Decodes a data set's Pillow images as their files would be decoded.
+
+    decoder: None gives the values as they are stored. grey: whether they have one channel.
+    """
+
+    decoder: Decoder | None
+    grey: bool
+
+    @classmethod
+    def for_sample(cls, sample: Sequence[Image.Image]) -> Self:
+        deep = [values for image in sample if (values := _stored(image).values) is not None]
+        grey = all(map(_is_grey, sample))
+        return cls(Decoder(usual_range(deep) if deep else None), grey)
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """[C, H, W], of 8 bits."""
+        if self.decoder is None:
+            return channels_first(torch.from_numpy(np.array(image))[None])[0]
+        if self.grey and not _is_grey(image):
+            raise UserError(
+                f"The data set's images are grey, but one has the mode {image.mode}. "
+                'Give it a transform that converts them all to "RGB", or to "L".'
+            )
+        shown = self.decoder.picture(_stored(image))
+        pixels = np.atleast_3d(np.array(shown.convert("L") if self.grey else shown))
+        return torch.from_numpy(pixels).permute(2, 0, 1)
+
+
+def _stored(image: Image.Image) -> Stored:
+    """Loading would cut deep colours to 8 bits, so an image that is only opened is read anew."""
+    file = Path(str(getattr(image, "filename", "")))
+    is_unread = image.format in ("PNG", "TIFF", "PPM") and getattr(image, "tile", None)
+    if not (is_unread and image.tell() == 0 and file.is_file()):
+        return of_image(image)
+    with file.open("rb") as stream, opened(stream, None, nullcontext) as stored:
+        return stored
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return Image.getmodebase(image.mode) == "L" and image.mode != "P"
 
 
 class DatasetSource(Source):
@@ -58,13 +104,13 @@ class DatasetSource(Source):
         return zip(chunks, loader, strict=True)
 
     @cached_property
-    def pictures(self) -> Pictures | None:
-        """How its Pillow images are decoded, if it gives such."""
+    def pictures(self) -> PillowDecoder | None:
+        """How the items are decoded, if they are Pillow images."""
         with seeded(0, torch.device("cpu")):
             if not isinstance(_input_of(self.dataset[0]), Image.Image):
                 return None
             sample = spread(len(self), SURVEYED).tolist()
-            return Pictures.like([_input_of(self.dataset[id]) for id in sample])
+            return PillowDecoder.for_sample([_input_of(self.dataset[id]) for id in sample])
 
     @property
     def decoder(self) -> Decoder:
@@ -88,45 +134,46 @@ class DatasetSource(Source):
         return [_label_of(self.dataset[id]) for id in range(len(self))]
 
 
-def class_list(dataset: Any) -> list[str] | None:
+def _class_list(dataset: Any) -> list[str] | None:
     """The names that a data set's class numbers stand for, where it knows them."""
     if (own := getattr(dataset, "classes", None)) is not None:
         return class_names(own)
     features = getattr(dataset, "features", None)  # As Hugging Face's data sets have.
-    columns = (features.get(key) for key in LABEL_KEYS) if isinstance(features, Mapping) else ()
-    if names := next(filter(None, (getattr(column, "names", None) for column in columns)), None):
-        return class_names(names)
-    return class_list(dataset.dataset) if isinstance(dataset, Subset) else None
+    for key in LABEL_KEYS if isinstance(features, Mapping) else ():
+        if names := getattr(features.get(key), "names", None):
+            return class_names(names)
+    return _class_list(dataset.dataset) if isinstance(dataset, Subset) else None
 
 
 def class_lists(dataset: Any) -> list[list[str] | None]:
-    """One for each of the data sets that it joins."""
-    return [*map(class_list, _parts(dataset))]
+    """The class names of each data set that `dataset` concatenates, or of itself."""
+    return [*map(_class_list, _leaves(dataset))]
 
 
-def _parts(dataset: Any) -> list[Any]:
+def _leaves(dataset: Any) -> list[Any]:
     if isinstance(dataset, ConcatDataset):
-        return [each for part in dataset.datasets for each in _parts(part)]
-    return _parts(dataset.dataset) if isinstance(dataset, Subset) else [dataset]
+        return [each for part in dataset.datasets for each in _leaves(part)]
+    return _leaves(dataset.dataset) if isinstance(dataset, Subset) else [dataset]
 
 
 def named_labels(source: DatasetSource) -> list[Any] | None:
-    """Names where the data set has them, and else its labels as they are."""
-    if isinstance(dataset := source.dataset, Subset) and _parts(dataset)[1:]:
+    """Every item's label, as a class name if the data set has names."""
+    dataset = source.dataset
+    if isinstance(dataset, Subset) and len(_leaves(dataset)) > 1:
         whole = named_labels(DatasetSource(dataset.dataset))
         return whole and [whole[index] for index in dataset.indices]
     if isinstance(dataset, ConcatDataset):
         parts = [named_labels(DatasetSource(part)) for part in dataset.datasets]
         return None if None in parts else [label for part in parts for label in part or ()]
-    labels, names = source.labels(), class_list(dataset)
+    labels, names = source.labels(), _class_list(dataset)
     if labels and names and all(label in range(len(names)) for label in labels):
         return [names[int(label)] for label in labels]
     return labels
 
 
-def _stack(items: list[Any], pictures: Pictures | None) -> Tensor:
-    found = map(_input_of, items)
-    inputs = [pictures(x) if pictures and isinstance(x, Image.Image) else x for x in found]
+def _stack(items: list[Any], pictures: PillowDecoder | None) -> Tensor:
+    given = map(_input_of, items)
+    inputs = [pictures(x) if pictures and isinstance(x, Image.Image) else x for x in given]
     if len(shapes := {tuple(x.shape) for x in inputs}) > 1:
         raise UserError(
             f"The data set's items differ in shape: {sorted(shapes)[:3]}. "
@@ -145,7 +192,7 @@ def _input_of(item: Any) -> Any:
                 'Put that under "image" or "x". For several inputs, stack them and wrap the model.'
             )
         return _input_of(item[keys[0]])
-    if _is_record(item):
+    if _is_tuple_item(item):
         return _input_of(item[0])
     if isinstance(item, Image.Image):
         return item
@@ -163,11 +210,11 @@ def _label_of(item: Any) -> Any:
     label = None
     if isinstance(item, Mapping):
         label = next((item[key] for key in LABEL_KEYS if key in item), None)
-    elif _is_record(item) and len(item) > 1:
+    elif _is_tuple_item(item) and len(item) > 1:
         label = item[1]
     return label.tolist() if isinstance(label, Tensor) else label
 
 
-def _is_record(item: Any) -> bool:
+def _is_tuple_item(item: Any) -> bool:
     """(input, label, …), as opposed to a plain list of numbers."""
     return isinstance(item, tuple | list) and not isinstance(item[0], int | float)

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 Range = tuple[float, float]
-Room = Callable[[int], AbstractContextManager[Any]]
+Room = Callable[[int], AbstractContextManager[Any]]  # Reserves memory for so many pixels.
 
 MOST_PIXELS = 500_000_000
 LARGE_PIXELS = 16_000_000
@@ -23,17 +23,17 @@ LARGE_PIXELS = 16_000_000
 NOT_DECODED = ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftypmif1")
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-USUAL_TOPS = (1, 255, 1023, 4095, 16383, 65535)
+USUAL_MAXIMA = (1, 255, 1023, 4095, 16383, 65535)
 
-_TURN = Image.Transpose
+_Tag = ExifTags.Base
 _UPRIGHT = {
-    2: _TURN.FLIP_LEFT_RIGHT,
-    3: _TURN.ROTATE_180,
-    4: _TURN.FLIP_TOP_BOTTOM,
-    5: _TURN.TRANSPOSE,
-    6: _TURN.ROTATE_270,
-    7: _TURN.TRANSVERSE,
-    8: _TURN.ROTATE_90,
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 
 PAGES = "has several pages or frames, and only the first is read"
@@ -51,9 +51,9 @@ class OverLimit(ValueError):
 
 @dataclass
 class Stored:
-    """A file's first picture: an `image` of 8 bits, or deep `values` [H, W, 1 or 3].
+    """A file's first picture: an `image` of 8 bits, or deeper `values` [H, W, 1 or 3].
 
-    alpha: of the values. notes: what the user should be told of the file.
+    alpha: [H, W], which goes with `values`. notes: what the user should be told of the file.
     """
 
     image: Image.Image | None = None
@@ -74,7 +74,7 @@ class Decoder:
     def read(
         self, file: BinaryIO, least_side: int | None = None, room: Room = nullcontext
     ) -> Image.Image:
-        """RGB, with any `info["notes"]`. A large image comes smaller, down to `least_side`."""
+        """An RGB image, with any `info["notes"]`. A large one is reduced, down to `least_side`."""
         with opened(file, least_side, room) as stored:
             return self.picture(stored, least_side)
 
@@ -84,9 +84,9 @@ class Decoder:
             image = _on_white(image)
         if image.mode not in ("L", "RGB", "CMYK"):
             image = image.convert("RGB")
-        image = image.reduce(_factor(image, least_side))  # A copy, even by a factor of 1.
+        image = image.reduce(_reduction_factor(image, least_side))  # A copy, even by a factor of 1.
         if stored.profile and stored.image and stored.image.mode == "LAB":
-            stored.profile = None  # The conversion has seen to it.
+            stored.profile = None  # Converting from Lab has already given sRGB.
         if stored.profile:
             try:
                 image = _to_srgb(stored.profile, image.mode)(image)
@@ -101,13 +101,13 @@ class Decoder:
     def _eight_bits(self, stored: Stored) -> Image.Image:
         values = stored.values
         assert values is not None
-        unset = (0, 65535) if values.dtype == np.uint16 else None
-        black, white = self.range or unset or usual_range([values])
+        default = (0, 65535) if values.dtype == np.uint16 else None
+        black, white = self.range or default or usual_range([values])
         levels = np.nan_to_num((values.astype(np.float32) - black) * (255 / (white - black)))
-        some = levels[:: len(levels) // 256 + 1]
-        if np.mean((some < -13) | (some > 268)) > 0.05:
+        sample = levels[:: len(levels) // 256 + 1]
+        if np.mean((sample < -13) | (sample > 268)) > 0.05:
             stored.notes.append(CLIPPED)
-        elif np.ptp(levels) < 24 and len(np.unique(some)) > 96:
+        elif np.ptp(levels) < 24 and len(np.unique(sample)) > 96:
             stored.notes.append(FLAT)
         levels = 255 - levels if stored.inverted else levels
         planes = [np.clip(levels + 0.5, 0, 255, out=levels).astype(np.uint8)]
@@ -118,25 +118,25 @@ class Decoder:
 def usual_range(images: Iterable[np.ndarray]) -> Range:
     """One range for all these deep images, which a few stray pixels do not move.
 
-    It is 0 to a usual top where they fill a fifth of that, and else just what they span.
+    It is from 0 to a usual maximum if they fill a fifth of that, and else just what they span.
 
     >>> usual_range([np.arange(3000)]), usual_range([np.linspace(0, 1.02)])
     ((0.0, 4095.0), (0.0, 1.0))
     """
     low, high, slack = np.inf, -np.inf, 0.0
     for values in images:
-        finite = _without_markers(values[np.isfinite(values)])
+        finite = _without_outliers(values[np.isfinite(values)])
         if finite.size:
             low = min(low, float(np.quantile(finite, 1e-4, method="higher")))
             high = max(high, float(np.quantile(finite, 1 - 1e-4, method="lower")))
         slack = max(slack, 0.05 * (values.dtype.kind == "f"))
-    top = next((top for top in USUAL_TOPS if high <= top * (1 + slack)), None)
+    top = next((top for top in USUAL_MAXIMA if high <= top * (1 + slack)), None)
     if top and low >= -slack * top and not 0 < high - low < top / 5:
         return 0.0, float(top)
     return low, max(high, low + abs(low) * 1e-3)
 
 
-def _without_markers(values: np.ndarray) -> np.ndarray:
+def _without_outliers(values: np.ndarray) -> np.ndarray:
     """A value far from all others marks a hot pixel, or a place with no data."""
     if len(levels := np.unique(values).astype(float)) < 8:
         return values
@@ -148,7 +148,7 @@ def _without_markers(values: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Stored]:
-    """room: entered with the number of pixels, before they are decoded."""
+    """Decode a file's first picture. room: entered with the number of pixels, before decoding."""
     start = file.read(12)
     if start[4:] in HEIC_BRANDS and not _is_known(file):
         import pillow_heif
@@ -178,13 +178,13 @@ def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Store
 def of_image(image: Image.Image) -> Stored:
     image.load()  # TIFFs turn upright as they load.
     stored = Stored(image, orientation=_orientation(image), profile=image.info.get("icc_profile"))
-    stored.inverted = getattr(image, "tag_v2", {}).get(262) == 0
+    stored.inverted = getattr(image, "tag_v2", {}).get(_Tag.PhotometricInterpretation) == 0
     if not stored.profile and image.info.get("nclx_profile", {}).get("color_primaries", 1) > 2:
         stored.notes.append(PROFILE)
     if image.mode.startswith("I") or image.mode == "F":
         values = np.atleast_3d(np.asarray(image))
         stored.image, stored.values = None, values.astype(values.dtype.newbyteorder("="))
-        stored.alpha = _keyed_alpha(image, stored.values)
+        stored.alpha = _colour_key_alpha(image, stored.values)
     return stored
 
 
@@ -195,9 +195,11 @@ def formats() -> list[str]:
 
 def _is_misread(tags: Any, start: bytes) -> bool:
     """Whether Pillow opens this kind of TIFF, and then gives wrong values."""
-    bits, kind = max(tags.get(258, (1,))), "uif"[min(max(tags.get(339, (1,))), 3) - 1]
+    bits = max(tags.get(_Tag.BitsPerSample, (1,)))
+    kind = "uif"[min(max(tags.get(_Tag.SampleFormat, (1,))), 3) - 1]
     swapped = start[:2] == b"MM" and kind != "u"
-    return swapped or (kind, bits) in (("u", 32), ("i", 8)) or (tags.get(284) == 2 and bits > 8)
+    deep_planes = tags.get(_Tag.PlanarConfiguration) == 2 and bits > 8
+    return swapped or deep_planes or (kind, bits) in (("u", 32), ("i", 8))
 
 
 def _is_known(file: BinaryIO) -> bool:
@@ -207,14 +209,14 @@ def _is_known(file: BinaryIO) -> bool:
 
 
 def _has_pages(image: Image.Image) -> bool:
-    with suppress(Exception):  # Damage past the first page costs no image.
+    with suppress(Exception):  # Damage past the first page must not lose the image.
         return bool(getattr(image, "is_animated", False))
     return False
 
 
 def _orientation(image: Image.Image) -> Any:
-    with suppress(Exception):  # Nor do malformed tags.
-        return image.getexif().get(0x112)
+    with suppress(Exception):  # Malformed tags must not lose the image.
+        return image.getexif().get(_Tag.Orientation)
     return None
 
 
@@ -251,14 +253,14 @@ def _deep_colour(image: Any, file: BinaryIO) -> np.ndarray | None:
 def _of_samples(image: Image.Image, samples: np.ndarray) -> Stored:
     stored, colours = of_image(image), 1 if samples.shape[2] < 3 else 3
     stored.image, stored.values = None, samples[..., :colours]
-    stored.alpha = _keyed_alpha(image, stored.values)
+    stored.alpha = _colour_key_alpha(image, stored.values)
     if samples.shape[2] > colours:
-        _take_alpha(stored, samples[..., -1])
+        _use_as_alpha(stored, samples[..., -1])
     return stored
 
 
-def _take_alpha(stored: Stored, band: np.ndarray) -> None:
-    """One that would hide nearly all of the picture is some other band, such as infrared."""
+def _use_as_alpha(stored: Stored, band: np.ndarray) -> None:
+    """Take `band` for alpha, unless it would hide nearly all, as an infrared band would."""
     full = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 1
     if 0 < band.max() <= full / 4 or band.max() > full:
         stored.notes.append(BANDS)
@@ -266,7 +268,7 @@ def _take_alpha(stored: Stored, band: np.ndarray) -> None:
         stored.alpha = (band * (255 / full)).round().clip(0, 255).astype(np.uint8)
 
 
-def _keyed_alpha(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
+def _colour_key_alpha(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
     key = image.info.get("transparency")
     return None if key is None else (values != key).any(2) * np.uint8(255)
 
@@ -281,23 +283,26 @@ def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
         # Many bands take the memory of more pixels.
         with _within_limit(max(page.imagewidth * page.imagelength, page.size // 4), room):
             samples = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1)
-            samples = _as_colours(samples.reshape(*samples.shape[:2], -1), page)
+            samples = _as_rgb(samples.reshape(*samples.shape[:2], -1), page)
             count, colours = samples.shape[2], 1 if samples.shape[2] < 3 else 3
-            stored = Stored(orientation=page.tags.valueof(274), profile=page.tags.valueof(34675))
-            stored.values = samples[..., :colours]
+            stored = Stored(
+                values=samples[..., :colours],
+                inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE,
+                orientation=page.tags.valueof("Orientation"),
+                profile=page.tags.valueof("InterColorProfile"),
+            )
             if count == colours + 1 and any(page.extrasamples):
-                _take_alpha(stored, samples[..., -1])
+                _use_as_alpha(stored, samples[..., -1])
             elif count > colours:
                 stored.notes.append(BANDS)
-            stored.inverted = page.photometric == 0
             stored.notes += [PAGES] * (tiff.pages.is_multipage or page.imagedepth > 1)
             if samples.dtype == np.uint8:
                 stored.image, stored.values = Decoder((0, 255))._eight_bits(stored), None
             yield stored
 
 
-def _as_colours(samples: np.ndarray, page: Any) -> np.ndarray:
-    """[H, W, C], where a TIFF holds places in a palette, or inks."""
+def _as_rgb(samples: np.ndarray, page: Any) -> np.ndarray:
+    """Convert a TIFF's samples [H, W, C] if they are palette indexes or CMYK."""
     if page.photometric == 3:
         return page.colormap.T[samples[..., 0]]
     if page.photometric == 5 and samples.shape[2] >= 4 and samples.dtype.kind == "u":
@@ -312,14 +317,14 @@ def _within_limit(pixels: int, room: Room) -> AbstractContextManager[Any]:
     return room(pixels)
 
 
-def _factor(image: Image.Image, least_side: int | None) -> int:
-    """Three times the side leaves room to resample well."""
+def _reduction_factor(image: Image.Image, least_side: int | None) -> int:
+    """By how much a large image may shrink. Three times the side leaves room to resample well."""
     is_large = image.width * image.height > LARGE_PIXELS
     return max(min(image.size) // (3 * least_side), 1) if least_side and is_large else 1
 
 
 def _on_white(image: Image.Image) -> Image.Image:
-    """What is transparent shows the white of a page."""
+    """Composite the image over a white background."""
     page = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return page.convert("L" if image.mode in ("L", "LA") else "RGB")
 
@@ -330,14 +335,10 @@ def _to_srgb(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Image]:
     if (given.profile.xcolor_space.strip(), mode) == ("RGB", "L"):
         return lambda image: _to_srgb(profile, "RGB")(image.convert("RGB"))
     flags = ImageCms.Flags.NOCACHE  # Threads share it.
-    transform = ImageCms.buildTransform(given, _srgb(), mode, "RGB", flags=flags)
-    if mode == "RGB":  # Most profiles are some sRGB, and cost no time then.
+    srgb = ImageCms.createProfile("sRGB")
+    transform = ImageCms.buildTransform(given, srgb, mode, "RGB", flags=flags)
+    if mode == "RGB":  # Most profiles are a variant of sRGB, for which the transform is skipped.
         grid = np.moveaxis(np.mgrid[:256:51, :256:51, :256:51], 0, -1).reshape(1, -1, 3)
         if np.abs(transform.apply(Image.fromarray(grid.astype(np.uint8))) - grid).max() <= 2:
             return lambda image: image
     return transform.apply
-
-
-@cache
-def _srgb() -> Any:
-    return ImageCms.createProfile("sRGB")

@@ -1,4 +1,4 @@
-"""How an image of any shape comes to one size.
+"""Cropping, padding or squashing an image of any shape to one size.
 
 An export's predict.py holds a copy of this file, so it imports nothing of deepal.
 """
@@ -16,9 +16,8 @@ class Framing:
     """fit: keep the centre, add a border of the colour `fill`, or change the proportions.
 
     fill: in the items' own units, for each channel or for all.
-    window: the central part of the frame that a published model takes. With it, the frame lies on
-    the very pixels that the model's own code would cut. rounds: whether that code rounds an odd
-    margin, as torchvision does, or floors it.
+    window: a published model's centre crop. The frame is then aligned with the model's own pixels.
+    rounds: whether the model's code rounds an odd margin, as torchvision does, or floors it.
     """
 
     fit: str = "crop"

@@ -1,4 +1,4 @@
-"""Decoding JPEGs on a GPU, with torchvision's nvJPEG. Pillow takes all files that are unusual.
+"""Decoding JPEGs on a GPU, with torchvision's nvJPEG. Unusual files are left to Pillow.
 
 The steps imitate `images.decode`, which is the reference: shrink by a power of two as libjpeg
 does, turn upright, and resample to the frame.
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 BATCH_PIXELS = 1 << 27  # Decoded at a time. They take 12 bytes each until they are shrunk.
 MOST_PIXELS = 1 << 25
 MOST_ASPECT = 4
+FAILURE = "The GPU could not decode some JPEGs (%s). The CPU decodes those."
 # For each EXIF orientation: whether rows become columns, and which axes are then reversed.
 UPRIGHT = {
     1: (False, ()),
@@ -44,7 +45,7 @@ UPRIGHT = {
     8: (True, (2,)),
 }
 
-_one_at_a_time = Lock()
+_stream_lock = Lock()
 warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision")
 
 
@@ -74,7 +75,7 @@ def suits(source: ImageSource, device: torch.device) -> bool:
 
 
 class GpuDecoder:
-    """Works on a CUDA stream of its own, beside the model. decoded: how many nvJPEG has taken."""
+    """Works on a CUDA stream of its own, beside the model. decoded: how many files nvJPEG took."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.decoded, self.has_failed = device, 0, False
@@ -83,27 +84,29 @@ class GpuDecoder:
 
     def fetch(self, source: ImageSource, ids: Ids) -> Tensor:
         """As `source.fetch`, on the GPU. source: with the files of `ids` in memory."""
-        jpegs = [jpeg for row, id in enumerate(ids) if (jpeg := _usual(source, row, int(id)))]
-        is_left = np.ones(len(ids), bool)
+        jpegs = [jpeg for row, id in enumerate(ids) if (jpeg := _decodable(source, row, int(id)))]
+        needs_pillow = np.ones(len(ids), bool)
         with self._on_stream():
             pixels = torch.empty(len(ids), *source.shape, dtype=torch.uint8, device=self.device)
             for batch in _batches(jpegs):
                 try:
                     self._decode(batch, source, pixels)
-                    is_left[[jpeg.row for jpeg in batch]] = False
+                    needs_pillow[[jpeg.row for jpeg in batch]] = False
                 except Exception as error:  # A damaged file, too little memory, or no nvJPEG.
-                    self._report(error)
-        if is_left.any():
-            by_pillow = source.fetch(ids[is_left])
+                    if not self.has_failed:
+                        log.warning(FAILURE, str(error).strip().partition("\n")[0])
+                    self.has_failed = True
+        if needs_pillow.any():
+            by_pillow = source.fetch(ids[needs_pillow])
             with self._on_stream():
-                pixels[send(np.flatnonzero(is_left), self.device)] = by_pillow.to(self.device)
+                pixels[send(np.flatnonzero(needs_pillow), self.device)] = by_pillow.to(self.device)
         pixels.record_stream(self.model_stream)
         return pixels
 
     @contextmanager
     def _on_stream(self) -> Iterator[None]:
-        """One thread at a time, whose work is done when it leaves."""
-        with _one_at_a_time, torch.cuda.stream(self.stream):
+        """Let one thread at a time use the stream, and wait for its work before it leaves."""
+        with _stream_lock, torch.cuda.stream(self.stream):
             yield
             self.stream.synchronize()
 
@@ -120,21 +123,15 @@ class GpuDecoder:
             alike[jpeg.header].append((jpeg.row, image))
         for header, group in alike.items():
             rows, whole = zip(*group, strict=True)
-            small = _upright(_shrunk(torch.stack(whole), header.shrink), header.orientation)
+            small = _shrunk_upright(torch.stack(whole), header)
             pixels[send(np.array(rows), self.device)] = _framed(small, source.framing, source.size)
         self.decoded += len(batch)
 
-    def _report(self, error: Exception) -> None:
-        if not self.has_failed:
-            cause = str(error).strip().partition("\n")[0]
-            log.warning("The GPU could not decode some JPEGs (%s). The CPU decodes those.", cause)
-        self.has_failed = True
 
+def _decodable(source: ImageSource, row: int, id: int) -> Jpeg | None:
+    """The file, if it is a whole baseline JPEG in sRGB or grey, at least twice the frame's size.
 
-def _usual(source: ImageSource, row: int, id: int) -> Jpeg | None:
-    """A whole baseline JPEG in sRGB or grey, of at least twice the frame's size.
-
-    Pillow is quick on smaller ones, and the two decoders' ways with colour would show in them.
+    Pillow is quick on smaller ones, and the decoders' differences in chroma would show in them.
     """
     file = source.file(id)
     if not (isinstance(file, InMemory) and file.data.endswith(b"\xff\xd9")):
@@ -186,13 +183,10 @@ def _batches(jpegs: Sequence[Jpeg]) -> Iterator[list[Jpeg]]:
         yield batch
 
 
-def _shrunk(pixels: Tensor, factor: int) -> Tensor:
+def _shrunk_upright(pixels: Tensor, header: Header) -> Tensor:
     """[B, 3, H, W], from bytes to floats."""
-    return functional.avg_pool2d(pixels.half(), factor, ceil_mode=True).float()
-
-
-def _upright(pixels: Tensor, orientation: int) -> Tensor:
-    transposed, reversed_axes = UPRIGHT[orientation]
+    pixels = functional.avg_pool2d(pixels.half(), header.shrink, ceil_mode=True).float()
+    transposed, reversed_axes = UPRIGHT[header.orientation]
     pixels = pixels.mT if transposed else pixels
     return pixels.flip(reversed_axes) if reversed_axes else pixels
 

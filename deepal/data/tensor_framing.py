@@ -12,7 +12,7 @@ from deepal.data.framing import Framing, Size
 
 
 def framed(images: Tensor, framing: Framing, size: Size) -> Tensor:
-    """[B, C, H, W], as floats. Their sizes may be symbolic, for an export."""
+    """Bring images [B, C, H, W] to `size`, as floats. H and W may be symbolic, for an export."""
     (width, height), (h, w) = size, images.shape[2:]
     smaller: Callable[[int, int], Any] = torch.sym_min
     larger: Callable[[int, int], Any] = torch.sym_max

@@ -27,7 +27,7 @@ BYTES_PER_VALUE = 32
 
 @dataclass
 class Batches:
-    """As many items at a time as suit the device's memory."""
+    """Embeds as many items at a time as suit the device's memory."""
 
     name: str
     forward: Forward
@@ -44,7 +44,7 @@ class Batches:
 
 @dataclass
 class Streams:
-    """One image at a time on each core, while the next ones are decoded.
+    """Embeds one image at a time on each core, while the next ones are decoded.
 
     No core waits for another, activations stay in its cache, and an image's features do not
     depend on the images beside it.
@@ -80,17 +80,17 @@ Backend = Batches | Streams
 
 
 def faster_precisions(layers: nn.Sequential, device: torch.device) -> list[str]:
-    """Those that would beat float32 on this machine, fastest first."""
+    """The precisions that would beat float32 on this machine, fastest first."""
     if device.type == "cuda":
         return list(dict.fromkeys([choose_precision("auto", device), "16-mixed"]))
-    if not _worth_tuning(layers, device):
+    if not _is_large_on_cpu(layers, device):
         return []
     return ["int8"] * onednn.suits(layers) + ["bf16-mixed"] * onednn.has_bfloat16()
 
 
 def plain(layers: nn.Sequential, example: Tensor, device: torch.device) -> Backend:
-    """In float32, as the model was published."""
-    if _worth_tuning(layers, device):
+    """The reference back end: float32, as the model was published."""
+    if _is_large_on_cpu(layers, device):
         return Streams("torch float32", layers)
     return Batches("torch float32", layers, device, _item_bytes(layers, example))
 
@@ -98,19 +98,19 @@ def plain(layers: nn.Sequential, example: Tensor, device: torch.device) -> Backe
 def fastest(
     layers: nn.Sequential, example: Tensor, device: torch.device, precision: str
 ) -> Backend | None:
-    """None if that is the `plain` one.
+    """The fastest back end for `precision`, or None if that is the `plain` one.
 
     layers: the preprocessing and the trunk. precision: the coarsest arithmetic allowed.
     """
     if device.type != "cpu" and precision != "32":
-        own = precision == "int8" or (precision == "bf16-mixed" and device.type == "cuda")
-        if dtype := PRECISIONS[choose_precision("auto" if own else precision, device)]:
-            forward = partial(_mixed, layers, dtype)
+        use_default = precision == "int8" or (precision == "bf16-mixed" and device.type == "cuda")
+        if dtype := PRECISIONS[choose_precision("auto" if use_default else precision, device)]:
+            forward = partial(_with_autocast, layers, dtype)
             return Batches(f"torch {_name(dtype)}", forward, device, _item_bytes(layers, example))
-    if not _worth_tuning(layers, device):
+    if not _is_large_on_cpu(layers, device):
         return None
-    halved = precision in ("int8", "bf16-mixed") and onednn.has_bfloat16()
-    dtype = torch.bfloat16 if halved else torch.float32
+    in_bfloat16 = precision in ("int8", "bf16-mixed") and onednn.has_bfloat16()
+    dtype = torch.bfloat16 if in_bfloat16 else torch.float32
     if onednn.suits(layers):
         if precision != "int8":
             return Streams(f"oneDNN {_name(dtype)}", onednn.repacked(layers, dtype))
@@ -119,14 +119,16 @@ def fastest(
         return Streams("oneDNN int8", quantized(layers, dtype))
     if openvino.is_installed() and (compiled := openvino.compiled(layers, example, dtype)):
         return Streams(f"OpenVINO {_name(dtype)}", compiled)
-    return Streams("torch bfloat16", partial(_mixed, layers, dtype)) if halved else None
+    return (
+        Streams("torch bfloat16", partial(_with_autocast, layers, dtype)) if in_bfloat16 else None
+    )
 
 
-def _worth_tuning(layers: nn.Sequential, device: torch.device) -> bool:
+def _is_large_on_cpu(layers: nn.Sequential, device: torch.device) -> bool:
     return device.type == "cpu" and sum(w.numel() for w in layers.parameters()) >= LEAST_WEIGHTS
 
 
-def _mixed(layers: nn.Sequential, dtype: torch.dtype, items: Tensor) -> Tensor:
+def _with_autocast(layers: nn.Sequential, dtype: torch.dtype, items: Tensor) -> Tensor:
     prepare, trunk = layers
     images = prepare(items)
     with torch.autocast(items.device.type, dtype):

@@ -1,4 +1,4 @@
-"""Linear layers for x86 CPUs, with their weights laid out once for oneDNN. They only infer."""
+"""Linear layers for inference on x86 CPUs, with their weights laid out once for oneDNN."""
 
 import platform
 from collections.abc import Callable
@@ -19,12 +19,12 @@ def is_available() -> bool:
 
 
 def has_bfloat16() -> bool:
-    """In hardware. Other CPUs would emulate it, slowly."""
-    return _has("avx512_bf16") or _has("amx_bf16")
+    """Whether the hardware has it. Other CPUs would emulate it, slowly."""
+    return _has_any("avx512_bf16", "amx_bf16")
 
 
 def has_vnni() -> bool:
-    return _has("avx512_vnni") or _has("avx_vnni")
+    return _has_any("avx512_vnni", "avx_vnni")
 
 
 def suits(trunk: nn.Module) -> bool:
@@ -59,7 +59,7 @@ def replaced(trunk: nn.Module, stand_in: Callable[[nn.Module], nn.Module | None]
 
 
 class StandIn(nn.Linear):
-    """It keeps the float weights, since some models read them instead of calling the layer."""
+    """Replaces a linear layer. It keeps the float weights, since some models read them directly."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, device="meta")
@@ -70,16 +70,16 @@ class PackedLinear(StandIn):
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__(layer)
         self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), TYPICAL_ROWS)
-        self.offset = None if layer.bias is None else layer.bias.detach().to(dtype)
+        self.packed_bias = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.packed.dtype).contiguous()
-        y = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        y = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.packed_bias, "none", [], "")
         return y.float()
 
 
 def is_gelu(layer: nn.Module) -> bool:
-    """In any of the forms that libraries write it in, which differ by less than 0.001."""
+    """Whether it is any of the libraries' forms of GELU, which differ by less than 0.001."""
     if "gelu" not in type(layer).__name__.lower() or any(True for _ in layer.parameters()):
         return False
     x = torch.linspace(-8, 8, 128)
@@ -91,5 +91,5 @@ def is_large_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
     return type(layer) is nn.Linear and layer.weight.numel() >= LEAST_WEIGHTS
 
 
-def _has(feature: str) -> bool:
-    return bool(torch.cpu.get_capabilities().get(feature))
+def _has_any(*features: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, features))

@@ -23,7 +23,7 @@ def is_installed() -> bool:
 def compiled(
     layers: nn.Sequential, example: Tensor, dtype: torch.dtype
 ) -> Callable[[Tensor], Tensor] | None:
-    """From one item to its features, on any thread. None if the trunk cannot be converted."""
+    """A thread-safe function from one item to its features, or None if the conversion fails."""
     # Where this package is absent, OpenVINO takes a stand-in that sends nothing.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
@@ -44,13 +44,13 @@ def compiled(
         cause = str(error).strip().partition("\n")[0]
         log.info("OpenVINO cannot convert this model (%s), so torch runs it.", cause)
         return None
-    own: Any = threading.local()
+    per_thread: Any = threading.local()
 
     def forward(item: Tensor) -> Tensor:
-        if not hasattr(own, "request"):
-            own.request = model.create_infer_request()
-        own.request.start_async([prepare(item).contiguous().numpy()])
-        own.request.wait()
-        return torch.from_numpy(own.request.get_output_tensor().data.copy())
+        if not hasattr(per_thread, "request"):
+            per_thread.request = model.create_infer_request()
+        per_thread.request.start_async([prepare(item).contiguous().numpy()])
+        per_thread.request.wait()
+        return torch.from_numpy(per_thread.request.get_output_tensor().data.copy())
 
     return forward

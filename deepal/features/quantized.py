@@ -1,4 +1,4 @@
-"""int8 stand-ins for the layers of a vision transformer, on x86 CPUs. They only infer."""
+"""int8 replacements for the layers of a vision transformer, for inference on x86 CPUs."""
 
 from typing import Any
 
@@ -42,9 +42,9 @@ def quantized(trunk: nn.Module, dtype: torch.dtype) -> nn.Module:
             return _fused_block(layer, dtype)
         if name.endswith(".SiglipMultiheadAttentionPoolingHead"):
             return AttentionPool(layer, mlp=replaced(layer.mlp, stand_in))  # type: ignore[arg-type]
-        if type(layer) is nn.Conv2d and _cuts_patches(layer):
+        if type(layer) is nn.Conv2d and _is_patch_embedding(layer):
             return PatchEmbedding(layer, dtype)
-        if is_large_linear(layer) and _fits(layer):
+        if is_large_linear(layer) and _fills_vectors(layer):
             return Int8Linear(layer)
         return nn.GELU() if is_gelu(layer) else None
 
@@ -147,40 +147,35 @@ class AttentionPool(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """[B, T, D] to [B, D]."""
         means = (self.queries @ tokens.mT).softmax(-1) @ tokens
-        x = self.out(
-            (torch.einsum("bhd,hkd->bhk", means, self.to_value) + self.value_bias).flatten(1)
-        )
+        values = torch.einsum("bhd,hkd->bhk", means, self.to_value) + self.value_bias
+        x = self.out(values.flatten(1))
         return x + self.mlp(self.norm(x))
 
 
 def _fused_block(block: nn.Module, dtype: torch.dtype) -> Int8Block | None:
-    """None for a variant with other parts, such as a gated MLP or normalised queries."""
+    """The block in int8. None for a variant, such as one with a gated MLP or normalised queries."""
     parts = dict(block.named_modules())
     norms = [x for x in parts.values() if "Norm" in type(x).__name__]
     linears = [(path.rpartition(".")[2], x) for path, x in parts.items() if type(x) is nn.Linear]
     named = dict(linears)
     names = next((names for names in PROJECTIONS if named.keys() >= {*names}), ())
     others = [x for name, x in linears if name not in names]
-    gains = [
-        weight for path, weight in block.named_parameters() if path.endswith(("lambda1", "gamma"))
-    ]
-    known = {
-        *gains,
-        *(weight for x in (*norms, *(x for _, x in linears)) for weight in x.parameters()),
-    }
+    gains = [w for path, w in block.named_parameters() if path.endswith(("lambda1", "gamma"))]
+    layers = norms + [layer for _, layer in linears]
+    known = {*gains, *(weight for layer in layers for weight in layer.parameters())}
     is_plain = (
-        (bool(names), len(others), len(norms)) == (True, 3, 2)
+        names
+        and (len(others), len(norms)) == (3, 2)
         and all(isinstance(x, nn.LayerNorm) and x.bias is not None for x in norms)
-        and all(_fits(x) for _, x in linears)
+        and all(_fills_vectors(x) for _, x in linears)
         and any(map(is_gelu, parts.values()))
         and known == {*block.parameters()}
     )
     if not is_plain:
         return None
     (out, up, down), (out_gain, down_gain) = others, gains or (None, None)
-    counts = (
-        vars(x).get("num_heads") or vars(x).get("num_attention_heads") for x in parts.values()
-    )
+    settings = (vars(part) for part in parts.values())
+    counts = (each.get("num_heads") or each.get("num_attention_heads") for each in settings)
     heads, width = next(filter(None, counts)), out.in_features
     if width // heads < LANES:
         return None
@@ -198,11 +193,11 @@ def _bias(layer: nn.Linear) -> Tensor:
     return torch.zeros(layer.out_features) if layer.bias is None else layer.bias.detach()
 
 
-def _fits(layer: nn.Linear) -> bool:
+def _fills_vectors(layer: nn.Linear) -> bool:
     return not (layer.in_features % LANES or layer.out_features % LANES)
 
 
-def _cuts_patches(layer: nn.Conv2d) -> bool:
+def _is_patch_embedding(layer: nn.Conv2d) -> bool:
     side = layer.stride[0]
     is_plain = layer.padding in ("valid", (0, 0)) and (layer.groups, layer.dilation) == (1, (1, 1))
     return is_plain and side > 4 and layer.kernel_size == layer.stride == (side, side)

@@ -1,8 +1,8 @@
-"""How much each source of guesses should count, by the evidence of the labels (MacKay, 1992).
+"""Weighs the sources of a prediction by the marginal likelihood of the labels (MacKay, 1992).
 
-One-hot labels are taken for a Gaussian process: a weighted sum of guesses, plus a weighted sum of
-kernels, plus noise. The weights maximise the probability of the labels. That is the product of
-each label's probability given those before it, so it does not depend on how they were picked.
+One-hot labels are modelled as a Gaussian process. Its mean is a weighted sum of guesses, and its
+covariance a weighted sum of kernels, plus noise. The likelihood is the product of each label's
+probability given those before it, so it does not depend on how they were picked.
 """
 
 from dataclasses import dataclass
@@ -32,51 +32,54 @@ class Evidence:
 
 
 def weigh(
-    targets: Tensor, guesses: Tensor, kernels: Tensor, prior: Tensor, usual: Tensor
+    targets: Tensor, guesses: Tensor, kernels: Tensor, prior: Tensor, kernel_prior: Tensor
 ) -> Evidence:
-    """targets: [L, C], and guesses: [G, L, C], with rows that sum to zero. kernels: [K, L, L].
+    """Fit the weights. targets: [L, C]. guesses: [G, L, C]. The rows of both sum to zero.
 
-    prior: [G], and usual: [K], are the weights that are expected before any label.
+    kernels: [K, L, L]. prior: [G], and kernel_prior: [K], the weights expected before any label.
     """
     count, classes = targets.shape
     if not count:
-        return Evidence(prior, usual, NOISE, TEMPERATURE)
+        return Evidence(prior, kernel_prior, NOISE, TEMPERATURE)
     kernels = torch.cat([kernels, torch.eye(count)[None]]).flatten(1)
-    variances = expected = torch.cat([usual, torch.tensor([NOISE])]) / classes
-    pull = (classes - 1) ** 0.5  # Toward `expected`, so that a few labels decide nothing rash.
+    variances = expected = torch.cat([kernel_prior, torch.tensor([NOISE])]) / classes
+    prior_strength = (classes - 1) ** 0.5  # Keeps a few labels from straying from `expected`.
     for step in range(ITERATIONS + 1):
         covariance = (variances @ kernels).view(count, count)
         precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
-        shares = _shares(targets, guesses, precision, prior)
-        rest = targets - torch.einsum("g,glc->lc", shares, guesses)
-        dual = precision @ rest
+        weights = _guess_weights(targets, guesses, precision, prior)
+        residuals = targets - torch.einsum("g,glc->lc", weights, guesses)
+        dual = precision @ residuals
         if step < ITERATIONS:  # The gradient's two terms are equal at the optimum.
-            fit = kernels @ (dual @ dual.T).flatten() + pull * expected / variances**2
-            cost = (classes - 1) * kernels @ precision.flatten() + pull / expected
+            fit = kernels @ (dual @ dual.T).flatten() + prior_strength * expected / variances**2
+            cost = (classes - 1) * kernels @ precision.flatten() + prior_strength / expected
             variances = variances * (fit / cost) ** 0.7
-            variances[-1].clamp_(min=1e-3 * float(variances.sum()))  # Or copies make it singular.
+            # Without a floor on the noise, duplicate items would make the covariance singular.
+            variances[-1].clamp_(min=1e-3 * float(variances.sum()))
     left_out = targets - dual / precision.diagonal()[:, None]
-    gain = float((targets * (precision @ targets) - rest * dual).sum()) / 2
+    gain = float((targets * (precision @ targets) - residuals * dual).sum()) / 2
     variances, sharpness = variances * classes, _sharpness(left_out, targets)
-    return Evidence(shares, variances[:-1], float(variances[-1]), sharpness, gain)
+    return Evidence(weights, variances[:-1], float(variances[-1]), sharpness, gain)
 
 
-def _shares(targets: Tensor, guesses: Tensor, precision: Tensor, prior: Tensor) -> Tensor:
-    """Generalised least squares, with no weight below zero."""
-    weighed = (precision @ guesses).flatten(1)
-    gram = weighed @ guesses.flatten(1).T + GUESS_PRECISION * torch.eye(len(guesses))
-    pull = weighed @ targets.flatten() + GUESS_PRECISION * prior / (1 + len(targets) / 5)
-    shares = torch.zeros(len(guesses))
-    for one in list(range(len(guesses))) * 10:
-        shares[one] = (shares[one] + (pull[one] - gram[one] @ shares) / gram[one, one]).clamp(min=0)
-    return shares
+def _guess_weights(targets: Tensor, guesses: Tensor, precision: Tensor, prior: Tensor) -> Tensor:
+    """Non-negative generalised least squares, by coordinate descent."""
+    scaled = (precision @ guesses).flatten(1)
+    gram = scaled @ guesses.flatten(1).T + GUESS_PRECISION * torch.eye(len(guesses))
+    right_side = scaled @ targets.flatten() + GUESS_PRECISION * prior / (1 + len(targets) / 5)
+    weights = torch.zeros(len(guesses))
+    for i in list(range(len(guesses))) * 10:
+        step = (right_side[i] - gram[i] @ weights) / gram[i, i]
+        weights[i] = (weights[i] + step).clamp(min=0)
+    return weights
 
 
 def _sharpness(left_out: Tensor, targets: Tensor) -> float:
-    """left_out: [L, C], each label as the others predict it. A class's only label cannot be."""
+    """The best scale for the leave-one-out predictions [L, C], skipping classes with one label."""
     labels = targets.argmax(1)
-    able = labels.bincount()[labels] > 1
+    has_peer = labels.bincount()[labels] > 1
     steps = torch.linspace(-1.5, 1.5, 25)
-    logits = TEMPERATURE * steps.exp()[:, None, None] * left_out[able]
-    fit = logits.log_softmax(2)[:, torch.arange(int(able.sum())), labels[able]].sum(1)
-    return TEMPERATURE * float(steps[(fit - 4 * steps**2).argmax()].exp())
+    logits = TEMPERATURE * steps.exp()[:, None, None] * left_out[has_peer]
+    rows = torch.arange(int(has_peer.sum()))
+    log_likelihood = logits.log_softmax(2)[:, rows, labels[has_peer]].sum(1)
+    return TEMPERATURE * float(steps[(log_likelihood - 4 * steps**2).argmax()].exp())

@@ -19,7 +19,7 @@ BATCH, THRESHOLD = 128, 0.95
 
 
 def consistency(weak: Tensor, strong: Tensor, threshold: float) -> Tensor:
-    """The loss of the `strong` view's logits on the `weak` view's confident classes. [B, C]."""
+    """The loss of the `strong` view's logits [B, C] on the `weak` view's confident classes."""
     confidence, guess = weak.softmax(1).max(1)
     losses = functional.cross_entropy(strong, guess, reduction="none")
     return (losses * (confidence >= threshold)).mean()
@@ -40,7 +40,7 @@ class FixMatch:
             images = self.source.fetch(unlabeled[next(batches)]).to(self.network.device)
             with evaluating(self.network.model):
                 weak = self.network.logits(self.augment(images))
-            with _statistics_held(self.network.model):
+            with _frozen_statistics(self.network.model):
                 strong = self.network.logits(distort(self.augment(images)))
             return consistency(weak, strong, THRESHOLD)
 
@@ -48,7 +48,7 @@ class FixMatch:
 
 
 @contextmanager
-def _statistics_held(model: nn.Module) -> Iterator[None]:
+def _frozen_statistics(model: nn.Module) -> Iterator[None]:
     """BatchNorm must go on describing real images, not distorted ones."""
     norms = [layer for layer in model.modules() if getattr(layer, "track_running_stats", False)]
     for layer in norms:

@@ -1,4 +1,4 @@
-"""One quiet call of Lightning's Trainer, which leaves nothing behind."""
+"""One call of Lightning's Trainer that prints nothing, and leaves no files or handlers behind."""
 
 import logging
 import math
@@ -6,7 +6,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from tempfile import TemporaryDirectory
@@ -26,7 +26,7 @@ _LOGGERS = "lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightn
 
 @dataclass
 class FitPlan:
-    """loaders: for training, and any for validation. limits: how long, in the Trainer's words."""
+    """loaders: for training, and any for validation. limits: the Trainer's arguments for length."""
 
     module: Any
     loaders: tuple[Any, ...]
@@ -63,13 +63,15 @@ def run_trainer(
         on_train_start=lambda *_: _restore(signal.SIGTERM, handler),
         on_train_batch_end=after_step,
     )
-    mistake = import_module(f"{lightning.__name__}.utilities.exceptions").MisconfigurationException
+    misconfigured = import_module(
+        f"{lightning.__name__}.utilities.exceptions"
+    ).MisconfigurationException
     with (
-        _hushed(),
-        _own_interrupt(),
+        _contained(),
         progress.bar("Training", plan.steps) as advance,
         TemporaryDirectory() as scratch,  # Under Slurm it resumes from any hpc_ckpt file there.
     ):
+        ddp = team and lightning.strategies.DDPStrategy(find_unused_parameters=foreign)
         trainer = lightning.Trainer(
             **plan.limits,
             precision=precision,
@@ -77,9 +79,7 @@ def run_trainer(
             devices=[device.index] if device.type == "cuda" else 1,
             callbacks=[hooks],
             plugins=[_environment(lightning, team)],
-            strategy=lightning.strategies.DDPStrategy(find_unused_parameters=foreign)
-            if team
-            else "auto",
+            strategy=ddp or "auto",
             num_nodes=team.size if team else 1,
             default_root_dir=scratch,
             num_sanity_val_steps=0,
@@ -98,14 +98,24 @@ def run_trainer(
             if isinstance(exit.__context__, KeyboardInterrupt):  # Lightning turns it into an exit.
                 raise KeyboardInterrupt from None
             raise
-        except mistake as error:
+        except misconfigured as error:
             raise UserError(
                 f"Lightning cannot train {type(module).__name__}: {error}\nMend the module. Its "
                 "validation_step runs only with loop.validation. The labels are saved."
             ) from error
         except (RuntimeError, MemoryError) as error:
-            if cure := _cure(error, device):
-                raise UserError(f"{cure}\nThe labels are saved.") from error
+            if is_out_of_memory(error):
+                raise UserError(
+                    f"Training ran out of memory on {device}. Free some, or add "
+                    "accept_changes=true and lower train.batch or data.size, or set "
+                    "semi_supervised=false.\nThe labels are saved."
+                ) from error
+            if "mix of the legacy and new APIs" in str(error):
+                raise UserError(
+                    "Lightning cannot read torch's fp32_precision switches. "
+                    'Call torch.set_float32_matmul_precision("high") in their place.\n'
+                    "The labels are saved."
+                ) from error
             raise
         finally:
             # Its teardown moves the module to the CPU.
@@ -114,11 +124,11 @@ def run_trainer(
 
 
 def _environment(lightning: Any, team: Team | None) -> Any:
-    """With one of ours, Lightning starts no processes and leaves Slurm's signals alone."""
+    """A cluster environment in which Lightning starts no processes and ignores Slurm."""
     plain: Any = import_module(f"{lightning.__name__}.plugins.environments").LightningEnvironment
 
     class Connected(plain):
-        """Any team is connected already, and shows as nodes of one device each."""
+        """A team is already connected. Lightning sees each rank as a node with one device."""
 
         creates_processes_externally = team is not None
 
@@ -134,44 +144,17 @@ def _environment(lightning: Any, team: Team | None) -> Any:
     return Connected()
 
 
-def _cure(error: BaseException, device: torch.device) -> str | None:
-    if is_out_of_memory(error):
-        return (
-            f"Training ran out of memory on {device}. Free some, or add accept_changes=true and "
-            "lower train.batch or data.size, or set semi_supervised=false."
-        )
-    if "mix of the legacy and new APIs" in str(error):
-        return (
-            "Lightning cannot read torch's fp32_precision switches. "
-            'Call torch.set_float32_matmul_precision("high") in their place.'
-        )
-    return None
-
-
 @contextmanager
-def _hushed() -> Iterator[None]:
-    """Lightning's banners and tips are about choices that our users do not make."""
-    loggers = [logging.getLogger(name) for name in _LOGGERS]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"(pytorch_)?lightning[._]")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
-
-
-@contextmanager
-def _own_interrupt() -> Iterator[None]:
-    """After one Ctrl-C, Lightning would leave the process deaf to the next."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
+def _contained() -> Iterator[None]:
+    """Silence Lightning's banners and tips, which are about choices that our users do not make."""
+    with warnings.catch_warnings(), ExitStack() as restore:
+        warnings.filterwarnings("ignore", module=r"(pytorch_)?lightning[._]")
+        for logger in map(logging.getLogger, _LOGGERS):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        # After one Ctrl-C, Lightning would leave the process deaf to the next.
+        restore.callback(_restore, signal.SIGINT, signal.getsignal(signal.SIGINT))
         yield
-    finally:
-        _restore(signal.SIGINT, handler)
 
 
 def _restore(number: int, handler: Any) -> None:

@@ -1,4 +1,4 @@
-"""Linear classifiers in closed form, or nearly. Each is [F, C], for rows that end in a 1."""
+"""Linear classifiers in closed form, or nearly. Weights are [F, C], for rows that end in a 1."""
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ def discriminant(x: Tensor, gram: Tensor, soft: Tensor, shrinkage: float) -> Ten
     """Linear discriminant analysis of x [n, D] under soft labels [n, C]. gram: xᵀx.
 
     The mean of a few items lies far out by chance alone, which would cost a rare class its items.
-    The expected size of that error is given back.
+    The bias is corrected by the expected size of that error.
     """
     sizes, eye = soft.sum(0), torch.eye(x.shape[1], device=x.device)
     counts = sizes.clamp(min=1)
@@ -34,8 +34,8 @@ def discriminant(x: Tensor, gram: Tensor, soft: Tensor, shrinkage: float) -> Ten
     within = (gram - (means * sizes) @ means.T) / len(x)
     precision = torch.cholesky_inverse(torch.linalg.cholesky(within + shrinkage * eye))
     weights = precision @ means
-    chance = (precision * within).sum() * soft.square().sum(0) / counts**2
-    bias = (chance - (weights * means).sum(0)) / 2 + (sizes + 1e-3).log()
+    sampling_error = (precision * within).sum() * soft.square().sum(0) / counts**2
+    bias = (sampling_error - (weights * means).sum(0)) / 2 + (sizes + 1e-3).log()
     return torch.cat([weights, bias[None]])
 
 
@@ -56,14 +56,12 @@ def logistic(x: Tensor, labels: Tensor, start: Tensor, variance: float) -> Tenso
     """
     eye = torch.eye(x.shape[1], device=x.device)
     factor = torch.linalg.cholesky(x.T @ x / 2 + eye / variance)
-    moved = ahead = torch.zeros_like(start)
+    offset = lookahead = torch.zeros_like(start)
     for step in range(STEPS):
-        gradient, weights = ahead / variance, start + ahead
+        gradient, weights = lookahead / variance, start + lookahead
         for part in spans(len(x), start.shape[1]):
-            errors = (x[part] @ weights).softmax(1) - functional.one_hot(
-                labels[part], start.shape[1]
-            )
-            gradient += x[part].T @ errors
-        before, moved = moved, ahead - torch.cholesky_solve(gradient, factor)
-        ahead = moved + step / (step + 3) * (moved - before)
-    return start + moved
+            truth = functional.one_hot(labels[part], start.shape[1])
+            gradient += x[part].T @ ((x[part] @ weights).softmax(1) - truth)
+        before, offset = offset, lookahead - torch.cholesky_solve(gradient, factor)
+        lookahead = offset + step / (step + 3) * (offset - before)
+    return start + offset

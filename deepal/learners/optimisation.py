@@ -19,7 +19,7 @@ from deepal.models import Recipe
 def optimisers(
     weights: Sequence[nn.Parameter], train: TrainConfig, recipe: Recipe, steps: int, epoch: int
 ) -> dict[str, Any]:
-    """In the form that Lightning takes. epoch: how many of the `steps` make one."""
+    """The result of Lightning's `configure_optimizers`. epoch: the number of steps in one."""
     try:
         optimizer = _optimizer([w for w in weights if w.requires_grad], train, recipe)
         schedule, every = _schedule(optimizer, train.scheduler, steps, epoch)
@@ -34,7 +34,7 @@ def optimisers(
 
 
 def loss_function(loss: Component, each: bool, device: torch.device) -> Callable[..., Tensor]:
-    """From logits and labels to a loss: for `each` item, or as the function itself reduces it."""
+    """The function that `train.loss` names. each: it gives a loss for each item, unreduced."""
     target = presets.resolve("train.loss", loss.import_path)
     options = {
         name: torch.tensor(value, device=device).float() if isinstance(value, list) else value
@@ -52,6 +52,7 @@ def loss_function(loss: Component, each: bool, device: torch.device) -> Callable
 def try_loss(
     loss: Callable[..., Tensor], classes: int, several: bool, device: torch.device
 ) -> None:
+    """Refuse a loss that fails on a trial batch. several: whether the task is multilabel."""
     labels = torch.arange(classes + 1, device=device) % classes
     labels = torch.eye(classes, device=device)[labels] if several else labels
     try:
@@ -79,18 +80,20 @@ def _schedule(
 ) -> tuple[lr_scheduler.LRScheduler, int]:
     """The scheduler, and after how many steps it moves on."""
     if given is None:  # The rate rises over the first tenth of the steps, and then falls to zero.
-        rising = max(1, steps // 10)
-        share = lambda step: min((step + 1) / rising, (steps - step) / max(1, steps - rising))  # noqa: E731
-        return lr_scheduler.LambdaLR(optimizer, share), 1
+        warmup = max(1, steps // 10)
+
+        def factor(step: int) -> float:
+            return min((step + 1) / warmup, (steps - step) / max(1, steps - warmup))
+
+        return lr_scheduler.LambdaLR(optimizer, factor), 1
     kind, options = presets.resolve("train.scheduler", given.import_path), given.plain()
     if kind is lr_scheduler.ReduceLROnPlateau:
         raise UserError(
             "train.scheduler cannot follow a metric. Choose another, or use loop.validation."
         )
     usual = "step" if {"total_steps", "step_size_up"} & {*signature(kind).parameters} else "epoch"
-    checks.choice(
-        "train.scheduler.interval", unit := options.pop("interval", usual), ("step", "epoch")
-    )
+    unit = options.pop("interval", usual)
+    checks.choice("train.scheduler.interval", unit, ("step", "epoch"))
     every = 1 if unit == "step" else epoch
     if options.get("total_steps", steps) < steps // every:
         raise UserError("train.scheduler.total_steps is less than a fit takes. Leave it out.")

@@ -24,12 +24,13 @@ def lightning_of(model: nn.Module) -> ModuleType | None:
 def overrides(model: nn.Module, hook: str) -> bool:
     model = getattr(model, "_orig_mod", model)  # torch.compile wraps it.
     package = lightning_of(model)
-    return package is not None and getattr(type(model), hook) is not getattr(
-        package.LightningModule, hook
-    )
+    if package is None:
+        return False
+    return getattr(type(model), hook) is not getattr(package.LightningModule, hook)
 
 
 def require_honoured(config: RunConfig, model: nn.Module) -> None:
+    """Refuse settings that a module with its own training step would ignore."""
     if not lightning_of(model):
         raise UserError(
             "A compiled LightningModule cannot train by its own step. Pass the module itself, and "
@@ -40,7 +41,8 @@ def require_honoured(config: RunConfig, model: nn.Module) -> None:
             log.warning("%s runs in training only. Put what scoring needs too in forward.", hook)
     names = "lr", "optimizer", "scheduler", "loss"
     asked = [f"train.{name}" for name in names if getattr(config.train, name) is not None]
-    for key in asked + ["semi_supervised"] * bool(config.semi_supervised):
+    if asked or config.semi_supervised:
+        key = asked[0] if asked else "semi_supervised"
         raise UserError(
             f"{type(model).__name__} trains by its own training_step and configure_optimizers, "
             f"so it cannot honour {key}. Leave that out, and set it in the module."

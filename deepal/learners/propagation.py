@@ -20,7 +20,7 @@ from deepal.records import Ids
 ALPHA, ITERATIONS = 0.9, 30
 SHARPNESS, BALANCE = 10, 0.75
 BATCH = 256
-PARITY = 500  # With this many labels, they and the guesses weigh the same in the loss.
+EQUAL_WEIGHT_LABELS = 500  # With this many, labels and pseudo-labels weigh the same in the loss.
 
 
 class Propagation:
@@ -34,14 +34,13 @@ class Propagation:
         device = self.network.device
         self.nodes.connect(examples.ids, sample)
         targets = self.guess(examples)
-        weight = PARITY / max(len(examples), PARITY / 10)
+        weight = EQUAL_WEIGHT_LABELS / max(len(examples), EQUAL_WEIGHT_LABELS / 10)
         batches = shuffled(len(self.nodes.ids), BATCH, rng)
 
         def loss() -> Tensor:
             rows = send(next(batches), device)
-            return weight * functional.cross_entropy(
-                self.network.logits(self.nodes.items[rows]), targets[rows]
-            )
+            logits = self.network.logits(self.nodes.items[rows])
+            return weight * functional.cross_entropy(logits, targets[rows])
 
         return loss
 
@@ -52,20 +51,20 @@ class Propagation:
         rows = send(np.searchsorted(self.nodes.ids, examples.ids[inside]), device)
         seeds = torch.zeros(len(self.nodes.ids), classes, device=device)
         seeds[rows, send(examples.labels[inside], device)] = 1
-        handed = self._handed(examples.ids[~inside], examples.labels[~inside])
-        spread = propagate(self.nodes.graph.matrix, seeds + ALPHA * handed, ALPHA, ITERATIONS)
-        # Active picks are no sample of the classes, so a class with many gets less of a head start.
+        outside = self._seeds_from_outside(examples.ids[~inside], examples.labels[~inside])
+        spread = propagate(self.nodes.graph.matrix, seeds + ALPHA * outside, ALPHA, ITERATIONS)
+        # Active picks do not follow the class frequencies, so the classes are partly rebalanced.
         spread /= spread.sum(0).clamp(min=1e-12) ** BALANCE
         spread[rows] = seeds[rows]
         return functional.normalize(functional.normalize(spread, p=1, eps=1e-30) ** SHARPNESS, p=1)
 
-    def _handed(self, ids: Ids, labels: Ids) -> Tensor:
+    def _seeds_from_outside(self, ids: Ids, labels: Ids) -> Tensor:
         """[n, C]: what labelled items outside the graph would give its nodes in one step."""
         device, classes = self.network.device, self.network.anatomy.classes
-        handed = torch.zeros(len(self.nodes.ids), classes, device=device)
+        outside = torch.zeros(len(self.nodes.ids), classes, device=device)
         for part in spans(len(ids), self.nodes.items[0].numel()):
             points = self.nodes.whitened(self.nodes.load(ids[part]).flatten(1).float())
             near, weights = self.nodes.graph.edges_from(points)
             places = near * classes + send(labels[part], device)[:, None]
-            handed.view(-1).index_add_(0, places.flatten(), weights.flatten())
-        return handed
+            outside.view(-1).index_add_(0, places.flatten(), weights.flatten())
+        return outside

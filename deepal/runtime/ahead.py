@@ -1,4 +1,4 @@
-"""Preparing the next pieces of work on other threads, while the present one is in use."""
+"""Prefetching: computing the next results on other threads, while the present one is in use."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A GPU of its own for each rank of a team, and the back end that can join those GPUs."""
+"""Assigns a GPU to each rank of a team, and chooses the back end that can connect them."""
 
 import logging
 import os
@@ -27,25 +27,25 @@ class VisibleDevices(NamedTuple):
 
 
 def take_device(team: Team, kind: str) -> torch.device:
-    """On all ranks, before a job on the `cpu` or on `cuda`. A refusal is raised on all alike."""
+    """Choose this rank's device and back end. All ranks must call it, and all raise alike."""
     if kind != "cuda":
         team.use(GLOO)
         return torch.device(kind)
-    sights = team.exchange(_look())
-    index = deal(sights)[team.rank]
+    views = team.exchange(_visible_devices())
+    index = assign(views)[team.rank]
     torch.cuda.set_device(index)
-    team.use(backend_for(sights))
+    team.use(backend_for(views))
     return torch.device("cuda", index)
 
 
-def deal(sights: Sequence[VisibleDevices]) -> list[int]:
+def assign(views: Sequence[VisibleDevices]) -> list[int]:
     """Each rank's index: that of the first card it sees which no earlier rank has taken."""
     taken: set[tuple[str, str]] = set()
     indexes = []
-    for rank, (host, cards, _) in enumerate(sights):
+    for rank, (host, cards, _) in enumerate(views):
         free = [card for card in cards if (host, card) not in taken]
         if not free:
-            local = [sight.cards for sight in sights if sight.host == host]
+            local = [view.cards for view in views if view.host == host]
             raise UserError(
                 f"Process {rank} has no GPU of its own: {host} runs {len(local)} of the "
                 f"processes, and shows them {len(set().union(*local))} of its GPUs.\n"
@@ -56,12 +56,12 @@ def deal(sights: Sequence[VisibleDevices]) -> list[int]:
     return indexes
 
 
-def backend_for(sights: Sequence[VisibleDevices]) -> str:
+def backend_for(views: Sequence[VisibleDevices]) -> str:
     """NCCL gets past CUDA_VISIBLE_DEVICES, but not past a cgroup that hides a neighbour's card.
 
     A cgroup shows as ranks that see different cards under the same mask.
     """
-    if len(set(sights)) > len({(sight.host, sight.mask) for sight in sights}):
+    if len(set(views)) > len({(view.host, view.mask) for view in views}):
         log.warning(
             "Tasks on one machine cannot see each other's GPUs, which NCCL needs, so training "
             "talks over Gloo, and is slower. Give srun --gpus-per-node in place of --gpus-per-task."
@@ -70,7 +70,7 @@ def backend_for(sights: Sequence[VisibleDevices]) -> str:
     return NCCL if dist.is_nccl_available() else GLOO
 
 
-def _look() -> VisibleDevices:
+def _visible_devices() -> VisibleDevices:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     cards = tuple(str(torch.cuda.get_device_properties(index).uuid) for index in range(count))
     return VisibleDevices(socket.gethostname(), cards, os.environ.get("CUDA_VISIBLE_DEVICES"))

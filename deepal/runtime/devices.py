@@ -65,7 +65,7 @@ def _best_device() -> str:
 
 
 def _too_old(index: int) -> str | None:
-    """Torch calls a card available even if it holds no code for it."""
+    """Why torch cannot run on this card, if so. It calls one available without any code for it."""
     built = [int(n) for n in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     major, minor = torch.cuda.get_device_capability(index)
     if 10 * major + minor >= min(built, default=0):
@@ -89,8 +89,8 @@ def free_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = _NO_MEMORY.search(str(error))
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said is not None
+    match = _NO_MEMORY.search(str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or match is not None
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def determinism(wanted: bool) -> Iterator[None]:
 
 @contextmanager
 def threads_for(step_bytes: int) -> Iterator[None]:
-    """One CPU thread, where a step is so small that waking the others would cost more."""
+    """Use one CPU thread if a step is so small that waking the others would cost more."""
     before = torch.get_num_threads()
     torch.set_num_threads(1 if step_bytes < 1 << 20 else before)
     try:

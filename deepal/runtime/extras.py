@@ -22,7 +22,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def missing(purpose: str, name: str, packages: Sequence[str]) -> str:
-    """The command names this Python, since the `pip` on PATH may belong to another."""
+    """The message for a missing package. It names this Python, as `pip` may belong to another."""
     python = [sys.executable, "-m", "pip", "install"]
     installer = python if find_spec("pip") else ["uv", "pip", "install", "--python", sys.executable]
     command = " ".join(map(_quoted, [*installer, *packages]))

@@ -1,4 +1,4 @@
-"""This process's place among those of torchrun or srun, and its cores. It needs no torch."""
+"""This process's rank under torchrun or srun, and its share of the cores. It needs no torch."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def launched_rank() -> Rank | None:
         ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
     ):
         if all(name in os.environ for name in names):
-            place = _place({name: os.environ[name].strip() for name in names})
+            place = _parse_rank({name: os.environ[name].strip() for name in names})
             return place if place.size > 1 else None
     return None
 
@@ -37,10 +37,10 @@ def array_task() -> tuple[int, int] | None:
     """This task's place in its Slurm array, and the array's size."""
     if given := _task.get():
         return given
-    id, count = _count("SLURM_ARRAY_TASK_ID"), _count("SLURM_ARRAY_TASK_COUNT") or 1
+    id, count = _env_int("SLURM_ARRAY_TASK_ID"), _env_int("SLURM_ARRAY_TASK_COUNT") or 1
     if id is None or count < 2:
         return None
-    first, step = _count("SLURM_ARRAY_TASK_MIN") or 0, _count("SLURM_ARRAY_TASK_STEP") or 1
+    first, step = _env_int("SLURM_ARRAY_TASK_MIN") or 0, _env_int("SLURM_ARRAY_TASK_STEP") or 1
     return (id - first) // step % count, count
 
 
@@ -65,7 +65,7 @@ def meeting_point() -> tuple[str, int]:
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
     first = re.sub(r"\[(\d+).*?\]", r"\1", nodes).partition(",")[0]  # gpu[03-05,9] starts at gpu03.
     # Every task of a step must arrive at the same port, and those of other steps at another.
-    job, step = _count("SLURM_JOB_ID") or 0, _count("SLURM_STEP_ID") or 0
+    job, step = _env_int("SLURM_JOB_ID") or 0, _env_int("SLURM_STEP_ID") or 0
     port = os.environ.get("MASTER_PORT", "").strip() or str(15000 + (job + 997 * step) % 10000)
     if not (port.isdecimal() and 0 < int(port) < 1 << 16):
         raise UserError(f"MASTER_PORT is {port}. Set it to a free port up to 65535, or unset it.")
@@ -77,25 +77,25 @@ def available_cores() -> int:
     share = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     if tasks := os.environ.get("SLURM_GTIDS"):  # Those on this machine.
         # A bound task has its share as its affinity. An unbound one sees the others' cores too.
-        dealt = (_count("SLURM_CPUS_ON_NODE") or share) // len(tasks.split(","))
-        share = min(share, _count("SLURM_CPUS_PER_TASK") or dealt)
-    return max(1, share // (_count("LOCAL_WORLD_SIZE") or 1) // (_count(PROCESSES) or 1))
+        per_task = (_env_int("SLURM_CPUS_ON_NODE") or share) // len(tasks.split(","))
+        share = min(share, _env_int("SLURM_CPUS_PER_TASK") or per_task)
+    return max(1, share // (_env_int("LOCAL_WORLD_SIZE") or 1) // (_env_int(PROCESSES) or 1))
 
 
 def cores() -> int:
-    """How many of those a model may compute on, which OMP_NUM_THREADS limits."""
-    asked = _count("OMP_NUM_THREADS")
-    if asked == 1 and (_count("LOCAL_WORLD_SIZE") or 1) > 1:  # torchrun's own default
+    """How many of the available cores a model may compute on. OMP_NUM_THREADS limits them."""
+    asked = _env_int("OMP_NUM_THREADS")
+    if asked == 1 and (_env_int("LOCAL_WORLD_SIZE") or 1) > 1:  # torchrun's own default
         asked = None
     return min(available_cores(), asked or sys.maxsize)
 
 
-def _count(variable: str) -> int | None:
+def _env_int(variable: str) -> int | None:
     first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list.
     return int(first) if first.isdecimal() else None
 
 
-def _place(variables: dict[str, str]) -> Rank:
+def _parse_rank(variables: dict[str, str]) -> Rank:
     if all(map(str.isdecimal, variables.values())):
         place = Rank(*map(int, variables.values()))
         if place.rank < place.size:

@@ -1,4 +1,4 @@
-"""Paths that the user gives, for what must lie on this machine."""
+"""Checks of the paths that a user gives for local files and folders."""
 
 import re
 from os import PathLike, environ, fspath

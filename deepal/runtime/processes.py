@@ -44,7 +44,7 @@ def team_of(count: int, device: torch.device) -> Iterator[Team | None]:
             "Lower devices, or use device=cpu."
         )
     with ExitStack() as held:
-        team = _joined or held.enter_context(_started(count))
+        team = _joined or held.enter_context(_start_workers(count))
         if team.in_step:
             take_device(team, team.tell(device.type))
         yield team
@@ -81,7 +81,7 @@ def connect(meeting: str, rank: int, size: int) -> Team:
 
 
 @contextmanager
-def _started(count: int) -> Iterator[Team]:
+def _start_workers(count: int) -> Iterator[Team]:
     ending = threading.Event()
     if sys.platform == "linux":  # All on one machine, so nothing need listen on the network.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -106,11 +106,11 @@ def _started(count: int) -> Iterator[Team]:
             yield team
         finally:
             ending.set()
-            _end(team, workers)
+            _stop_workers(team, workers)
 
 
-def _end(team: Team | None, workers: list[subprocess.Popen[bytes]]) -> None:
-    """Workers that listen leave the group with rank 0. The others are killed."""
+def _stop_workers(team: Team | None, workers: list[subprocess.Popen[bytes]]) -> None:
+    """Workers that still listen leave the group with rank 0. The others are killed."""
     try:
         if team is not None and team.in_step:
             team.leave()
@@ -145,10 +145,10 @@ def _cores_divided(count: int) -> Iterator[None]:
 
 
 def _watch(rank: int, worker: subprocess.Popen[bytes], ending: threading.Event) -> None:
-    """Gloo raises when a peer dies, but NCCL and the first meeting would wait for it."""
+    """End the run if a worker dies. Gloo would raise, but NCCL and the rendezvous would wait."""
     status = worker.wait()
     if not ending.is_set():
-        said = f"Process {rank} died with status {status}. The same command resumes the run."
-        print(said, file=sys.stderr, flush=True)
+        message = f"Process {rank} died with status {status}. The same command resumes the run."
+        print(message, file=sys.stderr, flush=True)
         if not ending.wait(GRACE_S):
             os._exit(1)

@@ -37,20 +37,20 @@ def bar(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def long_task(title: str | None, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar. Where there is no terminal, a line with the time left, now and then."""
+    """As `bar`. Without a terminal, it logs a line with the time left, now and then."""
     if title is None or console.is_terminal:
         with bar(title, total) as advance:
             yield advance
         return
-    started = said = monotonic()
+    started = last_line = monotonic()
     done = 0
 
     def note(count: int) -> None:
-        nonlocal done, said
+        nonlocal done, last_line
         done += count
-        if monotonic() - said >= LINE_EVERY_S and done < total:
-            said = monotonic()
-            left = timedelta(seconds=round((said - started) * (total - done) / done))
+        if monotonic() - last_line >= LINE_EVERY_S and done < total:
+            last_line = monotonic()
+            left = timedelta(seconds=round((last_line - started) * (total - done) / done))
             log.info("%s: %s of %s, with %s left.", title, f"{done:,}", f"{total:,}", left)
 
     yield note

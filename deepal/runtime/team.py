@@ -32,7 +32,7 @@ class JobEnded(Exception):
 class Team:
     """The processes that meet at `store`. They form torch.distributed's default group.
 
-    in_step: every rank will hear rank 0's next message.
+    in_step: every rank is ready to receive rank 0's next message.
     """
 
     def __init__(self, store: dist.Store, rank: int, size: int) -> None:
@@ -40,19 +40,19 @@ class Team:
         self.fitter: Any = None
         self.in_step = True
         self.groups = 0
-        self._form(GLOO)  # Only a job says whether it is for GPUs.
+        self._init_group(GLOO)  # Only a job says whether it is for GPUs.
 
     def use(self, backend: str) -> None:
         """On all ranks: DDP takes the default group, so another back end means a new one."""
         if backend == self.backend:
             return
-        # None may hang up on a rank that is still reading.
+        # No rank may destroy the group while another still reads from it.
         self.store.set(f"done/{self.groups}/{self.rank}", "")
         self.store.wait([f"done/{self.groups}/{rank}" for rank in range(self.size)])
         dist.destroy_process_group()
-        self._form(backend)
+        self._init_group(backend)
 
-    def _form(self, backend: str) -> None:
+    def _init_group(self, backend: str) -> None:
         self.backend, self.groups = backend, self.groups + 1
         store = dist.PrefixStore(f"group/{self.groups}", self.store)
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size)
@@ -60,16 +60,16 @@ class Team:
         self.channel: Any = dist.new_group(backend=GLOO, timeout=timedelta(days=365))
 
     def tell(self, message: object = None) -> Any:
-        """Rank 0's message, on every rank."""
+        """On all ranks: broadcast rank 0's message."""
         box = [message]
-        with self._talking():
+        with self._communicating():
             dist.broadcast_object_list(box, src=0, group=self.channel)
         return box[0]
 
     def exchange(self, own: T) -> list[T]:
-        """On all ranks: what each of them gave."""
+        """On all ranks: gather each rank's value."""
         found: list[Any] = [None] * self.size
-        with self._talking():
+        with self._communicating():
             dist.all_gather_object(found, own, group=self.channel)
         return found
 
@@ -92,13 +92,13 @@ class Team:
 
     def everyone(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         """From rank 0: `function(fitter, *arguments)` on all ranks, with rank 0's weights."""
-        with self._talking():
+        with self._communicating():
             self.tell((function, arguments))
             return self.obey(function, arguments)
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
-        """Until all have answered, no further message would be heard."""
+    def _communicating(self) -> Iterator[None]:
+        """Mark the team as out of step while an exchange is under way, and for good if it fails."""
         before, self.in_step = self.in_step, False
         try:
             yield

@@ -1,12 +1,18 @@
 """Why active learning works and when it fails, as code that runs. NumPy and SciPy only.
 
-A hypothesis class is a boolean matrix [H, P]: a row a hypothesis, a column a point.
+A hypothesis class is a boolean matrix [H, P]: a row for each hypothesis, a column for each point.
 """
 
 from deepal.theory.bias import sampling_bias
 from deepal.theory.bounds import active_bound, pac_bound
-from deepal.theory.classes import intervals, singletons, thresholds
-from deepal.theory.disagreement import disagreement_coefficient, disagreement_region, version_space
+from deepal.theory.disagreement import (
+    disagreement_coefficient,
+    disagreement_region,
+    intervals,
+    singletons,
+    thresholds,
+    version_space,
+)
 from deepal.theory.learners import a_squared, binary_search, cal, passive
 from deepal.theory.search import label_complexity
 from deepal.theory.tree import query_tree

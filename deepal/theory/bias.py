@@ -72,6 +72,7 @@ def sampling_bias(budget: int = 150, *, seed: int = 0) -> SamplingBias:
 
 
 def _uncertainty_sampling(x: Floats, y: Bools, asked: Ints, more: int) -> Ints:
+    """Extend `asked` by `more` points, each the nearest to the best threshold so far."""
     for _ in range(more):
         distance = np.abs(x - _best_threshold(x[asked], y[asked]))
         distance[asked] = np.inf

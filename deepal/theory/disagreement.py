@@ -1,4 +1,4 @@
-"""Version spaces, and where their hypotheses disagree."""
+"""The textbook hypothesis classes, their version spaces, and where their hypotheses disagree."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,31 @@ from numpy.typing import ArrayLike
 from deepal.config import checks
 from deepal.errors import UserError
 from deepal.theory.inputs import Bools, Floats, Ints, as_class, as_distribution, as_index
+
+
+def thresholds(count: int) -> Bools:
+    """`count` rows over count − 1 points. Row t is positive from point t on.
+
+    >>> thresholds(3).astype(int).tolist()
+    [[1, 1], [0, 1], [0, 0]]
+    """
+    checks.whole("count", count, least=2)
+    return np.arange(count - 1) >= np.arange(count)[:, None]
+
+
+def singletons(count: int) -> Bools:
+    """`count` rows and points. Row i is positive at point i only."""
+    checks.whole("count", count)
+    return np.eye(count, dtype=bool)
+
+
+def intervals(points: int) -> Bools:
+    """[1 + points (points + 1) / 2, points]. The empty set, then each run of the `points`."""
+    checks.whole("points", points)
+    first, last = np.triu_indices(points)
+    line = np.arange(points)
+    runs = (first[:, None] <= line) & (line <= last[:, None])
+    return np.vstack([np.zeros(points, bool), runs])
 
 
 def version_space(matrix: ArrayLike, labels: Mapping[int, int]) -> Ints:
@@ -28,7 +53,7 @@ def disagreement_region(matrix: ArrayLike, labels: Mapping[int, int] | None = No
 
 
 def disputed(hypotheses: Bools) -> Bools:
-    """[H, P] -> [P]."""
+    """From hypotheses [H, P] to [P]: whether they disagree on each point."""
     return np.asarray(hypotheses.any(0) & ~hypotheses.all(0))
 
 
@@ -50,11 +75,11 @@ def disagreement_coefficient(
     targets = hypotheses
     if target is not None:
         targets = hypotheses[[as_index("target", target, len(hypotheses))]]
-    theta = max(_steepest(hypotheses != row, mass, epsilon) for row in targets)
+    theta = max(_coefficient_at(hypotheses != row, mass, epsilon) for row in targets)
     return round(theta, 9)  # The digits beyond are noise from summing the masses.
 
 
-def _steepest(differs: Bools, mass: Floats, epsilon: float) -> float:
+def _coefficient_at(differs: Bools, mass: Floats, epsilon: float) -> float:
     """The region only grows when the ball reaches another row, so the supremum is at a row."""
     distances = differs @ mass
     nearest_first = np.argsort(distances)

@@ -39,7 +39,7 @@ class Hierarchy:
 
     def tell(self, point: int, label: int) -> None:
         self.free[point] = False
-        self.counts[self._lineage(point), label] += 1
+        self.counts[self._path_to_root(point), label] += 1
 
     def buy(self, labels: Ints, count: int, rng: Generator) -> Ints:
         """Draw `count` points one at a time, reading each one's label from `labels` [N]."""
@@ -53,17 +53,17 @@ class Hierarchy:
         return np.array(bought, np.intp)
 
     def draw(self, rng: Generator) -> tuple[int, float]:
-        """Take a free point, from a cluster drawn by the mistakes that it may hide.
+        """Take an unlabelled point, from a cluster drawn in proportion to its possible mistakes.
 
-        Returns the point, and the most that its cluster's error may be.
+        Returns the point, and the upper bound on its cluster's error.
         """
         free = [points[self.free[points]] for points in map(self._members, self.clusters)]
-        doubt = 1 - self._bounds(self.clusters)[0].max(1)
-        hidden = doubt * self.size[self.clusters] * [len(points) > 0 for points in free]
-        cluster = rng.choice(len(free), p=hidden / hidden.sum())
+        max_error = 1 - self._bounds(self.clusters)[0].max(1)
+        weights = max_error * self.size[self.clusters] * [len(points) > 0 for points in free]
+        cluster = rng.choice(len(free), p=weights / weights.sum())
         point = int(rng.choice(free[cluster]))
         self.free[point] = False
-        return point, float(doubt[cluster])
+        return point, float(max_error[cluster])
 
     def refine(self) -> None:
         """Split the clusters wherever that lowers the estimated mistakes."""
@@ -88,13 +88,13 @@ class Hierarchy:
         """[N]. A cluster with no labels yet follows its nearest ancestor that has some."""
         found = np.zeros(len(self.free), np.intp)
         for cluster in self.clusters:
-            lineage = self.counts[self._lineage(cluster)]
-            found[self._members(cluster)] = lineage[lineage.any(1).argmax()].argmax()
+            counts = self.counts[self._path_to_root(cluster)]
+            found[self._members(cluster)] = counts[counts.any(1).argmax()].argmax()
         own = self.counts[: len(found)]
         return np.where(own.any(1), own.argmax(1), found)
 
     def _bounds(self, nodes: Ints | list[int]) -> tuple[Floats, Floats]:
-        """[n, C] twice: below and above each class's share. They meet when all is labelled."""
+        """Lower and upper bounds [n, C] on each class's share. They meet when all is labelled."""
         counts = self.counts[nodes]
         seen = counts.sum(1, keepdims=True)
         share = counts / np.maximum(seen, 1)
@@ -110,7 +110,7 @@ class Hierarchy:
     def _members(self, node: int) -> Ints:
         return self.order[self.start[node] : self.start[node] + self.size[node]]
 
-    def _lineage(self, node: int) -> list[int]:
+    def _path_to_root(self, node: int) -> list[int]:
         path = [node]
         while path[-1] != self.root:
             path.append(self.parent[path[-1]])

@@ -69,19 +69,19 @@ class DepthSearch:
             return True
         if budget <= self._too_few.get(space, 0):
             return False
-        if question := self._opening(space, budget):
+        if question := self._first_question(space, budget):
             self._enough[space], self._plan[space] = budget, question
         else:
             self._too_few[space] = budget
         return question is not None
 
-    def _opening(self, space: Space, budget: int) -> Question | None:
+    def _first_question(self, space: Space, budget: int) -> Question | None:
         """A question after which budget − 1 more are enough."""
         self._steps_left -= len(self.game.positive)
         if self._steps_left < 0:
             raise OutOfSteps
         splits = self.game.splits(space)
-        if self._hopeless(space, splits, budget):
+        if self._is_ruled_out(space, splits, budget):
             return None
         if MEMBERSHIP in self.game.kinds:
             for point, minority, majority in splits:
@@ -89,10 +89,10 @@ class DepthSearch:
                     return Question(MEMBERSHIP, point)
         if self.game.kinds == {MEMBERSHIP}:
             return None
-        return self._guess(space, splits, budget)
+        return self._equivalence_query(space, splits, budget)
 
-    def _guess(self, space: Space, splits: list[Split], budget: int) -> Question | None:
-        """A counterexample leaves the side that the guess opposed, so oppose no hard side.
+    def _equivalence_query(self, space: Space, splits: list[Split], budget: int) -> Question | None:
+        """A counterexample leaves the side that the guess opposed, so oppose no unsolvable side.
 
         That settles each point apart, with no need to try the 2^P sets.
         """
@@ -105,8 +105,8 @@ class DepthSearch:
                 return None
         return self.game.guess_sides(space, sides) if extended else self.game.guess_row(candidates)
 
-    def _hopeless(self, space: Space, splits: list[Split], budget: int) -> bool:
-        """Lower bounds, which spare the search the 2^H subsets of a class like the singletons."""
+    def _is_ruled_out(self, space: Space, splits: list[Split], budget: int) -> bool:
+        """Whether a lower bound exceeds the budget. For singletons, this spares 2^H subsets."""
         size, most_dropped = space.bit_count(), splits[0].minority.bit_count()
         too_slow = size - 1 > budget * most_dropped
         if self.game.kinds == {MEMBERSHIP}:

@@ -44,7 +44,7 @@ def loopback(monkeypatch):
     ids=["one machine", "dealt round two", "one a machine", "masked", "in cgroups"],
 )
 def test_each_rank_gets_a_card_of_its_own(sights, indexes, backend, caplog):
-    assert (cards.deal(sights), cards.backend_for(sights)) == (indexes, backend)
+    assert (cards.assign(sights), cards.backend_for(sights)) == (indexes, backend)
     assert ("--gpus-per-node" in caplog.text) == (backend == GLOO)
 
 
@@ -58,7 +58,7 @@ def test_each_rank_gets_a_card_of_its_own(sights, indexes, backend, caplog):
 )
 def test_more_ranks_than_cards_are_refused(sights, said):
     with pytest.raises(UserError, match=said):
-        cards.deal(sights)
+        cards.assign(sights)
 
 
 @pytest.mark.parametrize(
