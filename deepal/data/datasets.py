@@ -139,9 +139,10 @@ def _class_list(dataset: Any) -> list[str] | None:
     if (own := getattr(dataset, "classes", None)) is not None:
         return class_names(own)
     features = getattr(dataset, "features", None)  # As Hugging Face's data sets have.
-    for key in LABEL_KEYS if isinstance(features, Mapping) else ():
-        if names := getattr(features.get(key), "names", None):
-            return class_names(names)
+    if isinstance(features, Mapping):
+        for key in LABEL_KEYS:
+            if names := getattr(features.get(key), "names", None):
+                return class_names(names)
     return _class_list(dataset.dataset) if isinstance(dataset, Subset) else None
 
 
