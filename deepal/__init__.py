@@ -3,80 +3,55 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from deepal.api.classes import classes
-    from deepal.api.embed import embed
-    from deepal.api.finish import finish
-    from deepal.api.query import query
-    from deepal.api.report import report
-    from deepal.api.run import run, stream, synthesize
-    from deepal.api.search import search
-    from deepal.api.trained import evaluate, export, predict
-    from deepal.data import Data, Source
-    from deepal.errors import UserError
-    from deepal.kernels import score
-    from deepal.labelers import Labeler
-    from deepal.pool import Pool
-    from deepal.records import Answer, Query
-    from deepal.strategies import Strategy
-
 __version__ = "0.1.0"
-__all__ = [
-    "Answer",
-    "Data",
-    "Labeler",
-    "Pool",
-    "Query",
-    "Source",
-    "Strategy",
-    "UserError",
-    "classes",
-    "embed",
-    "evaluate",
-    "export",
-    "finish",
-    "predict",
-    "query",
-    "report",
-    "run",
-    "score",
-    "search",
-    "stream",
-    "synthesize",
-]
 
-# Imported on first use, so that `deepal --help` does not wait for torch.
-_HOMES = {
-    "Answer": "records",
-    "Data": "data",
-    "Labeler": "labelers",
-    "Pool": "pool",
-    "Query": "records",
-    "Source": "data",
-    "Strategy": "strategies",
-    "UserError": "errors",
-    "classes": "api.classes",
-    "embed": "api.embed",
-    "evaluate": "api.trained",
-    "export": "api.trained",
-    "finish": "api.finish",
-    "predict": "api.trained",
-    "report": "api.report",
-    "query": "api.query",
-    "run": "api.run",
-    "score": "kernels",
-    "search": "api.search",
-    "stream": "api.run",
-    "synthesize": "api.run",
+# Each module is imported on first use, so that `deepal --help` does not wait for torch.
+_EXPORTS = {
+    "api.commands": ("classes", "embed", "finish", "report", "search"),
+    "api.query": ("query",),
+    "api.run": ("run", "stream", "synthesize"),
+    "api.trained": ("evaluate", "export", "predict"),
+    "data": ("Data", "Source"),
+    "errors": ("UserError",),
+    "kernels": ("score",),
+    "labelers": ("Labeler",),
+    "pool": ("Pool",),
+    "records": ("Answer", "Query"),
+    "strategies": ("Strategy",),
 }
+__all__ = sorted(name for names in _EXPORTS.values() for name in names)
+
+if TYPE_CHECKING:  # Type checkers and editors cannot follow `__getattr__`.
+    from deepal.api.commands import classes as classes
+    from deepal.api.commands import embed as embed
+    from deepal.api.commands import finish as finish
+    from deepal.api.commands import report as report
+    from deepal.api.commands import search as search
+    from deepal.api.query import query as query
+    from deepal.api.run import run as run
+    from deepal.api.run import stream as stream
+    from deepal.api.run import synthesize as synthesize
+    from deepal.api.trained import evaluate as evaluate
+    from deepal.api.trained import export as export
+    from deepal.api.trained import predict as predict
+    from deepal.data import Data as Data
+    from deepal.data import Source as Source
+    from deepal.errors import UserError as UserError
+    from deepal.kernels import score as score
+    from deepal.labelers import Labeler as Labeler
+    from deepal.pool import Pool as Pool
+    from deepal.records import Answer as Answer
+    from deepal.records import Query as Query
+    from deepal.strategies import Strategy as Strategy
 
 
 def __getattr__(name: str) -> Any:
     if name == "theory":
         return import_module("deepal.theory")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'deepal' has no attribute {name!r}")
-    return getattr(import_module(f"deepal.{_HOMES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"deepal.{module}"), name)
+    raise AttributeError(f"module 'deepal' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

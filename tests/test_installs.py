@@ -13,7 +13,7 @@ from hydra.errors import MissingConfigException
 from packaging.requirements import Requirement
 
 from deepal import UserError
-from deepal.cli.complaints import explain_hydra
+from deepal.cli.overrides import explain_hydra
 from deepal.config.fields import Component
 from deepal.reporting.loggers import Tracker
 from deepal.runtime import extras

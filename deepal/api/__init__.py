@@ -1,1 +1,1 @@
-"""Where the parts are put together, for the commands and for Python callers."""
+"""The public Python functions, which the commands call too."""

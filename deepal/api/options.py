@@ -46,13 +46,16 @@ class Options(TypedDict, total=False):
 def compose(
     model: nn.Module | str, data: Any, command: str, policy: Any, options: Options
 ) -> RunBuilder:
-    """policy: the strategy, rule or method. Objects take the place of their config groups."""
+    """Return the builder of a run. policy: the strategy, the rule or the method.
+
+    An argument that is an object, and not a name, replaces its config group.
+    """
     if not isinstance(model, nn.Module | str):
         raise UserError(f"The model is a {type(model).__name__}. Pass an nn.Module or a name.")
-    stored, test, labeler = data_preset(data), options.get("test"), options.get("labeler", "auto")
-    if stored and test is not None:
+    preset, test, labeler = data_preset(data), options.get("test"), options.get("labeler", "auto")
+    if preset and test is not None:
         raise UserError("test= goes with arrays or a Dataset. This data holds its own test set.")
-    group, groups = presets.POLICIES[command], {"data": stored or ("python", {})}
+    group, groups = presets.POLICIES[command], {"data": preset or ("python", {})}
     policy = presets.default_name(group) if policy is None else policy
     if not isinstance(policy, str | Strategy if command == "run" else str):
         raise UserError(f"The {group} is a {type(policy).__name__}. Pass the name of one.")
@@ -60,12 +63,12 @@ def compose(
         groups[part] = (
             (given, presets.preset(part, given)) if isinstance(given, str) else describe(given)
         )
-    usual = presets.chosen(command, groups)
+    defaults = presets.chosen(command, groups)
     checks.flag("trust", trust := options.get("trust", False))
-    config = RunConfig.parse(presets.overridden(usual, _settings(command, options)))
+    config = RunConfig.parse(presets.overridden(defaults, _settings(command, options)))
     return RunBuilder(
         trust_config(config, trust),
-        data=None if stored else as_data(data, test, config.data.classes),
+        data=None if preset else as_data(data, test, config.data.classes),
         model=None if isinstance(model, str) else model,
         policy=None if isinstance(policy, str) else policy,
         labeler=None if isinstance(labeler, str) else labeler,
@@ -73,7 +76,7 @@ def compose(
 
 
 def _settings(command: str, options: Options) -> dict[str, Any]:
-    """The options that are config keys, by their names there."""
+    """Translate the options into config keys, such as `budget` into `loop.budget`."""
     for name in options.keys() - Options.__annotations__.keys():
         hint = suggest(name, Options.__annotations__)
         raise TypeError(f'deepal.{command} has no argument "{name}". {hint}')

@@ -33,7 +33,7 @@ def query(
     workers: int = 0,
     **options: Any,
 ) -> Query:
-    """The `k` items of `dataset` most worth labelling, best first; all that are left, if fewer.
+    """Return the `k` items of `dataset` most worth labelling, best first, or all if fewer.
 
     It runs where the model is, and leaves the model and the global random state as they were.
 
@@ -100,7 +100,7 @@ def _labeled_ids(labeled: Any, total: int) -> Ids:
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
-    """Hooks do not reach through torch.compile or data-parallel wrappers."""
+    """Strip torch.compile and data-parallel wrappers, which hooks do not reach through."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(model.module)
     compiled = getattr(model, "_orig_mod", None)

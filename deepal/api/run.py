@@ -19,7 +19,7 @@ from deepal.wiring.runner import run_loop
 
 @dataclass(frozen=True)
 class Result:
-    """history: the rows of metrics.csv. labels: the class name bought for each id.
+    """What a run returns. history: the rows of metrics.csv. labels: each labelled id's class.
 
     waiting: whether the run stopped for answers that have not come yet.
     """
@@ -33,7 +33,7 @@ class Result:
 
 
 def folder_of(run: str | PathLike[str] | Result, trust: bool = False) -> Path:
-    """trust: whether to trust the plug-ins that the folder names."""
+    """Return the run's folder. With `trust`, also record its plug-ins as trusted."""
     checks.flag("trust", trust)
     root = run.out if isinstance(run, Result) else paths.local(run)
     if trust:
@@ -60,7 +60,7 @@ def run(
         or of arrays, a name such as "digits", or a `Data`.
     strategy: a name from conf/strategy, or a `Strategy`. options: see `Options`.
     """
-    return _complete(compose(model, data, "run", strategy, options), options)
+    return _run_to_end(compose(model, data, "run", strategy, options), options)
 
 
 def stream(
@@ -77,7 +77,7 @@ def stream(
     """
     if rate is not None:
         options["settings"] = {"stream.rate": rate} | (options.get("settings") or {})
-    return _complete(compose(model, data, "stream", rule, options), options)
+    return _run_to_end(compose(model, data, "stream", rule, options), options)
 
 
 def synthesize(
@@ -87,10 +87,10 @@ def synthesize(
 
     model, data, options: as for `run`. method: a name from conf/method.
     """
-    return _complete(compose(model, data, "synthesize", method, options), options)
+    return _run_to_end(compose(model, data, "synthesize", method, options), options)
 
 
-def _complete(builder: RunBuilder, options: Options) -> Result:
+def _run_to_end(builder: RunBuilder, options: Options) -> Result:
     out = options.get("out")
     folder = builder.folder_in(Path("runs")) if out is None else paths.local(out)
     store, over = run_loop(builder, folder, options.get("verbose", True))

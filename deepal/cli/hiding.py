@@ -21,7 +21,7 @@ from deepal.config.secrets import CARRIER, Marker, without_secrets
 
 
 def safe_value(override: Override, mark: Marker) -> Any:
-    """The override's value without its secrets, which any part of its key may make them."""
+    """Return the override's value without secrets. Any part of its key can mark it as one."""
     value, names = override.value(), override.key_or_group.split(".")
     for name in reversed(names):
         value = {name: value}
@@ -32,7 +32,7 @@ def safe_value(override: Override, mark: Marker) -> Any:
 
 
 def hidden(word: str) -> str:
-    """A word of the command line. Any but an override with a secret stays as it is."""
+    """Return a word of the command line, with any secret in it replaced by a reference."""
     with suppress(HydraException):  # A flag, or a mistake that Hydra will report.
         override = OverridesParser.create().parse_override(word)
         key = override.get_key_element()
@@ -42,13 +42,13 @@ def hidden(word: str) -> str:
                 return f"{key}={','.join(each.partition('=')[2] for each in safe)}"
         if override.is_sweep_override():
             return word
-        if (value := safe_value(override, _carried)) != override.value():
+        if (value := safe_value(override, _move_to_environment)) != override.value():
             return f"{key}={Override._get_value_element_as_str(_quoted(value))}"
     return word
 
 
 class HideSecrets(Callback):
-    """Hides those that config files hold. Each job reads the files again for itself."""
+    """Hides the secrets in a sweep's config files. Each job reads those files again itself."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         with read_write(config.hydra), open_dict(config.hydra):
@@ -58,14 +58,16 @@ class HideSecrets(Callback):
                 if (safe := hidden(word := f"{key}={values}")) != word:
                     del swept[key]
                     config.hydra.overrides.task.insert(0, safe)
-            _hide_in(config, without_secrets(OmegaConf.to_container(config), mark=_carried))
-        HydraConfig.instance().set_config(config)  # It held a copy.
+            plain = OmegaConf.to_container(config)
+            _hide_in(config, without_secrets(plain, mark=_move_to_environment))
+        HydraConfig.instance().set_config(config)  # Hydra keeps a copy, with the secrets.
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
         job_return.cfg = job_return.hydra_cfg = None  # submitit saves what a job returns.
 
 
 def _hide_in(node: Any, safe: Any) -> None:
+    """Overwrite in place each value of the config `node` that differs in `safe`."""
     plain: Any = OmegaConf.to_container(node)
     for key in plain if isinstance(plain, dict) else range(len(plain)):
         if plain[key] != safe[key]:
@@ -75,7 +77,7 @@ def _hide_in(node: Any, safe: Any) -> None:
                 node[key] = safe[key]
 
 
-def _carried(secret: Any, _: Any) -> str:
+def _move_to_environment(secret: Any, _: Any) -> str:
     if "${" in str(secret):
         return secret
     names = (f"{CARRIER}{number}" for number in count())

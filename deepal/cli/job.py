@@ -22,7 +22,7 @@ from deepal.store.finished import FinishedNote
 
 
 class JobFailed(Exception):
-    """A job of a sweep failed, and has said why. Its argument is the exit status."""
+    """A job of a sweep failed, and has printed why. The argument is the exit status."""
 
 
 def sweep_root(out: object) -> Path:
@@ -43,7 +43,8 @@ def lead_or_serve(lead: Callable[[], object]) -> None:
 
 
 def run_alone(config: RunConfig) -> None:
-    if finished := (note := FinishedNote(config)).read():
+    note = FinishedNote(config)
+    if finished := note.read():
         run, device = finished
         print(opening(run, device))
         RoundTable().show(run.measured)
@@ -57,55 +58,55 @@ def run_alone(config: RunConfig) -> None:
     run_loop(builder, builder.folder_in(root) if config.out is None else root, note=note)
 
 
-def run_task(work: Callable[[RunConfig], None], asked: RunConfig, side_by_side: bool) -> None:
-    root = sweep_root(asked.out)
-    with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
+def run_task(work: Callable[[RunConfig], None], requested: RunConfig, parallel: bool) -> None:
+    root = sweep_root(requested.out)
+    with _least_busy_gpu(requested, root) if parallel else nullcontext(requested) as config:
         work(config)
 
 
 def run_in_sweep(
-    configured: Callable[[], RunConfig],
-    unsettled: Path,
-    title: str,
-    suffix: str,
-    side_by_side: bool,
+    make_config: Callable[[], RunConfig], provisional: Path, title: str, suffix: str, parallel: bool
 ) -> None:
-    """All that the job says also goes to its job.log. A failure is told at once.
+    """Run one job of a sweep. Its output is copied to job.log, and a failure is printed at once.
 
-    unsettled: its folder until the data is read, before which `model=auto` has no other name.
+    provisional: the job's folder until the data is read and `model=auto` is resolved.
     suffix: what follows the usual name of its folder.
     """
     from deepal.wiring.builder import RunBuilder
     from deepal.wiring.runner import run_loop
 
-    root, folder = unsettled.parent, unsettled
+    root, folder = provisional.parent, provisional
     secrets: list[str] = []
     try:
-        asked = configured()
-        secrets = secrets_in(asked.plain())
-        with _least_busy_gpu(asked, root) if side_by_side else nullcontext(asked) as config:
+        requested = make_config()
+        secrets = secrets_in(requested.plain())
+        with _least_busy_gpu(requested, root) if parallel else nullcontext(requested) as config:
             builder = RunBuilder(config)
             folder = builder.folder_in(root, suffix)
-            if folder != unsettled:
-                with suppress(OSError):  # What an earlier failure left.
-                    (unsettled / "job.log").unlink()
-                    unsettled.rmdir()
-            with _logged(folder, secrets):
+            if folder != provisional:
+                with suppress(OSError):  # Remove what an earlier failure left there.
+                    (provisional / "job.log").unlink()
+                    provisional.rmdir()
+            with (
+                _log_file(folder) as log,
+                redirect_stdout(_Tee(secrets, sys.stdout, log)),
+                redirect_stderr(_Tee(secrets, sys.stderr, log)),
+            ):
                 run_loop(builder, folder)
     except Exception as error:
-        said, status = traceback.format_exc(), 1
+        message, status = traceback.format_exc(), 1
         if isinstance(error, UserError | OSError):
-            said, status = messages.explain(error), 2
-        said = _blanked(said, secrets)
-        print(f"Job {title} failed:\n{said}", file=sys.stderr, flush=True)
+            message, status = messages.explain(error), 2
+        message = _redacted(message, secrets)
+        print(f"Job {title} failed:\n{message}", file=sys.stderr, flush=True)
         with suppress(OSError), _log_file(folder) as log:
-            print(f"Failed: {said}", file=log)
+            print(f"Failed: {message}", file=log)
         raise JobFailed(status) from None
 
 
 @contextmanager
 def _least_busy_gpu(config: RunConfig, root: Path) -> Iterator[RunConfig]:
-    """Jobs that run at once hold the lowest free slots, and slots are dealt round the GPUs."""
+    """Spread parallel jobs over the GPUs: each locks the lowest free slot, and uses its GPU."""
     import torch
 
     gpus = torch.cuda.device_count()
@@ -125,25 +126,15 @@ def _log_file(folder: Path) -> TextIO:
     return (folder / "job.log").open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
 
 
-@contextmanager
-def _logged(folder: Path, secrets: list[str]) -> Iterator[None]:
-    with (
-        _log_file(folder) as log,
-        redirect_stdout(_Both(secrets, sys.stdout, log)),
-        redirect_stderr(_Both(secrets, sys.stderr, log)),
-    ):
-        yield
-
-
-def _blanked(text: str, secrets: list[str]) -> str:
-    """A plug-in or a library may print one. The very short would match ordinary words."""
+def _redacted(text: str, secrets: list[str]) -> str:
+    """Remove secrets that a plug-in or library prints. Very short ones would match any word."""
     for secret in sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True):
         text = text.replace(secret, "<secret>")
     return text
 
 
-class _Both(io.TextIOBase):
-    """Being no terminal, it also keeps progress bars out of the log."""
+class _Tee(io.TextIOBase):
+    """Writes to several streams. It is not a terminal, so progress bars stay out of the log."""
 
     def __init__(self, secrets: list[str], *streams: TextIO) -> None:
         self.secrets, self.streams = secrets, streams
@@ -151,6 +142,6 @@ class _Both(io.TextIOBase):
     def write(self, text: str) -> int:
         for stream in self.streams:
             if not stream.closed:  # A library may have kept hold of this after the job.
-                stream.write(_blanked(text, self.secrets))
+                stream.write(_redacted(text, self.secrets))
                 stream.flush()
         return len(text)

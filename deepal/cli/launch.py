@@ -18,11 +18,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from deepal.cli import messages
-from deepal.cli.complaints import explain_hydra
 from deepal.cli.hiding import hidden
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
-from deepal.cli.sweep import job_suffix, masked, swept_keys
-from deepal.cli.typed import NAMING, as_typed
+from deepal.cli.overrides import NAME_KEYS, as_typed, explain_hydra, job_suffix, masked, swept_keys
 from deepal.config import presets
 from deepal.config.run_config import Choices, RunConfig
 from deepal.errors import UserError
@@ -36,23 +34,22 @@ OmegaConf.register_new_resolver("sweep_root", lambda out: str(sweep_root(out)), 
 def launch(
     command: str,
     arguments: Sequence[str],
-    alone: Callable[[RunConfig], None] = run_alone,
+    work: Callable[[RunConfig], None] = run_alone,
     tasks: int = 0,
     trust: bool = False,
 ) -> int:
-    """alone: what is done with the config, outside a sweep. tasks: how many are to share that.
+    """Compose the config with Hydra, and run one job or a sweep. Return the exit status.
 
+    work: what to do with the config, outside a sweep. tasks: how many jobs share that work.
     trust: whether the plug-ins of a teacher's run may be called.
     """
     arguments = [*map(hidden, arguments)]
-    task = _Task(command, arguments, _config_dirs(arguments), alone, tasks, trust)
-    main = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")(
-        task.run
-    )
+    task = _HydraTask(command, arguments, _config_dirs(arguments), work, tasks, trust)
+    entry = hydra.main(str(presets.conf_dir()), presets.config_name(command), version_base="1.3")
     try:
         with _command_line(arguments):
-            task.find_plugins()
-            lead_or_serve(main)
+            task.extend_import_path()
+            lead_or_serve(entry(task.run))
     except JobFailed as failure:
         print(
             "Some jobs failed: job.log in their folders says why. "
@@ -66,35 +63,36 @@ def launch(
         if not re.match("Only one of --|The --resolve flag", str(error)):
             raise
         raise UserError(f"{error}.\nTo see the settings, give --cfg without -m.") from error
-    if task.mistake:
-        raise task.mistake
+    if task.user_error:
+        raise task.user_error
     return 0
 
 
 @dataclass
-class _Task:
+class _HydraTask:
     """What Hydra calls for each job. A launcher may pickle it, and call it in another process."""
 
     command: str
     words: Sequence[str]
     plugin_folders: list[str]
-    alone: Callable[[RunConfig], None]
+    work: Callable[[RunConfig], None]
     tasks: int
     trust: bool
-    mistake: Exception | None = None
+    user_error: Exception | None = None
 
     def run(self, composed: DictConfig) -> None:
-        self.find_plugins()
+        self.extend_import_path()
         messages.show_notices()
         runtime = HydraConfig.get()
         if runtime.mode is not RunMode.MULTIRUN:
             try:
-                self.alone(self._config(composed))
+                self.work(self._config(composed))
             except (UserError, OSError) as error:
-                self.mistake = error  # Hydra would put the whole command line in front of it.
+                self.user_error = error  # Hydra would prefix it with the whole command line.
             return
+        parallel = "joblib" in runtime.launcher._target_
         if self.tasks:
-            self._share(composed, "joblib" in runtime.launcher._target_)
+            self._run_share(composed, parallel)
             return
         overrides = runtime.overrides.task
         swept = [f"{key}={values}" for key, values in (runtime.sweeper.get("params") or {}).items()]
@@ -102,39 +100,36 @@ class _Task:
         title = " ".join(map(masked, overrides))
         choices = Choices.checked(_choices(self.command))
         # Enough is known to name the job's folder, even if its settings are wrong.
-        name = choices.run_name(
-            OmegaConf.select(composed, "seed", throw_on_resolution_failure=False)
-        )
+        seed = OmegaConf.select(composed, "seed", throw_on_resolution_failure=False)
         root = sweep_root(OmegaConf.select(composed, "out", throw_on_resolution_failure=False))
-        side_by_side = "joblib" in runtime.launcher._target_
 
-        def configured() -> RunConfig:
+        def make_config() -> RunConfig:
             try:
                 return self._config(composed)
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
-        folder = root / (name + suffix)
-        lead_or_serve(lambda: run_in_sweep(configured, folder, title, suffix, side_by_side))
+        folder = root / (choices.run_name(seed) + suffix)
+        lead_or_serve(lambda: run_in_sweep(make_config, folder, title, suffix, parallel))
 
-    def _share(self, composed: DictConfig, side_by_side: bool) -> None:
+    def _run_share(self, composed: DictConfig, parallel: bool) -> None:
         if len(swept_keys(self.words)) > 1:
             raise UserError("With --tasks, each setting takes one value. Give only one.")
         with open_dict(composed):
             place = composed.pop("task")
         config = self._config(composed)
         with as_task(place, self.tasks):
-            lead_or_serve(lambda: run_task(self.alone, config, side_by_side))
+            lead_or_serve(lambda: run_task(self.work, config, parallel))
 
     def _config(self, composed: DictConfig) -> RunConfig:
         return trust_config(_resolved(composed, self.command, self.words), self.trust)
 
-    def find_plugins(self) -> None:
+    def extend_import_path(self) -> None:
         sys.path.extend(folder for folder in self.plugin_folders if folder not in sys.path)
 
 
 def _config_dirs(arguments: Sequence[str]) -> list[str]:
-    """A plug-in's code may lie in the user's config folder, or in the current one."""
+    """Return where plug-ins may lie, if --config-dir is given: there, and the current folder."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument("-c", "--cfg")  # Or it would be taken for the start of -cd.
@@ -152,7 +147,7 @@ def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunCo
             f"deepal {command} takes a {group} in place of a strategy. "
             f"Set {group} to one of: {', '.join(presets.names(group))}."
         )
-    for group, _, name in (key.partition(".") for key in NAMING):
+    for group, _, name in (key.partition(".") for key in NAME_KEYS):
         if name in (section := settings.get(group) or {}):
             section[name] = as_typed(f"{group}.{name}", section[name], words)
     settings["out"] = as_typed("out", settings.get("out"), words)
@@ -161,16 +156,18 @@ def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunCo
 
 def _choices(command: str) -> dict[str, str]:
     chosen = HydraConfig.get().runtime.choices
-    groups = ("data", "model", presets.POLICIES[command], "labeler")
-    for group in (group for group in groups if not chosen.get(group)):
-        raise UserError(f"No {group} is chosen. Choose from: {', '.join(presets.names(group))}.")
+    groups = presets.groups_of(command)
+    for group in groups:
+        if not chosen.get(group):
+            names = ", ".join(presets.names(group))
+            raise UserError(f"No {group} is chosen. Choose from: {names}.")
     return {group: chosen[group] for group in groups}
 
 
 @contextmanager
 def _command_line(arguments: Sequence[str]) -> Iterator[None]:
-    """Hydra reads sys.argv, and lets errors through only when the environment asks it to."""
-    # It takes overrides only as one unbroken run, so they go first and the flags after them.
+    """Put the arguments in sys.argv, where Hydra reads them, and have it raise its errors."""
+    # Hydra takes overrides only as one unbroken run, so they go first and the flags after them.
     overrides: list[str] = []
     flags: list[str] = []
     for before, word in zip(["", *arguments], arguments, strict=False):

@@ -1,6 +1,5 @@
 """What a command says on stderr, and the status that it exits with."""
 
-import io
 import logging
 import sys
 from _thread import interrupt_main
@@ -13,13 +12,13 @@ from deepal.errors import UserError
 
 
 def guarded(command: Callable[[], int | None]) -> int:
-    """Run a command. A mistake of the user's, or of the system's, gets no traceback."""
+    """Run a command and return its exit status. User and system errors get no traceback."""
     show_notices()
     try:
-        with _interrupts_kept():
+        with _resending_dropped_interrupts():
             return command() or 0
     except (Exception, KeyboardInterrupt) as error:
-        if _interrupted(error):
+        if _caused_by_interrupt(error):
             print("Stopped. The labels are saved, and the same command goes on.", file=sys.stderr)
             return 130
         if not isinstance(error, UserError | OSError):
@@ -29,24 +28,24 @@ def guarded(command: Callable[[], int | None]) -> int:
 
 
 @contextmanager
-def _interrupts_kept() -> Iterator[None]:
-    """Python drops a Ctrl-C that falls in a `__del__`. It is sent again a moment later."""
+def _resending_dropped_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that arrives during a `__del__`. Send it again a moment later."""
 
     def hook(dropped: Any) -> None:
         if dropped.exc_type is KeyboardInterrupt:
             Timer(0.01, interrupt_main).start()
         else:
-            usual(dropped)
+            previous(dropped)
 
-    usual, sys.unraisablehook = sys.unraisablehook, hook
+    previous, sys.unraisablehook = sys.unraisablehook, hook
     try:
         yield
     finally:
-        sys.unraisablehook = usual
+        sys.unraisablehook = previous
 
 
-def _interrupted(error: BaseException | None) -> bool:
-    """Ctrl-C may leave a library in a state in which its own clean-up fails."""
+def _caused_by_interrupt(error: BaseException | None) -> bool:
+    """After Ctrl-C, a library's clean-up may fail and raise another error on top of it."""
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None
@@ -58,20 +57,14 @@ def explain(error: UserError | OSError) -> str:
     return f"{error}\nThe labels so far are saved. Mend that, and run the same command again."
 
 
-def escape_the_unprintable() -> None:
-    """Windows encodes redirected output in a code page, which may lack a letter of some name."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 def show_notices() -> None:
     logger = logging.getLogger("deepal")
     logger.setLevel(logging.INFO)
-    if not any(isinstance(handler, _Notices) for handler in logger.handlers):
-        logger.addHandler(_Notices())
+    if not any(isinstance(handler, _StderrHandler) for handler in logger.handlers):
+        logger.addHandler(_StderrHandler())
 
 
-class _Notices(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, as a progress bar swaps sys.stderr to keep lines above itself.
+        # A progress bar swaps sys.stderr to keep lines above itself, so look it up each time.
         print(self.format(record), file=sys.stderr)

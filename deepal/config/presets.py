@@ -1,4 +1,4 @@
-"""The shipped configs. Python callers read their defaults here too, so each stands once."""
+"""The configs in conf/. The Python functions read their defaults here too."""
 
 import re
 import sys
@@ -37,6 +37,11 @@ def defaults(command: str = "run") -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
 
 
+def groups_of(command: str) -> tuple[str, ...]:
+    """Return the config groups in which every run of the command makes a choice."""
+    return "data", "model", POLICIES[command], "labeler"
+
+
 def config_name(command: str) -> str:
     return "config" if command == "run" else command
 
@@ -54,7 +59,7 @@ def default_name(group: str) -> str:
 
 
 def completed(saved: dict[str, Any], command: str, choices: dict[str, str]) -> dict[str, Any]:
-    """Settings, with the default of each absent key, such as one that a later release added.
+    """Return the `saved` settings with a default for each key that they lack.
 
     >>> completed({"loop": {"budget": 5}}, "run", {"strategy": "random"})["loop"]["batch"]
     20
@@ -64,16 +69,14 @@ def completed(saved: dict[str, Any], command: str, choices: dict[str, str]) -> d
         shipped = preset(group, name) if name in names(group) else {}
         if _entry(saved.get(group, shipped), "_target_") == shipped.get("_target_"):
             known[group] = (known.get(group) or {}) | shipped
-    return known | {
-        key: known[key] | value
-        if isinstance(value, dict) and isinstance(known.get(key), dict)
-        else value
-        for key, value in saved.items()
-    }
+    for key, value in saved.items():
+        is_section = isinstance(value, dict) and isinstance(known.get(key), dict)
+        known[key] = known[key] | value if is_section else value
+    return known
 
 
 def overridden(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """`config`, with keys such as "loop.budget" set. A choice such as "model" comes first."""
+    """Return a copy of `config` with keys such as "loop.budget" set, after choices of groups."""
     config, groups = deepcopy(config), settings.keys() & config["choices"].keys()
     for group in groups:
         if settings[group] not in (config["choices"][group], "auto"):
@@ -92,9 +95,9 @@ def overridden(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
 
 
 def chosen(command: str, groups: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-    """The command's defaults, with the name and the settings of each group. Others are as usual."""
+    """Return the command's default config. groups: the (name, settings) to use for some."""
     config: dict[str, Any] = defaults(command) | {"choices": {}}
-    for group in ("data", "model", POLICIES[command], "labeler"):
+    for group in groups_of(command):
         name, own = groups.get(group) or (default_name(group), preset(group, default_name(group)))
         config["choices"][group], config[group] = name, (config.get(group) or {}) | own
     return config
@@ -111,7 +114,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def create(
     group: str, config: dict[str, Any], kind: type | tuple[type, ...] = object, /, **offers: Any
 ) -> Any:
-    """Call a config's `_target_` with its other keys, and with those `offers` that it asks for."""
+    """Call a config's `_target_` with its other keys, and with any `offers` in its signature."""
     options = {key: _built(f"{group}.{key}", value) for key, value in config.items()}
     target = resolve(group, options.pop("_target_", None))
     arguments = [_built(group, value) for value in options.pop("_args_", ())]
@@ -128,9 +131,10 @@ def create(
 
 
 def imported(path: str) -> Any:
-    """What a dotted path names. A module that is not installed may lie in the current folder.
+    """Import what a dotted path names. Its module may also lie in the current folder.
 
-    That joins `sys.path` only then: it may be a stranger's, and libraries try optional imports.
+    That folder joins `sys.path` only if the module is not installed. It may be a stranger's, and
+    libraries would find their optional imports in it.
     """
     top = re.split("[.:]", path)[0]
     if not (top in sys.modules or find_spec(top) or str(Path.cwd()) in sys.path):
@@ -149,7 +153,7 @@ def resolve(group: str, import_path: Any) -> Any:
 
 
 def require_fit(group: str, target: Any, arguments: Sequence[Any], options: dict[str, Any]) -> None:
-    """A key too many or too few is the user's to mend."""
+    """Raise a UserError if the settings do not match the signature of `target`."""
     parameters = signature(target)
     try:
         parameters.bind(*arguments, **options)

@@ -1,7 +1,6 @@
 import pytest
 
-from deepal.cli.settings import parse_settings
-from deepal.cli.typed import as_typed
+from deepal.cli.overrides import as_typed, parse_settings
 from deepal.store import RunFolder
 
 NAMES = ["1_1", "1.10", "true", "null", "1e3", "+5", "1.1"]

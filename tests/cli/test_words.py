@@ -8,8 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
-from deepal.cli.settings import parse_settings
-from deepal.cli.sweep import job_suffix
+from deepal.cli.overrides import job_suffix, parse_settings
 from deepal.runtime.launched import launched_rank
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)

@@ -9,7 +9,7 @@ import yaml
 from torch import nn
 
 from deepal.cli.hiding import hidden
-from deepal.cli.sweep import job_suffix, masked
+from deepal.cli.overrides import job_suffix, masked
 from deepal.config.secrets import with_secrets, without_secrets
 from deepal.errors import UserError
 
