@@ -1,4 +1,4 @@
-"""The one error that deepal raises for a mistake that its user can mend."""
+"""deepal's exceptions, and helpers that word their messages."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -7,18 +7,18 @@ MOST_SHOWN = 8
 
 
 class UserError(ValueError):
-    """Names the thing, the cause and the cure. The command prints it and exits with 2."""
+    """A mistake that the user can mend. Its message names the thing, the cause and the cure."""
 
 
 def listed(mistakes: Sequence[str], cure: str, count: int | None = None) -> str:
-    """The first few of `count` mistakes, a line each, and then the cure."""
+    """Return the first few of `count` mistakes, one on each line, followed by the cure."""
     hidden = (count or len(mistakes)) - MOST_SHOWN
     more = [f"… and {hidden} more."] if hidden > 0 else []
     return "\n".join([*mistakes[:MOST_SHOWN], *more, cure])
 
 
 class SheetError(UserError):
-    """Answers that a person can correct while a run goes on waiting."""
+    """A mistake in some answers, which a person can correct while the run keeps waiting."""
 
 
 class ClassAdded(Exception):

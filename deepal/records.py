@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 Ids = NDArray[np.int64]
 
-# What a label is bought for. Only the first kind is ever trained on.
+# What a label is bought for. Only "train" labels are trained on.
 Purpose = Literal["train", "audit", "validation", "check", "finish"]
 
-NONE_OF_THESE = "none of these"  # The class of junk. A run gains it with its first such label.
-NO_CLASS = "none"  # The label of an image with no class, where it may have any number.
+NONE_OF_THESE = "none of these"  # The class for junk images. Its first use adds it to a run.
+NO_CLASS = "none"  # In a multilabel run, the label of an image that has no class.
 
 
 def as_label(names: Iterable[str]) -> str:
-    """The label of an image that may have any number of classes.
+    """Join the classes of one image into its label, in a multilabel run.
 
     >>> as_label(["rust", "miner"]), as_label([])
     ('miner|rust', 'none')
@@ -36,9 +36,9 @@ class Query:
     ids: [k], permanent item numbers. scores: [k], higher is more worth labelling.
     probabilities: [k], where the items were sampled: each draw's chance, given those before it.
     importance: [k], how much each label counts in the loss, where they count unequally.
-    round: the one that asks.
-    population: in a round of active testing, how many there were to draw from.
-    finishing: it is for the pool's labels, and the model stays as it is.
+    round: the number of the round that asks for these items.
+    population: in a round of active testing, how many items there were to draw from.
+    finishing: whether `deepal finish` asks, in which case the model is not retrained.
     """
 
     ids: Ids
@@ -87,7 +87,7 @@ class Answer:
 
     id: the item's permanent number. label: one of the run's classes, or None. With
     `data.multilabel`, it is several joined by "|", or "none".
-    by: the person who gave it. searched: they came upon the item in a search.
+    by: the person who gave it. searched: whether they found the item in a search.
     """
 
     id: int
@@ -100,10 +100,11 @@ class Answer:
 
 
 class SimulatedAnswer(Answer):
-    """One that the data's own labels gave, and which follows them if they change."""
+    """An answer taken from the data's own labels. It is corrected if those labels change."""
 
 
-ASKED_AGAIN = "audit"  # The source of a line that takes back a label, to ask for it with no guess.
+# The source of a log line that withdraws a label, so that it is asked for again with no guess.
+ASKED_AGAIN = "audit"
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,11 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Trust:
-    """What the labels so far have shown, each from 0 to 1.
+    """How well each source of information predicts the labels so far, from 0 to 1.
 
-    names: the weight of the class names' guesses.
-    neighbours: the share of the rest that an item's neighbours in the pool explain.
-    coverage: the share that its features explain at all, and so how far one label reaches.
+    names: the weight of the zero-shot predictions from the class names.
+    neighbours: the share of the remaining signal that an item's neighbours in the pool explain.
+    coverage: the share that the features explain at all, which sets how far one label reaches.
     """
 
     names: float

@@ -21,7 +21,7 @@ def number(
     below: float | None = None,
     optional: bool = False,
 ) -> None:
-    """Zero or more, and at `most` or `below` a limit."""
+    """Require a number of 0 or more. most: an inclusive limit. below: an exclusive one."""
     kind = _type(float, optional, ge=0, le=most, lt=below, allow_inf_nan=False)
     limit = f"to {most}" if most else f"to below {below}" if below else "up"
     _require(name, value, kind, f"a number from 0 {limit}")

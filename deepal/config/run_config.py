@@ -1,28 +1,70 @@
 """A run's settings, typed and frozen. conf/config.yaml says what each means, and its default."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from deepal.config import presets
-from deepal.config.fields import (
-    Call,
-    Component,
-    Count,
-    Flag,
-    Number,
-    Section,
-    Several,
-    Share,
-    Span,
-    Text,
-    Whole,
-    expects,
-    one_of,
-)
+from deepal.config.fields import Component, Section
 from deepal.config.secrets import with_secrets, without_secrets
-from deepal.errors import UserError
+from deepal.errors import UserError, suggest
+
+
+def expects(cure: str) -> WrapValidator:
+    """Replace pydantic's message for a wrong value with one that says what is expected."""
+
+    def check(value: object, validate: Any) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"is {value!r}. Set it to {cure}.") from None
+
+    return WrapValidator(check)
+
+
+def one_of(choices: Collection[str]) -> BeforeValidator:
+    def check(value: object) -> object:
+        if str(value) not in choices:
+            raise ValueError(f'cannot be "{value}". {suggest(str(value), choices)}')
+        return value
+
+    return BeforeValidator(check)
+
+
+def _as_pixel_range(value: Any) -> list[Any]:
+    """Return [black, white]. A single number is the value of white, and black is then 0."""
+    ends = list(value) if isinstance(value, list | tuple) else [0, value]
+    if len(ends) != 2 or not all(type(end) in (int, float) for end in ends) or ends[0] >= ends[1]:
+        raise ValueError
+    return ends
+
+
+def _as_call(value: Any) -> object:
+    path = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
+    return {"_target_": path} if isinstance(path, str) else value
+
+
+Whole = Annotated[int, Field(ge=0), expects("a whole number of 0 or more")]
+Count = Annotated[int, Field(ge=1), expects("a whole number of 1 or more")]
+TwoOrMore = Annotated[int, Field(ge=2), expects("a whole number of 2 or more")]
+Number = Annotated[float, Field(ge=0, allow_inf_nan=False), expects("a number from 0 up")]
+Share = Annotated[float, Field(ge=0, le=1), expects("a number from 0 to 1")]
+PixelRange = Annotated[
+    list[Annotated[float, Field(allow_inf_nan=False)]],
+    BeforeValidator(_as_pixel_range),
+    expects("the values of black and of white, as in [0,4095]"),
+]
+Flag = Annotated[bool, expects("true or false")]
+Text = Annotated[str, BeforeValidator(str)]  # A folder named 2024 comes as a number.
+Call = Annotated[Component, BeforeValidator(_as_call)]
 
 _PRECISIONS = {"32-true": "32", "bf16": "bf16-mixed", "16": "16-mixed"}
 Precision = Annotated[str | int, one_of(("auto", "32", "bf16-mixed", "16-mixed", *_PRECISIONS))]
@@ -41,7 +83,7 @@ class DataConfig(Component):
     labels: Text | None
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
-    range: Span | None
+    range: PixelRange | None
     augment: Any
 
 
@@ -50,7 +92,7 @@ class ModelConfig(Component):
 
     @property
     def is_built_in(self) -> bool:
-        """Whether deepal or the user's program defines it, and no library that publishes models."""
+        """Whether deepal or the user's program defines the model, and not a model library."""
         return self.import_path in (None, *(f"deepal.models.{x}" for x in ("linear", "mlp", "cnn")))
 
     def is_same_trunk(self, other: Self) -> bool:
@@ -93,13 +135,13 @@ class TrainConfig(Section):
     optimizer: Call | None
     scheduler: Call | None
     loss: Call | None
-    batch: Several | None  # BatchNorm needs two.
+    batch: TwoOrMore | None  # BatchNorm needs two.
     precision: Precision
     warm_start: Flag
     final: Annotated[str, one_of(("lora", "full"))] | None
 
     @model_validator(mode="after")
-    def _says_each_thing_once(self) -> Self:
+    def _has_no_conflicts(self) -> Self:
         if self.steps and self.epochs:
             raise UserError("train.steps and train.epochs are both set. Set one to null.")
         if self.lr is not None and self.optimizer and self.optimizer.option("lr") is not None:
@@ -108,16 +150,8 @@ class TrainConfig(Section):
 
     @property
     def asks_for_steps(self) -> bool:
-        given = (
-            self.lr,
-            self.steps,
-            self.epochs,
-            self.optimizer,
-            self.scheduler,
-            self.loss,
-            self.batch,
-        )
-        return self.warm_start or any(value is not None for value in given)
+        names = ("lr", "steps", "epochs", "optimizer", "scheduler", "loss", "batch")
+        return self.warm_start or any(getattr(self, name) is not None for name in names)
 
     @property
     def lightning_precision(self) -> str:
@@ -130,7 +164,7 @@ class StreamConfig(Section):
     watch: Flag
 
     @model_validator(mode="after")
-    def _can_buy(self) -> Self:
+    def _is_usable(self) -> Self:
         if not self.rate:
             raise UserError("stream.rate is 0, so nothing would be bought. Set it to 0.1, say.")
         if self.shuffle and self.watch:
@@ -175,7 +209,7 @@ class Choices(Section):
 
 
 class Resolved(Section):
-    """What a run found for itself. These are no settings, and a resume keeps them.
+    """Values that a run determined itself. The user cannot set them, and a resume keeps them.
 
     pretrained_digest: of a pretrained trunk's weights. embedding: a frozen trunk's precision.
     """
@@ -212,7 +246,7 @@ class RunConfig(Resolved):
 
     @classmethod
     def parse(cls, settings: dict[str, Any]) -> Self:
-        """A key that `settings` lack, such as one that a later release added, gets its default."""
+        """Validate the settings. A missing key, such as a later release's, gets its default."""
         choices = Choices.checked(settings.get("choices"))
         return cls.checked(presets.completed(settings, choices.command, choices.plain()))
 
@@ -221,16 +255,16 @@ class RunConfig(Resolved):
         recorded = dict.fromkeys(Resolved.model_fields)
         return self.parse(presets.overridden(recorded | self.plain(), settings))
 
-    def settled(self, group: str, suited: str) -> Self:
-        """With the preset `suited` in place of `auto`. Keys that were set for `auto` hold."""
+    def settled(self, group: str, name: str) -> Self:
+        """Return a copy with the preset `name` in place of `auto`. Keys that were set stay."""
         if getattr(self.choices, group) != "auto":
             return self
         given = {k: v for k, v in getattr(self, group).plain().items() if v is not None}
-        own = {group: presets.preset(group, suited) | given}
-        return self.parse(self.plain() | own | {"choices": self.choices.plain() | {group: suited}})
+        own = {group: presets.preset(group, name) | given}
+        return self.parse(self.plain() | own | {"choices": self.choices.plain() | {group: name}})
 
     def with_secrets(self) -> Self:
-        """A saved config, with those of the data, the model and the training filled in again."""
+        """Return a copy with the secrets of `data`, `model` and `train` filled in again."""
         needed = {k: with_secrets(getattr(self, k).plain(), k) for k in ("data", "model", "train")}
         return self.parse(self.plain() | needed)
 
@@ -248,7 +282,7 @@ class RunConfig(Resolved):
         return self.choices.run_name(self.seed)
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _has_no_conflicts(self) -> Self:
         if (self.stop.accuracy is not None or self.stop.plateau) and not self.loop.audit:
             raise UserError(
                 "stop.accuracy and stop.plateau read the audit, and there is none. "
@@ -263,7 +297,7 @@ class RunConfig(Resolved):
 
 
 class ModelRecord(Resolved):
-    """Saved with weights: how to build their model again, and whether they still fit a run."""
+    """The settings that weights depend on. They are saved with them, to rebuild the model."""
 
     model: ModelConfig
     train: TrainConfig
@@ -292,7 +326,7 @@ class ModelRecord(Resolved):
         classes: Iterable[str],
         changes: int = 0,
     ) -> Self:
-        """shape, dtype: of an item, as the whole model takes it. changes: of classes, so far."""
+        """shape, dtype: of one input item. changes: the count of class changes so far."""
         own = {"shape": list(shape), "dtype": str(dtype).split(".")[1], "classes": list(classes)}
         found = (run.data.plain() | run.plain()).items()
         record = {key: value for key, value in found if key in cls.model_fields}

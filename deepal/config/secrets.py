@@ -8,43 +8,43 @@ from typing import Any
 from deepal.errors import UserError
 
 MARK = re.compile(r"<secret(?::(\w+))?>")
-# Variables that carry a typed secret to a command's own jobs. No later command has them.
+# The prefix of variables that pass a secret from the command line to that command's own jobs.
 CARRIER = "DEEPAL_SECRET_"
 _KEY = re.compile(
     r"(token|password|secret|authorization|credentials?|(api|access|private|secret)[_-]?key)$", re.I
 )
-# In a model's settings, these tokens are parts of its input. So is any that is a number.
+# In a model's settings, these tokens are parts of its input, and no secrets.
 _INPUT_TOKEN = re.compile(r"(^|_)(class|cls|dist|mask|reg|pad|bos|eos|sep|unk)_token$", re.I)
 _PARAMETERS = (
     r"(?:x-amz|x-goog)-[\w-]+|sig|expires|auth(?:orization)?|jwt|policy|key-pair-id|hmac|hdnts"
     r"|hdnea|[\w-]*(?:token|keyid|signature|secret|passw(?:or)?d|pwd|credential)_*|[\w-]+key"
 )
-# Four groups each: what precedes it, its name, the secret, and its delimiter.
+# Each pattern has four groups: the text before, the parameter's name, the secret, the text after.
 _IN_URL = (
     r"(://)()([^/@:]*:[^/@]*)(@)",
     # Not every protocol: in Azure's, what precedes the @ is a container.
     r"((?:https?|s?ftp|s3a?|gc?s|ssh|smb|webdav)://)()([^/@]+)(@)",
     r"()(\?)((?:\S*&)?sv=\d{4}-\d\d-\d\d[^\s']*)()",  # All of Azure's query is its signature.
     rf"(?i)([?&])((?:{_PARAMETERS})=)([^&\s']*)()",
-    r"([?&])(key=)([\w-]{20,})(&|$)",  # A short one, or a path, names the image.
+    r"([?&])(key=)([\w-]{20,})(&|$)",  # A short key, or a path, only names the image.
 )
-# A setting loses its login under other protocols too. An item's key keeps it, to stay the same.
+# Settings lose the login of any protocol. Items' keys keep it, since a key must not change.
 _ANY_LOGIN = r"(\b(?!abfs|wasb|az:)\w+://)()([^/@\s]+)(@)"
 # Patterns and replacements that drop a URL's secrets. Arrow and Python read these alike.
 DROPPED_FROM_URL = (*((pattern, r"\1") for pattern in _IN_URL), ("([?&])&+", r"\1"), ("[?&]$", ""))
 
-# From a secret, and the whole value that it is part of, to the text that takes its place.
+# A marker takes a secret and the whole value that holds it, and returns the text to replace it.
 Marker = Callable[[Any, Any], str]
 
 
-def _naming_its_variable(_: Any, whole: Any) -> str:
+def _mark_with_variable(_: Any, whole: Any) -> str:
     names = (name for name, held in os.environ.items() if held == str(whole))
     usable = [name for name in names if name.isidentifier() and not name.startswith(CARRIER)]
     return f"<secret:{min(usable)}>" if usable else "<secret>"
 
 
-def without_secrets(value: Any, key: str = "", mark: Marker | None = _naming_its_variable) -> Any:
-    """Settings or text, as they may be saved. With no `mark`, a URL's secrets leave no trace.
+def without_secrets(value: Any, key: str = "", mark: Marker | None = _mark_with_variable) -> Any:
+    """Replace each secret in settings or text with a `mark`. With None, drop it from a URL.
 
     >>> without_secrets({"api_key": "x y", "uri": "https://me:pw@host/a", "use_token": False})
     {'api_key': '<secret>', 'uri': 'https://<secret>@host/a', 'use_token': False}
@@ -88,7 +88,7 @@ def secrets_in(settings: Any) -> list[str]:
 
 
 def with_secrets(value: Any, place: str, key: str = "") -> Any:
-    """Each from the variable that held it, or else from the one named as its key, in capitals."""
+    """Fill in each secret from the variable that its mark names, or from its key in capitals."""
     if isinstance(value, Mapping):
         return {
             name: with_secrets(part, f"{place}.{name}", _inner_key(key, name, value))
@@ -100,7 +100,7 @@ def with_secrets(value: Any, place: str, key: str = "") -> Any:
         return value
     names = [name for name in (mark[1], key.upper()) if name]
     for found in (os.environ[name] for name in names if name in os.environ):
-        # Or a folder could have any variable read into a setting that is saved or shown.
+        # Only a value that is hidden again will do, or a run folder could leak any variable.
         if without_secrets(found, key) != found:
             return found
     raise UserError(f"{place} is a secret, so it was not saved. Set the variable {names[0]} to it.")
@@ -113,6 +113,6 @@ def _is_secret(key: str, value: Any) -> bool:
 
 
 def _inner_key(key: str, name: object, section: Mapping[Any, Any]) -> str:
-    """All of a mapping with a secret's name is secret, unless it describes a call."""
+    """Return the key that decides if an entry is secret. It inherits a secret section's key."""
     inherits = _is_secret(key, "") and "_target_" not in section and not _KEY.search(str(name))
     return f"{name}_{key}" if inherits else str(name)

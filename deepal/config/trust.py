@@ -18,9 +18,9 @@ from deepal.config.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
-# One labeler imports its argument. The other sends the user's token there.
-_POWERFUL_ARGUMENTS = {"Function": "function", "LabelStudio": "url"}
-# By file, what could not be written to it. That holds until the process ends.
+# `Function` imports its function, and `LabelStudio` sends the user's token to its url.
+_ARGUMENTS_NEEDING_TRUST = {"Function": "function", "LabelStudio": "url"}
+# For each record file, the paths that could not be written. They are trusted until the exit.
 _unsaved: defaultdict[Path, set[str]] = defaultdict(set)
 
 
@@ -81,14 +81,11 @@ def _dotted_paths(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         if isinstance(target := value.get("_target_"), str):
             yield target
-        for labeler, argument in _POWERFUL_ARGUMENTS.items():
+        for labeler, argument in _ARGUMENTS_NEEDING_TRUST.items():
             if str(target).endswith(labeler):
                 positional = value.get("_args_")
-                given = [
-                    value.get(argument),
-                    *(positional if isinstance(positional, Iterable) else ()),
-                ]
-                yield from (str(x) for x in given if x is not None)
+                positional = positional if isinstance(positional, Iterable) else ()
+                yield from (str(x) for x in (value.get(argument), *positional) if x is not None)
         value = [*value.values()]
     for part in value if isinstance(value, list | tuple) else ():
         yield from _dotted_paths(part)
@@ -96,6 +93,6 @@ def _dotted_paths(value: Any) -> Iterator[str]:
 
 @cache
 def _shipped() -> frozenset[str]:
-    """As text, since parsing every config would slow each start."""
+    """Return the targets in conf/. A regular expression is faster than parsing every file."""
     texts = (file.read_text("utf-8") for file in presets.conf_dir().glob("*/*.yaml"))
     return frozenset(path for text in texts for path in re.findall(r"_target_: ([\w.]+)", text))
