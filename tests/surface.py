@@ -21,7 +21,7 @@ from deepal.evaluation.label_errors import Doubt
 from deepal.labelers import LabelerContext
 from deepal.page.answers import Change, Refusal, Verdict
 from deepal.page.app import create_app
-from deepal.reporting.summary import COLUMNS
+from deepal.reporting.report import COLUMNS
 from deepal.selection.finish import certificate
 from deepal.store.state import METRICS
 from deepal.theory.tree import QueryTree

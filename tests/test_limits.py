@@ -28,7 +28,7 @@ from deepal.data.csv_format import start_of
 from deepal.data.encoded import ImageSource
 from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
-from deepal.labelers.label_studio.exports import read_exports
+from deepal.labelers.label_studio.tasks import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
 
@@ -233,9 +233,9 @@ def test_a_request_is_judged_by_its_header_alone(length, status):
 
 def test_the_largest_batch_of_the_page_fits_a_request():
     pytest.importorskip("fastapi", reason="needs the page extra")
-    from deepal.page.guard import MOST_BYTES
-    from deepal.page.view import MOST_ITEMS
+    from deepal.page.guard import MAX_BYTES
+    from deepal.page.view import MAX_ITEMS
 
     verdict = {"label": "🐈" * 100, "skipped": False}
-    changes = [{"id": 10**12, "was": verdict, "to": verdict}] * MOST_ITEMS
-    assert len(json.dumps({"changes": changes}, ensure_ascii=False).encode()) < MOST_BYTES
+    changes = [{"id": 10**12, "was": verdict, "to": verdict}] * MAX_ITEMS
+    assert len(json.dumps({"changes": changes}, ensure_ascii=False).encode()) < MAX_BYTES

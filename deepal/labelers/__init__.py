@@ -1,8 +1,7 @@
 """Where labels come from."""
 
 from deepal.labelers.automatic import Function, Teacher
-from deepal.labelers.base import Labeler
-from deepal.labelers.desk import LabelerContext
+from deepal.labelers.base import Labeler, LabelerContext
 from deepal.labelers.files import Files
 from deepal.labelers.simulated import Simulated
 

@@ -14,24 +14,22 @@ from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
 from deepal.inference.task import task_for
-from deepal.labelers.base import Labeler
-from deepal.labelers.cells import SKIPS
-from deepal.labelers.desk import LabelerContext
-from deepal.labelers.names import plain
+from deepal.labelers.base import Labeler, LabelerContext
+from deepal.labelers.cells import SKIPS, plain
 from deepal.models import Network
 from deepal.models.network import evaluating
 from deepal.records import Answer, Ids, Query, as_label
 
 
-class _AtOnce(Labeler):
-    """Each item is shown once, since an answer may cost money."""
+class _Automatic(Labeler):
+    """Answers at the next poll. It sees each item only once, since an answer may cost money."""
 
     sees_guesses = False
     _asked: Ids = np.empty(0, np.int64)
 
     @abstractmethod
     def name(self, source: Source, ids: Ids) -> Iterable[str | None]:
-        """A class for each of those items, or None to skip it."""
+        """Return a class for each of the items, or None to skip it."""
 
     def submit(self, query: Query) -> None:
         self._asked = query.ids
@@ -43,7 +41,7 @@ class _AtOnce(Labeler):
                 yield Answer(id, name)
 
 
-class Function(_AtOnce):
+class Function(_Automatic):
     """function: from items, as `Source.fetch` gives them, to a class name or number for each.
 
     None stands for "cannot tell", which skips the item. A string names the function to import.
@@ -62,14 +60,14 @@ class Function(_AtOnce):
             raise UserError("labeler=function needs labeler.function=module:name of a function.")
 
     def name(self, source: Source, ids: Ids) -> Iterator[str | None]:
-        said = self.function(source.fetch(ids).cpu())
-        said = said.tolist() if hasattr(said, "tolist") else said
-        if not isinstance(said, list | tuple) or len(said) != len(ids):
+        answers = self.function(source.fetch(ids).cpu())
+        answers = answers.tolist() if hasattr(answers, "tolist") else answers
+        if not isinstance(answers, list | tuple) or len(answers) != len(ids):
             raise UserError(
                 f"The labelling function was given {len(ids)} items, and must return a list or an "
                 "array with a class name, a class number or None for each."
             )
-        return map(self._label_of, said)
+        return map(self._label_of, answers)
 
     def _label_of(self, answer: Any) -> str | None:
         answer = answer.tolist() if hasattr(answer, "tolist") else answer
@@ -78,38 +76,40 @@ class Function(_AtOnce):
             return self._class_of(answer)
         width = len(classes.original or classes.names)
         if all(isinstance(entry, str) for entry in answer):
-            return as_label(filter(None, map(self._named, answer)))
+            return as_label(filter(None, map(self._current_name, answer)))
         if len(answer) != width or not {*answer} <= {0, 1}:
             raise UserError(
                 f"The labelling function said {answer}. For each item, return a list of class "
                 f"names, or a 0 or a 1 for each of the {width} classes."
             )
-        return as_label(filter(None, (self._numbered(n) for n, has in enumerate(answer) if has)))
+        return as_label(
+            filter(None, (self._name_of_number(n) for n, has in enumerate(answer) if has))
+        )
 
     def _class_of(self, answer: Any) -> str | None:
-        """Where classes are named by numbers, a number is the name."""
+        """An integer is the position of a class, unless classes have numbers as their names."""
         classes = self.desk.run.class_list
         if isinstance(answer, Integral):
             answer, names = int(answer), classes.original or classes.names
             if not any(map(str.isdecimal, names)) and 0 <= answer < len(names):
-                return self._numbered(answer)
+                return self._name_of_number(answer)
         if answer is None or (answer not in classes.names and plain(str(answer)) in SKIPS):
             return None
-        now = [*map(self._named, classes.of(str(answer)))]
+        now = [*map(self._current_name, classes.of(str(answer)))]
         return None if None in now else classes.label([*map(str, now)])
 
-    def _numbered(self, number: int) -> str | None:
+    def _name_of_number(self, number: int) -> str | None:
         classes = self.desk.run.class_list
-        return self._named((classes.original or classes.names)[number])
+        return self._current_name((classes.original or classes.names)[number])
 
-    def _named(self, name: str) -> str | None:
-        """The function knows the classes as they were before any change."""
+    def _current_name(self, name: str) -> str | None:
+        """Follow renames, since the function knows the classes by their original names."""
         classes = self.desk.run.class_list
         return classes.of_data([name])[name]
 
 
-class Teacher(_AtOnce):
-    """A trained model answers. view: the items as it takes them. classes: its outputs' names."""
+class Teacher(_Automatic):
+    """A trained model answers. view: adapts items to its input. classes: its outputs' names."""
 
     def __init__(
         self,

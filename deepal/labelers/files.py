@@ -3,32 +3,34 @@
 import hashlib
 import logging
 import shlex
+from base64 import b64encode
 from collections.abc import Iterator
 from pathlib import Path
 
-from deepal.labelers.base import Labeler
-from deepal.labelers.contact_sheet import contact_sheet
-from deepal.labelers.desk import LabelerContext
+from jinja2 import Template
+
+from deepal.labelers.base import Labeler, LabelerContext, encode_picture
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
-from deepal.labelers.spreadsheet import MOST_BYTES
+from deepal.labelers.spreadsheet import MAX_BYTES
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
 from deepal.store.tables import write_query
 
 log = logging.getLogger(__name__)
 
-UNREAD = (".xls", ".xlsb", ".fods", ".numbers", ".tsv", ".txt")
+PICTURE_SIDE = 320
+UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".fods", ".numbers", ".tsv", ".txt")
 
 
 class Files(Labeler):
     """Earlier rounds' sheets are read too, so changing a cell there corrects its label."""
 
-    _marked: object = None  # The answers that the contact sheet was last drawn with.
+    _drawn_answers: object = None  # The answers that the contact sheet was last drawn with.
 
     def attach(self, desk: LabelerContext) -> None:
         super().attach(desk)
-        self._logged: dict[int, list[bytes]] = {}  # Each round's files, once all in them is logged.
-        self._terms: object = None  # What else decides how a sheet is read.
+        self._logged_digests: dict[int, list[bytes]] = {}  # By round, once its answers are logged.
+        self._context: object = None  # The classes and duplicates with which those were read.
 
     def submit(self, query: Query) -> None:
         run = self.desk.run
@@ -36,16 +38,17 @@ class Files(Labeler):
         if not (folder / "query.csv").exists():
             write_query(folder / "query.csv", run.query(query.round) or query, asked)
         # A watched stream submits every second, and drawing decodes every image.
-        marks = query.round, [run.log.latest.get(id) for id in asked]
-        outdated = len(query) < len(asked) and marks != self._marked
+        answers = query.round, [run.log.latest.get(id) for id in asked]
+        outdated = len(query) < len(asked) and answers != self._drawn_answers
         if outdated or not (folder / "sheet.html").exists():
-            atomic.write_text(folder / "sheet.html", contact_sheet(self.desk, query.round, asked))
-            self._marked = marks
-        for other in (f for end in UNREAD if (f := folder / f"query{end}").exists()):
-            log.warning("%s is not read. Save it as .xlsx, .ods or CSV.", other)
+            atomic.write_text(folder / "sheet.html", self._contact_sheet(query.round, asked))
+            self._drawn_answers = answers
+        for suffix in UNSUPPORTED_SUFFIXES:
+            if (other := folder / f"query{suffix}").exists():
+                log.warning("%s is not read. Save it as .xlsx, .ods or CSV.", other)
 
     def poll(self) -> Iterator[Answer]:
-        return read_sheets(self._sheets_with_news())
+        return read_sheets(self._changed_sheets())
 
     def instructions(self) -> str:
         run, query = self.desk.run, self.desk.run.open_query()
@@ -62,16 +65,27 @@ class Files(Labeler):
             + "\nTo go on without the rest, add loop.proceed=true." * may_proceed
         )
 
-    def _sheets_with_news(self) -> Iterator[Sheet]:
-        """A sheet is passed over only while its bytes are those whose answers the log holds."""
+    def _contact_sheet(self, round: int, keys: dict[int, str]) -> str:
+        """Return one self-contained page that shows the images, in the order of query.csv."""
+        template = Path(__file__).with_name("contact_sheet.html").read_text("utf-8")
+        items = ((id, key, self._base64_jpeg(id)) for id, key in keys.items())
+        page = Template(template, autoescape=True)
+        return page.render(round=round, items=items, run=self.desk.run, skip=self.desk.skip_word)
+
+    def _base64_jpeg(self, id: int) -> str | None:
+        picture = self.desk.picture(id, PICTURE_SIDE)
+        return None if picture is None else b64encode(encode_picture(picture, "jpeg")[0]).decode()
+
+    def _changed_sheets(self) -> Iterator[Sheet]:
+        """Yield the sheets with new answers or mistakes. Unchanged files are not parsed again."""
         run = self.desk.run
         originals = dict(run.originals)
-        if (terms := (run.class_list, originals)) != self._terms:
-            self._logged, self._terms = {}, terms
+        if (context := (run.class_list, originals)) != self._context:
+            self._logged_digests, self._context = {}, context
         for round in range(run.round + 1):
             folder = run.round_folder(round)
             digests = _digests(folder)
-            if digests and digests == self._logged.get(round):
+            if digests and digests == self._logged_digests.get(round):
                 continue
             files, asked = saved_forms(folder / "query.csv"), run.asked(round)
             if not (files and asked):
@@ -80,7 +94,7 @@ class Files(Labeler):
             if sheet.faults or any(self._is_news(answer, originals) for answer in sheet.answers):
                 yield sheet
             elif digests == _digests(folder):  # It may have been saved while it was read.
-                self._logged[round] = digests
+                self._logged_digests[round] = digests
 
     def _is_news(self, answer: Answer, originals: dict[int, int]) -> bool:
         line = {"id": originals.get(answer.id, answer.id), "label": answer.label}
@@ -89,11 +103,11 @@ class Files(Labeler):
 
 
 def _digests(folder: Path) -> list[bytes]:
-    """Of a round's sheet, or none. An edit may keep a file's size and its time."""
+    """Hash the files of a round's sheet, since an edit may keep a file's size and time."""
     digests = []
     try:
         for path in saved_forms(folder / "query.csv"):
-            if path.stat().st_size > MOST_BYTES:
+            if path.stat().st_size > MAX_BYTES:
                 return []
             with path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").digest())

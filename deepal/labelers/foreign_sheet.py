@@ -1,4 +1,4 @@
-"""A sheet that another program wrote. Its ids are not ours, so they too are names of files."""
+"""A sheet from another program. Its ids are not deepal's, so they are read as file names."""
 
 import posixpath
 from collections import Counter
@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from deepal.errors import UserError
-from deepal.labelers.names import NameLookup, quoted
+from deepal.labelers.cells import NameLookup, quoted
 from deepal.labelers.sheet import Sheet
 from deepal.store.classes import Classes
 
 
 class ForeignSheet(Sheet):
-    """place: the folder or the table where the keys of `items` start."""
+    """place: the folder or table that the keys of `items` are relative to."""
 
     def __init__(
         self, path: Path, items: Mapping[int, str], classes: Classes, source: str, place: str | None
@@ -32,7 +32,7 @@ class ForeignSheet(Sheet):
         return id
 
     def _name(self, row: dict[str, str]) -> str:
-        """An absolute path under the data's folder becomes a key."""
+        """Return the row's name for its item. A path under the data's folder becomes a key."""
         name = row.get("key", row.get("id", ""))
         if name in self.keys.exact:
             return name
@@ -46,7 +46,7 @@ class ForeignSheet(Sheet):
 
 
 def by_any_name(items: Mapping[int, str]) -> NameLookup[int]:
-    """Paths, and also file names with or without their ending where only one item has them."""
+    """Look items up by path, or by a unique file name with or without its suffix."""
     paths = ((id, PurePosixPath(key)) for id, key in items.items())
     short = [(name, id) for id, path in paths for name in {path.name, path.stem}]
     counts = Counter(name for name, _ in short)

@@ -9,10 +9,8 @@ from unicodedata import normalize
 
 from deepal.data.csv_format import MISREAD
 from deepal.errors import MOST_SHOWN, SheetError, UserError, listed
-from deepal.labelers.cells import LabelReader
-from deepal.labelers.names import NameLookup, plain, quoted
-from deepal.labelers.spreadsheet import Row, read_rows
-from deepal.labelers.workbook import ENDINGS, is_workbook
+from deepal.labelers.cells import LabelReader, NameLookup, plain, quoted
+from deepal.labelers.spreadsheet import WORKBOOK_SUFFIXES, Row, is_workbook, read_rows
 from deepal.records import Answer
 from deepal.store.classes import Classes
 
@@ -20,7 +18,7 @@ from deepal.store.classes import Classes
 class Sheet:
     """The CSV or workbook at `path`, about the `items` (id → key).
 
-    faults: how many it has. mistakes: the first few of them, in words.
+    Reading `answers` sets `faults`, the count of mistakes, and `mistakes`, the first few messages.
     """
 
     def __init__(self, path: Path, items: Mapping[int, str], classes: Classes, source: str) -> None:
@@ -33,62 +31,64 @@ class Sheet:
     @cached_property
     def answers(self) -> list[Answer]:
         found: dict[int, tuple[int | str, Answer]] = {}
-        disputed: dict[int, int | str] = {}
+        conflicts: dict[int, int | str] = {}
         for number, answer in self._answers():
             if found.setdefault(answer.id, (number, answer))[1].label != answer.label:
-                disputed.setdefault(answer.id, number)
-        for id, second in disputed.items():
+                conflicts.setdefault(answer.id, number)
+        for id, second in conflicts.items():
             first, _ = found.pop(id)
-            self._fault(f"{self.path}, rows {first} and {second}: {self.items[id]} has two labels.")
+            self._add_mistake(
+                f"{self.path}, rows {first} and {second}: {self.items[id]} has two labels."
+            )
         return [answer for _, answer in found.values()]
 
     def _answers(self) -> Iterator[tuple[int | str, Answer]]:
         try:
             for number, row in self._rows():
-                if "class" in row and self._goes_by_class:
+                if "class" in row and self._uses_class_column:
                     row["label"] = row["class"]
                 cell = row.get("label", "")
                 try:
-                    self._require_whole(cell, row.get("beside") or self._cut_off(cell, row))
+                    self._require_whole(cell, row.get("beside") or self._rest_of_label(cell, row))
                     if plain(cell) or cell.strip() in self.labels.exact:  # A quote may be a class.
                         yield number, Answer(self._id(row), self._label(cell), source=self.source)
                     else:
                         self._note_empty(row)
                 except UserError as error:
                     may_be_misread = not ("".join(row.values()).isascii() or is_workbook(self.path))
-                    self._fault(
+                    self._add_mistake(
                         f"{self.path}, row {number}: {error}" + f" {MISREAD}" * may_be_misread
                     )
         except SheetError as error:
-            self._fault(str(error))
+            self._add_mistake(str(error))
 
     def _note_empty(self, row: dict[str, str]) -> None:
-        """Here an empty cell only means that its item is not answered yet."""
+        """A hook for a row with an empty label, which by default is just not answered yet."""
 
     def _rows(self) -> Iterator[Row]:
         return read_rows(self.path)
 
     @cached_property
-    def _goes_by_class(self) -> bool:
-        """Whether `class` has the names, and `label` nothing or only their numbers."""
+    def _uses_class_column(self) -> bool:
+        """Whether the `class` column has the names, and `label` only numbers or nothing."""
         pairs = set()
-        with suppress(SheetError):  # `answers` tells of it.
+        with suppress(SheetError):  # `answers` reports it.
             for _, row in self._rows():
                 pairs.add((plain(row.get("label", "")), self.labels.find(row.get("class", ""))))
-        said = {label for label, _ in pairs if label}
-        known = {label for label in said if self.labels.find(label)}
-        if said and (known == said or not all(map(str.isdecimal, known))):
+        labels = {label for label, _ in pairs if label}
+        known = {label for label in labels if self.labels.find(label)}
+        if labels and (known == labels or not all(map(str.isdecimal, known))):
             return False
-        numbered = [label for label, name in pairs if name and (label.isdecimal() or not said)]
-        return bool(numbered) and (not said or len(numbered) == len({*numbered}))
+        numbered = [label for label, name in pairs if name and (label.isdecimal() or not labels)]
+        return bool(numbered) and (not labels or len(numbered) == len({*numbered}))
 
-    def _fault(self, said: str) -> None:
+    def _add_mistake(self, message: str) -> None:
         self.faults += 1
         if self.faults <= MOST_SHOWN:
-            self.mistakes.append(said)
+            self.mistakes.append(message)
 
     def _id(self, row: dict[str, str]) -> int:
-        """By id and by key. A key may be mangled by the encoding, but may not be another item's."""
+        """Find the row's item. Its key may be garbled, but must not be that of another item."""
         by_key, cell = self.keys.find(row.get("key", "")), plain(row.get("id", ""))
         digits = re.sub(
             r"[ ,.'](?=\d{3}\b)|[.,]0*$", "", normalize("NFKC", row.get("id", "")).strip()
@@ -103,14 +103,14 @@ class Sheet:
             raise UserError(f"{name} is not an item that this sheet can label.")
         return id
 
-    def _cut_off(self, cell: str, row: dict[str, str]) -> str:
-        """The next cell of a row that is longer than its header, if it could end the label."""
+    def _rest_of_label(self, cell: str, row: dict[str, str]) -> str:
+        """Return the next cell of an overlong row, if the two together form a label."""
         rest = row.get("next", "")
         wholes = (f"{cell}{mark}{rest}" for mark in (",", ", ", ".", "|"))
         return rest if cell.strip() and any(map(self.labels.find, wholes)) else ""
 
     def _require_whole(self, cell: str, beside: str) -> None:
-        """A separator may have cut the label in two. A mere note beside it does no harm."""
+        """Refuse a label that a separator has split in two. A note beside it is allowed."""
         if not beside.strip():
             return
         if not cell.strip():
@@ -130,11 +130,13 @@ class Sheet:
 
 def saved_forms(csv: Path) -> list[Path]:
     """The CSV, and any workbook that it was saved as."""
-    return [path for end in (".csv", *ENDINGS) if (path := csv.with_suffix(end)).is_file()]
+    return [
+        path for end in (".csv", *WORKBOOK_SUFFIXES) if (path := csv.with_suffix(end)).is_file()
+    ]
 
 
 def as_one(sheets: Iterable[Sheet]) -> Sheet:
-    """The forms of one sheet. For each item, the one that was saved last has the say."""
+    """Merge the saved forms of one sheet. For each item, the newest file's answer counts."""
     *others, last = ordered = sorted(sheets, key=lambda sheet: sheet.path.stat().st_mtime)
     last.answers = [*{one.id: one for sheet in ordered for one in sheet.answers}.values()]
     for other in others:
@@ -143,7 +145,7 @@ def as_one(sheets: Iterable[Sheet]) -> Sheet:
 
 
 def read_sheets(sheets: Iterable[Sheet]) -> Iterator[Answer]:
-    """Every good row, and only then an error for the bad ones, so that none is lost."""
+    """Yield every good answer, and only then raise for the bad rows, so that none is lost."""
     mistakes, faults, good = [], 0, 0
     for sheet in sheets:
         answers = sheet.answers

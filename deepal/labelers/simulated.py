@@ -45,16 +45,16 @@ class Simulated(Labeler):
         return self._answers(self.asked)
 
     def corrections(self, run: RunFolder, warn: bool) -> list[Answer]:
-        """Of its earlier answers, where the data's labels have changed since.
+        """Return new answers for those of its earlier ones whose labels changed in the data.
 
-        warn: also of other labelers' answers that differ from the data's.
+        warn: log a warning if other labelers' answers differ from the data's labels.
         """
         labels, lines = run.log.labels, run.log.latest
         ids = [id for id in labels if id not in run.left_out and id < len(self.truth)]
-        differing = [now for now in self._answers(ids) if now.label != labels[now.id]]
-        if own := [now for now in differing if lines[now.id].get("simulated")]:
+        differing = [new for new in self._answers(ids) if new.label != labels[new.id]]
+        if own := [new for new in differing if lines[new.id].get("simulated")]:
             log.info("%d labels now differ in the data, and are corrected.", len(own))
-        if warn and (kept := [now.id for now in differing if "simulated" not in lines[now.id]]):
+        if warn and (kept := [new.id for new in differing if "simulated" not in lines[new.id]]):
             log.warning(
                 "%d labels differ from the data's and are kept, such as that of %s. To change "
                 "them, list them in data.labels.",
@@ -66,5 +66,7 @@ class Simulated(Labeler):
         truth = self.truth[ids]
         labels = task_for(truth.ndim > 1).decode(truth, self.classes)
         removed = is_right(truth, np.array(REMOVED))
-        said = (None if is_gone else label for label, is_gone in zip(labels, removed, strict=True))
-        return [*map(SimulatedAnswer, ids, said)]
+        answers = (
+            None if is_gone else label for label, is_gone in zip(labels, removed, strict=True)
+        )
+        return [*map(SimulatedAnswer, ids, answers)]

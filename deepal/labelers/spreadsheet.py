@@ -1,6 +1,7 @@
-"""The rows of a workbook, or of a CSV in whatever encoding and with whatever separator."""
+"""The rows of an .xlsx or .ods workbook, or of a CSV in any encoding and with any separator."""
 
 import csv
+import zipfile
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -8,12 +9,11 @@ from typing import TextIO
 
 from deepal.data.csv_format import cells, separator_of, start_of
 from deepal.errors import SheetError
-from deepal.labelers import workbook
-from deepal.labelers.names import plain
+from deepal.labelers.cells import plain
 
 Row = tuple[int | str, dict[str, str]]
 
-MOST_BYTES = 10**9
+MAX_BYTES = 10**9
 LONGEST_LINE = 10**6
 HEADER_ROWS = 1000  # A worksheet's header must lie within these.
 COLUMNS = {"id": "id", "label": "label", "class": "label", "source": "source"} | dict.fromkeys(
@@ -22,40 +22,44 @@ COLUMNS = {"id": "id", "label": "label", "class": "label", "source": "source"} |
 
 
 _NO_HEADER = 'has no header with "label", and "id" or "key".'
-_END = "\ue000"  # Read after the last line. A quote that is still open swallows it.
+_END = "\ue000"  # A sentinel after the last line. An unclosed quote would swallow it.
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".ods")
+MAX_UNPACKED = 200 * 10**6
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """The numbered rows below the header, one at a time."""
-    if (size := path.stat().st_size) > MOST_BYTES:
+    """Yield each row below the header, as its number and its cells by column name."""
+    if (size := path.stat().st_size) > MAX_BYTES:
         raise SheetError(
-            f"{path} has {size:,} bytes, and the limit is {MOST_BYTES:,}. "
+            f"{path} has {size:,} bytes, and the limit is {MAX_BYTES:,}. "
             "Keep only its key and label columns, and the rows that have a label."
         )
-    return _of_workbook(path) if workbook.is_workbook(path) else _of_csv(path)
+    return _workbook_rows(path) if is_workbook(path) else _csv_rows(path)
 
 
-def _of_workbook(path: Path) -> Iterator[Row]:
-    """Of each worksheet that has a header."""
+def _workbook_rows(path: Path) -> Iterator[Row]:
+    """Yield the rows of each worksheet that has a header."""
     found = False
-    for title, rows in workbook.worksheets(path):
+    for title, rows in _worksheets(path):
         numbered = enumerate(rows, start=1)
-        header = next((row for _, row in islice(numbered, HEADER_ROWS) if _places(row)), None)
+        header = next(
+            (row for _, row in islice(numbered, HEADER_ROWS) if _column_positions(row)), None
+        )
         if header:
-            found, places = True, _places(header)
+            found, positions = True, _column_positions(header)
             for number, row in (pair for pair in numbered if pair[1] != header):
-                yield f"{number} of {title}", _named(row, places)
+                yield f"{number} of {title}", _by_column(row, positions)
     if not found:
         raise SheetError(f"{path} {_NO_HEADER} Restore that row.")
 
 
-def _of_csv(path: Path) -> Iterator[Row]:
+def _csv_rows(path: Path) -> Iterator[Row]:
     with path.open("rb") as raw:
         encoding, start = start_of(raw)
-    if not (separator := separator_of(start, _places)):
+    if not (separator := separator_of(start, _column_positions)):
         raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
     with path.open(encoding=encoding, errors="replace", newline="") as file:
-        number, header, places = 0, None, None
+        number, header, positions = 0, None, None
         try:
             for number, row in enumerate(cells(chain(_lines(file), [_END]), separator), start=1):
                 if row == [_END]:
@@ -65,12 +69,12 @@ def _of_csv(path: Path) -> Iterator[Row]:
                         f"{path}, row {number} opens a quote that is never closed, so no later "
                         "row can be read. Close it."
                     )
-                if not places:
-                    header, places = row, _places(row)
+                if not positions:
+                    header, positions = row, _column_positions(row)
                 elif row != header:
-                    is_cut = header and len(row) > len(header)  # By a separator in a cell.
-                    further = [("next", dict(places)["label"] + 1)] if is_cut else []
-                    yield number, _named(row, [*places, *further])
+                    is_split = header and len(row) > len(header)  # A separator split a cell.
+                    extra = [("next", dict(positions)["label"] + 1)] if is_split else []
+                    yield number, _by_column(row, [*positions, *extra])
         except csv.Error as error:
             raise SheetError(
                 f"{path}, row {number + 1} is too long ({error}), and no later row is "
@@ -78,8 +82,8 @@ def _of_csv(path: Path) -> Iterator[Row]:
             ) from error
 
 
-def _named(row: list[str], places: list[tuple[str, int]]) -> dict[str, str]:
-    return {name: row[at] for name, at in places if at < len(row)}
+def _by_column(row: list[str], positions: list[tuple[str, int]]) -> dict[str, str]:
+    return {name: row[at] for name, at in positions if at < len(row)}
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -89,19 +93,57 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _places(row: list[str]) -> list[tuple[str, int]]:
-    """Where each of our columns lies, if this row is the header.
+def _column_positions(row: list[str]) -> list[tuple[str, int]]:
+    """Return the position of each known column, or an empty list if the row is not a header.
 
-    `beside` is where more of a label may lie: a second such column, or one with no name after it.
+    "beside" is where more of a label may lie: a second label column, or an unnamed one after it.
     """
     names = [plain(cell.lstrip("\ufeff")) for cell in row]
     header = [COLUMNS.get(name) for name in names]
     if "label" not in header or not {"id", "key"} & {*header}:
         return []
-    places = {name: header.index(name) for name in header if name}
+    positions = {name: header.index(name) for name in header if name}
     if {"label", "class"} <= {*names}:
-        places |= {name: names.index(name) for name in ("label", "class")}
-    further = [at for at, name in enumerate(names) if name == "label"][1:]
-    if not any(names[(after := places["label"] + 1) : after + 1]):
-        further.append(after)
-    return [*places.items(), *(("beside", at) for at in further[:1])]
+        positions |= {name: names.index(name) for name in ("label", "class")}
+    extra = [at for at, name in enumerate(names) if name == "label"][1:]
+    if not any(names[(after := positions["label"] + 1) : after + 1]):
+        extra.append(after)
+    return [*positions.items(), *(("beside", at) for at in extra[:1])]
+
+
+def is_workbook(path: Path) -> bool:
+    """Tell by the file's first bytes, whatever its name."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise SheetError(f"{path} is an .xls file, or has a password. Save it as .xlsx, with none.")
+    return start == b"PK\x03\x04"
+
+
+def _worksheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Yield the name and the rows of each visible worksheet. A formula gives its saved value."""
+    import python_calamine as calamine
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist() if ".xml" in part.filename)
+        if size > MAX_UNPACKED:
+            raise SheetError(
+                f"{path} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,}. "
+                "Save it as CSV."
+            )
+        with path.open("rb") as file, calamine.load_workbook(file) as book:
+            for about in book.sheets_metadata:
+                if about.visible == calamine.SheetVisibleEnum.Visible:
+                    sheet = book.get_sheet_by_name(about.name)
+                    rows = sheet.iter_rows() if sheet.height else iter(())
+                    yield about.name, ([*map(_text, row)] for row in rows)
+    except (zipfile.BadZipFile, calamine.CalamineError) as error:
+        raise SheetError(
+            f"{path} cannot be read as a workbook ({error}). "
+            "Save it again, with only the cells that you need, or as CSV."
+        ) from error
+
+
+def _text(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

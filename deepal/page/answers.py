@@ -11,7 +11,7 @@ from deepal.store import RunFolder
 
 @dataclass(frozen=True)
 class Verdict:
-    """What is said of an item: a class, a skip, or with neither, nothing yet."""
+    """An item's answer: a class or a skip. With neither, the item is unanswered."""
 
     label: str | None = None
     skipped: bool = False
@@ -21,7 +21,7 @@ class Verdict:
 class Change:
     """An answer, a correction or an undo. was: what the tab that sends it believes to be logged.
 
-    searched: the person came upon the item in a search.
+    searched: whether the person found the item in a search.
     """
 
     id: int
@@ -32,7 +32,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A change that goes back to the person, with what the log says `now`, and `by` whom."""
+    """A change that was not logged, with what the log says `now`, and `by` whom."""
 
     id: int
     reason: Literal["conflict", "budget", "unknown"]
@@ -42,7 +42,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Dispute:
-    """`owner` had said `yours` of an item, and `other` then said `theirs`."""
+    """`owner` answered `yours` for an item, and `other` then answered `theirs`."""
 
     owner: str | None
     yours: Verdict
@@ -60,18 +60,19 @@ def verdict(run: RunFolder, id: int) -> Verdict:
 def record(
     loop: Loop, changes: Sequence[Change], by: str | None, own: Collection[int] = ()
 ) -> tuple[list[Refusal], dict[int, Dispute]]:
-    """Log the changes that overrule nothing unseen and fit the budget. Repeats do no harm.
+    """Log each change that fits the budget and starts from the answer that is in the log.
 
-    Nobody can undo another's answer. Whoever is contradicted gets a dispute.
+    Repeats do no harm. Nobody can undo another's answer. Whoever is contradicted gets a dispute.
     own: the ids that this person answered before they gave their name.
     """
     store, room, hidden = loop.store, loop.planner.room, loop.store.hidden_from_search
-    # The held-out items and the checks keep their part of the budget from a search.
+    # Answers from a search may not spend the budget of the held-out items and the checks.
     reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
     accepted: dict[int, Change] = {}
     refusals, disputes = [], {}
     for change in changes:
-        id, to, was = change.id, _present(store, change.to), _present(store, change.was)
+        id = change.id
+        to, was = _renamed(store, change.to), _renamed(store, change.was)
         now = accepted[id].to if id in accepted else verdict(store, id)
         line = store.log.latest.get(id, {})
         is_own = id in accepted or now == Verdict() or (id in own and "by" not in line)
@@ -99,7 +100,7 @@ def record(
 
 
 def taken_back(loop: Loop) -> list[int]:
-    """Items that an undo in this round has opened, or the removal of their class."""
+    """Return the items that are open again, after an undo in this round or a class's removal."""
     store = loop.store
     undone = [
         id
@@ -113,22 +114,22 @@ def taken_back(loop: Loop) -> list[int]:
 
 
 def pending(loop: Loop) -> list[int]:
-    """All that is to be answered before the next training, as far as the budget reaches."""
+    """Return the items to answer before the next training, as far as the budget allows."""
     query = loop.store.open_query()
     wanted = loop.planner.wanted(query).ids.tolist() if query else []
     return list(dict.fromkeys([*taken_back(loop), *wanted]))[: max(loop.planner.room, 0)]
 
 
-def _present(run: RunFolder, said: Verdict) -> Verdict | None:
-    """In today's names, since a tab may not have heard of a rename. None if there is no such."""
-    if said.label is None or (said.label == NONE_OF_THESE and run.takes_none_of_these):
-        return said
-    label = run.class_list.present(said.label)
+def _renamed(run: RunFolder, answer: Verdict) -> Verdict | None:
+    """Apply renames that a tab may not have heard of. None if the class does not exist."""
+    if answer.label is None or (answer.label == NONE_OF_THESE and run.takes_none_of_these):
+        return answer
+    label = run.class_list.present(answer.label)
     return Verdict(label) if label and run.class_list.fits(label) else None
 
 
 def _author(run: RunFolder, change: Change, by: str | None) -> str | None:
-    """Whoever takes back their correction gives the label back to its owner."""
+    """Whoever takes back their correction restores the label's earlier author too."""
     earlier, latest = run.log.overruled.get(change.id, {}), run.log.latest.get(change.id, {})
     label = earlier.get("label") and run.class_list.present(earlier["label"])
     is_reversal = label and label == change.to.label and latest.get("label")

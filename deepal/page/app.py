@@ -1,7 +1,6 @@
 """The page's routes. An error is plain text, and each POST answers with the state that follows."""
 
 import asyncio
-import io
 import json
 from collections.abc import Callable
 from dataclasses import asdict
@@ -12,21 +11,19 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Respo
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
-from PIL import Image
 from pydantic import Base64Bytes, BaseModel
 
 from deepal.errors import UserError
+from deepal.labelers.base import encode_picture
 from deepal.page.answers import Change
-from deepal.page.browsing import Filter
-from deepal.page.dealer import Visitor
+from deepal.page.assigner import Visitor
 from deepal.page.guard import Guard
 from deepal.page.session import Session, explain
+from deepal.page.view import Filter
 
 T = TypeVar("T")
 
 STATIC = Path(__file__).parent / "static"
-# Pictures up to this side are magnified on the page, where JPEG's artefacts would show.
-LOSSLESS_SIDE = 256
 
 
 class SearchRequest(BaseModel):
@@ -53,11 +50,11 @@ Who = Annotated[Visitor, Depends(_visitor)]
 def create_app(session: Session, token: str, origin: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     app.middleware("http")(Guard(token, origin))
-    app.exception_handler(HTTPException)(_say_why)
-    app.exception_handler(RequestValidationError)(_say_malformed)
+    app.exception_handler(HTTPException)(_http_error)
+    app.exception_handler(RequestValidationError)(_validation_error)
     app.mount("/static", StaticFiles(directory=STATIC))
 
-    async def do(job: Callable[[], T]) -> T:
+    async def run_job(job: Callable[[], T]) -> T:
         try:
             return await asyncio.wrap_future(session.submit(job))
         except Exception as error:
@@ -82,83 +79,78 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         if picture is None:
             session.submit(session.notice_changes)
             raise HTTPException(404, "The pool has no such image.")
-        return _encoded(picture)
+        content, kind = encode_picture(picture)
+        # The token is in the address, so a cached picture does not outlive its server.
+        headers = {"Cache-Control": "private, max-age=3600"}
+        return Response(content, headers=headers, media_type=f"image/{kind}")
 
     @app.get("/api/doubts")
     async def doubts() -> Response:
-        return _json([asdict(doubt) for doubt in await do(session.doubts)])
+        return _json([asdict(doubt) for doubt in await run_job(session.doubts)])
 
     @app.get("/api/labels")
     async def labels(wanted: Annotated[Filter, Depends()]) -> Response:
-        return _json(await do(lambda: session.browse(wanted)))
+        return _json(await run_job(lambda: session.browse(wanted)))
 
     @app.post("/api/search")
     async def search(sought: SearchRequest, visitor: Who) -> Response:
         like = sought.image or sought.like
-        return _json(await do(lambda: session.search(sought.text, like, visitor)))
+        return _json(await run_job(lambda: session.search(sought.text, like, visitor)))
 
     @app.post("/api/answers")
     async def answers(changes: Annotated[list[Change], Body(embed=True)], visitor: Who) -> Response:
         if any(change.to.skipped and change.to.label is not None for change in changes):
             raise HTTPException(422, "An item cannot be both labelled and skipped.")
-        refusals = await do(lambda: session.answer(changes, visitor))
+        refusals = await run_job(lambda: session.answer(changes, visitor))
         return _json(session.shown(visitor) | {"refused": [*map(asdict, refusals)]})
 
-    async def then_state(visitor: Visitor, job: Callable[[], str | None]) -> Response:
-        said = await do(job)
+    async def state_after(visitor: Visitor, job: Callable[[], str | None]) -> Response:
+        said = await run_job(job)
         return _json(session.shown(visitor) | {"said": said})
 
     @app.post("/api/classes")
     async def classes(name: Annotated[str, Body(embed=True, max_length=100)], who: Who) -> Response:
-        return await then_state(who, lambda: session.add_class(name))
+        return await state_after(who, lambda: session.add_class(name))
 
     @app.post("/api/classes/rename")
     async def rename(
         old: Name, new: Name, who: Who, merge: Annotated[bool, Body()] = True
     ) -> Response:
-        return await then_state(who, lambda: session.change_class(old, new, merge))
+        return await state_after(who, lambda: session.change_class(old, new, merge))
 
     @app.post("/api/classes/remove")
     async def remove(name: Name, who: Who) -> Response:
-        return await then_state(who, lambda: session.change_class(name, None))
+        return await state_after(who, lambda: session.change_class(name, None))
 
     @app.post("/api/budget")
     async def budget(budget: Annotated[int, Body(embed=True, le=10**9)], who: Who) -> Response:
-        return await then_state(who, lambda: session.raise_budget(budget))
+        return await state_after(who, lambda: session.raise_budget(budget))
 
     @app.post("/api/train")
     async def train(proceed: Annotated[bool, Body(embed=True)], who: Who) -> Response:
-        return await then_state(who, lambda: session.train(proceed))
+        return await state_after(who, lambda: session.train(proceed))
 
     @app.post("/api/disputes")
     async def dismiss(ids: Annotated[list[int], Body(embed=True)], who: Who) -> Response:
-        return await then_state(who, lambda: session.dismiss_disputes(ids))
+        return await state_after(who, lambda: session.dismiss_disputes(ids))
 
     @app.post("/api/leave")
     async def leave(visitor: Who) -> Response:
-        session.dealer.leave(visitor)
+        session.assigner.leave(visitor)
         return Response()
 
     return app
 
 
 def _json(content: object) -> Response:
-    """In ASCII, because a file's name need not be valid Unicode."""
+    """Escape all but ASCII, because a file's name need not be valid Unicode."""
     return Response(json.dumps(content), media_type="application/json")
 
 
-def _encoded(picture: Image.Image) -> Response:
-    kind, buffer = "png" if max(picture.size) <= LOSSLESS_SIDE else "jpeg", io.BytesIO()
-    picture.save(buffer, kind, quality=90)
-    # The token is in the address, so a cached picture does not outlive its server.
-    headers = {"Cache-Control": "private, max-age=3600"}
-    return Response(buffer.getvalue(), headers=headers, media_type=f"image/{kind}")
-
-
-def _say_why(_: Request, error: HTTPException) -> Response:
+def _http_error(_: Request, error: HTTPException) -> Response:
     return PlainTextResponse(error.detail.encode(errors="replace"), error.status_code)
 
 
-def _say_malformed(_: Request, error: RequestValidationError) -> Response:
+def _validation_error(_: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     return PlainTextResponse(f"{first['loc'][-1]}: {first['msg']}.", 422)

@@ -7,9 +7,9 @@ from secrets import compare_digest
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
-MOST_BYTES = 256 * 1024
+MAX_BYTES = 256 * 1024
 
-# Any port, since a tunnel may use another. Any other name may be a site's own, rebound to us.
+# A tunnel may use any port. Other host names are refused, to prevent DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -32,9 +32,9 @@ class Guard:
         self.token, self.origin = token.encode(), origin
 
     async def __call__(
-        self, request: Request, onward: Callable[[Request], Awaitable[Response]]
+        self, request: Request, call_next: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        response = self._refusal(request) or await onward(request)
+        response = self._refusal(request) or await call_next(request)
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
         return response
@@ -55,9 +55,9 @@ class Guard:
             return PlainTextResponse("A request must state its length.", 411)
         if not re.fullmatch(r"[0-9]{1,20}", length := headers.get("content-length", "0")):
             return PlainTextResponse("Content-Length must be a number of bytes.", 400)
-        if int(length) > MOST_BYTES:
+        if int(length) > MAX_BYTES:
             return PlainTextResponse(
-                f"The request has {int(length):,} bytes, and the limit is {MOST_BYTES:,}. "
+                f"The request has {int(length):,} bytes, and the limit is {MAX_BYTES:,}. "
                 "Send fewer answers at a time.",
                 413,
             )

@@ -19,14 +19,14 @@ from deepal.page.app import create_app
 from deepal.page.session import Session
 
 HOST = "127.0.0.1"
-# The same after a restart, which lets a tab that was left open carry on.
-USUAL_PORT = 8765
+# A fixed port lets a tab that was left open carry on after a restart.
+DEFAULT_PORT = 8765
 
 
 def serve(
     root: Path, settings: dict[str, Any], port: int | None, browser: bool, proxy: str | None = None
 ) -> None:
-    """Runs until it is interrupted. proxy: the address of one that forwards to this port."""
+    """Serve until interrupted. proxy: the address of a TLS proxy that forwards to this port."""
     proxy = proxy and proxy.lower().removesuffix("/").removesuffix(":443")
     if proxy is not None and not re.fullmatch(r"https://[a-z0-9.-]+(:\d+)?", proxy):
         raise UserError(
@@ -54,7 +54,7 @@ def serve(
 
 def listen(port: int | None) -> socket.socket:
     try:
-        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+        return socket.create_server((HOST, DEFAULT_PORT if port is None else port))
     except (OSError, OverflowError) as error:
         if port is None:
             return socket.create_server((HOST, 0))
@@ -74,4 +74,4 @@ def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
         yield
     finally:
         server.should_exit = True
-        thread.join(timeout=1)  # A request that waits for a job will now never get it.
+        thread.join(timeout=1)  # A request that still waits for a job would never end.

@@ -25,9 +25,8 @@ from deepal.labelers import LabelerContext
 from deepal.labelers.base import NullLabeler
 from deepal.loop import Loop
 from deepal.page.answers import Change, Dispute, Refusal, Verdict, pending, record, taken_back
-from deepal.page.browsing import Filter, answers_so_far, matches
-from deepal.page.dealer import Dealer, Visitor
-from deepal.page.view import Json, describe, seen_by
+from deepal.page.assigner import Assigner, Visitor
+from deepal.page.view import Filter, Json, answers_so_far, describe, matches, seen_by
 from deepal.records import Prediction
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
@@ -39,8 +38,8 @@ from deepal.wiring.reopen import saved_config
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MOST_DOUBTS, MOST_DISPUTES = 24, 200
-NOBODY = Visitor()
+MAX_DOUBTS, MAX_DISPUTES = 24, 200
+NO_VISITOR = Visitor()
 PLUGIN_KEYS = ("._target_", "labeler.function", "train.optimizer", "train.scheduler", "train.loss")
 
 
@@ -59,10 +58,8 @@ class Session:
                 "Give the folder of a run, or start one there with: data=folder data.path=FOLDER"
             )
         if self._is_new:
-            usual = presets.chosen(
-                "run", {"labeler": ("files", presets.preset("labeler", "files"))}
-            )
-            config = RunConfig.parse(presets.overridden(usual, settings))
+            groups = {"labeler": ("files", presets.preset("labeler", "files"))}
+            config = RunConfig.parse(presets.overridden(presets.chosen("run", groups), settings))
         else:
             run = RunFolder(root)
             typed = {str(value) for key, value in settings.items() if key.endswith(PLUGIN_KEYS)}
@@ -71,14 +68,15 @@ class Session:
         trust_config(config)
         by_sheet = config.choices.labeler == "files"
         self._builder = RunBuilder(config, labeler=None if by_sheet else NullLabeler())
-        self._held = ExitStack()
+        self._resources = ExitStack()
         self._loop: Loop | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._background: Background | None = None
         self._guesses: dict[int, Prediction] = {}
         self._disputes: dict[int, Dispute] = {}
-        self._nameless: defaultdict[str, set[int]] = defaultdict(set)  # Answered before a name.
-        self.dealer = Dealer(root / "page.json")
+        # For each seat, the ids that it answered before its person gave a name.
+        self._anonymous: defaultdict[str, set[int]] = defaultdict(set)
+        self.assigner = Assigner(root / "page.json")
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
         self._proceed = config.loop.proceed
@@ -89,22 +87,22 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._held:
+        with self._resources:
             self._draw_curve()
 
     def shown(self, visitor: Visitor) -> Json:
-        """From any thread: their part of `state`, and how far the embedding has come since."""
-        background, state = self._background, seen_by(visitor, self.state, self.dealer)
+        """Return the visitor's view of `state`, with the embedding's progress. Thread-safe."""
+        background, state = self._background, seen_by(visitor, self.state, self.assigner)
         return state | {"embedding": background and background.progress()}
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
-        """From any thread. By the time the future is done, `state` shows what the job did."""
+        """Queue a job, from any thread. Once the future is done, `state` shows its effect."""
         future: Future[T] = Future()
         self._jobs.put((job, future))
         return future
 
     def stop(self) -> None:
-        """From any thread: `work` returns after the jobs so far."""
+        """Make `work` return after the jobs that are queued. Thread-safe."""
         self._jobs.put(None)
 
     def work(self) -> None:
@@ -120,16 +118,16 @@ class Session:
                 return
             self._run(*entry)
 
-    def answer(self, changes: Sequence[Change], visitor: Visitor = NOBODY) -> list[Refusal]:
+    def answer(self, changes: Sequence[Change], visitor: Visitor = NO_VISITOR) -> list[Refusal]:
         loop = self._opened()
         loop.store.leave_out_changed(change.id for change in changes if change.id >= 0)
-        own = self._nameless[visitor.seat] if visitor.seat else set()
+        own = self._anonymous[visitor.seat] if visitor.seat else set()
         refusals, disputes = record(loop, changes, visitor.name, own)
         if not visitor.name:
             own |= {change.id for change in changes} - {refusal.id for refusal in refusals}
-        self._disputes = dict([*(self._disputes | disputes).items()][-MOST_DISPUTES:])
+        self._disputes = dict([*(self._disputes | disputes).items()][-MAX_DISPUTES:])
         undone = {change.id for change in changes if change.to == Verdict()}
-        self.dealer.give(visitor, undone - {refusal.id for refusal in refusals})
+        self.assigner.give(visitor, undone - {refusal.id for refusal in refusals})
         self._due = self._due or not pending(loop)
         if not self._due and loop.trainer.trained_on and not loop.trainer.has_other_classes:
             loop.measure_again()
@@ -143,8 +141,8 @@ class Session:
 
     def search(self, text: str | None, like: int | bytes | None, visitor: Visitor) -> Json:
         loop = self._opened()
-        held = self.dealer.held_by_others(visitor, pending(loop))
-        with self._undisturbed():
+        held = self.assigner.held_by_others(visitor, pending(loop))
+        with self._embedding_paused():
             return matches(loop, self._builder.finder, text, like, held)
 
     def notice_changes(self) -> None:
@@ -156,7 +154,7 @@ class Session:
         """The model gains its output at the next training."""
         commit, said = adding(store := self._opened().store, name)
         store.commit(*commit)
-        self._due = self._due or bool(store.finishing)  # Its sample no longer holds.
+        self._due = self._due or bool(store.finishing)  # A new class voids a finish's sample.
         return said
 
     def change_class(self, old: str, new: str | None, may_merge: bool = True) -> str:
@@ -175,14 +173,14 @@ class Session:
         self._builder.config = config.changed({"loop.budget": budget})
         self._close()
         self._due = True
-        self._opened()  # Which saves the budget in config.yaml.
+        self._opened()  # Opening saves the budget in config.yaml.
 
     def train(self, proceed: bool) -> None:
         """Run the loop again, as after an error. proceed: without waiting for the whole batch."""
         self._due, self._proceed = True, proceed
 
     def doubts(self) -> list[Doubt]:
-        return label_errors(self._fit_to_train().trainer, MOST_DOUBTS)
+        return label_errors(self._trainable().trainer, MAX_DOUBTS)
 
     @property
     def _awaits_images(self) -> bool:
@@ -205,15 +203,15 @@ class Session:
         proceed, self._proceed, self._due, self._error = self._proceed, False, False, None
         over = False
         try:
-            loop = self._fit_to_train()
-            with self._undisturbed():
+            loop = self._trainable()
+            with self._embedding_paused():
                 loop.poll()
                 loop.trainer.start_from_names()
                 # An undone item keeps its place in the budget, or a new query would take it.
                 if proceed or not taken_back(loop):
                     over = loop.run(proceed)
                 loop.measure_again()
-                self._guess(loop)
+                self._update_guesses(loop)
         except ClassAdded:
             self._due, self._proceed = True, proceed
         except Exception as error:
@@ -222,15 +220,15 @@ class Session:
         if over:
             self._draw_curve()
 
-    def _guess(self, loop: Loop) -> None:
+    def _update_guesses(self, loop: Loop) -> None:
         """Earlier guesses are kept, so that an undone item comes back as it was first shown."""
-        ids, blind = pending(loop), loop.store.measuring
+        ids, measuring = pending(loop), loop.store.measuring
         for id in ids:
             self._guesses.pop(id, None)
-        sighted = np.array([id for id in ids if id not in blind], np.int64)
-        self._guesses |= loop.trainer.opinions(sighted)
+        guessable = np.array([id for id in ids if id not in measuring], np.int64)
+        self._guesses |= loop.trainer.opinions(guessable)
 
-    def _undisturbed(self) -> AbstractContextManager[None]:
+    def _embedding_paused(self) -> AbstractContextManager[None]:
         return self._background.paused() if self._background else nullcontext()
 
     def _publish(self) -> None:
@@ -244,7 +242,8 @@ class Session:
             except OSError as error:
                 log.warning("curve.png was not saved: %s", error)
 
-    def _fit_to_train(self) -> Loop:
+    def _trainable(self) -> Loop:
+        """Return the loop, opened again if the classes no longer match the model's outputs."""
         if self._loop and self._loop.trainer.has_other_classes:
             self._close()
         return self._opened()
@@ -252,21 +251,21 @@ class Session:
     def _opened(self) -> Loop:
         if self._loop is None:
             if not self._is_new:
-                RunFolder(self.root)  # If it has moved away, no new run may start in its place.
-            self._loop = self._held.enter_context(self._builder.open(self.root))
+                RunFolder(self.root)  # This raises if the folder has gone, so no new run starts.
+            self._loop = self._resources.enter_context(self._builder.open(self.root))
             self.desk, self._is_new = self._loop.labeler.desk, False
             if ready := self._loop.trainer.ready:
                 ready.in_background = True
-                self._background = self._held.enter_context(Background(ready.backlog))
+                self._background = self._resources.enter_context(Background(ready.backlog))
         return self._loop
 
     def _close(self) -> None:
         self._loop = self._background = None
-        self._held.close()
+        self._resources.close()
 
 
 def explain(error: Exception) -> str:
-    """For the page. The traceback of what is no mistake of the user's goes to the terminal."""
+    """Word an error for the page. For an unexpected one, also log the traceback."""
     if isinstance(error, UserError | OSError):
         return str(error)
     log.error("The labelling page met an error.", exc_info=error)

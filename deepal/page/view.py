@@ -1,38 +1,38 @@
-"""What the page shows of a run, as JSON."""
+"""What the page shows of a run, as JSON: its state, the answers so far and search results."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from math import isfinite
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
+from deepal.errors import UserError
 from deepal.loop import Loop
 from deepal.page.answers import Dispute, pending, verdict
-from deepal.page.dealer import Dealer, Visitor
+from deepal.page.assigner import Assigner, Visitor
 from deepal.records import NO_CLASS, NONE_OF_THESE, Prediction
+from deepal.store.labels import Line
 from deepal.store.writer import Store
+from deepal.wiring.finder import Finder
 
 Json = dict[str, Any]
 Guesses = Mapping[int, Prediction]
 
-# The state is made after every answer, so a huge batch goes a part at a time.
-MOST_DEALT, MOST_ITEMS = 1000, 200
+# The state is rebuilt after every answer, so it holds only the first part of a huge batch.
+MAX_ASSIGNABLE, MAX_ITEMS = 1000, 200
 RECENT_GUESSES = 40
-CURVE = (
-    "labels",
-    "accuracy",
-    "mean_ap",
-    "audit_accuracy",
-    "audit_low",
-    "audit_high",
-    "audit_items",
-    "audit_open",
-)
+AUDIT_COLUMNS = ("audit_accuracy", "audit_low", "audit_high", "audit_items", "audit_open")
+CURVE_COLUMNS = ("labels", "accuracy", "mean_ap", *AUDIT_COLUMNS)
+PAGE_SIZE = 60
 
 
 def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> Json:
-    """For everyone. `seen_by` makes one person's of it."""
+    """Return the state that all visitors share. `seen_by` narrows it to one of them."""
     store, planner, ids = loop.store, loop.planner, pending(loop)
-    labels, schedule, several = store.log.labels, planner.schedule, store.class_list.multilabel
+    labels, schedule, multilabel = store.log.labels, planner.schedule, store.class_list.multilabel
     hits = [labels[id] == guess.label for id, guess in guesses.items() if id in labels]
     hits, examples = hits[-RECENT_GUESSES:], _examples(store)
     exhausted = planner.selector.exhausted()
@@ -40,11 +40,11 @@ def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> J
         "run": str(store.root.resolve()),
         "name": store.root.resolve().name,
         "round": store.round,
-        "items": [item(store, id, guesses) for id in ids[:MOST_DEALT]],
+        "items": [item(store, id, guesses) for id in ids[:MAX_ASSIGNABLE]],
         "left": len(ids),
         "skip": loop.labeler.desk.skip_word.capitalize(),
-        "none": NO_CLASS if several else NONE_OF_THESE if store.takes_none_of_these else None,
-        "multilabel": several,
+        "none": NO_CLASS if multilabel else NONE_OF_THESE if store.takes_none_of_these else None,
+        "multilabel": multilabel,
         "last": _last_answers(store, guesses),
         "disputes": [item(store, id, {}) | asdict(dispute) for id, dispute in disputes.items()],
         "classes": [
@@ -58,7 +58,7 @@ def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> J
         "stopped": None if ids else planner.reason_to_stop(),
         "needs_budget": len(labels) >= schedule.budget - schedule.check and not exhausted,
         "curve": [
-            {name: row.get(name) for name in CURVE}
+            {name: row.get(name) for name in CURVE_COLUMNS}
             for row in store.measured
             if not row.get("finishing")
         ],
@@ -66,18 +66,18 @@ def describe(loop: Loop, guesses: Guesses, disputes: Mapping[int, Dispute]) -> J
     }
 
 
-def seen_by(visitor: Visitor, state: Json, dealer: Dealer) -> Json:
+def seen_by(visitor: Visitor, state: Json, assigner: Assigner) -> Json:
     own = {
-        "items": state["items"][:MOST_ITEMS],
+        "items": state["items"][:MAX_ITEMS],
         "last": state["last"].get(visitor.name),
         "disputes": [one for one in state["disputes"] if one["owner"] == visitor.name],
     }
     if visitor.seat:
         by_id = {one["id"]: one for one in state["items"]}
-        hand = dealer.deal(visitor, [*by_id])
-        own["items"], own["lost"] = [by_id[id] for id in hand.ids], hand.lost
+        assignment = assigner.assign(visitor, [*by_id])
+        own["items"], own["lost"] = [by_id[id] for id in assignment.ids], assignment.lost
         own["want"] = visitor.want
-        own["others"] = [{"name": name, "holds": count} for name, count in hand.others]
+        own["others"] = [{"name": name, "holds": count} for name, count in assignment.others]
     return state | own
 
 
@@ -89,9 +89,9 @@ def item(store: Store, id: int, guesses: Guesses) -> Json:
 
 
 def _last_answers(store: Store, guesses: Guesses) -> dict[str | None, Json]:
-    """For each person: what undo takes back in a tab that has given no answer itself.
+    """Return each person's last answer, which undo takes back in a newly opened tab.
 
-    That is never a correction of another's, since only the tab that made it can restore theirs.
+    Corrections are left out, since only the tab that made one can restore the earlier answer.
     """
     log, left_out = store.log, store.left_out
     corrected = {id for id, line in log.overruled.items() if line["label"]}
@@ -101,9 +101,63 @@ def _last_answers(store: Store, guesses: Guesses) -> dict[str | None, Json]:
 
 
 def _examples(store: Store) -> dict[str, int]:
-    """For each class, the first image that was given it, and as few others as may be."""
+    """Choose an example for each class: the first image with it and the fewest other classes."""
     labels, left_out, classes = store.log.labels, store.left_out, store.class_list
     newest_first = (id for id in reversed(store.log.latest) if id in labels and id not in left_out)
     first = {labels[id]: id for id in newest_first}
     widest_first = sorted(first, key=lambda label: -len(classes.of(label)))
     return {name: first[label] for label in widest_first for name in classes.of(label)}
+
+
+@dataclass(frozen=True)
+class Filter:
+    """label: a class, or "skip". by: a person, where "" means anyone who gave no name."""
+
+    label: str | None = None
+    round: int | None = None
+    by: str | None = None
+    start: int = 0
+
+
+def answers_so_far(store: Store, wanted: Filter) -> Json:
+    """Return one page of answers, newest first, and the values that filters can take."""
+    classes, settled, left_out = store.class_list, store.log.settled, store.left_out
+
+    def fits(line: Line) -> bool:
+        label = line["label"]
+        names = ["skip"] if label is None else [label, *classes.of(label)]
+        has_author = wanted.by in (None, line.get("by", ""))
+        has_round = wanted.round in (None, line["round"])
+        return has_author and has_round and wanted.label in (None, *names)
+
+    newest = reversed(store.log.latest.items())
+    lines = [line for id, line in newest if id in settled and id not in left_out]
+    found = [*filter(fits, lines)]
+    return {
+        "items": [
+            item(store, line["id"], {}) | {key: line.get(key) for key in ("round", "by", "purpose")}
+            for line in found[wanted.start : wanted.start + PAGE_SIZE]
+        ],
+        "total": len(found),
+        "page": PAGE_SIZE,
+        "rounds": sorted({line["round"] for line in lines}),
+        "people": sorted({line.get("by", "") for line in lines}),
+    }
+
+
+def matches(
+    loop: Loop, finder: Finder, text: str | None, like: int | bytes | None, held: list[int]
+) -> Json:
+    """Search the unanswered items. like: an id, or an image file. held: ids that others hold."""
+    store, example = loop.store, None
+    if isinstance(like, bytes):
+        with TemporaryDirectory() as folder:
+            (file := Path(folder, "The example")).write_bytes(like)
+            example = finder.of_file(file)
+    elif like is not None:
+        if not 0 <= like < len(store.source):
+            raise UserError("The pool has no such image. Choose another example.")
+        example = finder.of_item(like)
+    ids = [id for id, _ in finder.find(text, example, PAGE_SIZE, [*store.closed, *held])]
+    guesses = loop.trainer.opinions(np.array(ids, np.int64))
+    return {"items": [item(store, id, guesses) for id in ids]}

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from deepal.reporting import stats
-from deepal.reporting.groups import Group, baseline_of, group_runs
-from deepal.reporting.runs import Run
+from deepal.reporting.runs import Group, Run, baseline_of, group_runs
 from deepal.reporting.stats import Estimate, Floats
 
-Span = tuple[float, float]
+LabelRange = tuple[float, float]
 
 
 class Comparison:
@@ -24,23 +23,23 @@ class Comparison:
         self.quantity = "mean AP" if self.measure.endswith("mean_ap") else "accuracy"
         self.groups = groups = group_runs(runs)
         grid = stats.shared_grid([curve for group in groups for curve in group.curves.values()])
-        self.span: Span | None = (float(grid[0]), float(grid[-1])) if len(grid) else None
+        self.span: LabelRange | None = (float(grid[0]), float(grid[-1])) if len(grid) else None
         scores = {group: Scores(group, self.span, self.classes) for group in groups}
-        self.results = [
-            GroupResult(scores[group], scores[baseline] if baseline else None, target)
-            for group in groups
-            for baseline in [baseline_of(group, groups)]
-        ]
+        self.results = []
+        for group in groups:
+            baseline = baseline_of(group, groups)
+            random = scores[baseline] if baseline else None
+            self.results.append(GroupResult(scores[group], random, target))
 
 
 class Scores:
     """What one group's finished runs show on their own.
 
-    curve: their mean. accuracy: at its end. picks: [seeds, classes], the counts of their picks.
+    curve: the mean curve. accuracy: at its end. picks: [seeds, classes], the counts of picks.
     areas, ends: by seed, the area over `span` and the accuracy at the end of `span`.
     """
 
-    def __init__(self, group: Group, span: Span | None, classes: list[str]) -> None:
+    def __init__(self, group: Group, span: LabelRange | None, classes: list[str]) -> None:
         self.group, curves = group, group.curves
         self.curve = stats.mean_curve([*curves.values()])
         self.labels = int(self.curve.labels[-1]) if self.curve else None
@@ -52,7 +51,7 @@ class Scores:
         self.balance = stats.estimate([stats.balance(counts) for counts in self.picks])
 
     def needs(self, target: float | None) -> float | None:
-        """Read off the mean curve: a mean over the seeds that get there would flatter."""
+        """Return the labels that the mean curve needs, so that seeds that fail count too."""
         if self.curve is None or target is None:
             return None
         return stats.labels_needed(self.curve, target)
@@ -79,7 +78,7 @@ class GroupResult:
 
     @property
     def saving(self) -> float | None:
-        """The share of random's labels that the group does without. Both must be known."""
+        """The share of random's labels that the group saves, if both counts are known."""
         if self.baseline is None or self.target is None or self.needed is None:
             return None
         usual = self.baseline.needs(self.target)
@@ -111,7 +110,7 @@ def compare(runs: Sequence[Run], target: float | None = None) -> list[Comparison
 
 
 def _class_counts(run: Run, classes: list[str]) -> Floats:
-    """The first round is left out where there are others: it is picked before any training."""
+    """Count each class's picks. The first round precedes training, so it counts only alone."""
     labels = (label for picks in run.picks[1:] or run.picks for label in picks.values())
     counts = Counter(name for label in labels for name in run.folder.class_list.of(label))
     return np.array([counts[name] for name in classes], float)

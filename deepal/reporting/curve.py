@@ -17,11 +17,11 @@ def draw_curve(run: RunFolder) -> None:
     )
     if tested:
         axes.plot(*_columns(tested, "labels", "accuracy"), marker="o", label="test set")
-    if ranked := [row for row in tested if row.get("mean_ap") is not None]:
-        columns = _columns(ranked, "labels", "mean_ap")
+    if with_mean_ap := [row for row in tested if row.get("mean_ap") is not None]:
+        columns = _columns(with_mean_ap, "labels", "mean_ap")
         axes.plot(*columns, marker="D", color="C4", label="mean AP on the test set")
-    if taught := [row for row in tested if row.get("teacher_agreement") is not None]:
-        columns = _columns(taught, "labels", "teacher_agreement")
+    if with_teacher := [row for row in tested if row.get("teacher_agreement") is not None]:
+        columns = _columns(with_teacher, "labels", "teacher_agreement")
         axes.plot(*columns, marker="^", color="C2", label="agreement with the teacher")
     if audited:
         labels, *audit = _columns(audited, "labels", "audit_accuracy", "audit_low", "audit_high")
@@ -39,7 +39,7 @@ def draw_curve(run: RunFolder) -> None:
     choices = run.config.choices
     title = f"{run.config.choices.picks_by} on {choices.data}, with {choices.model}"
     axes.set_title(title, parse_math=False)
-    axes.set(xlabel="labels", ylabel="wholly right, and mean AP" if ranked else "accuracy")
+    axes.set(xlabel="labels", ylabel="wholly right, and mean AP" if with_mean_ap else "accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)

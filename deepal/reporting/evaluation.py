@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from deepal.evaluation.by_class import Bin, Measured
-from deepal.reporting.document import templates
+from deepal.reporting.report import templates
 
-MOST_LABELS = 20  # in the matrix
+MAX_LABELS = 20  # The confusion matrix shows this many.
 
 
 def evaluation_page(
     title: str, found: Measured, remarks: Sequence[str], mistakes: Sequence[Any]
 ) -> str:
-    """mistakes: each ((key, label, prediction, confidence), any JPEG)."""
+    """mistakes: for each, (key, label, prediction, confidence) and its JPEG, if it has one."""
     errors: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     for (label, guess), count in found.confusion.items():
@@ -29,31 +31,23 @@ def evaluation_page(
         remarks=remarks,
         mistakes=mistakes,
         classes=sorted(found.classes, key=lambda row: 2 if row.recall is None else row.recall),
-        labels=sorted(label for label, _ in errors.most_common(MOST_LABELS)),
-        hidden=max(len(errors) - MOST_LABELS, 0),
+        labels=sorted(label for label, _ in errors.most_common(MAX_LABELS)),
+        hidden=max(len(errors) - MAX_LABELS, 0),
         totals=totals,
         calibration=_calibration_plot(found.calibration),
     )
 
 
 def _calibration_plot(bins: Sequence[Bin]) -> bytes:
-    from matplotlib.figure import Figure  # Slow to load.
-    from matplotlib.ticker import PercentFormatter
-
     figure = Figure(figsize=(5.2, 4.2), layout="constrained")
     axes = figure.add_subplot()
     columns = ("confidence", "accuracy", "accuracy_low", "accuracy_high")
     x, y, low, high = (np.array([getattr(row, name) for row in bins]) for name in columns)
     axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
     axes.errorbar(x, y, [y - low, high - y], fmt="o", elinewidth=1, clip_on=False)
+    below: dict[str, Any] = {"xytext": (0, -10), "textcoords": "offset points", "ha": "center"}
     for row, bottom in zip(bins, low, strict=True):
-        place: dict[str, Any] = {
-            "xytext": (0, -10),
-            "textcoords": "offset points",
-            "ha": "center",
-            "size": 8,
-        }
-        axes.annotate(f"{row.items:,}", (row.confidence, bottom), color="0.35", **place)
+        axes.annotate(f"{row.items:,}", (row.confidence, bottom), color="0.35", size=8, **below)
     axes.set(xlabel="the model's confidence", ylabel="accuracy", xlim=(0, 1.03), ylim=(-0.07, 1))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

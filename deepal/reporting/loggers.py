@@ -18,7 +18,7 @@ PACKAGES = {"MLFlowLogger": "mlflow", "TensorBoardLogger": "tensorboard", "Wandb
 
 
 class Tracker:
-    """logger.json keeps each logger's run id and how far it got, so a resume goes on there."""
+    """Sends rounds to a logger. logger.json keeps its run id and progress, for a resume."""
 
     def __init__(self, config: Component, out: Path) -> None:
         from lightning.pytorch.loggers import CSVLogger, Logger  # Slow to load.
@@ -31,7 +31,10 @@ class Tracker:
         try:
             self.logger = config.create("logger", Logger, **offers)
         except ImportError as error:
-            raise UserError(_missing(str(self.target), error)) from error
+            message = f"The logger needs a package that is not installed. {error}"
+            if package := PACKAGES.get(str(self.target).rpartition(".")[2]):
+                message = extras.missing("The logger", package, [package])
+            raise UserError(message) from error
         if isinstance(self.logger, CSVLogger):  # It empties its file on each start.
             self.state["rounds"] = 0
             warnings.filterwarnings("ignore", "Experiment logs directory")
@@ -43,8 +46,7 @@ class Tracker:
         if self.state["id"] is None:
             self.logger.log_hyperparams(dict(flatten(run.config.plain())))
         for row in rows:
-            known = {name: value for name, value in row.items() if value is not None}
-            known = {name: value for name, value in known.items() if name not in DIGESTS}
+            known = {name: x for name, x in row.items() if x is not None and name not in DIGESTS}
             self.logger.log_metrics(known, step=row["labels"])
         self.logger.save()
         self.state.update(id=str(self.logger.version), rounds=len(run.history))
@@ -55,9 +57,3 @@ class Tracker:
         # W&B would otherwise put the next job of a sweep into this run.
         if hasattr(started := getattr(self.logger, "_experiment", None), "finish"):
             started.finish()  # type: ignore[union-attr]
-
-
-def _missing(target: str, error: ImportError) -> str:
-    if package := PACKAGES.get(target.rpartition(".")[2]):
-        return extras.missing("The logger", package, [package])
-    return f"The logger needs a package that is not installed. {error}"

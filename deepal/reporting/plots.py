@@ -16,11 +16,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from deepal.reporting import stats
 from deepal.reporting.comparison import Comparison, GroupResult
-from deepal.reporting.groups import BASELINE
+from deepal.reporting.runs import BASELINE
 from deepal.reporting.stats import Floats
 from deepal.runtime import atomic
 
-MOST_CLASSES = 30
+MAX_CLASSES = 30
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MARKERS = "os^Dv"
@@ -48,7 +48,7 @@ def _curves(comparison: Comparison) -> Figure | None:
     if not comparison.measure:
         return None
     figure, axes = _against_labels(comparison.measure.replace("_", " ").replace(" ap", " AP"))
-    legend, stray = {}, False
+    legend, has_unfinished = {}, False
     for result, style in _styled(comparison):
         name = result.group.name
         if mean := result.own.curve:
@@ -57,8 +57,8 @@ def _curves(comparison: Comparison) -> Figure | None:
         for curve in (run.curve for run in result.group.unfinished if run.curve):
             (line,) = axes.plot(curve.labels, curve.accuracy, ":", lw=1, fillstyle="none", **style)
             legend.setdefault(name, line)
-            stray = True
-    if stray:
+            has_unfinished = True
+    if has_unfinished:
         legend["an unfinished run"] = Line2D([], [], linestyle=":", color="grey")
     if len(targets := {result.target for result in comparison.results}) == 1:
         for target in filter(None, targets):
@@ -93,20 +93,20 @@ def _classes(comparison: Comparison) -> Figure | None:
     axes.set_yticks(range(len(totals)), [fill(name, 36) for name in totals])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    if len(comparison.classes) > MOST_CLASSES:
+    if len(comparison.classes) > MAX_CLASSES:
         axes.set_xlabel("class number")
         figure.colorbar(image, format=PercentFormatter(1), label="share of the picks")
         return figure
     names = [name if len(name) <= 24 else f"{name[:23]}…" for name in comparison.classes]
     axes.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
     for (row, column), share in np.ndenumerate(shares):
-        ink = "white" if share > 0.6 * shares.max() else "black"
-        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=ink, size=8)
+        colour = "white" if share > 0.6 * shares.max() else "black"
+        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
     return figure
 
 
 def _styled(comparison: Comparison) -> Iterator[tuple[GroupResult, Style]]:
-    """A group looks the same in every plot, and random is black."""
+    """Give each group the same style in every plot. Random is black."""
     random, others = cycle(product(MARKERS, ["#222222"])), cycle(product(MARKERS, COLOURS))
     for result in comparison.results:
         marker, colour = next(random if result.group.strategy == BASELINE else others)
@@ -117,8 +117,10 @@ def _band(axes: Axes, labels: Floats, samples: Floats, style: Style) -> Line2D:
     """The mean of samples [seeds, labels], with its interval."""
     mean = samples.mean(axis=0)
     if len(samples) > 1:
-        reach = stats.half_width(samples)
-        axes.fill_between(labels, mean - reach, mean + reach, fc=style["color"], alpha=0.12)
+        half_width = stats.half_width(samples)
+        axes.fill_between(
+            labels, mean - half_width, mean + half_width, fc=style["color"], alpha=0.12
+        )
     return axes.plot(labels, mean, markevery=max(1, len(labels) // 20), **style)[0]
 
 

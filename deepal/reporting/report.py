@@ -1,16 +1,33 @@
-"""From a folder of runs to its report."""
+"""From a folder of runs to report.html, whose text is in templates/, and summary.csv."""
 
+from base64 import b64encode
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from deepal.config.trust import record, refusal, untrusted
 from deepal.errors import UserError
-from deepal.reporting.comparison import compare
-from deepal.reporting.document import document
+from deepal.reporting import stats
+from deepal.reporting.comparison import Comparison, GroupResult, compare
 from deepal.reporting.plots import save_plots
-from deepal.reporting.runs import read_runs
-from deepal.reporting.summary import write_summary
+from deepal.reporting.runs import Group, read_runs
+from deepal.reporting.stats import Estimate
+from deepal.reporting.thumbnails import RoundThumbnails, round_thumbnails
 from deepal.runtime import atomic
+from deepal.store.tables import write_csv
+
+COLUMNS = (
+    *("data", "group", "strategy", "seeds", "unfinished", "measure"),
+    *("labels", "accuracy", "accuracy_low", "accuracy_high"),
+    *("area_from", "area_to", "area", "area_low", "area_high"),
+    *("target", "labels_needed", "saving"),
+    *("baseline", "pairs", "area_gain", "area_gain_low", "area_gain_high"),
+    *("accuracy_gain", "accuracy_gain_low", "accuracy_gain_high", "verdict"),
+    "balance",
+)
 
 
 def build_report(root: Path, target: float | None = None, trust: bool = False) -> str:
@@ -29,7 +46,11 @@ def build_report(root: Path, target: float | None = None, trust: bool = False) -
     write_summary(root / "summary.csv", comparisons)
     (root / "report-plots").mkdir(exist_ok=True)
     parts = {each: save_plots(each, root / "report-plots") for each in comparisons}
-    atomic.write_text(root / "report.html", document(root.resolve().name, parts, remarks))
+    pages = templates()
+    pages.globals |= {"stats": stats, "seconds": _seconds, "thumbnails": _thumbnails}
+    page = pages.get_template("report.html")
+    html = page.render(title=root.resolve().name, parts=parts, remarks=remarks)
+    atomic.write_text(root / "report.html", html)
 
     lines = [f"Groups: {len(groups)}. Finished runs: {sum(len(g.finished) for g in groups)}."]
     if states := Counter(remark.state for remark in remarks):
@@ -38,3 +59,63 @@ def build_report(root: Path, target: float | None = None, trust: bool = False) -
     if refused := untrusted(plugins):
         lines.append(f"Thumbnails may be missing. {refusal(root, refused)}")
     return "\n".join([*lines, f"Wrote {root / 'report.html'} and {root / 'summary.csv'}."])
+
+
+def templates() -> Environment:
+    loader = PackageLoader("deepal.reporting")
+    pages = Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=StrictUndefined)
+    pages.filters["base64"] = lambda png: b64encode(png).decode()
+    pages.filters["number"] = lambda value, spec: format(value, spec).replace("-", "−")
+    return pages
+
+
+def _seconds(group: Group) -> list[float]:
+    """Return the median seconds of selecting and of training. A first round is much slower."""
+    rounds = [pair for run in group.finished for pair in run.seconds]
+    return np.median(rounds, axis=0).tolist() if rounds else []
+
+
+def _thumbnails(groups: list[Group]) -> list[RoundThumbnails] | str:
+    """Return the groups' thumbnails, or the reason why there are none."""
+    try:
+        return round_thumbnails(groups)
+    except (UserError, OSError) as error:
+        return str(error)
+
+
+def write_summary(path: Path, comparisons: Sequence[Comparison]) -> None:
+    """The file holds no timing and no folder, so that equal results give equal bytes."""
+    rows = (_row(comparison, result) for comparison in comparisons for result in comparison.results)
+    write_csv(path, COLUMNS, ([row[column] for column in COLUMNS] for row in rows))
+
+
+def _row(comparison: Comparison, result: GroupResult) -> dict[str, object]:
+    group, own = result.group, result.own
+    first, last = map(int, comparison.span) if comparison.span and own.area else (None, None)
+    return {
+        "data": comparison.name,
+        "group": group.name,
+        "strategy": group.strategy,
+        "seeds": len(group.finished),
+        "unfinished": len(group.unfinished),
+        "measure": group.runs[0].measure,
+        "labels": own.labels,
+        **_estimate_columns("accuracy", own.accuracy),
+        "area_from": first,
+        "area_to": last,
+        **_estimate_columns("area", own.area),
+        "target": result.target,
+        "labels_needed": result.needed,
+        "saving": result.saving,
+        "baseline": result.baseline and result.baseline.group.name,
+        "pairs": result.area_gain and result.area_gain.n,
+        **_estimate_columns("area_gain", result.area_gain),
+        **_estimate_columns("accuracy_gain", result.accuracy_gain),
+        "verdict": result.verdict,
+        "balance": own.balance and own.balance.mean,
+    }
+
+
+def _estimate_columns(name: str, found: Estimate | None) -> dict[str, float | None]:
+    values = (found.mean, found.low, found.high) if found else (None, None, None)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))

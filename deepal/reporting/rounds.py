@@ -102,7 +102,7 @@ def estimates(run: RunFolder) -> list[str]:
 
 
 def _interval(found: Row, kind: str) -> str:
-    """Rounded outward."""
+    """Word an interval, with its ends rounded outward."""
     low, high = floor(1000 * found[f"{kind}_low"]), ceil(1000 * found[f"{kind}_high"])
     return f"(95% interval {low / 1000:.1%} to {high / 1000:.1%})"
 

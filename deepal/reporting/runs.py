@@ -1,14 +1,16 @@
-"""Finding the runs under a folder, and reading what a report needs of each."""
+"""Finding the runs under a folder, and sorting them into groups that differ only in seed."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from deepal.config import presets
 from deepal.config.presets import flatten
 from deepal.errors import UserError
 from deepal.reporting.stats import Curve
@@ -21,6 +23,9 @@ from deepal.store.views import LABELS, MANIFEST
 JOB_LOG = "job.log"
 LOG_LINES = 6
 MEASURES = ("teacher_agreement", "mean_ap", "accuracy", "audit_mean_ap", "audit_accuracy")
+BASELINE = "random"
+POLICIES = {*presets.POLICIES.values()}
+Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,10 @@ class Remark:
 
 
 class Run:
-    """A run with a finished round. All is read at once, so that any damage shows here.
+    """A run with a finished round. Everything is read at once, so that any damage shows here.
 
-    data: equal for runs on the same data. settings: those that can alter the results.
+    data: a key that is equal for runs on the same data.
+    settings: those that can alter the results.
     picks: for each round of training, the class of each id that it added, best first.
     """
 
@@ -50,18 +56,18 @@ class Run:
         self.changes = [line for change in folder.changes for line in change["changed"]]
 
         pairs = zip(folder.history, folder.measured, strict=True)
-        rounds = [row for was, row in pairs if is_training(was)]
+        rounds = [row for logged, row in pairs if is_training(logged)]
         self.seconds = [(float(row["select_s"]), float(row["train_s"])) for row in rounds]
         labels = folder.labels_for("train")
         self.picks = [
             {id: labels[id] for id in folder.asked(row["round"]) if id in labels} for row in rounds
         ]
         self.measure = next((m for m in MEASURES if any(r.get(m) is not None for r in rounds)), "")
-        self.lacks = _lacks(folder, self.measure)
-        self.finished &= not self.lacks
+        self.missing = _missing_figure(folder, self.measure)
+        self.finished &= not self.missing
         if self.measure == "teacher_agreement":  # Not to be compared with accuracies.
             self.data, self.data_name = f"{self.data} taught", f"{self.data_name}-teacher"
-        # A round whose items were all skipped repeats a count. The later one stands.
+        # A round whose items were all skipped repeats a count. The later round counts.
         points = {r["labels"]: r[self.measure] for r in rounds if r.get(self.measure) is not None}
         columns = np.array(sorted(points.items()), float).T
         if not np.isfinite(columns).all():
@@ -69,8 +75,8 @@ class Run:
         self.curve = Curve(*columns) if points else None
 
 
-def _lacks(folder: RunFolder, measure: str) -> str:
-    """Why the run's last figure cannot count, if there is a reason."""
+def _missing_figure(folder: RunFolder, measure: str) -> str:
+    """Return why the run's last figure cannot count, or an empty string if it can."""
     on_audit = measure.startswith("audit") or (not measure and folder.audit)
     if on_audit and folder.open_audit:
         return f"{folder.open_audit} unanswered items in its audit"
@@ -127,14 +133,118 @@ def _end_of_log(path: Path) -> str:
 
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    """By the names of the command line: `strategy` is the choice, `strategy.members` its own."""
+    """Flatten a config to the command line's names, such as `strategy` and `strategy.members`."""
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
-    return {key: value for key, value in named.items() if value is not None and _matters(key)}
+    return {
+        key: value for key, value in named.items() if value is not None and _affects_results(key)
+    }
 
 
-def _matters(key: str) -> bool:
+def _affects_results(key: str) -> bool:
     # A resume may change these, but runs that differ in them are different experiments.
     if key in ("loop.budget", "data.labels", "train.final") or key.partition(".")[0] == "labeler":
         return True
     return key != "seed" and not is_free(key)
+
+
+@dataclass(eq=False)
+class Group:
+    """runs: one for each seed, in order of seed. repeats: further runs with one of those seeds."""
+
+    name: str
+    runs: list[Run]
+    repeats: list[Run]
+
+    @property
+    def strategy(self) -> str:
+        return self.runs[0].strategy
+
+    @property
+    def conditions(self) -> Settings:
+        """All the settings but the strategy's."""
+        settings = self.runs[0].settings
+        others = {key: value for key, value in settings.items() if _section(key) not in POLICIES}
+        return others | dict.fromkeys(POLICIES & settings.keys())
+
+    @property
+    def finished(self) -> list[Run]:
+        """The runs that count in the statistics. An unfinished one would lower the figures."""
+        return [run for run in self.runs if run.finished]
+
+    @property
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if not run.finished]
+
+    @property
+    def curves(self) -> dict[int, Curve]:
+        return {run.seed: run.curve for run in self.finished if run.curve}
+
+    def remarks(self) -> Iterator[Remark]:
+        for run in self.unfinished:
+            progress = f"{len(run.folder.log.labels)} of {run.settings.get('loop.budget')} labels"
+            progress += f" and {run.missing}" if run.missing else ""
+            yield Remark(run.name, "unfinished", f"It has {progress}, and counts in no statistic.")
+        for run in self.repeats:
+            yield Remark(run.name, "repeat", f"Seed {run.seed} of {self.name} counts only once.")
+        for run in self.finished:
+            if run.changes:
+                detail = f"It counts under its last settings: {'; '.join(run.changes)}."
+                yield Remark(run.name, "changed midway", detail)
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """runs: all on the same data. The baselines come first, and the others in order of name."""
+    by_settings = defaultdict(list)
+    for run in runs:
+        by_settings[json.dumps(run.settings, sort_keys=True, default=str)].append(run)
+    all_settings = [members[0].settings for members in by_settings.values()]
+    groups = [
+        _group(_name(members[0].settings, all_settings), members)
+        for members in by_settings.values()
+    ]
+    return sorted(groups, key=lambda group: (group.strategy != BASELINE, group.name))
+
+
+def baseline_of(group: Group, groups: Sequence[Group]) -> Group | None:
+    """The group that picks at random under the same conditions. It may be `group` itself."""
+    matches = (g for g in groups if g.strategy == BASELINE and g.conditions == group.conditions)
+    return next(matches, None)
+
+
+def _group(name: str, runs: list[Run]) -> Group:
+    """Of several runs with one seed, the one that got furthest counts."""
+    by_seed: dict[int, Run] = {}
+    for run in sorted(runs, key=lambda run: (run.seed, not run.finished, -run.folder.round)):
+        by_seed.setdefault(run.seed, run)
+    return Group(name, [*by_seed.values()], [run for run in runs if by_seed[run.seed] is not run])
+
+
+def _name(settings: Settings, all_settings: Sequence[Settings]) -> str:
+    """Name a group by its strategy and the settings that differ, except within other choices.
+
+    >>> lone, many = ({"strategy": "margin", "strategy.members": n} for n in (1, 5))
+    >>> random = {"strategy": "random"}
+    >>> _name(many, [random, many]), _name(many, [random, lone, many])
+    ('margin', 'margin strategy.members=5')
+    """
+    differing = {
+        key
+        for other in all_settings
+        if POLICIES & other.keys() <= settings.keys()
+        for key in settings | other
+        if settings.get(key) != other.get(key)
+        and ("." not in key or settings.get(_section(key)) == other.get(_section(key)))
+    }
+    differences = (f"{key}={_shown(settings.get(key))}" for key in sorted(differing - POLICIES))
+    policy = next(iter(POLICIES & settings.keys()))
+    mixed = any(policy not in other for other in all_settings) and policy != "strategy"
+    return " ".join([f"{policy}={settings[policy]}" if mixed else settings[policy], *differences])
+
+
+def _section(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)

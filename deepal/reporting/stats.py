@@ -45,7 +45,7 @@ class Curve:
 
 
 def half_width(samples: Floats) -> Floats:
-    """Of the Student t interval for the mean. samples: [n, ...], with n of 2 or more."""
+    """Return half the width of the mean's Student t interval. samples: [n, ...], n ≥ 2."""
     n = len(samples)
     return stdtrit(n - 1, (1 + CONFIDENCE) / 2) * samples.std(axis=0, ddof=1) / np.sqrt(n)
 
@@ -57,8 +57,8 @@ def estimate(values: ArrayLike) -> Estimate | None:
     mean = float(sample.mean())
     if np.ptp(sample) <= ROUNDING:
         return Estimate(len(sample), mean, None, None)
-    reach = float(half_width(sample))
-    return Estimate(len(sample), mean, mean - reach, mean + reach)
+    margin = float(half_width(sample))
+    return Estimate(len(sample), mean, mean - margin, mean + margin)
 
 
 def differences(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Floats:

@@ -6,23 +6,23 @@ from collections import Counter
 from deepal.reporting.rounds import estimates
 from deepal.store import RunFolder
 
-MOST_CLASSES = 20
-HELPFUL, TELLING_GAIN = 0.1, 3  # The names must make the labels 20 times as probable.
+MAX_CLASSES = 20
+# Class names help if they have this weight, and raise the labels' log-likelihood by this much.
+MIN_NAME_WEIGHT, MIN_NAME_GAIN = 0.1, 3
 
 
 def describe(run: RunFolder) -> str:
     choices, labels, budget = run.config.choices, run.log.labels, run.config.loop.budget
-    picks_by = run.config.choices.picks_by
     counts = run.class_counts()
-    shown = [f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES)]
-    if len(counts) > MOST_CLASSES:
-        shown.append(f"and {len(counts) - MOST_CLASSES} more classes")
+    shown = [f"{name} {count}" for name, count in counts.most_common(MAX_CLASSES)]
+    if len(counts) > MAX_CLASSES:
+        shown.append(f"and {len(counts) - MAX_CLASSES} more classes")
     lines = [
-        f"{run.root}: {run.data['items']:,} items, {choices.model}, {picks_by}.",
+        f"{run.root}: {run.data['items']:,} items, {choices.model}, {choices.picks_by}.",
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
-    lines += [*_people(run), *_lacking(run), *_names(run), *_finish(run)]
+    lines += [*_labelled_by(run), *_unlabelled_classes(run), *_zero_shot(run), *_finish(run)]
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
@@ -36,27 +36,28 @@ def describe(run: RunFolder) -> str:
     return "\n".join([*lines, *estimates(run), _next_step(run)])
 
 
-def _people(run: RunFolder) -> list[str]:
+def _labelled_by(run: RunFolder) -> list[str]:
     counts = Counter(filter(None, (run.log.latest[id].get("by") for id in run.log.labels)))
-    shown = (f"{name} {count}" for name, count in counts.most_common(MOST_CLASSES))
+    shown = (f"{name} {count}" for name, count in counts.most_common(MAX_CLASSES))
     return [f"Labelled by: {', '.join(shown)}."] if counts else []
 
 
-def _lacking(run: RunFolder) -> list[str]:
+def _unlabelled_classes(run: RunFolder) -> list[str]:
     labels = set(run.labels_for("train").values())
     known = {name for label in labels for name in run.class_list.of(label)}
     if not labels or not (lacking := [name for name in run.classes if name not in known]):
         return []
-    more = f", and {len(lacking) - MOST_CLASSES} more" if len(lacking) > MOST_CLASSES else ""
-    return [f"No training label yet: {', '.join(lacking[:MOST_CLASSES])}{more}."]
+    more = f", and {len(lacking) - MAX_CLASSES} more" if len(lacking) > MAX_CLASSES else ""
+    return [f"No training label yet: {', '.join(lacking[:MAX_CLASSES])}{more}."]
 
 
-def _names(run: RunFolder) -> list[str]:
+def _zero_shot(run: RunFolder) -> list[str]:
     if not run.config.zero_shot:
         return []
     if "names_gain" not in (found := run.figures):
         return ["No round has tested the class names yet."]
-    if (weight := found["trust_names"]) >= HELPFUL and found["names_gain"] >= TELLING_GAIN:
+    weight = found["trust_names"]
+    if weight >= MIN_NAME_WEIGHT and found["names_gain"] >= MIN_NAME_GAIN:
         return [f"The class names help: the labels give them a weight of {weight:.2f}."]
     return ["The class names add little so far. data.descriptions can give better words."]
 

@@ -1,6 +1,5 @@
 """Small pictures of what each group chose. Only the data is loaded, never a model."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -14,9 +13,8 @@ from deepal.data.configured import load_configured
 from deepal.data.joined import Joined
 from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
-from deepal.labelers.desk import LabelerContext
-from deepal.reporting.groups import Group
-from deepal.reporting.runs import Run
+from deepal.labelers.base import LabelerContext, encode_picture
+from deepal.reporting.runs import Group, Run
 from deepal.store import RunFolder
 from deepal.store.listing import match
 from deepal.store.synthetic import SyntheticItems
@@ -26,23 +24,16 @@ COUNT = 12
 
 
 @dataclass(frozen=True)
-class Thumbnail:
-    key: str
-    label: str
-    png: bytes
-
-
-@dataclass(frozen=True)
 class RoundThumbnails:
-    """The first picks of one round."""
+    """The first picks of one round. thumbnails: the key, the label and the PNG of each."""
 
     group: str
     seed: int
     round: int
-    thumbnails: list[Thumbnail]
+    thumbnails: list[tuple[str, str, bytes]]
 
 
-def strips(groups: list[Group]) -> list[RoundThumbnails]:
+def round_thumbnails(groups: list[Group]) -> list[RoundThumbnails]:
     """For one seed of each group, the first round that a model chose and the last round.
 
     groups: all on the same data. A UserError says why there are no pictures.
@@ -50,16 +41,15 @@ def strips(groups: list[Group]) -> list[RoundThumbnails]:
     data = _any_data([run for group in groups for run in group.runs])
     if not has_pictures(data.train):
         raise UserError("The items are not images.")
-    return [strip for group in groups for strip in _strips(group, data)]
+    return [row for group in groups for row in _of_group(group, data)]
 
 
-def _strips(group: Group, data: Data) -> Iterator[RoundThumbnails]:
+def _of_group(group: Group, data: Data) -> Iterator[RoundThumbnails]:
     run = (group.finished or group.runs)[0]
     source = match(data, run.folder.catalog).source
     if run.folder.config.choices.command == "synthesize":
-        source = Joined(
-            source, ChannelsFirst(SyntheticItems(run.folder.root, run.folder.items, run.folder))
-        )
+        synthetic = SyntheticItems(run.folder.root, run.folder.items, run.folder)
+        source = Joined(source, ChannelsFirst(synthetic))
     desk = LabelerContext(run.folder, source, predict=lambda ids: {})
     rounds = [round for round, picks in enumerate(run.picks) if picks]
     for round in sorted({*rounds[1:2], *rounds[-1:]}):
@@ -67,15 +57,14 @@ def _strips(group: Group, data: Data) -> Iterator[RoundThumbnails]:
         yield RoundThumbnails(group.name, run.seed, round, thumbnails)
 
 
-def _thumbnails(desk: LabelerContext, picks: dict[int, str]) -> Iterator[Thumbnail]:
+def _thumbnails(desk: LabelerContext, picks: dict[int, str]) -> Iterator[tuple[str, str, bytes]]:
     for id, label in picks.items():
         if 0 <= id < len(desk.source) and (picture := desk.picture(id, SIDE)):
-            picture.save(encoded := io.BytesIO(), "PNG")
-            yield Thumbnail(desk.source.key(id), label, encoded.getvalue())
+            yield desk.source.key(id), label, encode_picture(picture, "png")[0]
 
 
 def _any_data(runs: list[Run]) -> Data:
-    """Runs may have found the same data in different places. Any that still has it will do."""
+    """Load the data from any run that can still find it. Runs may name different places."""
     for run in {repr(run.folder.config.data): run for run in runs}.values():
         try:
             return _load(run.folder)

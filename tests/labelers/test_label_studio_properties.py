@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 
 from deepal import UserError
 from deepal.data import ArraySource
-from deepal.labelers.label_studio.exports import read_exports
+from deepal.labelers.label_studio.answers import TaskAnswers, TaskMatcher
+from deepal.labelers.label_studio.channels import Online
 from deepal.labelers.label_studio.form import Form
-from deepal.labelers.label_studio.items import TaskMatcher
-from deepal.labelers.label_studio.online import Online
-from deepal.labelers.label_studio.reading import Reading
+from deepal.labelers.label_studio.tasks import read_exports
 from deepal.store.classes import Classes
 from deepal.store.labels import LabelLog
 from tests.damage import altered, spliced
@@ -40,7 +39,7 @@ def task(id, labels):
 
 
 def answers(path):
-    reading = Reading(read_exports(path), TaskMatcher(DESK, "tag"), Classes(["cat", "dog"]))
+    reading = TaskAnswers(read_exports(path), TaskMatcher(DESK, "tag"), Classes(["cat", "dog"]))
     return {answer.id: answer.label for answer in reading.answers}, reading.mistakes
 
 
@@ -131,7 +130,6 @@ def test_a_damaged_form_gains_the_classes_or_is_refused(raw):
 def test_a_server_that_imports_in_the_background_is_named():
     client = SimpleNamespace(url="the server", call=lambda *_, **__: {"import": 1})
     pictures = SimpleNamespace(link=lambda _: None, copy=lambda _: ("a.png", b"", "image/png"))
+    pictures.matcher, pictures.desk = TaskMatcher(DESK, "tag"), DESK
     with pytest.raises(UserError, match=r"labeler\.export"):
-        Online(client, TaskMatcher(DESK, "tag"), pictures, 1)._create_task(
-            0, Form(Classes(["cat"]))
-        )
+        Online(client, pictures, 1)._create_task(0, Form(Classes(["cat"])))

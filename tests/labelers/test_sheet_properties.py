@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
+from deepal.labelers.cells import plain
 from deepal.labelers.existing import ImportedSheet, existing_labels
-from deepal.labelers.names import plain
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
 from deepal.store.labels import LabelLog

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.page.answers import Change, Verdict
-from deepal.page.dealer import Visitor
+from deepal.page.assigner import Visitor
 from deepal.page.session import Session
 from deepal.store import RunFolder
 from deepal.store.event_log import EventLog

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepal.page import dealer
-from deepal.page.dealer import Dealer, Visitor
+from deepal.page import assigner
+from deepal.page.assigner import Assigner, Visitor
 from deepal.store import RunFolder
 from tests.page.tab import truth
 
@@ -17,28 +17,28 @@ from tests.page.tab import truth
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(dealer, "monotonic", lambda: now[0])
+    monkeypatch.setattr(assigner, "monotonic", lambda: now[0])
     return now
 
 
 def test_images_are_shared_out_return_when_someone_goes_and_outlast_a_restart(tmp_path, clock):
     ann, bob, ids = Visitor("Ann", "a", 4), Visitor("Bob", "b", 40), list(range(10))
-    first = Dealer(tmp_path / "page.json")
-    assert first.deal(ann, ids).ids == [0, 1, 2, 3]
-    assert first.deal(bob, ids).ids == [4, 5, 6, 7, 8]
-    again = Dealer(tmp_path / "page.json")
-    assert again.deal(bob, ids).ids == [4, 5, 6, 7, 8, 9]
-    assert again.deal(ann, ids).ids == [0, 1, 2, 3]
+    first = Assigner(tmp_path / "page.json")
+    assert first.assign(ann, ids).ids == [0, 1, 2, 3]
+    assert first.assign(bob, ids).ids == [4, 5, 6, 7, 8]
+    again = Assigner(tmp_path / "page.json")
+    assert again.assign(bob, ids).ids == [4, 5, 6, 7, 8, 9]
+    assert again.assign(ann, ids).ids == [0, 1, 2, 3]
 
-    clock[0] += dealer.GONE_S + 1
+    clock[0] += assigner.GONE_S + 1
     idle = Visitor("Ann", "a", 4, idle=True)
-    assert again.deal(idle, ids).ids == [0, 1, 2, 3]
-    assert again.deal(bob, ids).ids == ids
-    hand = again.deal(idle, ids)
+    assert again.assign(idle, ids).ids == [0, 1, 2, 3]
+    assert again.assign(bob, ids).ids == ids
+    hand = again.assign(idle, ids)
     assert (hand.ids, hand.lost, hand.others) == ([], [0, 1, 2, 3], [("Bob", 10)])
     again.leave(bob)
-    clock[0] += dealer.LEAVING_S + 1
-    assert again.deal(ann, ids).ids == [0, 1, 2, 3]
+    clock[0] += assigner.LEAVING_S + 1
+    assert again.assign(ann, ids).ids == [0, 1, 2, 3]
 
 
 def test_undo_is_for_ones_own_answers_and_both_hear_of_a_conflict(start, serve):
@@ -163,14 +163,14 @@ def test_undoing_a_correction_gives_the_label_back_to_its_owner(start, serve):
 
 
 def test_what_a_grid_held_goes_to_others_once_it_is_closed(tmp_path, clock):
-    deal, ids = (shared := Dealer(tmp_path / "page.json")).deal, list(range(40))
-    deal(Visitor("Ann", "a", 40), ids)
-    assert not deal(Visitor("Bob", "b", 4), ids).ids
-    clock[0] += dealer.WANTED_S + 1
-    deal(Visitor("Ann", "a", 4), ids)
-    assert deal(Visitor("Bob", "b", 4), ids).ids == [4, 5, 6, 7]
+    assign, ids = (shared := Assigner(tmp_path / "page.json")).assign, list(range(40))
+    assign(Visitor("Ann", "a", 40), ids)
+    assert not assign(Visitor("Bob", "b", 4), ids).ids
+    clock[0] += assigner.WANTED_S + 1
+    assign(Visitor("Ann", "a", 4), ids)
+    assert assign(Visitor("Bob", "b", 4), ids).ids == [4, 5, 6, 7]
     shared.give(Visitor("Ann", "a", 4), ids[8:])
-    assert deal(Visitor("Bob", "b", 40), ids).ids == [4, 5, 6, 7]
+    assert assign(Visitor("Bob", "b", 40), ids).ids == [4, 5, 6, 7]
 
 
 def test_a_rename_does_not_become_a_merge_unasked(start, serve):

@@ -9,8 +9,8 @@ import yaml
 from scipy.stats import ttest_rel
 
 from deepal.reporting.comparison import compare
+from deepal.reporting.report import COLUMNS, write_summary
 from deepal.reporting.runs import read_runs
-from deepal.reporting.summary import COLUMNS, write_summary
 
 SLOW, FAST = [0.5, 0.6, 0.7], [0.5, 0.8, 0.9]
 

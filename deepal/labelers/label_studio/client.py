@@ -19,13 +19,14 @@ PAGE_SIZE = 100
 
 class Client:
     def __init__(self, url: str) -> None:
-        self.url = _address(url)
+        self.url = _checked_url(url)
         self._token = _token()
-        # A personal access token is a JWT, and only buys the short-lived one that requests carry.
+        # A personal access token is a JWT, which is exchanged for a short-lived access token.
         self._personal = self._token.count(".") == 2
-        self._authorization = "" if self._personal else f"Token {self._token}"
         self._httpx = extras.require("httpx", "label-studio", "labeler=label_studio")
         self._http = self._httpx.Client(timeout=self._httpx.Timeout(120, connect=10))
+        if not self._personal:
+            self._http.headers["Authorization"] = f"Token {self._token}"
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """The JSON reply to a request that must succeed."""
@@ -35,43 +36,39 @@ class Client:
         """Every row of a listing. rows, total: the fields that hold them and their number."""
         seen = 0
         for page in count(1):
-            response = self.send(
-                "GET", path, params=params | {"page": page, "page_size": PAGE_SIZE}
-            )
+            params |= {"page": page, "page_size": PAGE_SIZE}
+            response = self.send("GET", path, params=params)
             if page > 1 and response.status_code == 404:  # Rows were deleted meanwhile.
                 return
             listing = self.parse(response)
             if rows not in listing:
-                raise self._stranger()
+                raise self._not_label_studio()
             yield from listing[rows]
             seen += len(listing[rows])
             if seen >= listing[total] or not listing[rows]:
                 return
 
     def send(self, method: str, path: str, **options: Any) -> "Response":
-        def attempt() -> "Response":
-            headers = {"Authorization": self._authorization}
-            return self._request(method, path, headers=headers, **options)
-
-        if not self._authorization:
+        if "Authorization" not in self._http.headers:
             self._refresh()
-        response = attempt()
-        if response.status_code == 401 and self._personal:  # Access lasts five minutes.
+        response = self._request(method, path, **options)
+        if response.status_code == 401 and self._personal:  # An access token lasts five minutes.
             self._refresh()
-            response = attempt()
+            response = self._request(method, path, **options)
         return response
 
     def parse(self, response: "Response") -> Any:
         if not response.is_success:
-            raise self._refusal(response)
+            raise self._status_error(response)
         try:
             return None if response.status_code == 204 else response.json()
         except ValueError:
-            raise self._stranger() from None
+            raise self._not_label_studio() from None
 
     def _refresh(self) -> None:
+        self._http.headers.pop("Authorization", None)
         response = self._request("POST", "/api/token/refresh/", json={"refresh": self._token})
-        self._authorization = f"Bearer {self.parse(response)['access']}"
+        self._http.headers["Authorization"] = f"Bearer {self.parse(response)['access']}"
 
     def _request(self, method: str, path: str, **options: Any) -> "Response":
         try:
@@ -83,7 +80,7 @@ class Client:
                 "Check labeler.url and that the server is up, then run the same command again."
             ) from None
 
-    def _refusal(self, response: "Response") -> UserError:
+    def _status_error(self, response: "Response") -> UserError:
         status, request = response.status_code, response.request
         if status == 401:
             cure = f"Copy a token from Account & Settings into {TOKEN}."
@@ -97,13 +94,13 @@ class Client:
             cure = "Run the same command again later. The server's log may say more."
         else:
             cure = "Correct that and run the same command again."
-        said = _detail(response).replace(self._token, "…")[:300]
+        detail = _detail(response).replace(self._token, "…")[:300]
         return UserError(
             f"Label Studio at {self.url} answered {status} to "
-            f"{request.method} {request.url.path}: {said}\n{cure}"
+            f"{request.method} {request.url.path}: {detail}\n{cure}"
         )
 
-    def _stranger(self) -> UserError:
+    def _not_label_studio(self) -> UserError:
         return UserError(f"{self.url} does not answer as Label Studio does. Check labeler.url.")
 
 
@@ -115,7 +112,7 @@ def _detail(response: "Response") -> str:
         return response.reason_phrase
 
 
-def _address(url: str) -> str:
+def _checked_url(url: str) -> str:
     """No message repeats the URL, since it may hold a secret."""
     if re.search(r"[@?#]", url):
         raise UserError(
@@ -124,10 +121,10 @@ def _address(url: str) -> str:
         )
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound:
+        is_valid = False
+    if not is_valid:
         raise UserError("labeler.url is not a web address. Give it as http(s)://HOST[:PORT].")
     if re.search(r"/projects(/\d+.*|/?)$", parts.path):
         raise UserError(

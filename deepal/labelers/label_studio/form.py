@@ -1,20 +1,29 @@
-"""The labelling config: one image, and a choice among the classes."""
+"""What a task shows: the labelling config with its classes, and the item's image."""
 
+import os
 import re
+from base64 import b64encode
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 from xml.etree import ElementTree as xml
 
+from deepal.data.viewer import has_pictures
 from deepal.errors import UserError
+from deepal.labelers.base import encode_picture
+from deepal.labelers.label_studio.answers import TaskMatcher
 from deepal.records import NO_CLASS
 from deepal.store.classes import Classes
 
-# Label Studio preselects the predictions of one version only, so every round's have the same.
+# Label Studio preselects the predictions of one version only, so all rounds use the same.
 MODEL_VERSION = "deepal"
 
-_BLANK = """<View>
+_DEFAULT_CONFIG = """<View>
 <Image name="image" value="$image" zoom="true" zoomControl="true"/>
 <Choices name="label" toName="image" choice="single" required="true" showInline="true"/>
 </View>"""
+COPY_SIDE = 1280
+BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif")
 
 
 class Form:
@@ -24,8 +33,8 @@ class Form:
     """
 
     def __init__(self, classes: Classes, config: str = "") -> None:
-        view = _parse(config or _BLANK)
-        self.view = view if len(view) else _parse(_BLANK)
+        view = _parse(config or _DEFAULT_CONFIG)
+        self.view = view if len(view) else _parse(_DEFAULT_CONFIG)
         images, choices = self.view.findall(".//Image"), self.view.findall(".//Choices")
         if len(images) != 1 or len(choices) != 1:
             raise UserError(
@@ -58,7 +67,7 @@ class Form:
 
 
 def _choice(name: str) -> xml.Element:
-    """In a value, $ starts a variable. So a look-alike is shown, and the alias is the answer."""
+    """Label Studio reads $ in a value as a variable. Show a look-alike, and alias the name."""
     if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", name):
         raise UserError(f"The class {name!r} has a character that XML forbids. Rename it.")
     if "$" in name:
@@ -73,3 +82,65 @@ def _parse(config: str) -> xml.Element:
         raise UserError(
             f"The project's labelling config is not XML ({error}). Mend it in its settings."
         ) from error
+
+
+class TaskImages:
+    """root: the server's document root. folder: the pool's, if it is served from there."""
+
+    def __init__(self, matcher: TaskMatcher, root: Path | None) -> None:
+        self.matcher, self.desk = matcher, matcher.desk
+        if not has_pictures(self.desk.source):
+            raise UserError(
+                "Label Studio shows images, and these items are not. Use labeler=files."
+            )
+        self.root = root and _normalised(root)
+        self.folder = self.root and self._folder_below(self.root)
+
+    def link(self, id: int) -> str | None:
+        """Return the URL at which the server serves the file, or None if it needs a copy."""
+        path = self.desk.source.path(id)
+        if not (self.root and path and path.suffix.lower() in BROWSER_SUFFIXES):
+            return None
+        if self.folder not in _normalised(path).parents:
+            return None  # A table may name files anywhere.
+        if self.desk.source.decoder.range and path.suffix.lower() == ".png":
+            return None  # A browser would take another value for white.
+        relative = _normalised(path).relative_to(self.root).as_posix()
+        return f"/data/local-files/?d={quote(os.fsencode(relative))}"
+
+    def copy(self, id: int) -> tuple[str, bytes, str]:
+        """The name, bytes and media type of an upright copy that any browser shows."""
+        picture = self.desk.picture(id, COPY_SIDE)
+        if picture is None:
+            raise UserError(f"Item {self.desk.source.key(id)} is damaged. Mend or remove it.")
+        content, kind = encode_picture(picture)
+        return f"{self.matcher.mark(id)}.{kind}", content, f"image/{kind}"
+
+    def data(self, id: int, field: str) -> dict[str, str]:
+        """A task's data, with a link to the image under `field`, or else the image itself."""
+        image = self.link(id)
+        if image is None:
+            _, content, media_type = self.copy(id)
+            image = f"data:{media_type};base64,{b64encode(content).decode()}"
+        key, mark = self.desk.source.key(id), self.matcher.mark(id)
+        return {field: image, "deepal_id": key, "deepal_mark": mark}
+
+    def _folder_below(self, root: Path) -> Path:
+        source = self.desk.source
+        id = next(id for id in range(len(source)) if id not in self.desk.run.left_out)
+        if (path := source.path(id)) is None:
+            raise UserError("This data has no image files to serve. Drop labeler.document_root.")
+        key = source.key(id)
+        depth = 0 if Path(key).is_absolute() or ".." in key else key.count("/")
+        folder = _normalised(path).parents[depth]
+        if root not in folder.parents:  # Label Studio refuses a storage at the root itself.
+            raise UserError(
+                f"labeler.document_root is {root}, which is not above {folder}.\n"
+                "Give Label Studio a document root that is, or drop the setting to send copies."
+            )
+        return folder
+
+
+def _normalised(path: Path) -> Path:
+    """Make the path absolute, without "..". Keep links, as the server does not resolve them."""
+    return Path(os.path.normpath(path.absolute()))

@@ -9,14 +9,11 @@ from time import sleep
 
 from deepal.config import checks
 from deepal.errors import UserError
-from deepal.labelers.base import Labeler
-from deepal.labelers.desk import LabelerContext
+from deepal.labelers.base import Labeler, LabelerContext
+from deepal.labelers.label_studio.answers import SOURCE, TaskAnswers, TaskMatcher
+from deepal.labelers.label_studio.channels import Offline, Online
 from deepal.labelers.label_studio.client import Client
-from deepal.labelers.label_studio.items import TaskMatcher
-from deepal.labelers.label_studio.offline import Offline
-from deepal.labelers.label_studio.online import Online
-from deepal.labelers.label_studio.pictures import TaskImages
-from deepal.labelers.label_studio.reading import SOURCE, Reading
+from deepal.labelers.label_studio.form import TaskImages
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
 from deepal.store import RunFolder
@@ -31,7 +28,7 @@ POLL_S = 5.0
 class LabelStudio(Labeler):
     """Every task is read at each poll, so updating an annotation there corrects its label.
 
-    url: the server, or None to work through files. project: one to use, not to make.
+    url: the server, or None to work through files. project: the number of an existing one.
     document_root: the server's LOCAL_FILES_DOCUMENT_ROOT, if it is to serve the images in place.
     export: an exported file, or a folder of them. wait: poll until each query is answered.
     """
@@ -53,21 +50,20 @@ class LabelStudio(Labeler):
         if wait and url is None and export is None:
             raise UserError("labeler.wait has nothing to watch. Set labeler.url or labeler.export.")
         self.project, self.wait = project, wait
-        self.document_root = _existing("labeler.document_root", document_root)
-        self.export = _existing("labeler.export", export)
+        self.document_root = _existing_path("labeler.document_root", document_root)
+        self.export = _existing_path("labeler.export", export)
         self.client = None if url is None else Client(str(url))
         self.awaited: set[int] = set()
         self.blank: dict[int, str] = {}
 
     def attach(self, desk: LabelerContext) -> None:
         super().attach(desk)
-        self.items = TaskMatcher(desk, _tag(desk.run))
-        pictures = TaskImages(self.items, self.document_root)
-        self.channel = (
-            Online(self.client, self.items, pictures, self.project)
-            if self.client
-            else Offline(pictures, self.export)
-        )
+        self.matcher = TaskMatcher(desk, _tag(desk.run))
+        pictures = TaskImages(self.matcher, self.document_root)
+        if self.client:
+            self.channel: Online | Offline = Online(self.client, pictures, self.project)
+        else:
+            self.channel = Offline(pictures, self.export)
 
     def submit(self, query: Query) -> None:
         self.channel.push(query)
@@ -77,12 +73,12 @@ class LabelStudio(Labeler):
 
     def poll(self) -> Iterator[Answer]:
         while True:
-            reading = Reading(self.channel.tasks(), self.items, self.desk.run.class_list)
+            reading = TaskAnswers(self.channel.tasks(), self.matcher, self.desk.run.class_list)
             yield from reading.answers
             if reading.mistakes:
                 raise reading.error()
             self.awaited -= {answer.id for answer in reading.answers}
-            self._mention_blanks(reading)
+            self._warn_of_blanks(reading)
             if not (self.wait and self.awaited):
                 return
             sleep(POLL_S)
@@ -93,8 +89,8 @@ class LabelStudio(Labeler):
             "Then run the same command again. To go on without the rest, add loop.proceed=true."
         )
 
-    def _mention_blanks(self, reading: Reading) -> None:
-        """Label Studio counts these as done, so nobody would come upon them again."""
+    def _warn_of_blanks(self, reading: TaskAnswers) -> None:
+        """Label Studio counts a task without a class as done, so nobody would see it again."""
         for id in sorted(self.awaited & reading.blank.keys() - self.blank.keys()):
             log.warning(
                 "%s was submitted with no class. Open it and choose one.", reading.blank[id]
@@ -102,7 +98,7 @@ class LabelStudio(Labeler):
         self.blank = {id: task for id, task in reading.blank.items() if id in self.awaited}
 
 
-def _existing(name: str, value: object) -> Path | None:
+def _existing_path(name: str, value: object) -> Path | None:
     if value is None:
         return None
     path = Path(str(value)).expanduser().absolute()
@@ -112,7 +108,7 @@ def _existing(name: str, value: object) -> Path | None:
 
 
 def _tag(run: RunFolder) -> str:
-    """What marks this run's project and tasks, and all the state that there is.
+    """Return the random tag that marks this run's project and tasks. It is the only state.
 
     It is on disk before the first request, so whatever a crash leaves on a server is found again.
     """
