@@ -1,4 +1,4 @@
-"""Predictions that an encoder's rounding could tip are made again in the export's float32."""
+"""Predictions that an encoder's rounding could flip are computed again in float32."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from deepal.data import Source
 from deepal.data.source import spread
 from deepal.records import Ids
 
-SAMPLED, DEVIATIONS = 24, 3
+SAMPLE_SIZE, THRESHOLD_SD = 24, 3
 
 
 @dataclass
 class CloseCalls:
-    """rounded, exact: from ids of `source` to their probabilities [n, C], on the CPU."""
+    """rounded, exact: each maps ids of `source` to their probabilities [n, C], on the CPU."""
 
     source: Source
     rounded: Callable[[Ids], Tensor]
@@ -25,24 +25,24 @@ class CloseCalls:
     multilabel: bool
 
     def settled(self, ids: Ids, chances: Tensor) -> Tensor:
-        is_close = (self._leads(chances, chances).abs() < self._reach).numpy()
+        is_close = (self._margins(chances, chances).abs() < self._threshold).numpy()
         if is_close.any():
             chances = chances.clone()
             chances[is_close] = self.exact(ids[is_close])
         return chances
 
     @cached_property
-    def _reach(self) -> float:
-        """How far rounding moves a lead, as a sample shows."""
-        ids = spread(len(self.source), SAMPLED)
+    def _threshold(self) -> float:
+        """How far rounding may shift a margin, estimated on a sample."""
+        ids = spread(len(self.source), SAMPLE_SIZE)
         if not len(ids := ids[~self.source.failed(ids)]):
             return np.inf
         rounded = self.rounded(ids)
-        moves = self._leads(self.exact(ids), rounded) - self._leads(rounded, rounded)
-        return DEVIATIONS * float(moves.square().mean().sqrt())
+        shifts = self._margins(self.exact(ids), rounded) - self._margins(rounded, rounded)
+        return THRESHOLD_SD * float(shifts.square().mean().sqrt())
 
-    def _leads(self, chances: Tensor, judged_by: Tensor) -> Tensor:
-        """[n]: the log odds of each item's closest decision, which `judged_by` picks."""
+    def _margins(self, chances: Tensor, judged_by: Tensor) -> Tensor:
+        """Return [n], the log odds of each item's closest decision under `judged_by`."""
         if self.multilabel:
             closest = (judged_by - 0.5).abs().argmin(1, keepdim=True)
             return torch.logit(chances.gather(1, closest)[:, 0], 1e-6)

@@ -37,9 +37,8 @@ def load(name: str, about: dict) -> np.ndarray:
     for note in image.info.get("notes", ()):
         print(f"{name} {note}.", file=sys.stderr)
     image = Framing(**about["framing"]).of_image(image, (width, height))
-    return np.atleast_3d(np.array(image.convert("L" if channels == 1 else "RGB"))).transpose(
-        2, 0, 1
-    )
+    pixels = np.array(image.convert("L" if channels == 1 else "RGB"))
+    return np.atleast_3d(pixels).transpose(2, 0, 1)
 
 
 def decide(chances: np.ndarray, about: dict) -> tuple[str, float]:

@@ -24,10 +24,8 @@ def save_onnx(module: nn.Module, sample: Tensor, free: dict[int, Any], path: Pat
 
     Weights of over 1.5 GiB go to a second file, whose name is that of `path` with ".data" added.
     """
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # The exporter warns of much that a user cannot change.
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -40,15 +38,14 @@ def save_onnx(module: nn.Module, sample: Tensor, free: dict[int, Any], path: Pat
                 verbose=False,
             )
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        logging.disable(disabled)
     assert program
     _resize_as_torch_does(program.model)
     program.save(path, external_data=False)
 
 
 def _resize_as_torch_does(model: Any) -> None:
-    """Its antialiasing has Pillow's cubic, and gives no weight to what lies beyond the edge."""
+    """torch's antialiasing uses Pillow's cubic, and ignores what lies beyond the edge."""
     from onnxscript import ir
 
     for node in model.graph:

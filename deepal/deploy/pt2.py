@@ -34,7 +34,7 @@ def _make_movable(program: ExportedProgram) -> None:
 
 
 def _follow_input(graph: Graph, constants: Container[str]) -> None:
-    """Put `constants`, and tensors that are made on a named device, where the last input is."""
+    """Move `constants`, and tensors made on a named device, to the last input's device."""
     inputs = graph.find_nodes(op="placeholder")
     tensors = [*filter(_is_tensor, inputs)]
     for node in [*graph.nodes] if tensors else ():
@@ -43,11 +43,11 @@ def _follow_input(graph: Graph, constants: Container[str]) -> None:
         elif node.target is aten.to.device:
             node.target, node.args = aten.to.dtype, (node.args[0], *node.args[2:])
         elif node.kwargs.get("device") and node.args and _is_tensor(node.args[0]):
-            node.update_kwarg("device", None)  # That of its argument
+            node.update_kwarg("device", None)  # It then takes the device of its argument.
         elif node.kwargs.get("device") or node.name in constants:
             users = [*node.users]
             with graph.inserting_before((inputs[-1] if node in inputs else node).next):
-                replacement = _beside(tensors[-1], node)
+                replacement = _on_device_of(tensors[-1], node)
             for user in users:
                 user.replace_input_with(node, replacement)
             if not node.users:
@@ -58,7 +58,7 @@ def _is_tensor(argument: object) -> bool:
     return isinstance(argument, Node) and isinstance(argument.meta.get("val"), Tensor)
 
 
-def _beside(other: Node, node: Node) -> Node:
+def _on_device_of(other: Node, node: Node) -> Node:
     """The value of `node` on the device of `other`."""
 
     def call(op: Any, *arguments: Any, **options: Any) -> Node:

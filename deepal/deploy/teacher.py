@@ -25,7 +25,8 @@ from deepal.store import RunFolder
 def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     if path is None:
         raise UserError("labeler=teacher needs labeler.path: the run folder of a trained model.")
-    trained, run = load_trained(root := Path(str(path)).expanduser()), RunFolder(root)
+    root = Path(str(path)).expanduser()
+    trained, run = load_trained(root), RunFolder(root)
     if run.class_list.changes and trained.classes != run.classes:
         raise UserError(
             f"The classes of {root} have changed since it trained. Repeat its command first."
@@ -37,8 +38,8 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
         )
     wanted, given = trained.example.shape[1:], data.train.shape
     resize = len(wanted) == len(given) == 3 and wanted[0] == given[0]
-    bytes_alike = (trained.example.dtype == torch.uint8) == (data.train.dtype == torch.uint8)
-    if not (resize or wanted == given) or not bytes_alike:
+    dtypes_agree = (trained.example.dtype == torch.uint8) == (data.train.dtype == torch.uint8)
+    if not (resize or wanted == given) or not dtypes_agree:
         raise UserError(
             f"The teacher takes {trained.example.dtype} items of shape {tuple(wanted)}, but this "
             f"data has {data.train.dtype} of shape {given}. Use a teacher that was trained on such."
@@ -54,14 +55,14 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     def view(source: Source) -> Source:
         return _Reframed(_Mapped(source, resized), trained)
 
-    names, former = trained.classes, {*data.classes} - {*data.renamed.values()} | {*data.renamed}
-    if former.issuperset(names):  # It knows the classes as the data names them.
+    names, original = trained.classes, {*data.classes} - {*data.renamed.values()} | {*data.renamed}
+    if original.issuperset(names):  # It knows the classes as the data names them.
         names = [data.renamed.get(name) or name for name in names]
     return Teacher(trained.model.to(device), view, names, trained.multilabel)
 
 
 def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teacher:
-    """The module gets items in the form that a module under training would."""
+    """Wrap a module as a teacher. It gets items in the layout that training would give it."""
     wanted = laid_out_for(model, data.train)
 
     def laid_out(items: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ class _Mapped(View):
 
 @dataclass
 class _Reframed(View):
-    """The files themselves, where the teacher frames or scales them otherwise than the pool."""
+    """Decodes the files again, if the teacher crops or scales them differently from the pool."""
 
     base: Source
     teacher: Trained
@@ -98,6 +99,6 @@ class _Reframed(View):
         pixels = np.zeros((len(ids), height, width, 3), np.uint8)
         self.base.expect(ids)
         for row, file in enumerate(filter(None, files)):
-            with suppress(images.Damaged):  # The pool names it.
+            with suppress(images.Damaged):  # The pool reports damaged files.
                 pixels[row] = images.decode(file, (width, height), framing, self.teacher.decoder)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)

@@ -17,7 +17,7 @@ BINS = 10
 
 @dataclass(frozen=True)
 class ClassFigures:
-    """items: how many have the class. predicted: how many get it. A share of none is None."""
+    """items: how many have the class. predicted: how many are predicted to. 0/0 is None."""
 
     name: str
     items: int
@@ -45,7 +45,7 @@ class Bin:
 
 @dataclass
 class Measured:
-    """guess, confidence: as `task.decide` gives them. Intervals are of 95%."""
+    """Predictions and true labels. guess, confidence: from `task.decide`. Intervals are 95%."""
 
     task: Task
     names: Sequence[str]
@@ -79,19 +79,18 @@ class Measured:
     def classes(self) -> list[ClassFigures]:
         rows = []
         for place, name in enumerate(self.names):
-            has, gets = (
-                y[:, place] > 0 if y.ndim > 1 else y == place for y in (self.truth, self.guess)
-            )
-            rows.append(
-                ClassFigures(
-                    name, int(has.sum()), int(gets.sum()), *_share(has[gets]), *_share(gets[has])
-                )
-            )
+            if self.truth.ndim > 1:
+                actual, predicted = self.truth[:, place] > 0, self.guess[:, place] > 0
+            else:
+                actual, predicted = self.truth == place, self.guess == place
+            counts = int(actual.sum()), int(predicted.sum())
+            precision, recall = _share(actual[predicted]), _share(predicted[actual])
+            rows.append(ClassFigures(name, *counts, *precision, *recall))
         return rows
 
     @cached_property
     def confusion(self) -> Counter[tuple[str, str]]:
-        """By (label, prediction). With several classes an image, each set of them is a label."""
+        """Counts by (label, prediction). In a multilabel run, each set of classes is a label."""
         labels, guesses = (self.task.decode(y, self.names) for y in (self.truth, self.guess))
         return Counter(zip(labels, guesses, strict=True))
 
@@ -101,14 +100,8 @@ class Measured:
         slots, bins = np.minimum(sure * BINS, BINS - 1).astype(int), []
         for slot in np.unique(slots).tolist():
             inside, span = slots == slot, (slot / BINS, (slot + 1) / BINS)
-            bins.append(
-                Bin(
-                    *span,
-                    int(inside.sum()),
-                    float(sure[inside].mean()),
-                    *_share(self.right[inside]),
-                )
-            )
+            items, confidence = int(inside.sum()), float(sure[inside].mean())
+            bins.append(Bin(*span, items, confidence, *_share(self.right[inside])))
         return bins
 
     @cached_property

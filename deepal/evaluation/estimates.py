@@ -2,27 +2,26 @@
 
 import numpy as np
 
+TAIL = (1 - 0.95) / 2  # The probability beyond each end of a 95% interval.
 
-def interval(right: int, total: int, level: float = 0.95) -> tuple[float, float]:
-    """Clopper and Pearson's, which covers at least as often as it says for any accuracy.
+
+def interval(right: int, total: int) -> tuple[float, float]:
+    """Return the 95% Clopper–Pearson interval, which is conservative for any accuracy.
 
     >>> [round(end, 3) for end in interval(90, 100)]
     [0.824, 0.951]
     """
     from scipy.special import betaincinv  # Slow to load, and only an audit needs it.
 
-    tail = (1 - level) / 2
-    low = betaincinv(right, total - right + 1, tail) if right else 0.0
-    high = betaincinv(right + 1, total - right, 1 - tail) if right < total else 1.0
+    low = betaincinv(right, total - right + 1, TAIL) if right else 0.0
+    high = betaincinv(right + 1, total - right, 1 - TAIL) if right < total else 1.0
     return float(low), float(high)
 
 
-def weighted_interval(
-    losses: np.ndarray, heaviest: float, level: float = 0.95
-) -> tuple[float, float]:
-    """For the mean of weighted 0/1 losses, where no item could have weighed over `heaviest`.
+def weighted_interval(losses: np.ndarray, max_weight: float) -> tuple[float, float]:
+    """Return a 95% interval for the mean of 0/1 losses with weights of up to `max_weight`.
 
-    Their sum is taken for a gamma variable of the same mean and variance. The upper end allows for
+    Their sum is modelled as a gamma variable of equal mean and variance. The upper end allows for
     one more mistake of the greatest weight, so it holds even where none was seen.
 
     >>> [round(end, 3) for end in weighted_interval(np.zeros(10), 1)]
@@ -35,8 +34,7 @@ def weighted_interval(
         total = gammaincinv(mean**2 / variance, share) * variance / mean if mean else 0
         return min(float(total) / len(losses), 1.0)
 
-    tail = (1 - level) / 2
-    return quantile(losses, tail), quantile(np.r_[losses, heaviest], 1 - tail)
+    return quantile(losses, TAIL), quantile(np.r_[losses, max_weight], 1 - TAIL)
 
 
 def lure_weights(probabilities: np.ndarray, population: int) -> np.ndarray:

@@ -39,7 +39,7 @@ class Evaluator:
     taught: np.ndarray | None = None
 
     def of(self, network: Network, source: Source, test: Source | None) -> Self:
-        """For another model, which takes the items in another form."""
+        """Return the evaluator for another model, which takes the items in another form."""
         return replace(self, network=network, source=source, test=test, chunker=Chunker(network))
 
     def guess(self, ids: Ids) -> Ids:
@@ -50,13 +50,13 @@ class Evaluator:
             return {}
         everything = np.arange(len(self.test))
         guess, confidence = predict(self.network, self.test, everything, self.chunker)
-        read = ~self.test.failed(everything) & ~is_right(self.test_truth, np.array(REMOVED))
-        if not read.any():
+        usable = ~self.test.failed(everything) & ~is_right(self.test_truth, np.array(REMOVED))
+        if not usable.any():
             return {}
-        found = self.task.metrics(guess[read], confidence[read], self.test_truth[read])
+        found = self.task.metrics(guess[usable], confidence[usable], self.test_truth[usable])
         if self.taught is not None:
-            said = np.array(self.task.decode(guess, self.classes), object)
-            found["teacher_agreement"] = float(np.mean((said == self.taught)[read]))
+            predicted = np.array(self.task.decode(guess, self.classes), object)
+            found["teacher_agreement"] = float(np.mean((predicted == self.taught)[usable]))
         return found
 
     def on_audit(self, audit: Examples, unanswered: int) -> dict[str, float]:
@@ -64,12 +64,8 @@ class Evaluator:
             return {}
         guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
         low, high = interval(int(is_right(guess, audit.labels).sum()), len(audit))
-        found = self.task.metrics(guess, confidence, audit.labels) | {
-            "low": low,
-            "high": high,
-            "items": len(audit),
-            "open": unanswered,
-        }
+        found = self.task.metrics(guess, confidence, audit.labels)
+        found |= {"low": low, "high": high, "items": len(audit), "open": unanswered}
         return {f"audit_{name}": value for name, value in found.items()}
 
     def on_checks(self, query: Query, answered: Examples) -> dict[str, float]:
@@ -80,21 +76,19 @@ class Evaluator:
             return {}
         weights = lure_weights(query.probabilities, query.population)[known]
         least_likely = query.probabilities * LOSS_FLOOR / query.scores.clip(min=LOSS_FLOOR)
-        heaviest = lure_weights(least_likely, query.population).max()
-        if not known.all():  # Items like the skipped ones leave the population with them.
-            weights, heaviest = weights / weights.mean(), heaviest / min(weights.mean(), 1)
+        max_weight = lure_weights(least_likely, query.population).max()
+        if not known.all():  # Renormalise, so that items like the skipped ones do not count.
+            weights, max_weight = weights / weights.mean(), max_weight / min(weights.mean(), 1)
         truth = answered.labels[np.searchsorted(answered.ids, query.ids[known])]
         losses = weights * ~is_right(self.guess(query.ids[known]), truth)
-        least, most = weighted_interval(losses, heaviest)
+        least, most = weighted_interval(losses, max_weight)
         error = losses.std(ddof=1) / np.sqrt(len(losses)) if len(losses) > 1 else 1.0
-        found = {
-            "accuracy": max(1 - losses.mean(), 0),
-            "error": error,
-            "low": 1 - most,
-            "high": 1 - least,
-        }
-        return {f"checked_{name}": float(x) for name, x in found.items()} | {
-            "checked_items": len(losses)
+        return {
+            "checked_accuracy": float(max(1 - losses.mean(), 0)),
+            "checked_error": float(error),
+            "checked_low": 1 - most,
+            "checked_high": 1 - least,
+            "checked_items": len(losses),
         }
 
 

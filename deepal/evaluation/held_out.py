@@ -1,4 +1,4 @@
-"""Uniform samples that are never trained on: the audit measures, and validation stops early."""
+"""Uniform samples that are never trained on: the audit, and the set for early stopping."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from deepal.store.labels import Line
 
 
 def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
-    """The run's audit, with what it lacks of `size`, and with a share of any added images."""
+    """Return the audit, topped up to `size`, and with its share of any added images."""
     rng, ids = derive(seed, len(run.audit), "audit"), list(run.audit)
 
     def draw(count: int, gone: Iterable[int]) -> list[int]:
@@ -23,11 +23,11 @@ def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
 
 
 def swayed(run: RunFolder, sees_guesses: bool) -> list[int]:
-    """The audit's items that were labelled before they joined it, in a search or beside a guess."""
+    """Return the audit items whose earlier label may be biased by a search or a shown guess."""
 
     def had_guess(line: Line) -> bool:
-        on_paper = str(line.get("source")).startswith(("folder", "data.labels", "sheet"))
-        return sees_guesses and not on_paper and bool(line["round"] or run.config.zero_shot)
+        from_file = str(line.get("source")).startswith(("folder", "data.labels", "sheet"))
+        return sees_guesses and not from_file and bool(line["round"] or run.config.zero_shot)
 
     lines = (run.log.latest[id] for id in run.audit if id in run.log.labels)
     early = (line for line in lines if not line.get("purpose") and line["id"] not in run.left_out)
@@ -35,7 +35,7 @@ def swayed(run: RunFolder, sees_guesses: bool) -> list[int]:
 
 
 def grown_validation(run: RunFolder, size: int, seed: int) -> list[int]:
-    """The run's validation set, with what it lacks of `size` from among the unlabelled items."""
+    """Return the validation set, topped up to `size` from the unlabelled items."""
     if (lacking := size - len(run.validation)) <= 0:
         return run.validation
     rest = Remaining(run.items, [id for id in run.taken if id < run.items])

@@ -14,7 +14,7 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Doubt:
-    """probability: what a model that never saw the item gives its `current` label."""
+    """probability: that of the `current` label, under a model that never saw the item."""
 
     id: int
     key: str
@@ -24,14 +24,14 @@ class Doubt:
 
 
 def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
-    """By cross-validation, since a model believes whatever it was trained on. Worst first."""
+    """Return the least probable labels. Cross-validates, as a model fits its own labels."""
     examples, store, source = trainer.examples(), trainer.store, trainer.fitter.source
     if len(examples) < 2:
         return []
     task, rng = trainer.fitter.task, derive(trainer.seed, store.round, "doubts")
     fold = np.empty(len(examples), np.int64)
     found: list[Doubt] = []
-    # Each class is dealt round the folds, so that a rare one is never all held out.
+    # The folds are stratified, so that a rare class is never held out all at once.
     kinds = np.unique(examples.labels, axis=0, return_inverse=True)[1].ravel()
     fold[np.lexsort((rng.random(len(examples)), kinds))] = np.arange(len(examples)) % FOLDS
     for held in (fold == number for number in np.unique(fold)):

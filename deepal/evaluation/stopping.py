@@ -12,7 +12,7 @@ STABLE_ROUNDS = 3
 
 
 def agreement(before: Ids, now: Ids) -> dict[str, float]:
-    """Of two models' predictions. Kappa is left out where both give one and the same class."""
+    """Compare two models' predictions. Kappa is undefined if both give only the same class."""
     if now.ndim > 1:  # Each set of classes counts as a class.
         sets = np.unique(np.concatenate([before, now]), axis=0, return_inverse=True)[1]
         before, now = np.split(sets.ravel(), 2)
@@ -24,7 +24,7 @@ def agreement(before: Ids, now: Ids) -> dict[str, float]:
 
 
 def fired(stop: StopConfig, history: Sequence[dict[str, Any]]) -> str | None:
-    """Which rule says stop, in words. `kappa` is by Bloodgood and Vijay-Shanker (2009)."""
+    """Return why to stop, if a rule says so. Kappa: Bloodgood and Vijay-Shanker (2009)."""
     # Where a whole query was skipped, nothing could have changed.
     rounds = [
         row for n, row in enumerate(history) if not n or row["labels"] > history[n - 1]["labels"]
@@ -33,20 +33,17 @@ def fired(stop: StopConfig, history: Sequence[dict[str, Any]]) -> str | None:
     audits = [row["audit_accuracy"] for row in audited if row.get("audit_accuracy") is not None]
     if stop.accuracy is not None and audits and audits[-1] >= stop.accuracy:
         return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
-    waited = stop.plateau or len(audits)
-    if len(audits) > waited and max(audits[-waited:]) <= max(audits[:-waited]):
-        return f"stop.plateau fired: no audit above {max(audits):.1%} in {waited} rounds."
+    patience = stop.plateau or len(audits)
+    if len(audits) > patience and max(audits[-patience:]) <= max(audits[:-patience]):
+        return f"stop.plateau fired: no audit above {max(audits):.1%} in {patience} rounds."
     recent = [row for row in rounds if row.get("agreement") is not None][-STABLE_ROUNDS:]
     if len(recent) < STABLE_ROUNDS or any(row.get("predicted_classes") == 1 for row in recent):
         return None
-    if (
-        stop.stable is not None
-        and (least := min(row["agreement"] for row in recent)) >= stop.stable
-    ):
+    least = min(row["agreement"] for row in recent)
+    if stop.stable is not None and least >= stop.stable:
         return f"stop.stable fired: {least:.1%} of predictions held, round after round."
     kappas = [row["kappa"] for row in recent if row.get("kappa") is not None]
     if stop.kappa is not None and len(kappas) == STABLE_ROUNDS and np.mean(kappas) >= stop.kappa:
-        return (
-            f"stop.kappa fired: the last models agree with a mean kappa of {np.mean(kappas):.3f}."
-        )
+        mean = np.mean(kappas)
+        return f"stop.kappa fired: the last models agree with a mean kappa of {mean:.3f}."
     return None

@@ -18,7 +18,7 @@ CHUNK = 1 << 20
 class ClassErrors:
     """A row of classes.csv. human, model: how many labels of each source name the class.
 
-    expected_wrong: of the model's, by its confidence as the answers correct that.
+    expected_wrong: how many of the model's are wrong, by its calibrated confidence.
     sampled, sampled_wrong: items of the blind samples that the model would have given the class.
     wrong_low, wrong_high: the 95% interval that those give for the model's wrong labels.
     sampled_missed, missed_high: the same, for items of the class that the model labels otherwise.
@@ -53,31 +53,30 @@ def errors_by_class(run: RunFolder, ranking: DoubtRanking, forecast: Forecast) -
     human = Counter(name for label in (*labels.values(), *copied) for name in classes.of(label))
     pairs, rows = _sampled(run, ranking, forecast), []
     for name in run.classes:
-        guessed = [name not in said for guess, said in pairs if name in guess]
-        missed = sum(name in said and name not in guess for guess, said in pairs)
-        low, high = interval(sum(guessed), len(guessed))
-        hidden = interval(missed, len(pairs))[1] * len(tally.open)
-        rows.append(
-            ClassErrors(
-                name,
-                human[name],
-                given[name],
-                expected_wrong=round(expected[name], 1),
-                sampled=len(guessed),
-                sampled_wrong=sum(guessed),
-                wrong_low=floor(low * given[name]),
-                wrong_high=ceil(high * given[name]),
-                sampled_missed=missed,
-                missed_high=ceil(hidden),
-            )
+        is_wrong = [name not in answer for guess, answer in pairs if name in guess]
+        missed = sum(name in answer and name not in guess for guess, answer in pairs)
+        low, high = interval(sum(is_wrong), len(is_wrong))
+        most_missed = interval(missed, len(pairs))[1] * len(tally.open)
+        row = ClassErrors(
+            name,
+            human[name],
+            given[name],
+            expected_wrong=round(expected[name], 1),
+            sampled=len(is_wrong),
+            sampled_wrong=sum(is_wrong),
+            wrong_low=floor(low * given[name]),
+            wrong_high=ceil(high * given[name]),
+            sampled_missed=missed,
+            missed_high=ceil(most_missed),
         )
+        rows.append(row)
     return rows
 
 
 def _sampled(
     run: RunFolder, ranking: DoubtRanking, forecast: Forecast
 ) -> list[tuple[list[str], list[str]]]:
-    """The guess and the answer for each sampled item that is as sure as the model's labels."""
+    """Return (guess, answer) for each sampled item in the range that the model labels."""
     tally, labels, of = forecast.tally, run.log.labels, run.class_list.of
     cut = tally.open[:1].min(initial=tally.total)
     drawn = {rank for sample in tally.answered_samples for rank in sample.ranks if rank > cut}

@@ -13,18 +13,18 @@ from numpy.random import Generator
 from deepal.records import Ids
 from deepal.selection.finish.tally import ErrorTally
 
-PILOT = 40  # labels from all along the ranking, which show what the model's doubt is worth
-EARLY = 1.6  # The sample is drawn while so many times the planned errors are left.
-LEAST, USUAL_MOST = 10, 500  # in one query
-POINTS = 128
-PRIOR, PRIOR_PRECISION = (0.0, 1.0, 0.75), (0.5, 6.0, 6.0)  # of the weights of `_terms`
-# Standard deviations of a sample's errors to plan for, as a miss is costly.
+PILOT = 40  # This many labels, from all along the ranking, calibrate the model's confidence.
+EARLY_SAMPLE_FACTOR = 1.6  # Sample while this multiple of the planned errors is still left.
+MIN_QUERY, USUAL_MAX_QUERY = 10, 500
+POINTS = 128  # Cuts of the ranking to try, on a linear and again on a logarithmic scale.
+PRIOR_MEAN, PRIOR_PRECISION = (0.0, 1.0, 0.75), (0.5, 6.0, 6.0)  # For the calibration's weights.
+# Plan for this many standard deviations more errors in a sample, since a failed one is costly.
 PLANNING_MARGIN_SD = 0.5
 
 
 @dataclass(frozen=True)
 class LabellingPlan:
-    """So many of the most doubtful, and a sample of the rest."""
+    """How many of the most doubtful items to label, and the size of a sample of the rest."""
 
     doubtful: int
     sample: int = 0
@@ -42,10 +42,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Forecast:
-    """doubts: [N], by rank: the model's own chance of being wrong.
+    """doubts: [N], by rank, the model's own probability of being wrong.
 
-    trained: ranks that it learnt from, and whose answers so say nothing of its doubt.
-    risk: that of the next sample.
+    trained: the ranks that it was trained on, whose answers say nothing about its calibration.
+    error: the allowed share of wrong labels. risk: the chance that the next sample may mislead.
     """
 
     tally: ErrorTally
@@ -62,14 +62,18 @@ class Forecast:
 
     @cached_property
     def plan(self) -> LabellingPlan:
-        """With the samples that there are, unless a new one is clearly cheaper."""
+        """Go on with the samples so far, unless drawing a new one is clearly cheaper."""
         cuts, left, allowed = self._cuts, self._errors_left(), self.tally.allowed(self.error)
         to_find = self.tally.bound - allowed
         if to_find <= 0:
             return LabellingPlan(0)
-        going_on = min(np.interp(to_find, left[0] - left, cuts), cuts[-1] - allowed)
+        without_sample = min(np.interp(to_find, left[0] - left, cuts), cuts[-1] - allowed)
         sampling = _cheapest(cuts, left, allowed, self.risk)
-        return sampling if 1.1 * sampling.cost < going_on else LabellingPlan(ceil(going_on))
+        return (
+            sampling
+            if 1.1 * sampling.cost < without_sample
+            else LabellingPlan(ceil(without_sample))
+        )
 
     def step(self, rng: Generator) -> Step:
         plan, ranks, cuts = self.plan, self.tally.open, self._cuts
@@ -80,10 +84,10 @@ class Forecast:
         due = plan.doubtful
         if plan.sample:
             left = self._errors_left()
-            due = ceil(np.interp(-EARLY * np.interp(due, cuts, left), -left, cuts))
-            if due < max(LEAST, plan.sample / 10):
+            due = ceil(np.interp(-EARLY_SAMPLE_FACTOR * np.interp(due, cuts, left), -left, cuts))
+            if due < max(MIN_QUERY, plan.sample / 10):
                 return Step("sample", ranks[rng.choice(len(ranks), plan.sample, replace=False)])
-        count = max(LEAST, min(ceil(0.6 * due), max(USUAL_MOST, due // 5)))
+        count = max(MIN_QUERY, min(ceil(0.6 * due), max(USUAL_MAX_QUERY, due // 5)))
         return Step("doubtful", ranks[: min(count, len(ranks) - self.tally.allowed(self.error))])
 
     def after_training(self) -> tuple[int, int]:
@@ -100,35 +104,35 @@ class Forecast:
         return min(costs.items(), key=lambda pair: pair[1])
 
     def chances(self, doubts: np.ndarray) -> np.ndarray:
-        """Of an error, as the answers so far correct the model's own."""
-        return _sigmoid(_terms(doubts) @ self._correction)
+        """Return the probabilities of an error, calibrated on the answers so far."""
+        return _sigmoid(_features(doubts) @ self._calibration)
 
     @property
     def _needs_pilot(self) -> bool:
-        return len(self._evidence) < PILOT / 2 and self.tally.bound > (
+        return len(self._informative_ranks) < PILOT / 2 and self.tally.bound > (
             self.tally.allowed(self.error) + 3 * PILOT
         )
 
     @cached_property
-    def _evidence(self) -> list[int]:
+    def _informative_ranks(self) -> list[int]:
         return [rank for rank in self.tally.wrong if rank not in self.trained]
 
     @cached_property
-    def _correction(self) -> np.ndarray:
-        """Logistic regression, whose prior takes the model nearly at its word."""
-        x = _terms(self.doubts[self._evidence])
-        y = np.array([self.tally.wrong[rank] for rank in self._evidence])
-        prior, firmness = np.array(PRIOR), np.array(PRIOR_PRECISION)
+    def _calibration(self) -> np.ndarray:
+        """The weights of a logistic regression, whose prior nearly keeps the model's doubts."""
+        x = _features(self.doubts[self._informative_ranks])
+        y = np.array([self.tally.wrong[rank] for rank in self._informative_ranks])
+        prior, precision = np.array(PRIOR_MEAN), np.array(PRIOR_PRECISION)
 
         def loss(weights: np.ndarray) -> float:
-            misfit = np.logaddexp(0, np.where(y, -1, 1) * (x @ weights)).sum()
-            return misfit + firmness @ (weights - prior) ** 2 / 2
+            log_loss = np.logaddexp(0, np.where(y, -1, 1) * (x @ weights)).sum()
+            return log_loss + precision @ (weights - prior) ** 2 / 2
 
         weights = prior
         for _ in range(20):  # Newton's steps, shortened where they would overshoot
             p = _sigmoid(x @ weights)
-            curvature = (x.T * p * (1 - p)) @ x + np.diag(firmness)
-            step = np.linalg.solve(curvature, x.T @ (p - y) + firmness * (weights - prior))
+            curvature = (x.T * p * (1 - p)) @ x + np.diag(precision)
+            step = np.linalg.solve(curvature, x.T @ (p - y) + precision * (weights - prior))
             if np.abs(step).max() < 0.01:
                 break
             weights = min((weights - share * step for share in (1, 0.3, 0.05, 0.002)), key=loss)
@@ -147,7 +151,7 @@ class Forecast:
         return self.doubts[ranks[np.minimum(self._cuts, len(ranks) - 1)]]
 
     def _errors_left(self) -> np.ndarray:
-        """Below each cut."""
+        """Return the expected number of errors below each cut."""
         if not len(self.tally.open):
             return np.zeros(len(self._cuts))
         above = _integral(self.chances(self._doubts_at_cuts), self._cuts)
@@ -169,8 +173,8 @@ def _cheapest(cuts: Ids, left: np.ndarray, allowed: int, risk: float) -> Labelli
     return LabellingPlan(int(cuts[cut]), int(sizes[size]))
 
 
-def _terms(doubts: np.ndarray) -> np.ndarray:
-    """[n, 3]. The surest guesses get a slope of their own, since that is where models boast."""
+def _features(doubts: np.ndarray) -> np.ndarray:
+    """Return [n, 3]. The surest guesses get their own slope, as they are often overconfident."""
     chances = np.clip(doubts.astype(float), 1e-6, 0.999)
     odds = np.log(chances / (1 - chances))
     return np.stack([np.ones_like(odds), np.maximum(odds, -2), np.minimum(odds + 2, 0)], 1)

@@ -18,7 +18,7 @@ RISK = 0.05
 
 
 def risk_of(number: int) -> float:
-    """The chance that a run's sample of that number misleads. However many, they sum to `RISK`.
+    """Return the chance that a run's n-th sample misleads. These sum to at most `RISK`.
 
     >>> [round(risk_of(number), 4) for number in range(4)]
     [0.045, 0.0025, 0.0013, 0.0006]
@@ -28,7 +28,7 @@ def risk_of(number: int) -> float:
 
 @lru_cache(64)
 def most_errors(population: int, drawn: int, wrong: int, risk: float) -> int:
-    """The most that a population holds, if `drawn` without replacement held `wrong`. Exact.
+    """Return the exact upper bound on a population's errors, from a sample's `wrong` ones.
 
     >>> most_errors(10_000, 100, 0, 0.05), most_errors(100, 100, 7, 0.05)
     (293, 7)
@@ -43,7 +43,7 @@ def most_errors(population: int, drawn: int, wrong: int, risk: float) -> int:
 
 @dataclass(frozen=True)
 class Sample:
-    """ranks: drawn uniformly from all but `outside`, which were closed by then."""
+    """ranks: drawn uniformly from all but `outside`, the ranks that were already closed."""
 
     ranks: Sequence[int]
     outside: Collection[int]
@@ -52,9 +52,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class ErrorTally:
-    """Items go by their rank, from 0, the most doubtful, to `total` − 1.
+    """Items are identified by rank, from 0, the most doubtful, to `total` − 1.
 
-    wrong: for each that is answered, whether the answer differs from the guess. A skip does.
+    wrong: for each answered item, whether the answer differs from the guess. A skip differs.
     unlabelled: those that will get no label at all: skipped, or left out.
     """
 
@@ -69,7 +69,7 @@ class ErrorTally:
 
     @cached_property
     def open(self) -> Remaining:
-        """Those that the model would label."""
+        """The unanswered ranks, which the model would label."""
         return Remaining(self.total, [*self.closed])
 
     @property
@@ -89,7 +89,7 @@ class ErrorTally:
         return [sample for sample in self.samples if self.closed.issuperset(sample.ranks)]
 
     def errors_in(self, sample: Sample) -> int:
-        """An item that was left out since counts against the model."""
+        """Count the sample's errors. An item that was left out after the draw counts as one."""
         return sum(self.wrong.get(rank, True) for rank in sample.ranks)
 
     def _bound_by(self, sample: Sample) -> int:
@@ -97,4 +97,5 @@ class ErrorTally:
         most = most_errors(self.total - len(outside), len(sample.ranks), seen, sample.risk)
         counted = outside.union(sample.ranks)
         found = seen + sum(wrong for rank, wrong in self.wrong.items() if rank not in counted)
-        return max(most - found, 0) + len(outside - self.closed)  # Those were taken back since.
+        undone = len(outside - self.closed)  # The sample says nothing about these.
+        return max(most - found, 0) + undone
