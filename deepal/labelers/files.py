@@ -9,9 +9,10 @@ from pathlib import Path
 
 from jinja2 import Template
 
+from deepal.errors import listed
 from deepal.labelers.base import Labeler, LabelerContext, encode_picture
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
-from deepal.labelers.spreadsheet import MAX_BYTES
+from deepal.labelers.spreadsheet import MAX_BYTES, has_code_page
 from deepal.records import Answer, Query
 from deepal.runtime import atomic
 from deepal.store.tables import write_query
@@ -90,11 +91,28 @@ class Files(Labeler):
             files, asked = saved_forms(folder / "query.csv"), run.asked(round)
             if not (files and asked):
                 continue
-            sheet = as_one(Sheet(file, asked, run.class_list, f"sheet {round}") for file in files)
+            sheet = as_one(self._read(file, round, asked) for file in files)
             if sheet.faults or any(self._is_news(answer, originals) for answer in sheet.answers):
                 yield sheet
             elif digests == _digests(folder):  # It may have been saved while it was read.
                 self._logged_digests[round] = digests
+
+    def _read(self, file: Path, round: int, asked: dict[int, str]) -> Sheet:
+        """Read one file. In a finished round, rows that were once read right only get a warning."""
+        run = self.desk.run
+        sheet = Sheet(file, asked, run.class_list, f"sheet {round}")
+        originals = run.originals
+        read = {originals.get(answer.id, answer.id) for answer in sheet.answers}
+        if round == run.round or not sheet.faults or sheet.non_ascii_faults < sheet.faults:
+            return sheet
+        # Each bad row needs a logged answer from this sheet that a wrong encoding could now hide.
+        unread = [line for id, line in run.log.said_by(sheet.source).items() if id not in read]
+        hidden = sum(not f"{x.get('said', x['label'])}{x['key']}".isascii() for x in unread)
+        if sheet.faults <= hidden and has_code_page(file):
+            kept = "The labels that were saved from these rows earlier still count."
+            log.warning("%s", listed(sheet.mistakes, kept, sheet.faults))
+            sheet.mistakes, sheet.faults = [], 0
+        return sheet
 
     def _is_news(self, answer: Answer, originals: dict[int, int]) -> bool:
         line = {"id": originals.get(answer.id, answer.id), "label": answer.label}

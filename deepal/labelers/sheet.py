@@ -19,6 +19,7 @@ class Sheet:
     """The CSV or workbook at `path`, about the `items` (id → key).
 
     Reading `answers` sets `faults`, the count of mistakes, and `mistakes`, the first few messages.
+    non_ascii_faults: the faults whose label or item name is not ASCII, and so may be misread.
     """
 
     def __init__(self, path: Path, items: Mapping[int, str], classes: Classes, source: str) -> None:
@@ -26,7 +27,7 @@ class Sheet:
         self.keys = NameLookup({key: id for id, key in items.items()})
         self.labels = LabelReader(classes)
         self.mistakes: list[str] = []
-        self.faults = 0
+        self.faults = self.non_ascii_faults = 0
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -55,6 +56,8 @@ class Sheet:
                     else:
                         self._note_empty(row)
                 except UserError as error:
+                    item = row.get("id") or row.get("key", "")
+                    self.non_ascii_faults += not (cell + item).isascii()
                     may_be_misread = not ("".join(row.values()).isascii() or is_workbook(self.path))
                     self._add_mistake(
                         f"{self.path}, row {number}: {error}" + f" {MISREAD}" * may_be_misread

@@ -37,6 +37,14 @@ def read_rows(path: Path) -> Iterator[Row]:
     return _workbook_rows(path) if is_workbook(path) else _csv_rows(path)
 
 
+def has_code_page(path: Path) -> bool:
+    """Whether the file is a CSV that is not in Unicode, so that its encoding is only a guess."""
+    if is_workbook(path):
+        return False
+    with path.open("rb") as raw:
+        return not start_of(raw)[0].startswith("utf")
+
+
 def _workbook_rows(path: Path) -> Iterator[Row]:
     """Yield the rows of each worksheet that has a header."""
     found = False

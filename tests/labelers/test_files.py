@@ -6,6 +6,7 @@ import pytest
 
 from deepal import UserError
 from deepal.api.options import compose
+from deepal.data import csv_format
 from deepal.labelers import sheet
 from deepal.store import RunFolder
 from deepal.store.reclassing import adding
@@ -68,3 +69,37 @@ def test_a_mistake_is_told_until_it_is_mended_or_becomes_a_class(loop):
     loop.store.commit(*adding(loop.store, "x")[0])
     loop.store.append(loop.labeler.poll())
     assert loop.store.log.labels[id] == "x"
+
+
+def log_in_code_page(loop, monkeypatch, encoding="cp1252"):
+    """Log "piña" from the first sheet, and then make the detector choose another code page."""
+    loop.store.commit(*adding(loop.store, "piña")[0])
+    path = loop.store.round_folder(0) / "query.csv"
+    path.write_bytes(path.read_bytes().replace(b",0\r\n", ",piña\r\n".encode(encoding), 1))
+    monkeypatch.setattr(csv_format, "ENCODINGS", ("ascii", "utf-8", "cp1252"))
+    loop.store.append(loop.labeler.poll())
+    monkeypatch.setattr(csv_format, "ENCODINGS", ("ascii", "utf-8", "cp1250"))
+    loop.labeler.attach(loop.labeler.desk)  # As on a resume.
+    return path
+
+
+def test_a_logged_sheet_that_now_decodes_otherwise_only_warns(loop, monkeypatch, caplog):
+    log_in_code_page(loop, monkeypatch)
+    loop.store.append(loop.labeler.poll())
+    assert loop.store.log.labels[int(loop.store.query(0).ids[0])] == "piña"
+    assert '"pińa" is not a class' in caplog.text and "encoding" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["x", "piña"])
+def test_a_new_unreadable_cell_in_that_sheet_is_refused(loop, monkeypatch, cell):
+    path = log_in_code_page(loop, monkeypatch)
+    path.write_bytes(path.read_bytes().replace(b",0\r\n", f",{cell}\r\n".encode("cp1252"), 1))
+    with pytest.raises(UserError, match=r"row 3: .* is not a class"):
+        loop.store.append(loop.labeler.poll())
+
+
+def test_a_typo_in_a_logged_unicode_sheet_is_refused(loop, monkeypatch):
+    path = log_in_code_page(loop, monkeypatch, "utf-8")
+    path.write_bytes(path.read_bytes().replace("piña".encode(), "piñá".encode()))
+    with pytest.raises(UserError, match='"piñá" is not a class'):
+        loop.store.append(loop.labeler.poll())

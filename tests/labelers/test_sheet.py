@@ -53,7 +53,39 @@ def test_classes_that_a_spreadsheet_rewrites_are_still_found(tmp_path):
 
 def test_a_misread_code_page_is_named_as_the_cause(tmp_path):
     with pytest.raises(UserError, match=r"row 2: .* encoding\. Then save it as UTF-8"):
-        labels(read(tmp_path, "id,label\n3,猫".encode("cp932"), ["猫", "犬"]))
+        labels(read(tmp_path, "id,label\n3,café".encode("cp850"), ["café", "thé"]))
+
+
+@pytest.mark.parametrize("rows", [20, 2000])
+@pytest.mark.parametrize(
+    ("encoding", "folder", "classes"),
+    [
+        ("cp1252", "été", ["café", "thé", "pâtisserie"]),
+        ("cp1252", "Küche", ["Käse", "Brötchen", "Gemüse", "Soße"]),
+        ("cp1252", "jardín", ["piña", "limón", "plátano", "pera"]),
+        ("cp1250", "zdjęcia", ["żółw", "łoś", "wąż"]),
+        ("cp1251", "фото", ["кошка", "собака"]),
+        ("cp932", "写真", ["猫", "犬", "ことり"]),
+        ("gbk", "照片", ["猫", "狗", "小鸟"]),
+        ("cp949", "사진", ["고양이", "강아지"]),
+        ("ascii", "a+AGEAYgBj-", ["cat", "dog"]),  # This is valid UTF-7 too.
+        *((name, "été", ["猫", "кошка"]) for name in ("utf-8", "utf-8-sig", "utf-16")),
+    ],
+)
+def test_a_table_as_excel_saves_it_gives_its_labels(tmp_path, encoding, folder, classes, rows):
+    keys = {id: f"{folder}/{id}.jpg" for id in range(rows)}
+    expected = {id: classes[id % len(classes)] for id in keys}
+    lines = ["key;label", *(f"{keys[id]};{expected[id]}" for id in keys)]
+    (tmp_path / "a.csv").write_bytes("\r\n".join(lines).encode(encoding))
+    assert labels(read_sheets([Sheet(tmp_path / "a.csv", keys, Classes(classes), "")])) == expected
+
+
+def test_french_that_passes_for_cp1250_is_refused_and_never_guessed(tmp_path, monkeypatch):
+    monkeypatch.setattr("deepal.data.csv_format.ENCODINGS", ("ascii", "cp1250"))
+    good = []
+    with pytest.raises(UserError, match=r'row 3: "crčme" .* likely cause is the file.s encoding'):
+        good.extend(read(tmp_path, "id,label\n3,thé\n7,crème".encode("cp1252"), ["thé", "crème"]))
+    assert labels(good) == {3: "thé"}
 
 
 def test_utf_8_may_begin_beyond_the_sample(tmp_path, monkeypatch):
