@@ -29,13 +29,15 @@ from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader, image_keys
+from deepal.data.reader import Reader
+from deepal.data.scanners.folder import scan_folder
 from deepal.data.source import spread
 from deepal.features import Encoder, Features, onednn
 from deepal.features.backends import Streams
 from deepal.features.quantized import Int8Block, quantized
 from deepal.kernels.cpu.int8 import Scaled
 from deepal.models import from_hub
+from deepal.runtime.keys import Keys
 from deepal.runtime.launched import cores
 
 Embed = Callable[[list[Path]], np.ndarray]
@@ -119,7 +121,7 @@ def ours(name: str, files: list[Path], device: str, precision: str) -> tuple[str
 
     def listed(files: list[Path]) -> ImageSource:
         return ImageSource(
-            FolderReader(Path("/"), [str(file.absolute()) for file in files]), (224, 224)
+            Reader.of_files(Path("/"), [str(file.absolute()) for file in files]), (224, 224)
         )
 
     model = from_hub(Data(listed(files), ["a", "b"]), None, 0.0, True, name)
@@ -130,7 +132,7 @@ def ours(name: str, files: list[Path], device: str, precision: str) -> tuple[str
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             features = Features(model.prepare.decoded(listed(files)), encoder, Path(cache))
             features.fill_all()
-            return np.array(features.rows, np.float32)
+            return features.sample(len(features)).float().numpy()
 
     return f"deepal, {encoder.backend.name}", embed
 
@@ -228,7 +230,7 @@ def main() -> None:
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    files = [options.photos / key for key in image_keys(options.photos)[0]]
+    files = [options.photos / key for key in Keys(scan_folder(str(options.photos)).index)]
     sample = [files[id] for id in np.resize(spread(len(files), options.images), options.images)]
     print(machine := describe_machine(options.device), flush=True)
     rows = []

@@ -23,12 +23,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.stress.runs import cached_rows
 from benchmarks.timing import describe_machine, seconds
 from deepal.config import presets
 from deepal.config.run_config import RunConfig
 from deepal.data import load_arrays
 from deepal.data.configured import load_configured
-from deepal.features.sharing import embed_all, features_of
+from deepal.features.features import Features, embed_all
 from deepal.store import RunFolder
 from deepal.wiring.model_setup import ModelSetup, set_up_model
 from tests.packing import packed
@@ -126,7 +127,7 @@ def embedded(name: str, setup: ModelSetup, data: dict[str, str]) -> tuple[dict, 
     def embed() -> None:
         loaded = load_configured(configured(name, data).data, cache=cache)
         found.append(
-            loaded.through(lambda x: features_of(setup.decoded(x), setup.encoder, Path(cache)))
+            loaded.through(lambda x: Features(setup.decoded(x), setup.encoder, Path(cache)))
         )
         embed_all(found[0])
 
@@ -173,16 +174,15 @@ def survive_outage(server: Minio, photos: Path, scratch: Path) -> None:
         said = {row["key"]: row["key"].split("/")[1] for row in csv.DictReader(file)}
     sheet.write_text("key,label\n" + "\n".join(map(",".join, said.items())))
 
-    (done,) = (f for f in scratch.glob("cache/features-*/*/done.npy") if len(np.load(f)) > 128)
-    before = np.count_nonzero(np.load(done))
+    before = cached_rows(scratch / "cache")
     server.delay = 2  # Or every image would be fetched before the first is embedded.
     command = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    while np.count_nonzero(np.load(done)) < before + 32 and command.poll() is None:
+    while cached_rows(scratch / "cache") < before + 32 and command.poll() is None:
         time.sleep(0.05)
     server.stop()
     told = command.communicate()[0]
     assert command.returncode == 2 and "Nothing is lost" in told, told
-    print(f"\nStopped at {np.count_nonzero(np.load(done))} images: {told.splitlines()[-2][:150]}")
+    print(f"\nStopped at {cached_rows(scratch / 'cache')} images: {told.splitlines()[-2][:150]}")
     server.delay = 0
     server.start()
     subprocess.run(words, check=True, capture_output=True)

@@ -87,7 +87,7 @@ def desk(tmp_path, monkeypatch, vit, siglip):
 
     monkeypatch.setattr(server, "serve", label)
     monkeypatch.setattr(runner, "sleep", interrupt)
-    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 0)
+    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 0)
 
 
 @pages_with("sh")

@@ -51,8 +51,8 @@ def test_a_wrong_byte_in_the_cache_is_noticed(photos, tmp_path):
     files = load_folder(photos).train
     cached = Decoded(files, tmp_path)
     cached.sample(40)
-    cached.rows[7, 0, 0, 0] ^= 1
-    cached.rows.flush()
+    (part,) = cached.folder.glob("*.small")
+    part.write_bytes(part.read_bytes()[:-1] + bytes([part.read_bytes()[-1] ^ 1]))
     assert np.array_equal(Decoded(files, tmp_path).sample(40), files.sample(40))
 
 
@@ -76,7 +76,7 @@ def test_a_move_is_named_at_the_very_end_of_a_round_too(blobs, tmp_path, monkeyp
         deepal.run("linear", blobs, out=tmp_path / "run", **SMALL)
 
 
-@pytest.mark.parametrize("name", ["events.jsonl", "items.json"])
+@pytest.mark.parametrize("name", ["events.jsonl", "items.arrow"])
 def test_a_lost_file_is_named_and_nothing_is_bought_again(name, photos, tmp_path):
     deepal.run("linear", photos, budget=12, out=tmp_path / "run", **SMALL)
     (tmp_path / "run" / name).unlink()
@@ -98,6 +98,14 @@ def test_a_lost_view_is_written_again(name, photos, tmp_path):
     before = (view := tmp_path / "run" / name).read_bytes()
     view.unlink()
     deepal.run("linear", photos, budget=12, out=tmp_path / "run", **SMALL)
+    assert view.read_bytes() == before
+
+
+def test_a_damaged_manifest_is_written_again(blobs, tmp_path):
+    deepal.run("linear", blobs, budget=12, out=tmp_path, **SMALL)
+    before = (view := tmp_path / "manifest.json").read_bytes()
+    view.write_bytes(before[:20])
+    deepal.run("linear", blobs, budget=12, out=tmp_path, **SMALL)
     assert view.read_bytes() == before
 
 

@@ -26,9 +26,9 @@ from deepal import UserError
 from deepal.data import decoder, images, load_arrays
 from deepal.data.csv_format import start_of
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
 from deepal.data.named import read_idx
-from deepal.labelers.label_studio.exports import read_exports
+from deepal.data.reader import Reader
+from deepal.labelers.label_studio.tasks import read_exports
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
 
@@ -106,7 +106,7 @@ def test_an_oversize_image_is_named_and_left_out(tmp_path, caplog, monkeypatch, 
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", setting)
     png_that_claims(tmp_path / "scan.png", 30_000, 30_000)
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
-    source = ImageSource(FolderReader(tmp_path, ["a.png", "scan.png"]), (8, 8))
+    source = ImageSource(Reader.of_files(tmp_path, ["a.png", "scan.png"]), (8, 8))
     assert source.unreadable(np.arange(2)) == [1]
     assert "scan.png has 900,000,000 pixels, and the limit is 500,000,000" in caplog.text
     assert setting == Image.MAX_IMAGE_PIXELS
@@ -137,7 +137,9 @@ def test_an_image_waits_while_others_fill_the_limit(tmp_path, monkeypatch):
 def test_a_large_file_is_digested_in_pieces(tmp_path):
     padded(tmp_path / "a.tif", b"", 20 * MB)
     with python_memory_under(MB):
-        (content,) = ImageSource(FolderReader(tmp_path, ["a.tif"]), (8, 8)).contents(np.arange(1))
+        (content,) = ImageSource(Reader.of_files(tmp_path, ["a.tif"]), (8, 8)).contents(
+            np.arange(1)
+        )
     assert content == f"{20 * MB}-{hashlib.sha256(bytes(20 * MB + 1)).hexdigest()[:24]}"
 
 
@@ -233,9 +235,9 @@ def test_a_request_is_judged_by_its_header_alone(length, status):
 
 def test_the_largest_batch_of_the_page_fits_a_request():
     pytest.importorskip("fastapi", reason="needs the page extra")
-    from deepal.page.guard import MOST_BYTES
-    from deepal.page.view import MOST_ITEMS
+    from deepal.page.guard import MAX_BYTES
+    from deepal.page.view import MAX_ITEMS
 
     verdict = {"label": "🐈" * 100, "skipped": False}
-    changes = [{"id": 10**12, "was": verdict, "to": verdict}] * MOST_ITEMS
-    assert len(json.dumps({"changes": changes}, ensure_ascii=False).encode()) < MOST_BYTES
+    changes = [{"id": 10**12, "was": verdict, "to": verdict}] * MAX_ITEMS
+    assert len(json.dumps({"changes": changes}, ensure_ascii=False).encode()) < MAX_BYTES

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import signal
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -48,8 +49,7 @@ class Faults:
             self._finish(out)
         for size in (100, 1500, 3000):  # Writes that are cut short.
             out = self._halfway()
-            cap = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
-            self._run(out, sabotage=cap).expect(2)
+            self._run(out, sabotage=partial(_limit_files, size)).expect(2)
             self._finish(out)
         for free in range(8, 168, 16) if self._small_disk else ():
             self._fill(self._small_disk, 1024 * free)
@@ -62,13 +62,12 @@ class Faults:
 
     def a_damaged_cache(self) -> None:
         for damage in DAMAGE:
-            for name in ("rows.npy", "done.npy"):
-                out = self._halfway()
-                files = [*(self._bench.root / "cache").glob(f"features-*/*/{name}")]
-                assert files, "There is no cache."
-                for file in files:
-                    damage(file)
-                self._finish(out)
+            out = self._halfway()
+            files = [*(self._bench.root / "cache").glob("features-*/*/[0-9]*")]
+            assert files, "There is no cache."
+            for file in files:
+                damage(file)
+            self._finish(out)
 
     def a_second_writer(self) -> None:
         out = self._bench.new_folder()
@@ -184,3 +183,8 @@ def _blank(file: Path) -> None:
 
 
 DAMAGE = (_cut, _flip, _blank, Path.unlink)
+
+
+def _limit_files(size: int) -> None:
+    sys.dont_write_bytecode = True  # A cut .pyc would break later imports.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 from numpy.random import Generator
 
 from benchmarks.stress.kills import Case, complete, die, killer
 from benchmarks.stress.people import AtPage
 from benchmarks.stress.process import Command, at_write
-from benchmarks.stress.runs import BUDGET, Bench, make_photos, outcome, saved_lines
+from benchmarks.stress.runs import BUDGET, Bench, cached_rows, make_photos, outcome, saved_lines
 from deepal.store import RunFolder
 
 KILLS = 16
@@ -57,9 +56,7 @@ class Projects:
             """Kills the server when the embedded share passes each of `marks`."""
 
             def attend(self, command: Command) -> None:
-                files = cache.glob("features-*/*/done.npy")
-                done = max((np.load(f).astype(bool) for f in files), key=len, default=np.zeros(1))
-                if marks and marks[0] < done.mean() < 1 and len(done) == 8000 and command.running():
+                if marks and marks[0] < cached_rows(cache) / 8000 < 1 and command.running():
                     kills.append(marks.pop(0))
                     command.send(signal.SIGKILL)
                     command.wait()

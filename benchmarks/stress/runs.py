@@ -97,3 +97,8 @@ def require_twins(out: Path, twin: Path) -> None:
     found, expected = outcome(out), outcome(twin)
     differing = [part for part in expected if found[part] != expected[part]]
     assert not differing, f"{out} differs from {twin} in its {', '.join(differing)}."
+
+
+def cached_rows(cache: Path) -> int:
+    """A part's name starts with its count of rows."""
+    return sum(int(part.name.split("-")[0]) for part in cache.glob("features-*/*/[0-9]*"))

@@ -22,7 +22,7 @@ from benchmarks.embed import Plain, with_weights
 from benchmarks.timing import describe_machine, seconds, write_json
 from deepal.data import Data, nvjpeg
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
+from deepal.data.reader import Reader
 from deepal.features import Encoder, Features
 from deepal.models import from_hub
 from deepal.runtime.launched import available_cores
@@ -69,7 +69,7 @@ def by_deepal(encoder: Encoder, source: ImageSource, on_gpu: bool) -> Result:
         taken = seconds(features.fill_all, "cuda")
         if on_gpu and features._embedder.gpu_decoder.has_failed:
             sys.exit("The GPU's decoder failed on a batch.")
-        return taken, torch.from_numpy(np.array(features.rows, np.float32))
+        return taken, features.sample(len(features)).float()
 
 
 def race(name: str, files: list[Path]) -> dict[str, Result]:
@@ -80,7 +80,9 @@ def race(name: str, files: list[Path]) -> dict[str, Result]:
     best = min(tried, key=lambda setting: tried[setting][0])
     results = {"transformers, batches of {}, {} workers".format(*best): tried[best]}
 
-    listed = ImageSource(FolderReader(files[0].parent, [file.name for file in files]), (224, 224))
+    listed = ImageSource(
+        Reader.of_files(files[0].parent, [file.name for file in files]), (224, 224)
+    )
     model = from_hub(Data(listed, ["a", "b"]), None, 0.0, True, name)
     source = model.prepare.decoded(listed)
     encoder = Encoder(model, source, device, "auto")

@@ -95,7 +95,6 @@ def optional_features(server: str) -> list[tuple[tuple[str, ...], str]]:
         ((*folder, "model=timm"), "timm"),
         ((*folder, "model=cnn", "labeler=label_studio", f"labeler.url={server}"), "httpx"),
         ((*folder, "model=cnn", "data.path=phone"), "pillow_heif"),
-        (("run", "data=table", "data.path=rows.csv"), "pyarrow"),
         (("run", "data=folder", "data.path=s3://bucket"), "s3fs"),
         (("run", "-m", "hydra/launcher=local"), "hydra_plugins.hydra_joblib_launcher"),
         (("run", "-m", "hydra/launcher=slurm"), "hydra_plugins.hydra_submitit_launcher"),

@@ -7,6 +7,8 @@ import shutil
 from hashlib import sha256
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -82,8 +84,6 @@ def test_labels_follow_additions_renames_and_replacements(embed, truth, cli, tmp
 
 
 def test_nameless_rows_are_followed_through_rounding(embed, truth, cli, tmp_path):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-
     def embedded(keys, precision):
         images = [(tmp_path / "p" / key).read_bytes() for key in keys]
         pq.write_table(pa.table({"image": images}), tmp_path / "t.parquet")
@@ -123,11 +123,11 @@ def test_renumbered_copies_keep_their_labels_under_another_encoder(
         shutil.copy(tmp_path / f"p/{n}.png", tmp_path / f"p/{n + 30}.png")
         truth[f"{n + 30}.png"] = truth[f"{n}.png"]
     if cache == "in parts":
-        monkeypatch.setattr("deepal.features.sharing.own_share", lambda: (0, 2))
+        monkeypatch.setattr("deepal.data.cache.own_share", lambda: (0, 2))
     embed()
-    for file in cache_folder(None).glob("*/*/contents.txt") if cache == "torn" else ():
-        file.write_text(file.read_text()[:500])
-        embed()
+    for file in cache_folder(None).glob("*/*/*.small") if cache == "torn" else ():
+        file.write_bytes(file.read_bytes()[:500])
+    embed()
     files = sorted(tmp_path.glob("p/*"))
     assert digests() == [int(sha256(f.read_bytes() + b"\0").hexdigest()[:16], 16) for f in files]
     cli(*RUN, "loop.initial=40")

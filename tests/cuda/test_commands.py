@@ -209,5 +209,5 @@ def test_a_command_that_waits_for_labels_uploads_no_pool(cli, photos, tmp_path):
     for _ in range(2):
         cli("run", *words, "strategy=random", "out=run")
     assert len(rows(tmp_path / "run/rounds/000/query.csv")) == 20
-    decoded = [np.load(file) for file in tmp_path.glob("cache/pixels/*/done.npy")]
-    assert decoded and all(np.count_nonzero(done) <= 1 for done in decoded)
+    decoded = [int(part.name.split("-")[0]) for part in tmp_path.glob("cache/pixels/*/[0-9]*")]
+    assert 1 <= sum(decoded) <= 2  # One of the pool, and one of the test set.

@@ -10,8 +10,8 @@ from PIL import ExifTags, Image, ImageCms
 
 from deepal.data import Data, nvjpeg
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
 from deepal.data.framing import Framing
+from deepal.data.reader import Reader
 from deepal.features import Encoder, Features
 from deepal.models import from_hub
 
@@ -35,7 +35,7 @@ def source_of(gpu, tmp_path):
     def call(files, framing=SQUASH):
         for number, data in enumerate(files):
             (tmp_path / f"{number}.jpg").write_bytes(data)
-        reader = FolderReader(tmp_path, [f"{number}.jpg" for number in range(len(files))])
+        reader = Reader.of_files(tmp_path, [f"{number}.jpg" for number in range(len(files))])
         source = ImageSource(reader, (32, 32), framing)
         if not nvjpeg.suits(source, gpu):
             pytest.skip("this GPU has no JPEG engine")
@@ -123,7 +123,7 @@ def test_what_the_gpu_cannot_imitate_or_speed_up(source_of, gpu, monkeypatch):
 @pytest.fixture
 def embed(source_of, vit, gpu, tmp_path, monkeypatch):
     """Embeds 20 JPEGs and a damaged file. Returns the least cosine with Pillow's features."""
-    monkeypatch.setattr("deepal.features.embedder.PIECE", 8)
+    monkeypatch.setattr("deepal.features.features.PIECE", 8)
 
     def call(precision="16-mixed", then=lambda: None):
         source = source_of([*(jpeg(seed=seed) for seed in range(20)), jpeg()[:900]])
@@ -144,7 +144,7 @@ def embed(source_of, vit, gpu, tmp_path, monkeypatch):
 def test_embedding_decodes_on_the_gpu_after_a_trial(embed, batches):
     assert embed() > 0.997
     assert batches[:2] == [3, 1] and sorted(batches[2:]) == [3, 8, 8]
-    rows = embed.features.rows[:20]
+    rows = embed.features.fetch(np.arange(20)).numpy()
     np.testing.assert_allclose(embed.features.afresh(np.arange(20)), rows, atol=0.02)
 
 

@@ -18,7 +18,13 @@ def entry(photos, tmp_path, monkeypatch):
     """Opens the n-th of several entries of one size, in a cache with room for two."""
     monkeypatch.setenv("DEEPAL_CACHE_GB", "0.00033")
     files = load_folder(photos).train
-    return lambda n: Decoded(files.at((SIDE + n, SIDE - n)), tmp_path / "cache")
+
+    def filled(n):
+        cached = Decoded(files.at((SIDE + n, SIDE - n)), tmp_path / "cache")
+        cached.fill_all()
+        return cached
+
+    return filled
 
 
 def closed(cached, used_at):
@@ -39,7 +45,7 @@ def test_what_was_used_longest_ago_goes_first(entry):
 
 def test_what_is_in_use_stays_and_the_excess_is_told(entry, caplog):
     held = [entry(n) for n in range(3)]
-    assert all((cached.folder / "rows.npy").exists() for cached in held)
+    assert all(any(cached.folder.glob("*.small")) for cached in held)
     assert "over its cap" in caplog.text and "DEEPAL_CACHE_GB" in caplog.text
 
 

@@ -1,11 +1,14 @@
+import os
 import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import deepal
 from deepal import UserError
 from deepal.data import load_folder
+from deepal.store import RunFolder
 
 
 def test_items_are_the_files_pixels_with_their_folders_class(photos):
@@ -22,7 +25,7 @@ def test_classes_match_between_splits_by_name(photos):
     shutil.rmtree(photos / "test" / "blue")
     data = load_folder(photos)
     assert {data.classes[number] for number in data.test_truth} == {"red"}
-    (photos / "test" / "red").rename(photos / "test" / "Red")
+    (photos / "test" / "red").rename(photos / "test" / "rede")
     with pytest.raises(UserError, match='Did you mean "red"'):
         load_folder(photos)
 
@@ -43,3 +46,12 @@ def test_large_and_mixed_sizes_become_one_square(photos):
     data = load_folder(photos).through(lambda source: source.fit(64))
     assert data.train.shape == data.test.shape == (3, 64, 64)
     assert not data.mirrors
+
+
+def test_a_name_that_is_no_unicode_is_read_and_keeps_its_label(photos, tmp_path):
+    odd = os.fsdecode(b"train/red/caf\xe9.png")
+    (photos / "train/red/00.png").rename(photos / odd)
+    options = {"out": tmp_path / "run", "budget": 40, "settings": {"train.steps": 2}}
+    deepal.run("linear", photos, **options)
+    run = RunFolder(deepal.run("linear", photos, **options).out)
+    assert {run.key(id): label for id, label in run.labels_for("train").items()}[odd] == "red"

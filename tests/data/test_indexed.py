@@ -3,6 +3,8 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import deepal
@@ -10,9 +12,6 @@ from deepal.data import load_folder, load_table, load_webdataset
 from deepal.errors import UserError
 from deepal.store import RunFolder
 from tests.packing import KINDS, packed, rows_of, write_tar
-
-pa = pytest.importorskip("pyarrow")
-pq = pytest.importorskip("pyarrow.parquet")
 
 QUICK = "model=linear", "train.steps=20", "loop.initial=6", "loop.batch=4", "out=run"
 
@@ -94,7 +93,7 @@ def test_hugging_faces_class_numbers_get_their_names(photos, tmp_path):
     )
     data = load_table(tmp_path / "t.pq")
     assert data.classes == ["z", "unused", "a"] and data.truth is None
-    assert data.initial_labels == dict(enumerate("zzzzzaaaa"))
+    assert data.initial_labels == dict(enumerate("zaaaa"))
     assert keys(data.train) == [f"t.pq#{row}" for row in range(10)]  # Their names are all alike.
 
 
@@ -133,7 +132,7 @@ def test_a_shard_that_breaks_off_is_refused(cut, photos):
 
 def test_a_shard_that_changes_under_a_run_is_not_taken_for_damage(photos):
     data = loaded(packed(photos, "tar"))
-    data.train.reader._give_up()
+    data.train.reader._kept.clear()
     (photos.parent / "photos-tar/0001.tar").write_bytes(bytes(50_000))
     with pytest.raises(UserError, match="has changed since it was indexed"):
         data.train.fetch(np.arange(40))

@@ -1,5 +1,6 @@
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from deepal.data import load_folder, storage
 from deepal.store import RunFolder
 from tests.packing import packed, rows_of, served
 
-pytest.importorskip("pyarrow")
 pytest.importorskip("aiohttp")
 
 
@@ -72,7 +72,7 @@ def test_a_server_that_knows_no_ranges_still_gives_the_right_bytes(server, photo
 
     packed(photos, "tar")
     data, ids = load_webdataset(f"{server.url}/photos-tar/{{0000..0003}}.tar"), np.arange(40)
-    data.train.reader._give_up()
+    data.train.reader._kept.clear()
     server.asked.clear()
     assert data.train.fetch(ids).equal(load_folder(photos).train.fetch(ids))
     assert len(server.asked) == 4  # One for each shard
@@ -114,15 +114,23 @@ def test_a_table_on_the_web_is_read_again_when_it_changes(server, photos):
         assert load_table(f"{server.url}/photos/t.csv?download=true").classes == ["ant", name]
 
 
-def test_an_image_replaced_with_no_new_date_is_not_asked_for(
-    server, urls, photos, cli, monkeypatch
+def test_without_a_stated_version_the_bytes_stand_for_one(
+    server, urls, photos, vit, cli, monkeypatch
 ):
-    monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
-    monkeypatch.setattr("deepal.data.scanners.reader.IndexedReader._version_of", lambda *_: 1)
-    words = "run", *urls, "model=linear", "train.steps=5", "loop.budget=40"
-    assert cli(*words, "out=a")[0] == 0
+    listed = storage._listed
+    monkeypatch.setattr(storage, "_listed", lambda *found: replace(listed(*found), version=""))
+    assert "states no date or ETag" in embed(cli, vit, *urls, out="a")[2]
     (photos / "train/red/02.png").write_bytes((photos / "test/blue/00.png").read_bytes())
-    assert "02.png is replaced, and is left out" in cli(*words, "out=b")[2]
+    assert embed(cli, vit, *urls, out="b")[0] == 0
+    differs = (features(photos.parent / "a") != features(photos.parent / "b")).any(1)
+    assert differs.nonzero()[0].tolist() == [22]
+
+
+def test_every_labelled_image_that_is_replaced_behind_its_url_loses_its_label(urls, photos, cli):
+    words = "run", *urls, "model=linear", "train.steps=5", "loop.budget=40", "out=a"
+    assert cli(*words)[0] == 0
+    os.utime(shutil.copy(photos / "test/blue/00.png", photos / "train/red/02.png"), (9, 9))
+    assert "1 labelled images are gone or altered" in cli(*words, "accept_changes=true")[2]
 
 
 @pytest.mark.parametrize("in_parts", [False, True])
@@ -131,7 +139,7 @@ def test_no_feature_outlives_its_image(
 ):
     monkeypatch.setattr("deepal.data.encoded.SAMPLED_FILES", 1)
     if in_parts:
-        monkeypatch.setattr("deepal.features.sharing.own_share", lambda: (0, 2))
+        monkeypatch.setattr("deepal.data.cache.own_share", lambda: (0, 2))
     assert embed(cli, vit, *urls, out="a")[0] == 0
     os.utime(shutil.copy(photos / "test/blue/00.png", photos / "train/red/07.png"), (9, 9))
     assert (

@@ -8,7 +8,7 @@ import deepal
 from deepal import UserError
 from deepal.config.run_config import StopConfig
 from deepal.evaluation.stopping import fired
-from deepal.learners import Fitter
+from deepal.learners.lightning import LightningLearner
 
 
 def run(data, out, budget=100, **settings):
@@ -25,13 +25,13 @@ def bought_for(purpose, out):
 def test_held_out_labels_count_toward_the_budget_and_are_never_trained_on(
     blobs, tmp_path, monkeypatch, device
 ):
-    seen, fit = set(), Fitter.fit
+    seen, fit = set(), LightningLearner.fit
 
-    def spy(fitter, examples, rng, unlabeled, *rest):
+    def spy(learner, examples, rng, unlabeled, *rest):
         seen.update(examples.ids.tolist(), [] if unlabeled is None else unlabeled.tolist())
-        return fit(fitter, examples, rng, unlabeled, *rest)
+        return fit(learner, examples, rng, unlabeled, *rest)
 
-    monkeypatch.setattr(Fitter, "fit", spy)
+    monkeypatch.setattr(LightningLearner, "fit", spy)
     options = {"loop_audit": 40, "loop_check": 30, "device": str(device)}
     result = run(blobs[:2], tmp_path, **options)
     audit, checks = bought_for("audit", tmp_path), bought_for("check", tmp_path)

@@ -12,10 +12,10 @@ import deepal
 from deepal import UserError
 from deepal.data import load_folder
 from deepal.data.framing import Framing
-from deepal.features import Encoder, Features, RecentFeatures
+from deepal.features import Encoder, Features
 from deepal.models import cnn
 
-CPU = torch.device("cpu")
+CPU, ALL = torch.device("cpu"), np.arange(40)
 
 
 def features_of(photos, cache, seed=0, size=None):
@@ -63,7 +63,7 @@ def test_only_files_with_new_contents_are_embedded_again(photos, tmp_path, embed
 
 
 def test_each_file_is_read_once_and_while_the_model_works(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("deepal.features.embedder.PIECE", 10)
+    monkeypatch.setattr("deepal.features.features.PIECE", 10)
     features, opened, third_is_read = features_of(photos, tmp_path), [], Event()
     features.encoder.batch = 40
     files, real_open, embed = [*map(features.path, range(40))], Path.open, Encoder.embed_images
@@ -93,13 +93,13 @@ def test_a_file_too_large_to_hold_gets_the_same_row_and_digest(photos, tmp_path,
     monkeypatch.setattr("deepal.data.encoded.MOST_BYTES_IN_MEMORY", 10)
     streamed = features_of(photos, tmp_path / "streamed")
     assert torch.equal(streamed.sample(40), held.sample(40))
-    assert streamed.digests().tolist() == held.digests().tolist()
+    assert streamed.digests(ALL).tolist() == held.digests(ALL).tolist()
 
 
 def test_a_touched_file_is_outdated_only_if_its_bytes_are_others(photos, tmp_path):
     features = features_of(photos, tmp_path)
     features.fill_all()
-    features.rows[0] *= 1.1  # As if another decoder had made it.
+    features.encoder.model.trunk[-2].bias.data += 1  # As if another decoder were at work now.
     os.utime(features.path(0), (0, 0))
     shutil.copy(features.path(39), features.path(1))
     assert features.outdated(np.arange(3)).tolist() == [False, True, False]
@@ -107,7 +107,7 @@ def test_a_touched_file_is_outdated_only_if_its_bytes_are_others(photos, tmp_pat
 
 def test_a_damaged_cache_is_made_again(photos, tmp_path):
     features = features_of(photos, tmp_path)
-    expected, rows = features.sample(40), features.folder / "rows.npy"
+    expected, rows = features.sample(40), next(features.folder.glob("*.small"))
     del features
     rows.write_bytes(rows.read_bytes()[:200])
     assert torch.equal(features_of(photos, tmp_path).sample(40), expected)
@@ -130,16 +130,18 @@ def test_the_runs_of_a_sweep_embed_once(photos, tmp_path, embedded, device):
         run("scratch", 0, **{"model.frozen": True})
 
 
-def test_features_of_a_growing_source_are_remembered_up_to_a_limit(
-    photos, tmp_path, embedded, monkeypatch
-):
-    monkeypatch.setattr("deepal.features.features.MOST_REMEMBERED", 3)
-    cached = features_of(photos, tmp_path)
-    late = RecentFeatures(cached.base, cached.encoder)
-    for ids in ([1, 2], [3, 1], [4, 1], [1, 2]):
-        found = late.fetch(np.array(ids))
-    assert embedded == [cached.key(id) for id in (1, 2, 3, 4, 2)] and len(late.rows) == 3
-    torch.testing.assert_close(found, cached.fetch(np.array([1, 2])), rtol=2e-3, atol=1e-4)
+def test_many_small_parts_are_merged_under_their_readers(photos, tmp_path, embedded, monkeypatch):
+    monkeypatch.setattr("deepal.data.cache.MOST_SMALL_PARTS", 3)
+    monkeypatch.setattr("deepal.data.cache.FINAL_BYTES", 400)
+    one, other = features_of(photos, tmp_path), features_of(photos, tmp_path)
+    order = np.random.default_rng(0).permutation(40)
+    rows = [(one, other)[n % 2].fetch(order[n : n + 1]) for n in range(40)]
+    assert len([*one.folder.glob("*.small")]) <= 3 and any(one.folder.glob("*.part"))
+    for features in (one, other, features_of(photos, tmp_path)):
+        assert features.fetch(order).equal(torch.cat(rows))
+        stored = [array[places] for array, places in features.stored(order)]
+        assert np.array_equal(np.concatenate(stored), torch.cat(rows))
+    assert len(embedded) == 40
 
 
 @pytest.mark.parametrize("command", [deepal.stream, deepal.synthesize])
@@ -237,9 +239,8 @@ def test_a_file_that_was_out_of_reach_is_embedded_once_it_is_back(photos, tmp_pa
     features, file = features_of(photos, tmp_path), photos / "train/blue/03.png"
     file.rename(tmp_path / "away.png")
     features.fill_all()
-    assert features.blank().tolist() == [3] and "03.png" in caplog.text
+    assert not features.fetch(ALL[3:4]).any() and "03.png" in caplog.text
     (tmp_path / "away.png").rename(file)
     again = features_of(photos, tmp_path)
-    assert again.folder == features.folder and again.missing == 1
     expected = again.encoder.layers(again.base.sample(40))
     torch.testing.assert_close(again.sample(40).float(), expected, rtol=2e-3, atol=1e-4)

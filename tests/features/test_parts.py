@@ -6,17 +6,14 @@ import pytest
 from PIL import Image
 
 from deepal.data import load_arrays
-from deepal.features import parts
 from deepal.runtime.launched import as_task
 from tests.packing import packed, write_tar
-
-pytest.importorskip("pyarrow")
 
 
 @pytest.fixture
 def embed(cli, vit, monkeypatch):
     """As `task` of three, or alone. Returns the notices."""
-    monkeypatch.setattr(parts, "LEAST_ITEMS", 4)
+    monkeypatch.setattr("deepal.data.cache.LEAST_BLOCK", 4)
 
     def call(*data, task=None):
         words = "embed", "model=hf", f"model.pretrained={vit}", "train.precision=32", "out=f", *data
@@ -55,8 +52,8 @@ def test_a_lost_part_alone_is_made_again(embed, photos, embedded, plain_features
     data = "data=folder", "data.path=photos", "cache=cache"
     for task in range(3):
         embed(*data, task=task)
-    lost, short = sorted(Path("cache").glob("*/parts/*/*.npy"))[:2]
-    count = len(np.load(lost)) + len(np.load(short))
+    lost, short = sorted(Path("cache").glob("*/*/*.part"))[:2]
+    count = sum(int(file.name.split("-")[0]) for file in (lost, short))
     lost.unlink()
     short.write_bytes(short.read_bytes()[:-9])
     embedded.clear()
@@ -65,7 +62,7 @@ def test_a_lost_part_alone_is_made_again(embed, photos, embedded, plain_features
     assert_true_to(photos, plain_features)
 
 
-def test_a_new_shard_and_a_replaced_image_cost_only_their_parts(
+def test_a_new_shard_and_a_replaced_image_cost_only_themselves(
     embed, photos, embedded, plain_features
 ):
     data = packed(photos, "tar")
@@ -80,7 +77,7 @@ def test_a_new_shard_and_a_replaced_image_cost_only_their_parts(
     new.rename(photos / "train/red/new.png")
     embedded.clear()
     embed(*data)
-    assert {"train/red/new.png", "train/blue/07.png"} <= {*embedded} and len(embedded) <= 17
+    assert {"train/red/new.png", "train/blue/07.png"} == {*embedded}
     assert len(rows()) == 41
     assert_true_to(photos, plain_features)
 
@@ -94,13 +91,6 @@ def test_an_image_that_one_task_found_damaged_is_left_out_by_all(embed, photos, 
     model = "model=hf", f"model.pretrained={vit}", "model.frozen=true", "train.precision=32"
     assert cli("run", *data, *model, "loop.budget=40", "out=run")[0] == 0
     assert "train/red/03.png" not in Path("run/labels.jsonl").read_text()
-
-
-def test_parts_depend_only_on_the_keys_around_them():
-    hashes = np.random.default_rng(0).integers(2**64, size=100_000, dtype=np.uint64)
-    starts, later = ([*parts._starts(some, 64)] for some in (hashes, hashes[1000:]))
-    assert np.diff(starts).max() <= 128 and 50 < np.diff(starts).mean() < 64
-    assert {start + 1000 for start in later if start > 500} == {s for s in starts if s > 1500}
 
 
 def test_a_launcher_runs_the_tasks(embed, photos, plain_features):

@@ -1,5 +1,7 @@
 """A label that came from a table, or from `data.labels`, goes when its cell is emptied."""
 
+import shutil
+
 import pytest
 
 from deepal.records import Answer
@@ -12,8 +14,6 @@ KEYS = [f"train/{colour}/{number:02d}.png" for colour in ("red", "blue") for num
 @pytest.fixture(params=["table", "sheet"])
 def run(request, cli, photos, tmp_path):
     """Runs with these cells, and no row for the keys in `without`. Gives the labels by key."""
-    if request.param == "table":
-        pytest.importorskip("pyarrow")
     flat = tmp_path / "flat"
     flat.mkdir()
     for number, key in enumerate(KEYS):
@@ -48,3 +48,19 @@ def test_labels_from_elsewhere_stay(run, tmp_path):
         loop.store.append([Answer(ids["0.png"], "red"), Answer(ids["1.png"], "red")])
     assert run({0: "blue", 1: "blue"}) == {0: "red", 1: "blue"}
     assert run({}) == run({}) == {0: "red", 1: "red"}
+
+
+def test_a_label_on_a_copy_stays_until_its_cell_is_emptied(run, tmp_path):
+    shutil.copy(tmp_path / "flat/0.png", tmp_path / "flat/7.png")
+    assert run({7: "red", 1: "red"}) == run({7: "red", 1: "red"}) == {0: "red", 1: "red"}
+    assert run({1: "red"}) == {1: "red"}
+
+
+def test_emptying_two_sources_leaves_the_label_from_before_both(run, tmp_path):
+    run({})
+    with reopened(tmp_path / "run") as loop:
+        store = loop.store
+        for label, source in (("red", "sheet 0"), ("blue", "folder"), ("blue", "data.labels")):
+            store.append([Answer(5, label, source=source)])
+        store.withdraw({"folder": {5}, "data.labels": {5}})
+        assert store.log.labels == {5: "red"}

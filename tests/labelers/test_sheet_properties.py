@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from deepal import UserError
+from deepal.labelers.cells import plain
 from deepal.labelers.existing import ImportedSheet, existing_labels
-from deepal.labelers.names import plain
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store.classes import Classes
 from deepal.store.labels import LabelLog
@@ -51,7 +51,7 @@ def imported(path, keys, classes, earlier=()):
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
     config = SimpleNamespace(data=SimpleNamespace(path=None))
     run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
-    run.catalog, run.left_out = None, {}
+    run.item_table, run.left_out, run.originals = SimpleNamespace(count=0), {}, {}
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)
     return gather(
         existing_labels(

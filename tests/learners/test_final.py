@@ -7,7 +7,7 @@ import torch
 import deepal
 from deepal import UserError
 from deepal.learners import final
-from deepal.learners.fitter import Fitter
+from deepal.learners.lightning import LightningLearner
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, split_tuned
 
@@ -33,12 +33,12 @@ def verdict(monkeypatch):
         seen["judged"].append({*examples.ids})
         return np.full(len(examples), (len(source.shape) == 3) == seen["wins"])
 
-    def fit(fitter, examples, *rest, usual=Fitter.fit):
+    def fit(learner, examples, *rest, usual=LightningLearner.fit):
         seen["trained"].append({*examples.ids})
-        return usual(fitter, examples, *rest)
+        return usual(learner, examples, *rest)
 
     monkeypatch.setattr(final, "_right", right)
-    monkeypatch.setattr(Fitter, "fit", fit)
+    monkeypatch.setattr(LightningLearner, "fit", fit)
     return seen
 
 

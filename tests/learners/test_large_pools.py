@@ -9,7 +9,8 @@ import deepal
 from deepal import Answer, Labeler
 from deepal.data import ArraySource
 from deepal.inference.geometry import WhitenedPCA
-from deepal.learners import Examples, graph, propagation, round_trainer
+from deepal.learners import graph, propagation, round_trainer
+from deepal.learners.examples import Examples
 from deepal.learners.graph import Graph
 from deepal.models import Network
 

@@ -11,8 +11,8 @@ import deepal
 from deepal import UserError
 from deepal.data import ArraySource, images, load_folder
 from deepal.data.encoded import ImageSource
-from deepal.data.folder import FolderReader
 from deepal.data.framing import FITS, Framing
+from deepal.data.reader import Reader
 from deepal.deploy.teacher import load_teacher
 from deepal.models import from_hub, preprocessing
 from deepal.store import RunFolder
@@ -42,7 +42,7 @@ def picture(request, tmp_path):
     coarse = np.random.default_rng(1).integers(256, size=(9, 9, 3), dtype=np.uint8)
     image = Image.fromarray(coarse).resize(request.param, Image.Resampling.BICUBIC)
     image.save(tmp_path / "a.png")
-    return image, ImageSource(FolderReader(tmp_path, ["a.png"]), (64, 64))
+    return image, ImageSource(Reader.of_files(tmp_path, ["a.png"]), (64, 64))
 
 
 def grey_levels_apart(prepare, source, expected):

@@ -11,7 +11,6 @@ import pytest
 
 from deepal import UserError
 from deepal.features import Encoder
-from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
 from tests.page.tab import Tab, truth
 
@@ -37,7 +36,7 @@ main(sys.argv[1:])
 
 @pytest.fixture
 def settings(vit, oblong, tmp_path, monkeypatch):
-    for module in ("build.run_data", "inference.embedding.backlog"):
+    for module in ("wiring.run_data", "features.backlog"):
         monkeypatch.setattr(f"deepal.{module}.FIRST_SAMPLE", 20)
     (tmp_path / "pool").mkdir()
     for path in oblong.glob("train/*/*"):
@@ -120,9 +119,9 @@ def test_a_kill_loses_nothing_and_the_same_command_goes_on(
     until(tab, lambda progress: progress["done"] == 60)
     assert tab.settled()["items"] == rest and logged() == [(first["key"], truth(first))]
     assert RunFolder(run).queries[0] == query and len(embedded) == 60 - done
-    (rows,) = cache_folder(None).glob("*/*/rows.npy")
+    assert cli("embed", *words_of(settings), "out=features")[0] == 0 and len(embedded) == 60 - done
     expected = plain_features(sorted((tmp_path / "pool").iterdir()))
-    np.testing.assert_allclose(np.load(rows), expected, atol=0.06)
+    np.testing.assert_allclose(np.load(tmp_path / "features/x_train.npy"), expected, atol=0.06)
 
 
 def test_a_folder_that_is_no_run_says_how_to_start_one(cli, tmp_path):

@@ -1,6 +1,7 @@
 """Whichever library writes a file, a full disk is an OSError that names it."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ def plot(path):
 
 
 def arrow(path):
-    batch = pytest.importorskip("pyarrow").record_batch({"id": range(1000)})
+    batch = pa.record_batch({"id": range(1000)})
     write_batches(path, batch.schema, [batch])
 
 

@@ -122,7 +122,7 @@ def inbox(photos, tmp_path, monkeypatch):
         sorted(photos.glob("train/*/*"), key=lambda p: (p.name, p)),
     )
     folder.mkdir()
-    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 1000)  # Only those count as finished.
+    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 1000)  # Only those count as finished.
 
     def deliver(count):
         for photo in [waiting.pop(0) for _ in range(count)]:
@@ -153,7 +153,7 @@ def test_a_watched_folder_is_followed_until_the_budget_is_spent(inbox, tmp_path,
     run = RunFolder(tmp_path / "run")
     assert len(result.labels) == 10 and not result.waiting
     assert all(run.key(id).endswith(f"{name}.png") for id, name in result.labels.items())
-    assert "unfinished.png" not in run.catalog.keys
+    assert "unfinished.png" not in run.item_table.keys
 
 
 def test_a_resume_takes_up_new_images_but_not_the_loss_of_bought_ones(inbox, tmp_path):
@@ -270,7 +270,7 @@ def test_class_folders_label_a_watch_and_other_splits_stay_out(photos, tmp_path,
         (photos / name).parent.mkdir(parents=True, exist_ok=True)
         (photos / f"test/red/0{len(name) % 5}.png").rename(photos / name)
     (photos / "later.png").rename(tmp_path / "later.png")
-    monkeypatch.setattr("deepal.data.inbox.SETTLE_S", 0)
+    monkeypatch.setattr("deepal.streaming.watch.SETTLE_S", 0)
     steps = [lambda: (tmp_path / "later.png").rename(photos / "train/red/later.png")]
     run = watched(photos, tmp_path / "run", steps, monkeypatch, labeler="files", budget=99)
     assert len(run.log.labels) == run.items == 41 and run.open_query() is None
