@@ -134,7 +134,7 @@ def embed(source_of, vit, gpu, tmp_path, monkeypatch):
         features.fetch(np.arange(1))
         then()
         features.fill_all()
-        assert features.damaged().tolist() == [20]
+        assert features.failed(np.arange(21)).nonzero()[0].tolist() == [20]
         found, plain = features.fetch(np.arange(20)), encoder.embed_images(source, np.arange(20))
         return torch.cosine_similarity(found.float(), plain.float()).min()
 
@@ -145,7 +145,7 @@ def test_embedding_decodes_on_the_gpu_after_a_trial(embed, batches):
     assert embed() > 0.997
     assert batches[:2] == [3, 1] and sorted(batches[2:]) == [3, 8, 8]
     rows = embed.features.fetch(np.arange(20)).numpy()
-    np.testing.assert_allclose(embed.features.afresh(np.arange(20)), rows, atol=0.02)
+    np.testing.assert_allclose(embed.features.make(np.arange(20))[0], rows, atol=0.02)
 
 
 def test_float32_keeps_to_pillow(embed, batches):

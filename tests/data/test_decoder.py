@@ -151,7 +151,7 @@ def test_bytes_count_for_more_than_endings(tmp_path):
     for name in ("notes.txt", "more.TXT", "ride.fit"):
         (tmp_path / name).write_text("BM is not a bitmap, and P1 no picture.")
     data = load_folder(tmp_path, ["a", "b"])
-    assert data.train.keys == sorted(named)
+    assert [*data.train.keys] == sorted(named)
     assert np.abs(data.train.sample(99).numpy().T.swapaxes(2, 3) - [204, 51, 102]).max() <= 4
     assert "5 files" in data.remarks[0] and "2 .txt" in data.remarks[0]
 

@@ -93,7 +93,7 @@ def test_hugging_faces_class_numbers_get_their_names(photos, tmp_path):
     )
     data = load_table(tmp_path / "t.pq")
     assert data.classes == ["z", "unused", "a"] and data.truth is None
-    assert data.initial_labels == dict(enumerate("zaaaa"))
+    assert data.initial_labels == dict(enumerate("zzzzzaaaa"))
     assert keys(data.train) == [f"t.pq#{row}" for row in range(10)]  # Their names are all alike.
 
 
