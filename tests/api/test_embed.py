@@ -146,7 +146,7 @@ def test_arrays_of_images_are_embedded_from_python(vit, tmp_path, plain_features
     ("words", "cure"),
     [
         ([], "needs out"),
-        (["out=mine"], "Set out to a new folder"),
+        (["out=mine"], "set another out"),
         (["out=x", "--tasks", "0"], "from 1 to"),
         (["out=x", "-m"], "once for each model"),
         (["out=x", "model=cnn"], "Set model.pretrained"),

@@ -7,6 +7,7 @@ import torch
 import deepal
 from deepal import UserError
 from deepal.learners import final
+from deepal.learners.closed_form import ClosedFormLearner
 from deepal.learners.lightning import LightningLearner
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, split_tuned
@@ -33,12 +34,16 @@ def verdict(monkeypatch):
         seen["judged"].append({*examples.ids})
         return np.full(len(examples), (len(source.shape) == 3) == seen["wins"])
 
-    def fit(learner, examples, *rest, usual=LightningLearner.fit):
-        seen["trained"].append({*examples.ids})
-        return usual(learner, examples, *rest)
+    def noting(usual):
+        def fit(learner, examples, *rest):
+            seen["trained"].append({*examples.ids})
+            return usual(learner, examples, *rest)
+
+        return fit
 
     monkeypatch.setattr(final, "_right", right)
-    monkeypatch.setattr(LightningLearner, "fit", fit)
+    for kind in (ClosedFormLearner, LightningLearner):
+        monkeypatch.setattr(kind, "fit", noting(kind.fit))
     return seen
 
 
