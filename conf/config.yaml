@@ -20,7 +20,7 @@ data:
   size: null      # the side that images are resized to; null keeps small ones as they are
   fit: null       # crop, pad or squash an image of other proportions; null is the model's own way
   range: null     # black and white in files of over 8 bits, as [0,4095]; null takes it from the pool
-  augment: null   # false, shift, flip, or true for what is safe; null leaves it to the model
+  augment: null   # false, shift, flip, turn, or true for what is safe; null leaves it to the model
 
 loop:
   initial: 20     # labels in the first query

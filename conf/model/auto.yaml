@@ -2,3 +2,5 @@
 dropout: null
 pretrained: null
 frozen: null
+layers: null
+tune: null

@@ -3,3 +3,5 @@ name: facebook/dinov2-small
 dropout: 0.3
 pretrained: true  # or the path of a local copy
 frozen: true  # false fine-tunes the whole model
+layers: auto  # of a frozen trunk: inner, or only the last
+tune: full  # or lora, or last: what trains where it is not frozen

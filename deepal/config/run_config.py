@@ -74,6 +74,10 @@ Descriptions = Annotated[
 ]
 
 
+_LAYERED = "from_hub", "from_timm", "joined", "resnet18", "linear"
+WITH_LAYERS = tuple(f"deepal.models.{name}" for name in _LAYERED)
+
+
 class DataConfig(Component):
     path: Text | None
     classes: Any
@@ -94,6 +98,19 @@ class ModelConfig(Component):
     def is_built_in(self) -> bool:
         """Whether deepal or the user's program defines the model, and not a model library."""
         return self.import_path in (None, *(f"deepal.models.{x}" for x in ("linear", "mlp", "cnn")))
+
+    @property
+    def has_layers(self) -> bool:
+        return self.import_path in WITH_LAYERS
+
+    def is_same(self, other: Self) -> bool:
+        """But for `layers`, which a run resolves."""
+        return self.plain() | {"layers": None} == other.plain() | {"layers": None}
+
+    def own_option(self, name: str, default: str) -> str:
+        """One that only deepal's models have. A plug-in may mean something else by its name."""
+        is_ours = (self.import_path or "").startswith("deepal.models.")
+        return str(self.option(name) or default) if is_ours else default
 
     def is_same_trunk(self, other: Self) -> bool:
         named = (self.option(key) == other.option(key) for key in ("name", "second"))
@@ -212,10 +229,13 @@ class Resolved(Section):
     """Values that a run determined itself. The user cannot set them, and a resume keeps them.
 
     pretrained_digest: of a pretrained trunk's weights. embedding: a frozen trunk's precision.
+    layer_names, layer_widths: the parts of a row of features, if inner layers are among them.
     """
 
     pretrained_digest: str | None = None
     embedding: str | None = None
+    layer_names: list[str] | None = None
+    layer_widths: list[int] | None = None
 
 
 class RunConfig(Resolved):
@@ -263,6 +283,12 @@ class RunConfig(Resolved):
         own = {group: presets.preset(group, name) | given}
         return self.parse(self.plain() | own | {"choices": self.choices.plain() | {group: name}})
 
+    def with_layers(self, layers: str) -> Self:
+        """Return a copy with that as `model.layers`, if the model has such a setting."""
+        if not self.model.has_layers:
+            return self
+        return self.parse(self.plain() | {"model": self.model.plain() | {"layers": layers}})
+
     def with_secrets(self) -> Self:
         """Return a copy with the secrets of `data`, `model` and `train` filled in again."""
         needed = {k: with_secrets(getattr(self, k).plain(), k) for k in ("data", "model", "train")}
@@ -275,7 +301,8 @@ class RunConfig(Resolved):
     @property
     def asks_for_steps(self) -> bool:
         """Whether any setting is about gradient steps."""
-        return bool(self.train.asks_for_steps or self.loop.validation or self.data.augment)
+        is_augmented = self.data.augment and not self.model.frozen
+        return bool(self.train.asks_for_steps or self.loop.validation or is_augmented)
 
     @property
     def name(self) -> str:
@@ -288,11 +315,13 @@ class RunConfig(Resolved):
                 "stop.accuracy and stop.plateau read the audit, and there is none. "
                 "Add loop.audit=100, or use stop.kappa."
             )
-        if self.model.frozen and self.data.augment:
+        if self.model.frozen and self.data.augment and not self.train.final:
             raise UserError(
                 "A frozen trunk sees each image once. "
                 "Leave data.augment out, or set model.frozen=false."
             )
+        if self.model.frozen and self.model.own_option("tune", "full") != "full":
+            raise UserError("model.tune is for a trunk that trains. Add model.frozen=false.")
         return self
 
 

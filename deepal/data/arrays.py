@@ -18,6 +18,7 @@ from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import (
     DIGESTS,
     INDEXES,
+    INNER,
     KEYS,
     NOTE,
     Embedded,
@@ -32,13 +33,18 @@ from deepal.records import Identity, Ids
 from deepal.runtime.keys import Keys
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
-_BESIDE = (*KEYS.values(), *INDEXES.values(), *DIGESTS.values(), NOTE)
+_BESIDE = (*KEYS.values(), *INDEXES.values(), *DIGESTS.values(), *INNER.values(), NOTE)
 SKETCHED = 32  # So many of a row's features are its look.
 FILES = (*(f"{name}.npy" for name in NAMES), *_BESIDE)
 
 
 class ArraySource(Source):
-    """Rows of an array or a tensor. Images come out channels first, unless `as_given`."""
+    """Rows of an array or a tensor. Images come out channels first, unless `as_given`.
+
+    inner: [N, …], the features of a trunk's inner layers, where the rows are those of its output.
+    """
+
+    inner: np.ndarray | None = None
 
     def __init__(
         self, rows: NDArray[Any] | Tensor, *, as_given: bool = False, stamp: str | None = None
@@ -73,6 +79,9 @@ class ArraySource(Source):
         if self._stamp is None and type(self.rows) is np.ndarray and self.rows.flags.c_contiguous:
             return hashlib.sha256(self.rows.data).hexdigest()
         return self._stamp
+
+    def with_inner_layers(self) -> Source:
+        return self if self.inner is None else _WithInnerRows(self, self.inner)
 
     def unconverted(self) -> Self:
         """With the rows just as they were given."""
@@ -138,6 +147,16 @@ class EmbeddedRows(ArraySource):
         return np.flatnonzero(np.isin([] if self.digests is None else self.digests, wanted))
 
 
+class _WithInnerRows(View):
+    def __init__(self, base: Source, inner: np.ndarray) -> None:
+        super().__init__(base)
+        self.inner = inner
+
+    def fetch(self, ids: Ids) -> Tensor:
+        output = self.base.fetch(ids)
+        return torch.cat([output, _gather(self.inner, ids).to(output.dtype)], 1)
+
+
 class ChannelsFirst(View):
     """Channels first, whatever the layout of `base`."""
 
@@ -185,7 +204,7 @@ def load_arrays(
     data = from_arrays(arrays, embedded.classes if classes is None else classes, stamp=stamp)
     train = with_keys(data.train, embedded, "x_train", images)
     test = data.test and with_keys(data.test, embedded, "x_test", images)
-    return replace(data, train=train, test=test, encoder=embedded.model)
+    return replace(data, train=train, test=test, encoder=embedded.model, layers=embedded.layers)
 
 
 def with_keys(source: Source, embedded: Embedded, name: str, images: str | None = None) -> Source:
@@ -193,10 +212,11 @@ def with_keys(source: Source, embedded: Embedded, name: str, images: str | None 
     assert isinstance(source, ArraySource)
     keys = embedded.keys_of(name, len(source))
     found = embedded.images_of(name, keys, images)
-    if keys is None:
-        return source
-    digests = embedded.digests_of(name, len(keys))
-    return EmbeddedRows(source.rows, keys, digests, found, embedded.encoder)
+    if keys is not None:
+        digests = embedded.digests_of(name, len(keys))
+        source = EmbeddedRows(source.rows, keys, digests, found, embedded.encoder)
+    source.inner = embedded.inner_of(name, len(source))
+    return source
 
 
 def from_arrays(

@@ -11,20 +11,27 @@ from deepal.config import checks
 
 @dataclass(frozen=True)
 class Augment:
-    """Move each image by up to `shift` pixels, repeating its edge, and `flip` half of them."""
+    """Move each image by up to `shift` pixels, repeating its edge, and `flip` half of them.
+
+    turn: also turn each by a random multiple of 90°, or of 180° if it is not square.
+    """
 
     shift: int = 0
     flip: bool = False
+    turn: bool = False
 
     @classmethod
     def choose(cls, setting: bool | str, shape: tuple[int, ...], mirrors: bool) -> Self:
-        """setting: false, `shift`, `flip` (with shifts), or true, which flips if `mirrors`."""
+        """setting: false, `shift`, `flip` or `turn`, each with those before it; or true, which
+        shifts, and flips if `mirrors`.
+        """
         if not isinstance(setting, bool):
-            checks.choice("data.augment", setting, ("true", "false", "shift", "flip"))
+            checks.choice("data.augment", setting, ("true", "false", "shift", "flip", "turn"))
         if setting in (False, "false") or len(shape) != 3:
             return cls()
         shift = max(min(shape[1:]) // 16, isinstance(setting, str))
-        return cls(shift, flip=setting == "flip" or (setting != "shift" and mirrors))
+        flip = setting in ("flip", "turn") or (setting != "shift" and mirrors)
+        return cls(shift, flip, turn=setting == "turn")
 
     def __call__(self, images: Tensor) -> Tensor:
         """images: [B, C, H, W]."""
@@ -38,6 +45,11 @@ class Augment:
         if self.flip:
             flipped = torch.rand(count, 1, device=images.device) < 0.5
             columns = torch.where(flipped, width - 1 - columns, columns)
+        if self.turn:  # The two flips and the transposition give all eight poses.
+            upside_down, transposed = torch.rand(2, count, 1, device=images.device) < 0.5
+            rows = torch.where(upside_down, height - 1 - rows, rows)
+            if height == width:
+                images = torch.where(transposed[..., None, None], images.mT, images)
         images = images.gather(2, rows[:, None, :, None].expand_as(images))
         return images.gather(3, columns[:, None, None, :].expand_as(images))
 

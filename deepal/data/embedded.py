@@ -24,6 +24,7 @@ NOTE = "encoder.json"
 KEYS = {"x_train": "keys_train.json", "x_test": "keys_test.json"}
 INDEXES = {"x_train": "images_train.arrow", "x_test": "images_test.arrow"}  # of tables and shards
 DIGESTS = {"x_train": "digests_train.npy", "x_test": "digests_test.npy"}  # of the images' bytes
+INNER = {"x_train": "inner_train.npy", "x_test": "inner_test.npy"}  # the inner layers' features
 TRUNK = ("pretrained_digest", "size", "fit")  # Features that differ in these mean other things.
 COMPARED = 8  # images, to tell whether a folder holds those that were embedded
 
@@ -76,6 +77,30 @@ class Embedded:
     @property
     def encoder(self) -> dict[str, Any]:
         return {name: self.note.get(name) for name in TRUNK}
+
+    @property
+    def layers(self) -> dict[str, int] | None:
+        """The name and the width of each, unless the inner ones are absent or were deleted."""
+        pairs = self.note.get("layers")
+        if not (pairs and self.folder and (self.folder / INNER["x_train"]).exists()):
+            return None
+        try:
+            return {str(name): int(width) for name, width in pairs}
+        except (TypeError, ValueError) as error:
+            raise _damaged(self.folder / NOTE, "its layers are not as deepal wrote them") from error
+
+    def inner_of(self, array: str, rows: int) -> np.ndarray | None:
+        if not (self.folder and self.layers and array in INNER):
+            return None
+        file, width = self.folder / INNER[array], sum([*self.layers.values()][1:])
+        try:
+            inner = np.load(file, "r")
+        except (OSError, ValueError, EOFError) as error:
+            raise _damaged(file, str(error)) from error
+        if inner.shape[1:] != (width,):
+            raise _damaged(file, f"its rows should have {width} values")
+        _require_in_step(file, len(inner), array, rows)
+        return inner
 
     def keys_of(self, array: str, rows: int) -> Keys | None:
         if self.folder is None or array not in KEYS:

@@ -115,6 +115,10 @@ class Source(ABC):
         """
         return Reordered(self, positions, keys)
 
+    def with_inner_layers(self) -> "Source":
+        """Ready features, with those of the inner layers after them where there are such."""
+        return self
+
     def fit(self, side: int) -> Self:
         """The same items, at no more than `side` pixels where that saves decoding."""
         return self
@@ -216,6 +220,9 @@ class Reordered(Source):
     def identities(self, ids: Ids) -> list[Identity]:
         return self.base.identities(self.positions[ids])
 
+    def with_inner_layers(self) -> Source:
+        return Reordered(self.base.with_inner_layers(), self.positions, self.keys)
+
     @property
     def decoder(self) -> Decoder:
         return self.base.decoder
@@ -231,6 +238,7 @@ class Data:
     initial_labels: the class names of items that came labelled, where the others did not.
     has_label_cells: whether the labels are cells of a table, which may be emptied to take one back.
     encoder: for ready features, the `model` settings that made them, where those are known.
+    layers: for ready features with inner layers, the name and the width of each.
     remarks: what the user should be told of how it was read.
     renamed: what a run has made of the names that its classes had, with None for a removal.
     With `data.multilabel`, a truth is [N, C], of 0 and 1.
@@ -247,6 +255,7 @@ class Data:
     remarks: Sequence[str] = ()
     renamed: Mapping[str, str | None] = field(default_factory=dict)
     has_label_cells: bool = False
+    layers: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.train):

@@ -73,7 +73,8 @@ def as_taken(source: Source, trained: Trained) -> Source:
     """The items of a run's own data."""
     if isinstance(source, ImageSource):
         return images_of(source.reader, trained)
-    return laid_out_for(trained.model, source)
+    whole = source.with_inner_layers() if trained.takes_inner_layers else source
+    return laid_out_for(trained.model, whole)
 
 
 def holds_arrays(place: str) -> bool:
@@ -103,12 +104,14 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
     if not names or not arrays[names[0]].size or arrays[names[0]].dtype.kind not in "buif":
         raise UserError(f"{path} holds no items. Save them as one array of numbers, called x.")
     rows = with_keys(ArraySource(arrays[names[0]]), embedded, names[0])
-    source, example = laid_out_for(trained.model, rows), trained.example
+    source, example = as_taken(rows, trained), trained.example
     bytes_alike = (source.dtype == torch.uint8) == (example.dtype == torch.uint8)
     if source.shape != example.shape[1:] or not bytes_alike:
         raise UserError(
             f"{path} holds {source.dtype} items of shape {source.shape}, but the model takes "
             f"{example.dtype} of shape {tuple(example.shape[1:])}. Prepare them as for training."
+            + " That is with the inner layers, which deepal embed writes beside x_*.npy."
+            * trained.takes_inner_layers
         )
     return source, names[0]
 

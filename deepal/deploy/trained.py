@@ -15,8 +15,11 @@ from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.features import Encoder
-from deepal.models import Classifier, linear
+from deepal.models import Classifier
+from deepal.models.builtin import on_features
 from deepal.models.configured import build_model, pretrained_digest
+from deepal.models.inner_layers import tap_inner_layers
+from deepal.models.tuning import limit_tuning, untuned_weights
 from deepal.models.weights import under_present_names
 from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
@@ -51,6 +54,7 @@ class Trained:
     frozen: Frozen | None
     decoder: Decoder
     multilabel: bool
+    takes_inner_layers: bool
 
 
 def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
@@ -76,24 +80,37 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
     framing, frozen = Framing(record.fit), None
     if record.model.import_path is None and module is not None:
         model = trained = deepcopy(module).cpu()
+    elif record.layer_widths and not record.model.frozen:
+        model = trained = on_features(data, 0.0, record.layer_widths)
     else:
         settings = ModelConfig.checked(with_secrets(record.model.plain(), "model"))
         model = trained = build_model(settings, data, record.size, record.seed)
     if isinstance(model, Classifier):
         model.prepare.refit(record.fit, data.train.dtype)
         framing = model.prepare.framing
-    weights, tuned = split_tuned(weights)
+    (weights, tuned), method = split_tuned(weights), record.model.own_option("tune", "full")
+    needs_published = not tuned if record.model.frozen else method != "full"
+    if needs_published and record.pretrained_digest not in (
+        None,
+        pretrained_digest(model, record.model),
+    ):
+        raise UserError(
+            f"The pretrained weights are not those that {root} was trained on.\n"
+            "Restore them, or repeat the run's command with accept_changes=true."
+        )
+    limit_tuning(model, method, data.train.sample(1))
+    if record.model.frozen and record.layer_names:
+        assert isinstance(model, Classifier)
+        tap_inner_layers(model, data.train.sample(1), record.layer_names)
     if record.model.frozen and not tuned:
         assert isinstance(model, Classifier)
-        if record.pretrained_digest not in (None, pretrained_digest(model, record.model)):
-            raise UserError(
-                f"The pretrained weights are not those that {root} was trained on.\n"
-                "Restore them, or repeat the run's command with accept_changes=true."
-            )
-        trained = linear(blank([model.head.in_features], torch.float32), None, 0.0, False)
+        features = blank([model.head.in_features], torch.float32)
+        trained = on_features(features, 0.0, record.layer_widths)
         frozen = Frozen(model, trained, record, cache_folder(run.config.cache))
         model = nn.Sequential(model.prepare, model.trunk, trained)
-    if (usable := under_present_names(tuned or weights, trained)) is None:
+    if (
+        usable := under_present_names(untuned_weights(trained) | (tuned or weights), trained)
+    ) is None:
         raise UserError(
             f"The weights of {root} do not fit its model, as the installed libraries build it.\n"
             "Install the versions that trained it, or repeat the run's command to train again."
@@ -107,4 +124,5 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         frozen,
         decoder_of(record.range),
         record.multilabel,
+        takes_inner_layers=bool(record.layer_names),
     )

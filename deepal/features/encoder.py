@@ -14,6 +14,7 @@ from deepal.data.source import digest, require_finite, spread
 from deepal.errors import UserError
 from deepal.features import backends
 from deepal.models import Classifier
+from deepal.models.inner_layers import WithInnerLayers
 from deepal.models.side_by_side import SideBySide
 from deepal.models.weights import digest_in_any_order, digest_of
 from deepal.records import Ids
@@ -66,7 +67,9 @@ class Encoder:
         preprocessing = self.decoding, repr(prepare), digest_of([prepare.mean, prepare.std])
         # Another way to quantize gives other rows, which would pass for changed images.
         arithmetic = "int8, rotated" if self.precision == "int8" else self.precision
-        return digest(arithmetic, self.weights_digest, *preprocessing)
+        taps = self.model.trunk.taps if isinstance(self.model.trunk, WithInnerLayers) else ()
+        poolings = (pooling for _, pooling in taps)  # The signature tells their depths apart.
+        return digest(arithmetic, self.weights_digest, *preprocessing, *poolings)
 
     @cached_property
     def signature(self) -> np.ndarray:
@@ -108,8 +111,7 @@ class Encoder:
 
     def _tried(self, precision: str, least_cosine: float) -> backends.Backend | None:
         """The fastest back end for `precision`, if it runs and agrees with plain float32."""
-        trunk = self.model.trunk  # Each of two joined encoders must stay true on its own scale.
-        widths = trunk.widths if isinstance(trunk, SideBySide) else [self.width]
+        widths = _parts_of(self.model.trunk, self.width)
         try:
             backend = backends.fastest(self.layers, self.example, self.device, precision)
             if backend is None:
@@ -132,3 +134,10 @@ class Encoder:
     @cached_property
     def _exact(self) -> Tensor:
         return self._plain(self.source, self._trial_ids)
+
+
+def _parts_of(trunk: nn.Module, width: int) -> list[int]:
+    """The widths of the parts of its features, each of which must stay true on its own scale."""
+    if isinstance(trunk, WithInnerLayers):
+        return [*_parts_of(trunk.trunk, trunk.output_width), width - trunk.output_width]
+    return trunk.widths if isinstance(trunk, SideBySide) else [width]

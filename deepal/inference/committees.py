@@ -20,6 +20,7 @@ from deepal.inference.chunks import Chunker, IdList
 from deepal.kernels.checks import view_as_tensor
 from deepal.models import Classifier, Network
 from deepal.models.anatomy import ReplaceDropout
+from deepal.models.layer_mix import LayerMix
 from deepal.records import Ids
 from deepal.runtime import progress
 from deepal.runtime.devices import is_out_of_memory
@@ -94,7 +95,13 @@ class FoldedDropout(Committee):
         self.network, self.masks, self.multilabel = network, masks, network.multilabel
         self.item_bytes = network.anatomy.item_bytes
         weight, bias, centre = network.head.weight, network.head.bias, None
-        if statistics := _standardisation(network.model):
+        trunk = getattr(network.model, "trunk", None)
+        is_mix = isinstance(trunk, LayerMix) and masks is None  # Masks act on its output.
+        statistics = (
+            _standardisation(network.model) if is_mix or type(trunk) is nn.Flatten else None
+        )
+        if statistics:
+            weight = trunk.folded_into(weight) if isinstance(trunk, LayerMix) else weight
             centre, weight = statistics[0], weight / statistics[1]
         self.is_linear = bool(statistics)
         self.folded = kernels.FoldedHead(weight, bias, masks, centre)
@@ -129,8 +136,8 @@ class FoldedDropout(Committee):
 
 
 def _standardisation(model: nn.Module) -> tuple[Tensor, Tensor] | None:
-    """The mean and the standard deviation, [D] each, if those are all that precede the head."""
-    if not (type(model) is Classifier and type(model.trunk) is nn.Flatten):
+    """The mean and the standard deviation, [D] each, if they can be folded into the head."""
+    if type(model) is not Classifier:
         return None
     mean, std = model.prepare.mean, model.prepare.std
     return (mean, std) if mean.ndim == 1 and (mean.abs() <= MOST_FOLDED_MEAN * std).all() else None

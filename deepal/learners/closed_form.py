@@ -7,10 +7,12 @@ from typing import Self
 from numpy.random import Generator
 
 from deepal.learners.examples import Examples
+from deepal.learners.layer_weights import LayerWeights
 from deepal.learners.lightning import LightningLearner
 from deepal.learners.multilabel_probe import MultiLabelProbe
 from deepal.learners.probe import LEAST_NODES, Probe
 from deepal.records import Ids
+from deepal.store.figures import weight_column
 
 
 class ClosedFormLearner(LightningLearner):
@@ -20,6 +22,10 @@ class ClosedFormLearner(LightningLearner):
     def probe(self) -> Probe | MultiLabelProbe:
         kind = MultiLabelProbe if self.network.multilabel else Probe
         return kind(self.source, self.network, self.names)
+
+    @cached_property
+    def layer_weights(self) -> LayerWeights | None:
+        return LayerWeights(self.source, self.network) if self.config.layer_names else None
 
     def fit(
         self,
@@ -31,10 +37,20 @@ class ClosedFormLearner(LightningLearner):
     ) -> dict[str, float]:
         if unlabeled is None or len(unlabeled) < LEAST_NODES:
             return super().fit(examples, rng, unlabeled, validation, fresh)
-        return self.probe.fit(examples, unlabeled, rng)
+        measures = {}
+        if self.layer_weights:
+            weights, have_changed = self.layer_weights.fit(examples, unlabeled)
+            columns = (weight_column(name) for name in self.config.layer_names or ())
+            measures = dict(zip(columns, weights, strict=True))
+            if have_changed:
+                vars(self).pop("probe", None)  # With its neighbour graph.
+        if examples or self.names:
+            measures = self.probe.fit(examples, unlabeled, rng) | measures
+        return measures
 
     def twin(self, seed: int) -> Self:
         twin = super().twin(seed)
+        twin.layer_weights = None  # It keeps the weights that this one has found.
         twin.probe = copy.copy(self.probe)  # It shares the neighbour graph.
         twin.probe.network = twin.network
         return twin

@@ -22,6 +22,8 @@ from deepal.learners.examples import Examples
 from deepal.learners.lightning import LightningLearner
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.models import Classifier, Network, Recipe
+from deepal.models.layer_mix import LayerMix
+from deepal.models.tuning import add_lora
 from deepal.models.weights import under_present_names
 from deepal.runtime import extras
 from deepal.runtime.seeds import derive, draw_seed, seeded
@@ -32,7 +34,6 @@ RECIPES = {
     "lora": Recipe(lr=2e-4, weight_decay=0, batch=16, epochs=4, least_steps=30),
     "full": Recipe(lr=1e-5, batch=16, epochs=4, least_steps=30),
 }
-RANK = 8
 HELD_SHARE, LEAST_LABELS = 0.2, 20
 
 
@@ -119,7 +120,7 @@ class FinalTuning:
         adapted = None
         if self._config.train.final == "lora":
             with seeded(draw_seed(rng), torch.device("cpu")):
-                adapted = _with_lora(model.trunk.cpu())
+                adapted = add_lora(model.trunk.cpu(), "train.final=lora")
         self._learner(model).fit(examples, rng)
         if adapted:
             adapted.merge_and_unload().requires_grad_(True)
@@ -130,7 +131,7 @@ class FinalTuning:
         usual = "lr", "steps", "epochs", "optimizer", "scheduler", "batch"
         settings = {f"train.{key}": None for key in usual}
         config = self._config.changed(settings | {"learner": "lightning", "semi_supervised": False})
-        augment = Augment.choose(True, self.pool.shape, mirrors=False)
+        augment = Augment.choose(config.data.augment or True, self.pool.shape, mirrors=False)
         return LightningLearner(
             model, self.pool, config, augment, self.trainer.learner.network.device
         )
@@ -140,7 +141,8 @@ class FinalTuning:
 def _joined(published: Classifier, linear: Any, recipe: Recipe) -> Classifier:
     """A copy of the trunk under a fixed head, which takes in the scaling of `linear`'s input."""
     model, scaling = copy.deepcopy(published).requires_grad_(True), linear.prepare
-    weight = linear.head.weight / scaling.std
+    weight, mix = linear.head.weight, linear.trunk
+    weight = (mix.folded_into(weight) if isinstance(mix, LayerMix) else weight) / scaling.std
     model.head.weight.copy_(weight)
     model.head.bias.copy_(linear.head.bias - weight @ scaling.mean)
     model.head.requires_grad_(False)
@@ -149,17 +151,6 @@ def _joined(published: Classifier, linear: Any, recipe: Recipe) -> Classifier:
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):
             layer.requires_grad_(False)
     return model
-
-
-def _with_lora(trunk: nn.Module) -> Any:
-    """Adapts `trunk` in place (Hu et al., 2021): its linear layers, or else its convolutions."""
-    peft = extras.require("peft", "lora", "train.final=lora")
-    layers = dict(trunk.named_modules())
-    names = [name for name, layer in layers.items() if type(layer) is nn.Linear] or [
-        name for name, layer in layers.items() if type(layer) is nn.Conv2d and layer.groups == 1
-    ]
-    config = peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules=names)
-    return peft.LoraModel(trunk, config, "default")
 
 
 def _right(network: Network, source: Source, examples: Examples) -> np.ndarray:

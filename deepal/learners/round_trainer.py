@@ -18,6 +18,7 @@ from deepal.learners.examples import Examples
 from deepal.learners.graph import SMALL_GRAPH
 from deepal.learners.learner import Learner
 from deepal.models import Classifier, Network
+from deepal.models.tuning import untuned_weights
 from deepal.models.weights import under_present_names
 from deepal.pool.ready import EmbeddedCandidates
 from deepal.records import Ids, Prediction, Purpose, Trust
@@ -61,7 +62,7 @@ class RoundTrainer:
         is_current = saved and not changed_settings(saved.plain(), record.plain())
         if "labels" in notes and is_current and not store.stale_weights:
             own, tuned = split_tuned(weights)
-            if usable := under_present_names(own, learner.model):
+            if usable := under_present_names(untuned_weights(learner.model) | own, learner.model):
                 learner.model.load_state_dict(usable)
                 self.trained_on, self.tuned = notes["labels"], tuned
                 self.measures = json.loads(notes.get("measures", "{}"))
@@ -94,11 +95,11 @@ class RoundTrainer:
             self.learner.config.train.warm_start and self.trained_on and self.store.history
         ):
             self.learner.reset(seed)
-        if examples or self.learner.names:
+        if examples or self._starts_unlabelled:
             unlabeled, validation = self._unlabeled(round), self._validation()
             self.measures = self.learner.fit(examples, rng, unlabeled, validation, fresh)
         self.trained_on = self._labels_digest()
-        self._save(save_to, self.learner.model.state_dict(), self.trained_on)
+        self._save(save_to, self._trained_weights(), self.trained_on)
         return self.measures
 
     def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
@@ -110,10 +111,10 @@ class RoundTrainer:
         self._save(self.store.root / "model.safetensors", weights, self.trained_on)
 
     def start_from_names(self) -> None:
-        """Until the first round ends, the model is that of the names, or there is none."""
+        """Until the first round ends, the model has only the names and the layers, if anything."""
         if self.store.history or self.trained_on:
             return
-        if self.learner.names:
+        if self._starts_unlabelled:
             self.train_round(-1, self.store.root / "model.safetensors")
         else:
             (self.store.root / "model.safetensors").unlink(missing_ok=True)
@@ -162,6 +163,14 @@ class RoundTrainer:
                 likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
                 found[id] = Prediction(labels[row], sure[row], likely)
         return found
+
+    @property
+    def _starts_unlabelled(self) -> bool:
+        return bool(self.learner.names or self.record.layer_names)
+
+    def _trained_weights(self) -> dict[str, Tensor]:
+        state, untuned = self.learner.model.state_dict(), untuned_weights(self.learner.model)
+        return {name: value for name, value in state.items() if name not in untuned}
 
     def _validation(self) -> Examples | None:
         return self.examples("validation") if self.learner.config.loop.validation else None

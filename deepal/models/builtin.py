@@ -1,5 +1,6 @@
 """The models that need nothing but torch. Each takes its shape from the data."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from deepal.data import Data
 from deepal.errors import UserError
 from deepal.models import preprocessing, weights
 from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
+from deepal.models.layer_mix import LayerMix
 from deepal.models.prepare import LARGEST_SIDE, Prepare
 
 SMALL_IMAGE = 64
@@ -20,10 +22,16 @@ Pretrained = bool | str | Path
 
 def linear(data: Data, size: int | None, dropout: float, pretrained: Pretrained) -> Classifier:
     prepare, shape = _prepare(data, size)
-    recipe = Recipe(lr=0.1 / shape.numel() ** 0.5, least_steps=100, most_steps=2000, augment=False)
-    model = Classifier(prepare, nn.Flatten(), shape.numel(), len(data.classes), dropout, recipe)
-    model.head = _ZeroInitLinear(shape.numel(), len(data.classes))
+    model = _with_linear_head(prepare, nn.Flatten(), shape.numel(), len(data.classes), dropout)
     return weights.start_from(pretrained, model)
+
+
+def on_features(data: Data, dropout: float, widths: Sequence[int] | None) -> Classifier:
+    """A linear model. widths: of the layers that the features are made of, if they are several."""
+    if widths is None:
+        return linear(data, None, dropout, False)
+    prepare, mix = Prepare.measure(data.train, widths=widths), LayerMix(widths)
+    return _with_linear_head(prepare, mix, mix.width, len(data.classes), dropout)
 
 
 def mlp(
@@ -89,6 +97,15 @@ class _ZeroInitLinear(nn.Linear):
     def reset_parameters(self) -> None:
         for weight in self.parameters():
             nn.init.zeros_(weight)
+
+
+def _with_linear_head(
+    prepare: Prepare, trunk: nn.Module, width: int, classes: int, dropout: float
+) -> Classifier:
+    recipe = Recipe(lr=0.1 / width**0.5, least_steps=100, most_steps=2000, augment=False)
+    model = Classifier(prepare, trunk, width, classes, dropout, recipe)
+    model.head = _ZeroInitLinear(width, classes)
+    return model
 
 
 def _prepare(data: Data, size: int | None, images_for: str = "") -> tuple[Prepare, torch.Size]:

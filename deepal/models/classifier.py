@@ -1,7 +1,7 @@
 """The structure of every built-in model, and its training defaults."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
@@ -33,6 +33,11 @@ class Recipe:
 
 
 FINE_TUNE = Recipe(lr=1e-4, batch=32, epochs=10, least_steps=60)
+TUNING = {
+    "full": FINE_TUNE,
+    "last": FINE_TUNE,
+    "lora": replace(FINE_TUNE, lr=1e-3, weight_decay=0),
+}
 
 
 class Classifier(nn.Module):

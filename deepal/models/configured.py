@@ -12,7 +12,18 @@ from deepal.runtime.seeds import derive, draw_seed, seeded
 
 def build_model(model: ModelConfig, data: Data, size: int | None, seed: int) -> nn.Module:
     with seeded(draw_seed(derive(seed, 0, "model")), torch.device("cpu")):
-        return model.create("model", nn.Module, data=data, size=size, num_classes=len(data.classes))
+        return _without_own_options(model).create(
+            "model", nn.Module, data=data, size=size, num_classes=len(data.classes)
+        )
+
+
+def _without_own_options(model: ModelConfig) -> ModelConfig:
+    """They are applied to the model once it is built."""
+    if not (model.import_path or "").startswith("deepal.models."):
+        return model
+    return ModelConfig.checked(
+        {k: v for k, v in model.plain().items() if k not in ("layers", "tune")}
+    )
 
 
 def pretrained_digest(model: nn.Module, settings: ModelConfig) -> str | None:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deepal.models.layer_mix import LayerMix
+
 SCALE = 100  # From cosines to logits, about as CLIP and SigLIP were trained.
 VARIANCE = 10  # Of the prior on a logit, around the names' logit, for standardised features.
 
@@ -59,18 +61,30 @@ class NameVectors:
 
     def directions(self, model: Any) -> Tensor:
         """[C, D]: along each, the input of the head grows more like that name."""
-        return functional.normalize(self.vectors.to(model.prepare.std.device)) * model.prepare.std
+        vectors, _, std = self._beside_input(model)
+        return vectors * std
 
     def on_features(self, model: Any, features: Tensor) -> tuple[Tensor, Tensor]:
         """Weights [D, C] and a bias [C] that give the names' logits from the input of the head.
 
         model: a `linear` one, which standardises its items. features: [n, D], typical inputs.
         """
-        mean, std = model.prepare.mean, model.prepare.std
-        vectors = functional.normalize(self.vectors.to(features.device))
+        vectors, mean, std = self._beside_input(model)
         length = ((features * std + mean) * vectors.any(0)).norm(dim=1).mean()
         vectors = vectors * SCALE / length.clamp(min=1e-6)
         return (vectors * std).T, vectors @ mean
+
+    def _beside_input(self, model: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit vectors [C, D] for the head's input, and the mean and scale [D] that undo it.
+
+        Where that has inner layers too, the vectors are zero there.
+        """
+        own = self.vectors.shape[1]
+        mean, std = model.prepare.mean[:own], model.prepare.std[:own]
+        std = std / model.trunk.gain if isinstance(model.trunk, LayerMix) else std
+        vectors = functional.normalize(self.vectors.to(std.device))
+        pad = partial(functional.pad, pad=(0, model.head.in_features - own))
+        return pad(vectors), pad(mean), pad(std)
 
     @torch.no_grad()
     def prior_per_class(

@@ -1,6 +1,7 @@
 """The first layer of a model: from items as they are stored to standardised floats."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -15,6 +16,7 @@ from deepal.errors import UserError
 from deepal.records import Ids
 
 LARGEST_SIDE = 224
+LEAST_AXES = 16  # Fewer columns may be in order by chance.
 SAMPLE_VALUES = 2 << 20
 
 
@@ -55,9 +57,18 @@ class Prepare(nn.Module):
         return f"side={self.side}{fit}"
 
     @classmethod
-    def measure(cls, source: Source, side: int | None = None, among: Ids | None = None) -> Self:
-        """Take the statistics from a sample of the pool, or of the ids `among`."""
-        count = min(max(SAMPLE_VALUES // math.prod(source.shape), 32), 4096)
+    def measure(
+        cls,
+        source: Source,
+        side: int | None = None,
+        among: Ids | None = None,
+        widths: Sequence[int] | None = None,
+    ) -> Self:
+        """Take the statistics from a sample of the pool, or of the ids `among`.
+
+        widths: of the layers that feature vectors are made of, each of which has its own scale.
+        """
+        count = min(max(SAMPLE_VALUES // (widths or [math.prod(source.shape)])[0], 32), 4096)
         ids = source.sample_ids(count) if among is None else among[spread(len(among), count)]
         items = source.fetch(ids).cpu().double()
         require_finite(items, ids, source)
@@ -66,10 +77,8 @@ class Prepare(nn.Module):
             return cls(mean[0], torch.where(std > 0, std, 1)[0], side)
         if side is not None:
             raise UserError("data.size is set, but the items are feature vectors. Leave it out.")
-        std, mean = torch.std_mean(items, dim=0, correction=0)
-        # With this floor, a nearly constant column is not scaled up into noise.
-        typical = std[std > 0].median().item() if std.any() else 1.0
-        return cls(mean, std.clamp(min=typical))
+        layers = items.split([*widths] if widths else items.shape[1], dim=1)
+        return cls(items.mean(0), torch.cat([*map(_column_scales, layers)]))
 
     def forward(self, items: Tensor) -> Tensor:
         layout = torch.channels_last if items.ndim == 4 else torch.contiguous_format
@@ -135,6 +144,26 @@ class AsPublished(Prepare):
         top, left = self.framing.margin(height - rows), self.framing.margin(width - columns)
         x = x[:, :, top : top + rows, left : left + columns]
         return x.contiguous(memory_format=torch.channels_last)
+
+
+def _column_scales(features: Tensor) -> Tensor:
+    """[D], from [n, D]. The floor keeps a nearly constant column from becoming noise.
+
+    Principal axes keep their proportions. If whitened, the many last would drown the first.
+    """
+    std = features.std(0, correction=0)
+    if not std.any():
+        return torch.ones_like(std)
+    if _are_principal_axes(std):
+        return torch.full_like(std, std.square().mean().sqrt().item())
+    return std.clamp(min=std[std > 0].median().item())
+
+
+def _are_principal_axes(std: Tensor) -> bool:
+    """Whether the columns come in order of their spread, as far as a sample shows it."""
+    ranks = std.argsort(descending=True).argsort().double()
+    places = torch.arange(len(std)).double()
+    return len(std) >= LEAST_AXES and bool(torch.stack([ranks, places]).corrcoef()[0, 1] > 0.95)
 
 
 def size_of(images: Source) -> Size:

@@ -5,6 +5,7 @@ from collections import Counter
 
 from deepal.reporting.rounds import estimates
 from deepal.store import RunFolder
+from deepal.store.figures import weight_column
 
 MAX_CLASSES = 20
 # Class names help if they have this weight, and raise the labels' log-likelihood by this much.
@@ -22,7 +23,8 @@ def describe(run: RunFolder) -> str:
         f"{len(labels)} of {budget} labels, {len(run.history)} rounds finished.",
         f"Classes: {', '.join(shown)}.",
     ]
-    lines += [*_labelled_by(run), *_unlabelled_classes(run), *_zero_shot(run), *_finish(run)]
+    lines += [*_labelled_by(run), *_unlabelled_classes(run), *_zero_shot(run), *_layers(run)]
+    lines += _finish(run)
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
@@ -60,6 +62,16 @@ def _zero_shot(run: RunFolder) -> list[str]:
     if weight >= MIN_NAME_WEIGHT and found["names_gain"] >= MIN_NAME_GAIN:
         return [f"The class names help: the labels give them a weight of {weight:.2f}."]
     return ["The class names add little so far. data.descriptions can give better words."]
+
+
+def _layers(run: RunFolder) -> list[str]:
+    names, found = run.config.layer_names or [], run.figures
+    if not (weights := {name: w for name in names if (w := found.get(weight_column(name)))}):
+        return []
+    shown = (
+        f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.__getitem__)[::-1]
+    )
+    return [f"The model relies on the trunk's {', '.join(shown)}."]
 
 
 def _finish(run: RunFolder) -> list[str]:

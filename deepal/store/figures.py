@@ -37,6 +37,14 @@ def without_figures(row: Row, of_model: bool) -> Row:
     return {name: None if name.startswith(stale) else value for name, value in row.items()}
 
 
+def weight_column(layer: str) -> str:
+    """
+    >>> weight_column("layer 8 max")
+    'trust_layer_8_max'
+    """
+    return f"trust_{layer.replace(' ', '_')}"
+
+
 def latest(history: Sequence[Row]) -> range:
     """The rounds that describe the saved model: the one that trained it, and those since."""
     trained = [n for n, row in enumerate(history) if is_training(row)]

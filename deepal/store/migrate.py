@@ -16,7 +16,7 @@ import yaml
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from deepal.config.run_config import RunConfig
+from deepal.config.run_config import WITH_LAYERS, RunConfig
 from deepal.config.secrets import MARK, without_secrets
 from deepal.errors import UserError
 from deepal.records import Identity
@@ -214,6 +214,8 @@ def _in_present_terms(saved: Settings, is_first: bool) -> Settings:
     is_published = saved.get("model", {}).get("_target_") not in BUILT_IN_MODELS
     if is_published and (is_first or saved.get("preprocessing") == "central"):
         settings["pretrained_digest"] = None  # It was hashed otherwise.
+    if saved.get("model", {}).get("_target_") in WITH_LAYERS:
+        settings["model"] = saved["model"] | {"layers": "last"}
     for group, section in settings.items():
         if isinstance(section, dict) and str(section.get("_target_")) in MOVED:
             settings[group] = section | {"_target_": MOVED[section["_target_"]]}

@@ -130,13 +130,14 @@ class RunBuilder:
 
             names = None
             if config.zero_shot and setup.tower and isinstance(setup.model, Classifier):
-                names = embed_names(config, data, setup.tower, setup.model.head.in_features)
+                width = (config.layer_widths or [setup.model.head.in_features])[0]
+                names = embed_names(config, data, setup.tower, width)
             synthetic = self.scenario.synthetic_items(out, before, len(numbered.train))
             forms = prepare_data(setup, numbered, synthetic, _is_gradual(config), team)
             learner = make_learner(setup, forms, names, team)
             self.scenario.check_model(learner)
 
-            same_model = before and before.auto_model and before.config.model == config.model
+            same_model = before and before.auto_model and before.config.model.is_same(config.model)
             auto_model = self.asked.choices.model == "auto" or bool(same_model)
             read = DataRead(described(as_read), auto_model)
             items = Items(numbered.train, forms.shown.train, as_read.classes)
@@ -166,7 +167,7 @@ class RunBuilder:
             return None
         config = self._settled(self.asked, run.config.choices.model)
         same_kind = bool(run.data["images"]) == isinstance(self.data.train, ImageSource)
-        return config if same_kind and config.model == run.config.model else None
+        return config if same_kind and config.model.is_same(run.config.model) else None
 
     def _settled(self, config: RunConfig, model: str) -> RunConfig:
         """Paths are absolute, so that other commands find them from anywhere."""

@@ -18,7 +18,7 @@ from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.data import Data, arrays, storage
 from deepal.data.configured import load_configured
-from deepal.data.embedded import COMPARED, DIGESTS, INDEXES, KEYS, NOTE, read_note
+from deepal.data.embedded import COMPARED, DIGESTS, INDEXES, INNER, KEYS, NOTE, read_note
 from deepal.data.encoded import ImageSource
 from deepal.data.index import COLUMNS
 from deepal.data.parts import DAMAGED
@@ -26,6 +26,7 @@ from deepal.data.source import NoClasses, digest, spread
 from deepal.data.transfer import COPY_BYTES
 from deepal.errors import UserError
 from deepal.features.features import Features, embed_all, embed_share, splits_of
+from deepal.models.inner_layers import WithInnerLayers
 from deepal.records import Ids
 from deepal.runtime import atomic, paths
 from deepal.runtime.devices import choose_device, determinism
@@ -50,11 +51,11 @@ def write_features(config: RunConfig, given: Any = None) -> Path | None:
     """given: data from Python, in place of the config's. None if that is left to another task."""
     out, device = _destination(config, given), choose_device(config.device)
     config = config.settled("model", usual_encoder(config.model))
-    frozen = config.model.model_copy(update={"frozen": True})
+    frozen = {"model": config.model.model_copy(update={"frozen": True}), "semi_supervised": True}
     with ExitStack() as held:
         data = _load(config, given)
         held.enter_context(determinism(config.deterministic))
-        setup = set_up_model(config.model_copy(update={"model": frozen}), data, device)
+        setup = set_up_model(config.model_copy(update=frozen), data, device)
         config = setup.config
         tell_of(data, setup)
         if team := held.enter_context(team_of(config.devices, device)):
@@ -70,6 +71,7 @@ def write_features(config: RunConfig, given: Any = None) -> Path | None:
         "fit": config.data.fit,
         "range": config.data.range,
         "precision": config.embedding,
+        "layers": [*zip(config.layer_names or (), config.layer_widths or (), strict=True)],
         "classes": None if data.classes == NO_CLASSES else list(data.classes),
     }
     _write(out, data, note)
@@ -181,13 +183,12 @@ def _write_split(
     out: Path, split: str, features: Features, ids: Ids, labels: Ids | None, root: str
 ) -> list[str]:
     """The items `ids`. root: of their images. Returns the names of the files."""
-    name, written = f"x_{split}", [f"x_{split}.npy"]
-    width, step = features.encoder.width, max(1, COPY_BYTES // features.item_bytes)
-    with atomic.replacing(out / written[-1]) as scratch, scratch.open("wb") as file:
-        header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), width)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(ids), step):
-            file.write(features.fetch(ids[start : start + step]).numpy().astype("<f2").data)
+    name, trunk, width = f"x_{split}", features.encoder.model.trunk, features.encoder.width
+    own = trunk.output_width if isinstance(trunk, WithInnerLayers) else width
+    arrays = {f"{name}.npy": range(own)} | ({INNER[name]: range(own, width)} if own < width else {})
+    for file, columns in arrays.items():
+        _write_columns(out / file, features, ids, columns)
+    written = [*arrays]
     if labels is not None:
         written.append(f"y_{split}.npy")
         atomic.write_array(out / written[-1], labels[ids])
@@ -200,6 +201,16 @@ def _write_split(
         return [*written, DIGESTS[name], KEYS[name]]
     _write_index(out / INDEXES[name], files.take(ids).keys, root)
     return [*written, DIGESTS[name], INDEXES[name]]
+
+
+def _write_columns(path: Path, features: Features, ids: Ids, columns: range) -> None:
+    step = max(1, COPY_BYTES // features.item_bytes)
+    with atomic.replacing(path) as scratch, scratch.open("wb") as file:
+        header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), len(columns))}
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, len(ids), step):
+            rows = features.fetch(ids[start : start + step]).numpy()
+            file.write(rows[:, columns.start : columns.stop].astype("<f2").tobytes())
 
 
 def _write_index(path: Path, keys: Any, root: str) -> None:

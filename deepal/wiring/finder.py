@@ -57,10 +57,17 @@ class Finder:
         if not len(ids := self._candidates(gone, wait)):
             return []
         device, source = self.network.device, self.data.inputs.train
-        direction, width = self._direction([v.to(device) for v in sought], ids)
+        if self.setup.config.layer_names and len(sought) == 1 and example is not None:
+            view = self._weighted
+            direction = functional.normalize(view(example[None].to(device)))[0]
+        else:
+            direction, width = self._direction([v.to(device) for v in sought], ids)
+
+            def view(items: Tensor) -> Tensor:  # type: ignore[misc]
+                return self._features(items)[:, :width]
 
         def cosine(items: Tensor) -> Tensor:
-            features = self._features(items)[:, :width]
+            features = view(items)
             length = torch.linalg.vector_norm(features, dim=1)
             return torch.where(length > 0, features @ direction / length, -2)  # Zero is damaged.
 
@@ -143,12 +150,16 @@ class Finder:
                 "an item's key as the example."
             )
         plain: dict[str, Any] = config.plain() | {"model": dict(made_by), "zero_shot": False}
-        plain["preprocessing"] = None
+        plain["model"]["layers"] = config.model.own_option("layers", "last")
         plain["data"] |= {"encoder": None, "fit": None, "descriptions": None}
         return set_up_model(config.parse(plain), Data(image, self.run.classes), self.setup.device)
 
     def _features(self, items: Tensor) -> Tensor:
         return items.float() if self.has_fixed_features else self.network.features(items)
+
+    def _weighted(self, items: Tensor) -> Tensor:
+        """With each layer at the weight that the labels gave it. A damaged item stays zero."""
+        return self.network.features(items) * items.any(1, keepdim=True)
 
     def _candidates(self, gone: list[int], wait: bool) -> Remaining | np.ndarray:
         backlog, total = self.data.backlog, self.run.items

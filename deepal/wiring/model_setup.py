@@ -1,11 +1,13 @@
 """The model that a config describes, with what `null` and `auto` resolve to for it."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from deepal.config import checks
 from deepal.config.run_config import ModelConfig, RunConfig
 from deepal.data import Data, Source
 from deepal.data.framing import Framing
@@ -13,9 +15,13 @@ from deepal.errors import UserError
 from deepal.features import Encoder
 from deepal.learners.probe import MOST_FEATURES
 from deepal.models import Classifier
+from deepal.models.builtin import on_features
 from deepal.models.configured import build_model, pretrained_digest
+from deepal.models.inner_layers import tap_inner_layers
 from deepal.models.prepare import LARGEST_SIDE, size_of
 from deepal.models.text import TextTower, copy_in, is_siglip
+from deepal.models.tuning import limit_tuning
+from deepal.runtime.seeds import derive, draw_seed, seeded
 from deepal.wiring.class_names import is_on_vectors, reads_names, text_tower
 
 log = logging.getLogger(__name__)
@@ -35,7 +41,9 @@ class ModelSetup:
     encoder: Encoder | None = None
 
     def decoded(self, source: Source) -> Source:
-        """Image files, at the size and in the framing that the model takes."""
+        """Image files at the size and in the framing, or features of the layers, that it takes."""
+        if self.config.layer_names and not self.config.model.frozen:
+            return source.with_inner_layers()
         if isinstance(self.model, Classifier):
             return self.model.prepare.decoded(source)
         sized, fit = self.shown(source), self.config.data.fit or "crop"
@@ -72,9 +80,13 @@ def set_up_model(
     resolved["zero_shot"] = reads_names(config, data, tower)
     resolved["learner"] = _learner(config, data, model)
     setup = ModelSetup(config.changed(resolved), model, device, tower)
+    _resolve_layers(setup, data)
+    if (method := config.model.own_option("tune", "full")) != "full":
+        with seeded(draw_seed(derive(config.seed, 0, "tuning")), torch.device("cpu")):
+            limit_tuning(model, method, setup.decoded(data.train).sample(1).cpu())
     if config.model.frozen:
         precision = config.embedding or config.train.lightning_precision
-        setup.encoder = Encoder(model, setup.decoded(data.train), device, precision)
+        setup.encoder = Encoder(setup.model, setup.decoded(data.train), device, precision)
         if not config.model.is_built_in:  # Hashing them again takes as long as 20 images.
             setup.encoder.weights_digest = str(resolved["pretrained_digest"])
         embedding = config.embedding or setup.encoder.precision
@@ -84,17 +96,41 @@ def set_up_model(
 
 def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
     """`config` with what the run resolved before, as far as it still asks for the same."""
-    config = config.changed({"embedding": None})
+    config = config.changed(dict.fromkeys(("embedding", "layer_names", "layer_widths")))
     if saved is None or not config.model.is_same_trunk(saved.model):
         return config
     if config.learner == "auto" and _fitted_with(saved) == _fitted_with(config):
         config = config.changed({"learner": saved.learner})
+    if config.model.own_option("layers", "auto") == "auto" and _fitted_with(saved) == _fitted_with(
+        config
+    ):
+        config = config.with_layers(saved.model.own_option("layers", "last"))
+    config = config.changed({"layer_names": saved.layer_names})
     if config.zero_shot is None and _read_with(saved) == _read_with(config):
         config = config.changed({"zero_shot": saved.zero_shot})
     if config.data.fit is None:
         config = config.changed({"data.fit": saved.data.fit})
     same = _tried_on(saved) == _tried_on(config)
     return config.changed({"embedding": saved.embedding}) if same else config
+
+
+def _resolve_layers(setup: ModelSetup, data: Data) -> None:
+    """Inner layers are used wherever there are such, and the closed-form head can weigh them."""
+    config, model = setup.config, setup.model
+    layers: Mapping[str, int] | None = None
+    asked = config.model.own_option("layers", "auto")
+    checks.choice("model.layers", asked, ("auto", "inner", "last"))
+    if asked != "last" and config.learner == "probe" and config.model.has_layers:
+        assert isinstance(model, Classifier)
+        if config.model.frozen:
+            example = setup.decoded(data.train).sample(1).cpu()
+            layers = tap_inner_layers(model, example, config.layer_names)
+        elif layers := data.layers:
+            whole = data.through(lambda source: source.with_inner_layers())
+            setup.model = on_features(whole, config.model.option("dropout"), [*layers.values()])
+    names, widths = ([*layers], [*layers.values()]) if layers else (None, None)
+    config = config.with_layers("inner" if layers else "last")
+    setup.config = config.changed({"layer_names": names, "layer_widths": widths})
 
 
 def _learner(config: RunConfig, data: Data, model: nn.Module) -> str:

@@ -17,7 +17,7 @@ from deepal.features.features import Features, embed_all
 from deepal.learners.closed_form import ClosedFormLearner
 from deepal.learners.learner import Learner
 from deepal.learners.lightning import LightningLearner
-from deepal.models import linear
+from deepal.models.builtin import on_features
 from deepal.models.classifier import recipe_of
 from deepal.models.names import NameVectors
 from deepal.models.network import laid_out_for
@@ -54,7 +54,7 @@ def prepare_data(
     shown = data.through(setup.shown if is_shown_whole else setup.decoded)
     shown = _joined(shown, None if synthetic is None else ChannelsFirst(synthetic))
     data = data.through(setup.decoded)
-    if not config.data.augment:
+    if not config.data.augment or config.model.frozen:
         data = data.through(lambda source: laid_out_for(setup.model, source))
     real, late, cache, backlog = data, synthetic, cache_folder(config.cache), None
 
@@ -71,7 +71,9 @@ def prepare_data(
             embed_all(data, team)
         elif config.stream:  # It would embed thousands of items, only to measure them.
             sample = ArraySource(sample.sample(1))
-        model = linear(replace(data, train=sample), None, config.model.option("dropout"), False)
+        model = on_features(
+            replace(data, train=sample), config.model.option("dropout"), config.layer_widths
+        )
         late = None if synthetic is None else Features(synthetic, encoder, cache)
     elif not config.stream:
         data = data.through(lambda source: decode_once(source, cache))

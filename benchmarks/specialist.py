@@ -1,0 +1,102 @@
+"""The defaults on real image sets, beside the trunk's last layer alone and beside random labels.
+
+scripts/bench-specialist PHOTOS --out DIR [--validation]
+
+PHOTOS holds a folder for each set, with train/ and test/. Each set is embedded once, into DIR.
+--validation measures on a third of the pool's groups, which leave the pool, and never reads the
+test labels. Choose defaults with that.
+"""
+
+import argparse
+import csv
+import json
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+import deepal
+from deepal.data import Data, load_arrays
+
+MEASURES = {"tiles": "balanced_accuracy", "coffee": "mean_ap"}  # Otherwise, the accuracy.
+ARMS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "last": {"settings": {"model.layers": "last"}},
+    "random": {"strategy": "random"},
+}
+
+
+def embedded(photos: Path, out: Path) -> Data:
+    if not (out / "x_train.npy").exists():
+        table = photos / "labels.csv"  # Only a set with several labels an image has one.
+        data, settings = (table, {"data.multilabel": True}) if table.exists() else (photos, {})
+        if table.exists():
+            settings |= {"data.image_column": "key"}
+        deepal.embed("siglip2", data, out=out, settings=settings)
+    return load_arrays(out)
+
+
+def validation_split(data: Data, photos: Path, seed: int) -> Data:
+    groups = [*map(data.train.key, range(len(data.train)))]
+    if (table := photos / "table.csv").exists():
+        group_of = {row["path"]: row["group"] for row in csv.DictReader(table.open())}
+        groups = [group_of[key] for key in groups]
+    is_held = np.array([zlib.crc32(group.encode()) % 3 == seed % 3 for group in groups])
+    held = data.take(np.flatnonzero(is_held))
+    return replace(data.take(np.flatnonzero(~is_held)), test=held.train, test_truth=held.truth)
+
+
+def curve(name: str, data: Data, arm: str, seed: int, budget: int) -> dict[int, dict[str, float]]:
+    options = ARMS[arm] | {"budget": budget, "seed": seed, "verbose": False}
+    options["settings"] = options.get("settings", {}) | {"data.multilabel": name == "coffee"}
+    with TemporaryDirectory() as out:
+        return {
+            row["labels"]: row for row in deepal.run("linear", data, out=out, **options).history
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument(
+        "--sets", nargs="+", default="redcells tiles satellite groceries coffee".split()
+    )
+    parser.add_argument("--arms", nargs="+", default=[*ARMS], choices=ARMS)
+    parser.add_argument("--labels", nargs="+", type=int, default=[40, 100, 200, 400])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--validation", action="store_true")
+    options = parser.parse_args()
+    for name in options.sets:
+        whole, measure = embedded(options.photos / name, options.out / name), MEASURES.get(name)
+        areas = {}
+        for arm in options.arms:
+            curves = []
+            for seed in range(options.seeds):
+                data = (
+                    validation_split(whole, options.photos / name, seed)
+                    if options.validation
+                    else whole
+                )
+                curves.append(curve(name, data, arm, seed, max(options.labels)))
+            scores = [{n: 100 * row[measure or "accuracy"] for n, row in c.items()} for c in curves]
+            areas[arm] = np.array([np.mean([s[n] for n in s if 40 <= n <= 200]) for s in scores])
+            found = {n: round(float(np.mean([s[n] for s in scores])), 1) for n in options.labels}
+            seconds = [
+                row["train_s"] + row["select_s"] for c in curves for row in [*c.values()][1:]
+            ]
+            lead = areas[options.arms[0]] - areas[arm]
+            margin = stats.t.ppf(0.975, len(lead) - 1) * stats.sem(lead)
+            said = (
+                f"{options.arms[0]} leads by {lead.mean():.1f} ± {margin:.1f} over 40 to 200 labels"
+            )
+            said = f"a round takes {np.median(seconds):.1f} s" if arm == options.arms[0] else said
+            print(name, arm, json.dumps(found), said, flush=True)
+
+
+if __name__ == "__main__":
+    main()
