@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from functools import lru_cache
-from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
@@ -19,7 +17,7 @@ from deepal.data import images, storage
 from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import GONE_VERSION, Reader
-from deepal.data.source import Source, StoredFile, digest, spread
+from deepal.data.source import Source, StoredFile, digest
 from deepal.data.storage import InMemory
 from deepal.data.survey import Survey
 from deepal.records import Identity, Ids
@@ -30,7 +28,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SAMPLED_FILES = 64
-REMEMBERED_DIGESTS = 100_000
 MOST_BYTES_IN_MEMORY = 8 << 20  # of one file
 GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
@@ -204,11 +201,8 @@ class ImageSource(Source):
 
     def may_hold(self, contents: Iterable[str]) -> Ids | None:
         """The files that have the size of any of `contents`. None if their sizes are not known."""
-        wanted, sizes = (
-            [int(content.partition("-")[0]) for content in contents],
-            self.reader.sizes(),
-        )
-        return None if sizes is None else np.flatnonzero(np.isin(sizes, wanted))
+        sizes = self.reader.sizes()
+        return None if sizes is None else np.flatnonzero(np.isin(sizes, _sizes_in(contents)))
 
     def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Self:
         return self.reading(self.reader.take(positions, keys))
@@ -218,10 +212,7 @@ class ImageSource(Source):
         return type(self)(reader, self.size, self.framing, self.decoder, self.seen)
 
     def sample_ids(self, count: int) -> Ids:
-        if (rows := self.reader.index.rows) is None:
-            return super().sample_ids(count)
-        present = np.flatnonzero(rows >= 0)
-        return present[spread(len(present), count)]
+        return self.reader.sample_ids(count)
 
     def fingerprint(self) -> str:
         return digest(self.reader.names, *self._sampled_contents())
@@ -230,7 +221,7 @@ class ImageSource(Source):
     def usual_bytes(self) -> int:
         """The mean size of the files, or of a sample."""
         if (sizes := self.reader.sizes()) is None:
-            sizes = np.array([int(x.partition("-")[0]) for x in self._sampled_contents()])
+            sizes = _sizes_in(self._sampled_contents())
         return 1 + int(sizes.mean())
 
     def _sampled_contents(self) -> list[str]:
@@ -252,10 +243,13 @@ def remark_on(key: str, note: str) -> str:
     return f"{key} {note}. Other such files are not named."
 
 
+def _sizes_in(contents: Iterable[str]) -> Ids:
+    return np.array([int(content.partition("-")[0]) for content in contents], np.int64)
+
+
 def _read(stored: StoredFile) -> StoredFile:
     """A file that is large, or gone, stays as it is."""
-    gone = FileNotFoundError, IsADirectoryError, NotADirectoryError
-    with suppress(*gone), stored.open("rb") as file:
+    with suppress(*images.GONE_ERRORS), stored.open("rb") as file:
         if file.seek(0, os.SEEK_END) <= MOST_BYTES_IN_MEMORY:
             file.seek(0)
             return InMemory(stored, file.read())
@@ -264,22 +258,8 @@ def _read(stored: StoredFile) -> StoredFile:
 
 def _content(stored: StoredFile) -> str:
     """With the `digest` of its bytes, which are never all in memory."""
-    if not isinstance(stored, Path):
-        return _hashed(stored) if stored.exists() else GONE
-    if not stored.is_file():
-        return GONE
-    stat = stored.stat()
-    return _hashed_once(stored, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-
-
-@lru_cache(REMEMBERED_DIGESTS)
-def _hashed_once(path: Path, *version: int) -> str:
-    """A watched folder is searched for copies at each arrival."""
-    return _hashed(path)
-
-
-def _hashed(stored: StoredFile) -> str:
-    with stored.open("rb") as file:
+    with suppress(*images.GONE_ERRORS), stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")
         return f"{file.seek(0, os.SEEK_END)}-{hasher.hexdigest()[:24]}"
+    return GONE

@@ -49,6 +49,7 @@ NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_BESIDE} {_RAW}".split())
 # Part of every cache key. Raise it with any change that gives a file other pixels.
 DECODER_VERSION = 2
 USUAL = Decoder()
+GONE_ERRORS = FileNotFoundError, IsADirectoryError, NotADirectoryError
 # The formats whose first bytes are telling enough to overrule a file's ending.
 SIGNED = frozenset("AVIF BMP DDS FITS GIF JPEG JPEG2000 PNG PPM PSD QOI SUN WEBP".split())  # noqa: SIM905
 
@@ -153,7 +154,7 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
         enable_heic()
     try:
         file = path.open("rb")  # Any other failure to open it is a fault of the system.
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+    except GONE_ERRORS as error:
         raise Gone("it is gone") from error
     try:
         with file, _gate.our_limit(), _naming_memory_errors(path):

@@ -20,13 +20,13 @@ from cachetools import LRUCache
 from deepal.data import storage
 from deepal.data.index import index_rows
 from deepal.data.parquet_images import KEPT_PARQUET_BYTES, ParquetImages
-from deepal.data.source import StoredFile, as_number, digest
+from deepal.data.source import StoredFile, as_number, digest, spread
 from deepal.records import Ids
-from deepal.runtime.keys import Columns, Hashes, Keys, as_column
+from deepal.runtime.keys import BATCH, Columns, Hashes, Keys, as_column
 
 log = logging.getLogger(__name__)
 
-GONE_VERSION = 0
+GONE_VERSION, _UNSTATED = 0, -1  # The second is for a server that states no version.
 MOST_LISTED = 200_000  # A table's files on this disk are looked at up front, up to so many.
 KEPT_BYTES, KEPT_IMAGES = 1 << 30, 4096
 MOST_BATCH, LEAST_BATCH = 512, 16
@@ -39,16 +39,16 @@ class Reader:
 
     Images that must be fetched are fetched many at a time, ahead of need. The latest stay in
     memory, since each is first hashed and then decoded.
+    is_watched: whether it is a folder that images come to and go from, so that it may be empty.
     """
 
     def __init__(self, root: str, keys: Keys, is_folder: bool = False) -> None:
-        self.root, self.is_folder = root, is_folder
-        self.index, self._key_column = keys.columns, keys.name
+        self.root, self.is_folder, self.is_watched = root, is_folder, False
+        self.index, self._index_keys = keys.columns, keys
         self.keys: Sequence[str] = keys
-        self.may_be_emptied = False
         self._kept: LRUCache[int, bytes] = LRUCache(KEPT_BYTES, _room_for)
         self._pending: dict[int, Future[dict[int, bytes]]] = {}
-        self._lock, self._parquet = RLock(), ParquetImages()
+        self._lock, self._parquet, self._has_warned = RLock(), ParquetImages(), False
         self._threads = ThreadPoolExecutor(storage.CONNECTIONS, "fetch")
 
     @classmethod
@@ -58,30 +58,30 @@ class Reader:
 
     def take(self, positions: Ids, keys: Sequence[str] | None = None) -> "Reader":
         """As `Source.take`."""
-        taken = Reader(
-            self.root, Keys(self.index.take(positions), self._key_column), self.is_folder
-        )
-        taken.keys = keys or taken.keys
+        taken = Reader(self.root, self._index_keys.take(positions), self.is_folder)
+        taken.keys, taken.is_watched = keys or taken.keys, self.is_watched
         return taken
 
     def follow(self, rescanned: "Reader") -> None:
         """Take up a watched folder as it is now, in place, so that every view of it follows."""
-        self.index, self.keys = rescanned.index, rescanned.keys
+        self.index, self._index_keys = rescanned.index, rescanned._index_keys
+        self.keys, self.is_watched = rescanned.keys, True
         for outdated in ("listing", "cache_keys"):
             vars(self).pop(outdated, None)
 
     @property
     def names(self) -> str:
-        """Stands for all the keys."""
-        return "\n".join(self.keys) if self.is_folder else Keys(self.index, self._key_column).digest
+        """A text that changes with any key."""
+        return "\n".join(self.keys) if self.is_folder else self._index_keys.digest
 
     @cached_property
     def is_local(self) -> bool:
         """Whether the images are whole files on this disk, to judge by the first."""
-        return not len(self.keys) or self._is_local(0)
+        return not len(self.keys) or self._local_path(0) is not None
 
     @cached_property
     def is_packed(self) -> bool:
+        """Whether the images lie inside shards or tables."""
         return not self.is_local and bool(self.index.cell("spare", 0))
 
     @property
@@ -95,19 +95,29 @@ class Reader:
         return self.index.rows is not None and self.index.rows[id] < 0
 
     def file(self, id: int) -> StoredFile:
-        is_plain = self._is_local(id) and not self.is_missing(id)
-        return Path(self._place(id)) if is_plain else _Fetched(self, int(id))
+        path = None if self.is_missing(id) else self._local_path(id)
+        return Path(path) if path else _Fetched(self, int(id))
+
+    def sample_ids(self, count: int) -> Ids:
+        """Evenly spaced among the ids that are not missing."""
+        if self.index.rows is None:
+            return spread(len(self.keys), count)
+        present = np.flatnonzero(self.index.rows >= 0)
+        return present[spread(len(present), count)]
 
     def is_there(self) -> bool:
         """Whether any of a sample exists. An unplugged disk may leave its folder behind."""
-        if self.may_be_emptied:
+        if self.is_watched:
             return Path(self.root).exists()
-        ids = np.random.default_rng(0).permutation(min(len(self.keys), MOST_LISTED))
-        return any(self.file(id).exists() for id in ids[:SAMPLED_FOR_PRESENCE].tolist())
+        return any(self.file(id).exists() for id in self._presence_sample)
+
+    @cached_property
+    def _presence_sample(self) -> list[int]:
+        return self.sample_ids(SAMPLED_FOR_PRESENCE).tolist()
 
     @cached_property
     def listing(self) -> np.ndarray | None:
-        """What shows a change to any image, where one look at them all is cheap.
+        """Numbers that show a change to any image. None where getting them all would be slow.
 
         For files on this disk it is [N, 3]: sizes, times and inodes. For others it is [N].
         """
@@ -115,10 +125,12 @@ class Reader:
             if self.index.cell("size", 0) < 0 or (sizes := self.index.numbers("size")).min() < 0:
                 return None
             return sizes * self.is_packed << 32 | self.index.numbers("checksum")
-        ids = range(len(self.keys))
-        if not self.is_folder and not (len(ids) <= MOST_LISTED and all(map(self._is_local, ids))):
+        if len(self.keys) > MOST_LISTED and not self.is_folder:
             return None
-        return np.fromiter(map(self._stat, ids), np.dtype((np.int64, 3)), len(ids))
+        paths = [*filter(None, map(self._local_path, range(len(self.keys))))]
+        if len(paths) < len(self.keys):
+            return None
+        return np.fromiter(map(_stat, paths), np.dtype((np.int64, 3)), len(paths))
 
     def sizes(self) -> Ids | None:
         """[N], in bytes, where there is a listing."""
@@ -126,14 +138,14 @@ class Reader:
             return None
         return self.listing[:, 0] if self.is_local else self.index.numbers("size")
 
-    def marks(self) -> Ids | None:
+    def copy_hints(self) -> Ids | None:
         """[N], where there is a listing: equal for copies, and seldom for other images."""
         return self.sizes() if self.is_local else self.listing
 
     @cached_property
     def cache_keys(self) -> Hashes:
         """[N]. Packed images of two files may share a key, so their checksums count too."""
-        hashes = self.index.numbers(f"{self._key_column}_hash", np.uint64)
+        hashes = self._index_keys.hashes()
         if self.is_packed:
             hashes ^= self.index.numbers("checksum", np.uint64)
         missing = np.flatnonzero(hashes == 0)
@@ -145,13 +157,18 @@ class Reader:
         if not self.is_local and self.listing is not None:
             return self.listing[ids]
         each = map if self.is_local else self._threads.map
-        versions = dict(zip(ids.tolist(), each(self._looked_up, ids.tolist()), strict=True))
-        unstated = np.array([id for id, version in versions.items() if version is None], np.int64)
-        if len(unstated):
-            _ = self._warned_of_downloads
-        for rows in self.batches(unstated):
-            versions |= {id: as_number(digest(self.fetched(id))) for id in unstated[rows].tolist()}
-        return np.array([versions[id] for id in ids.tolist()], np.int64)
+        chunks = (ids[start : start + BATCH].tolist() for start in range(0, len(ids), BATCH))
+        versions = np.fromiter((x for some in chunks for x in each(self._version, some)), np.int64)
+        unstated = np.flatnonzero(versions == _UNSTATED)
+        if len(unstated) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The server states no date or ETag for its images, so each command downloads them "
+                "to see whether they have changed. Download them once, and give that folder."
+            )
+        for rows in (unstated[some] for some in self.batches(ids[unstated])):
+            versions[rows] = [as_number(digest(self.fetched(id))) for id in ids[rows].tolist()]
+        return versions
 
     @property
     def batch(self) -> int | None:
@@ -248,35 +265,19 @@ class Reader:
             and self._end(id) - cell("start", span[0]) <= SPAN_BYTES
         )
 
-    def _looked_up(self, id: int) -> int | None:
-        """None if the server states no version."""
+    def _version(self, id: int) -> int:
         if self.is_missing(id):
             return GONE_VERSION
-        if self._is_local(id):
-            stat = self._stat(id)
-            return hash(stat) if any(stat) else GONE_VERSION
+        if path := self._local_path(id):
+            return hash(stat) if any(stat := _stat(path)) else GONE_VERSION
         if (file := storage.described(self._place(id), "")) is None:
             return GONE_VERSION
-        return file.mark if file.version else None
+        return file.mark if file.version else _UNSTATED
 
-    @cached_property
-    def _warned_of_downloads(self) -> None:
-        log.warning(
-            "The server states no date or ETag for its images, so each command downloads them to "
-            "see whether they have changed. Download them once, and give that folder."
-        )
-
-    def _stat(self, id: int) -> tuple[int, int, int]:
-        """Size, time and inode. The last shows two files swapping names."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            found = os.stat(self._place(id))  # noqa: PTH116 (twice as fast)
-            return found.st_size, found.st_mtime_ns, found.st_ino % 2**63
-        return 0, 0, 0
-
-    def _is_local(self, id: int) -> bool:
-        if self.is_folder:
-            return not storage.is_url(self.root)
-        return not (self.index.cell("spare", id) or storage.is_url(self._place(id)))
+    def _local_path(self, id: int) -> str | None:
+        """None unless the image is a whole file on this disk."""
+        is_packed = not self.is_folder and self.index.cell("spare", id)
+        return None if is_packed or storage.is_url(place := self._place(id)) else place
 
     def _place(self, id: int) -> str:
         if self.is_folder:
@@ -285,6 +286,14 @@ class Reader:
 
     def _end(self, id: int) -> int:
         return self.index.cell("start", id) + self.index.cell("size", id)
+
+
+def _stat(path: str) -> tuple[int, int, int]:
+    """Size, time and inode. The last shows two files swapping names."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = os.stat(path)  # noqa: PTH116 (twice as fast)
+        return found.st_size, found.st_mtime_ns, found.st_ino % 2**63
+    return 0, 0, 0
 
 
 def _room_for(image: bytes) -> int:

@@ -82,7 +82,8 @@ class Columns:
         options = pa.ipc.IpcReadOptions(included_fields=fields)
         for part in self.parts:
             if isinstance(part, pa.Table):
-                yield from part.to_batches(BATCH)
+                for start in range(0, len(part), BATCH):
+                    yield from part[start : start + BATCH].combine_chunks().to_batches()
                 continue
             with pa.OSFile(str(part)) as file:
                 reader = pa.ipc.open_file(file, options=options)
@@ -127,18 +128,17 @@ class Keys(Sequence[str]):
         for batch in self.columns.batches(self.name, f"{self.name}_hash"):
             yield batch.rename_columns(KEY_SCHEMA.names)
 
+    def take(self, positions: Ids) -> "Keys":
+        return Keys(self.columns.take(positions), self.name)
+
     def changed(self, renamed: dict[int, str], added: "Keys") -> "Keys":
-        """These keys with some of them `renamed`, and then the `added` ones."""
-        table = pa.Table.from_batches([*self.batches(), *added.batches()], KEY_SCHEMA)
-        if renamed:
-            is_renamed = pa.array(np.isin(np.arange(len(table)), [*renamed]))
-            names = Keys.of([renamed[position] for position in sorted(renamed)]).columns.table
-            columns = [
-                pc.replace_with_mask(table[name].combine_chunks(), is_renamed, names[name].chunk(0))
-                for name in KEY_SCHEMA.names
-            ]
-            table = pa.table(columns, schema=KEY_SCHEMA)
-        return Keys(Columns([table]))
+        """These keys with some `renamed`, and then the `added`. Only those are read into memory."""
+        table, pieces, start = self.columns.table, [], 0
+        for position, key in sorted(renamed.items()):
+            pieces += [table[start:position], Keys.of([key]).columns.table]
+            start = position + 1
+        pieces += [table[start:], pa.Table.from_batches(added.batches(), KEY_SCHEMA)]
+        return Keys(Columns([pa.concat_tables(pieces)]))
 
 
 class HashIndex:
@@ -152,7 +152,9 @@ class HashIndex:
         """Where each lies, or −1."""
         if not len(self._sorted):
             return np.full(len(wanted), -1)
-        nearest = np.searchsorted(self._sorted, wanted).clip(max=len(self._sorted) - 1)
+        order = np.argsort(wanted)  # A search in ascending order stays in the CPU's cache.
+        nearest = np.empty_like(order)
+        nearest[order] = np.searchsorted(self._sorted[:-1], wanted[order])
         return np.where(self._sorted[nearest] == wanted, self._order[nearest], -1)
 
 

@@ -54,6 +54,8 @@ class ItemTable:
     def apply(self, event: events.ItemsListed | events.Identified | events.LeftOut) -> None:
         match event:
             case events.ItemsListed(count, stamp, encoder):
+                if not self.count:  # Rows that had no keys were identified in another way.
+                    self.identities = {}
                 self.count, self.stamp, self.encoder = count, stamp, encoder
                 vars(self).pop("keys", None)
             case events.Identified(ids, versions, digests, looks):
@@ -80,6 +82,6 @@ def left_out_as(
         if (why.get(id), originals.get(id)) != (old.left_out.get(id), old.originals.get(id)):
             changed.setdefault(why.get(id), []).append(id)
     return [
-        events.LeftOut(ids, reason, [originals[id] for id in ids if id in originals])
+        events.LeftOut(ids, reason, [originals[id] for id in ids if reason == "duplicate"])
         for reason, ids in changed.items()
     ]

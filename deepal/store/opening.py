@@ -63,7 +63,7 @@ def open_store(
         try:
             store = Store(root, items)
             store.commit(*(commit + match.events if before else []))
-            store.identify([*store.log.latest, *match.touched], again=match.touched)
+            store.identify([*store.log.latest, *store.asked(store.round)], match.touched)
             yield store
         except Exception as error:
             if is_run(root):

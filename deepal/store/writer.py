@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepal.data import Source
-from deepal.data.encoded import ImageSource
+from deepal.data.encoded import GONE, ImageSource
 from deepal.data.reader import GONE_VERSION
 from deepal.errors import SheetError, UserError, listed, suggest
 from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
@@ -78,24 +78,25 @@ class Store(WritableRun):
         if reason != self.stopped:
             self.commit(Stopped(reason))
 
-    def identify(self, ids: Iterable[int], again: Collection[int] = ()) -> None:
-        """Note what these items hold, so that their labels never pass to others.
+    def identify(self, ids: Iterable[int], outdated: Iterable[int] = ()) -> None:
+        """Record what these items hold, so that their labels never pass to others.
 
-        again: those among them whose noted identities are out of date.
+        outdated: further ids, whose recorded identities are to be replaced.
         """
-        known, left_out = self.item_table.identities, self.left_out
-        due = sorted(id for id in {*ids} - (known.keys() - {*again}) if id < len(self.pool))
-        due = [id for id in due if id not in left_out or id in again]
-        found = dict(zip(due, self.pool.identities(np.array(due, np.int64)), strict=False))
+        known = self.item_table.identities
+        new = (id for id in ids if id not in known and id not in self.left_out)
+        due = sorted(id for id in {*new, *outdated} if id < len(self.pool))
+        now = zip(due, self.pool.identities(np.array(due, np.int64)), strict=False)
+        found = {id: identity for id, identity in now if identity.digest != GONE}
         for id in (id for id in found if id in known and not found[id].digest):
-            found[id] = found[id]._replace(digest=known[id].digest)  # Its file of digests is gone.
+            found[id] = found[id]._replace(digest=known[id].digest)  # digests_train.npy is gone.
         self.commit(*identified(found))
 
     def relist(self, match: Match) -> None:
-        """While a folder is watched."""
+        """Bring the item table up to date with a watched folder."""
         match.save_keys(self.item_table)
         self.commit(*match.events)
-        self.identify(match.touched, again=match.touched)
+        self.identify((), match.touched)
 
     def leave_out(self, ids: list[int], why: str) -> None:
         if ids and not self.item_table.count:
@@ -115,14 +116,13 @@ class Store(WritableRun):
         files, asked = self.pool, self.item_table.identities
         if not (isinstance(files, ImageSource) and files.reader.is_local):
             return
-        in_use = np.array([id for id in ids if id < len(files) and id not in self.left_out], int)
-        versions = dict(zip(in_use.tolist(), files.versions(in_use).tolist(), strict=True))
-        self.leave_out([id for id, now in versions.items() if now == GONE_VERSION], "gone")
-        rewritten = [
-            id
-            for id, now in versions.items()
-            if id in asked and now not in (GONE_VERSION, asked[id].version)
-        ]
+        in_use = np.fromiter((id for id in ids if id not in self.left_out), np.int64)
+        in_use = in_use[in_use < len(files)]
+        versions = files.versions(in_use)
+        self.leave_out(in_use[versions == GONE_VERSION].tolist(), "gone")
+        is_known = np.isin(in_use, [*asked]) & (versions != GONE_VERSION)
+        now = zip(in_use[is_known].tolist(), versions[is_known].tolist(), strict=True)
+        rewritten = [id for id, version in now if version != asked[id].version]
         looks = zip(rewritten, files.looks(np.array(rewritten, int)), strict=True)
         self.leave_out([id for id, look in looks if look != asked[id].look], "replaced")
 

@@ -13,7 +13,7 @@ import deepal
 from deepal.config import presets
 from deepal.data import ArraySource, Data
 from deepal.store import RunFolder
-from deepal.store.committing import WritableRun
+from deepal.store.committing import WritableRun, change_classes
 from deepal.store.events import Asked
 from deepal.store.writer import Store
 from deepal.wiring import runner
@@ -274,6 +274,25 @@ def test_class_folders_label_a_watch_and_other_splits_stay_out(photos, tmp_path,
     steps = [lambda: (tmp_path / "later.png").rename(photos / "train/red/later.png")]
     run = watched(photos, tmp_path / "run", steps, monkeypatch, labeler="files", budget=99)
     assert len(run.log.labels) == run.items == 41 and run.open_query() is None
+
+
+def test_a_class_folder_labels_arrivals_after_its_class_is_renamed(inbox, tmp_path, monkeypatch):
+    (folder, deliver), out = inbox, tmp_path / "run"
+    deliver(4)
+    watched(folder, out, [], monkeypatch, labeler="files")
+    change_classes(out, [], [("red", "crimson")], [])
+    (folder / "red").mkdir()
+    steps = [lambda: deliver(2), lambda: (folder / "02-red.png").rename(folder / "red/a.png")]
+    run = watched(folder, out, steps, monkeypatch, labeler="files")
+    assert {run.key(id): label for id, label in run.log.labels.items()} == {"red/a.png": "crimson"}
+
+
+def test_a_watched_folder_may_be_emptied(inbox, tmp_path, monkeypatch):
+    folder, deliver = inbox
+    deliver(4)
+    steps = [lambda: [file.unlink() for file in folder.iterdir()], lambda: deliver(2)]
+    run = watched(folder, tmp_path / "run", steps, monkeypatch)
+    assert sorted(run.labels_for("train")) == [4, 5] and len(run.log.labels) == 6
 
 
 def test_a_restart_changes_nothing_though_other_kinds_of_image_came(photos, tmp_path, monkeypatch):

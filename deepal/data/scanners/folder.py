@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,18 @@ def scan_folder(place: str, classes: Sequence[str] = ()) -> Scan:
     as one of `classes`.
     """
     root, keys, others, columns = _listed(place.rstrip("/") or "/")
-    splits = Splits(classes).among(keys)
-    rows = [splits.row_of(key) for key in keys]
-    labels, kinds = [label for label, _ in rows], [kind for _, kind in rows]
-    index = index_rows(as_column(keys), label=labels, split=kinds, **columns)
-    named = {label for label, kind in rows if label and kind != "test"} or {*filter(None, labels)}
-    scan = Scan("folder", root, Columns([pa.table(index)]), classes or sorted(named))
-    remarks = _taken_as(keys, scan, splits)
-    return replace(scan, remarks=[*remarks, passed_over(kinds_of(others))] if others else remarks)
+    folders = [key[: key.rfind("/") + 1] for key in keys]
+    splits = Splits(classes).among(folders)
+    rows = {folder: splits.label_and_split(folder) for folder in {*folders}}
+    columns["label"] = [rows[folder][0] for folder in folders]
+    columns["split"] = [rows[folder][1] for folder in folders]
+    index = Columns([pa.table(index_rows(as_column(keys), **columns))])
+    in_pool = {label for label, split in rows.values() if label and split != "test"}
+    named = in_pool or {label for label, _ in rows.values() if label}
+    scan = Scan("folder", root, index, classes or sorted(named))
+    scan.remarks = _remarks_on_splits(folders, scan, splits)
+    scan.remarks += [passed_over(kinds_of(others))] if others else []
+    return scan
 
 
 def _listed(place: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
@@ -52,23 +55,21 @@ def _listed(place: str) -> tuple[str, list[str], list[str], dict[str, Any]]:
     return root, keys, sorted({*names} - {*keys}), columns
 
 
-def _taken_as(keys: Sequence[str], scan: Scan, splits: Splits) -> list[str]:
-    """What became of each top folder, where any is named as a split."""
+def _remarks_on_splits(folders: Sequence[str], scan: Scan, splits: Splits) -> list[str]:
+    """What became of each top folder, where any is named as a split. folders: of the images."""
     tested = scan.tested(scan.labels.where(scan.labels.values))
-    roles = np.select(
-        [tested, scan.offered()], ["the test set", "in the pool"], "not used"
-    ).tolist()
-    pool = [key for key, role in zip(keys, roles, strict=True) if role == "in the pool"]
-    counts = Counter(
-        (key.partition("/")[0], role)
-        for key, role in zip(keys, roles, strict=True)
-        if splits.of(key) or (splits.loose and "/" in key)
-    )
-    said = [f"{folder}/ is {role} ({count:,})" for (folder, role), count in counts.items()]
-    said[MOST_SHOWN:] = ["and others"] * (len(said) > MOST_SHOWN)
-    remarks = [f"Images: {', '.join(said)}."] if said else []
-    remarks += splits.doubts({key.partition("/")[0] for key in pool if "/" in key})
-    deeper = {key.rpartition("/")[0] for key in pool if splits.of(key) != "train"}
+    roles = np.select([tested, scan.offered()], ["the test set", "in the pool"], "not used")
+    by_folder = Counter(zip(folders, roles.tolist(), strict=True))
+    by_top: Counter[tuple[str, str]] = Counter()
+    for (folder, role), count in by_folder.items():
+        if splits.of(folder) or (splits.loose and folder):
+            by_top[folder.partition("/")[0], role] += count
+    shown = [f"{top}/ is {role} ({count:,})" for (top, role), count in by_top.items()]
+    shown[MOST_SHOWN:] = ["and others"] * (len(shown) > MOST_SHOWN)
+    remarks = [f"Images: {', '.join(shown)}."] if shown else []
+    pool = [folder for folder, role in by_folder if folder and role == "in the pool"]
+    remarks += splits.doubts({folder.partition("/")[0] for folder in pool})
+    deeper = (folder[:-1] for folder in pool if splits.of(folder) != "train")
     for parts in (folder.split("/") for folder in sorted(deeper)):
         for depth in (n for n in range(1, len(parts)) if split_named(parts[n]) == "test"):
             folder = "/".join(parts[: depth + 1])

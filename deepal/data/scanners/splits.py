@@ -15,7 +15,7 @@ _WORDS = {
 }
 MENTION = "|".join(_WORDS.values())
 _FILLER = r"(?:(?:data|set|split|images?|imgs?|seg)|[\W\d_])*"
-_EXACT = {"train": "train", "test": "test", "val": "val", "valid": "val", "validation": "val"}
+_ALWAYS_SPLITS = "train", "test", "val", "valid", "validation"  # Even if a class has the name.
 
 
 @lru_cache(4096)
@@ -92,14 +92,10 @@ class Splits:
     def of(self, key: str) -> str:
         """`train`, `test`, `val` or nothing."""
         folder, inside, _ = key.partition("/")
-        if not inside or folder in _EXACT:
-            return _EXACT.get(folder, "") if inside else ""
-        return (
-            ""
-            if not (split := (split_mentioned if self.loose else split_named)(folder))
-            or self._top(key)
-            else split
-        )
+        if not inside:
+            return ""
+        split = split_mentioned(folder) if self.loose else split_named(folder)
+        return split if folder in _ALWAYS_SPLITS or (split and not self._top(key)) else ""
 
     def test_class(self, key: str) -> str:
         return self._class_in("test", key)
@@ -107,8 +103,8 @@ class Splits:
     def class_of(self, key: str) -> str:
         return self._class_in("train", key) or self._top(key)
 
-    def row_of(self, key: str) -> tuple[str | None, str | None]:
-        """The label and the split of an image. In a folder that is a class, it has no split."""
+    def label_and_split(self, key: str) -> tuple[str | None, str | None]:
+        """Of an image, or of its folder. In a folder that is a class, it has no split."""
         split = self.of(key)
         if name := self.test_class(key):
             return name, split

@@ -174,7 +174,7 @@ class Finisher(Planner):
         if not store.data["images"]:
             return
         store.leave_out_changed(range(store.items))
-        ids = np.setdiff1d(np.arange(store.items), [*store.closed]).astype(np.int64)
+        ids = np.delete(np.arange(store.items), [*store.closed])
         store.leave_out(ids[inputs.outdated(ids)].tolist(), "replaced")
 
     def _deliver(self, forecast: Forecast) -> None:
