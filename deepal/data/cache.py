@@ -36,7 +36,7 @@ class Cached(View):
     """A row for each item of `base`, made on first use and kept in the parts of one entry.
 
     A row is found by its item's key, and is used only if it has the item's present version. That
-    is checked once in each process. So a pool may gain, lose and reorder items, and keep its rows.
+    is checked once for each scan. So a pool may gain, lose and reorder items, and keep its rows.
     A damaged file's row is zero. made: how many rows this process has made.
     """
 
@@ -55,12 +55,14 @@ class Cached(View):
                 size = len(self) * math.prod(shape) * np.dtype(dtype).itemsize
                 weakref.finalize(self, eviction.hold(self.folder, size))
         self._parts: dict[int, Part] = {}
-        self._numbers, self._seen, self._lock = count(1), set[Path](), RLock()
+        self._numbers, self._part_files, self._lock = count(1), set[Path](), RLock()
         # For each id: the number of its part or else 0, its row there, and whether that is checked.
         self._part, self._row = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self._checked = np.zeros(0, bool)
+        self._checked_scan: object = None
         self._index: HashIndex | None = None
         self.refresh(trusts_new_parts=False)
+        self._index = None  # It is large, and is needed again only if further parts appear.
 
     @property
     @abstractmethod
@@ -107,7 +109,7 @@ class Cached(View):
 
     def fill(self, ids: Ids) -> None:
         """Make those of `ids` that are missing, in their order."""
-        if len(self._checked) == len(self) and self._checked.take(ids).all():
+        if self._checked_scan == self._scan and self._checked.take(ids).all():
             return
         ids, batch = self._due(ids), self.batch
         with progress.long_task(self.title if len(ids) > batch else None, len(ids)) as advance:
@@ -150,7 +152,7 @@ class Cached(View):
             return mask
         self.refresh()
         rows = np.flatnonzero(self._checked[ids])
-        rows = rows[self.files.versions(ids[rows]) != self._gathered("versions", ids[rows])]
+        rows = rows[self._versions(ids[rows]) != self._gathered("versions", ids[rows])]
         for start in range(0, len(rows), self.batch):
             some = rows[start : start + self.batch]
             now, digests = self.make(ids[some])
@@ -167,13 +169,14 @@ class Cached(View):
         return ids[~self._checked[ids]]
 
     def _check(self, ids: Ids) -> None:
+        """Mark as checked those that have a row of their present version."""
         ids = ids[self.has(ids) & ~self._checked[ids]]
-        if self.files and len(ids):
-            ids = ids[self.files.versions(ids) == self._gathered("versions", ids)]
+        versions = self._versions(ids)
+        with self._lock:  # Until a row is checked, another thread's `refresh` may replace it.
+            ids = ids[versions == self._gathered("versions", ids)]
             blank = ids[self._gathered("digests", ids) == DAMAGED]
-            mended = np.setdiff1d(blank, self.files.unreadable(blank))  # As by a new codec.
-            ids = np.setdiff1d(ids, mended)
-        self._checked[ids] = True
+            mended = np.setdiff1d(blank, self.base.unreadable(blank))  # As by a new codec.
+            self._checked[ids[~np.isin(ids, mended)]] = True
 
     def _make_part(self, ids: Ids, following: Ids) -> None:
         """following: ids that will be made next, and may be fetched meanwhile."""
@@ -182,7 +185,7 @@ class Cached(View):
         for start in range(0, len(ids), batch):
             self.base.expect(ahead[start : start + 2 * batch])
             some = ids[start : start + batch]
-            versions = self.files.versions(some) if self.files else np.zeros(len(some), np.int64)
+            versions = self._versions(some)  # First, so that no row is older than its version.
             rows, digests = self.make(some)
             digests[self.base.failed(some)] = DAMAGED
             pieces.append((self._keys(some), versions, digests, rows))
@@ -194,40 +197,48 @@ class Cached(View):
             self._adopt(part, np.arange(len(ids)), ids)
             self._checked[ids] = True
             self.made += len(ids)
-            small = [part for part in self._parts.values() if part.file.suffix == SMALL]
+            on_disk = (part for part in self._parts.values() if part.file in self._part_files)
+            small = [part for part in on_disk if part.file.suffix == SMALL]
             if len(small) > MOST_SMALL_PARTS and not self.is_shared:
                 merge(small, FINAL_BYTES)
                 self.refresh()
 
     def refresh(self, trusts_new_parts: bool = True) -> None:
-        """Take up new items, and the parts that have appeared. A newer row comes before an older.
+        """Take up a new scan, and the parts that have appeared. A newer row replaces an older.
 
         trusts_new_parts: what a cluster's other processes write from now on needs no check.
         """
         with self._lock:
-            if added := len(self) - len(self._part):
-                grown = (np.pad(x, (0, added)) for x in (self._part, self._row, self._checked))
-                (self._part, self._row, self._checked), self._index = grown, None
-            files = part_files(self.folder)
-            merged = [number for number, part in self._parts.items() if part.file not in files]
-            for part in filter(None, map(self._read, oldest_first(files - self._seen))):
+            if self._checked_scan != self._scan:
+                added = (0, len(self) - len(self._part))
+                self._part, self._row = np.pad(self._part, added), np.pad(self._row, added)
+                self._checked, self._index = np.zeros(len(self), bool), None
+                self._checked_scan = self._scan
+            before, self._part_files = self._part_files, part_files(self.folder)
+            for part in filter(None, map(self._read, oldest_first(self._part_files - before))):
                 self._index = self._index or HashIndex(self._keys(np.arange(len(self._part))))
                 ids = self._index.positions(part.keys)
-                rows = np.flatnonzero(ids >= 0)
-                # A checked row stays as it is, and only moves along with its part.
-                is_free = ~self._checked[ids[rows]]
-                moves = ~is_free & np.isin(self._part[ids[rows]], merged)
-                moves[moves] = (
-                    self._gathered("versions", ids[rows[moves]]) == part.versions[rows[moves]]
-                )
-                self._adopt(part, rows[is_free | moves], ids[rows[is_free | moves]])
+                rows = np.flatnonzero((ids >= 0) & ~self._checked[ids])
+                self._adopt(part, rows, ids[rows])
                 if trusts_new_parts and self.is_shared:
                     self._checked[ids[rows[part.digests[rows] != DAMAGED]]] = True
-            for number in (number for number in merged if number not in self._part):
-                del self._parts[number]
+            if deleted := before - self._part_files:
+                self._follow_merge(deleted)
+
+    def _follow_merge(self, deleted: set[Path]) -> None:
+        """Find the rows of these parts in the parts that replaced them, and free their memory."""
+        merged = {number for number, part in self._parts.items() if part.file in deleted}
+        ids = np.flatnonzero(np.isin(self._part, [*merged]))
+        for number, part in reversed(self._parts.items()):
+            if len(ids) and part.file in self._part_files:
+                rows = HashIndex(part.row_hashes).positions(self._gathered("row_hashes", ids))
+                self._part[ids[rows >= 0]], self._row[ids[rows >= 0]] = number, rows[rows >= 0]
+                ids = ids[rows < 0]
+        for number in merged.difference(self._part[ids].tolist()):
+            del self._parts[number]
 
     def _read(self, file: Path) -> Part | None:
-        self._seen.add(file)
+        self._part_files.add(file)
         return Part.read(file, self._row_shape, self._row_type)
 
     def _adopt(self, part: Part, rows: Ids, ids: Ids) -> None:
@@ -236,15 +247,23 @@ class Cached(View):
 
     def _gathered(self, column: str, ids: Ids) -> np.ndarray:
         """A column of the parts, for ids that have rows."""
-        types = {"versions": np.int64, "digests": np.uint64, "rows": self._row_type}
+        dtype = {"versions": np.int64, "rows": self._row_type}.get(column, np.uint64)
         shape = self._row_shape if column == "rows" else ()
-        found: np.ndarray = np.empty((len(ids), *shape), types[column])
+        found: np.ndarray = np.empty((len(ids), *shape), dtype)
         with self._lock:
             order = np.argsort(self._part[ids], kind="stable")
             numbers, firsts = np.unique(self._part[ids[order]], return_index=True)
             for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
                 found[places] = getattr(self._parts[number], column).take(self._row[ids[places]], 0)
         return found
+
+    @property
+    def _scan(self) -> object:
+        """Changes when a watched folder is scanned again, or when items are synthesised."""
+        return self.files.reader.index if self.files else len(self)
+
+    def _versions(self, ids: Ids) -> Ids:
+        return self.files.versions(ids) if self.files else np.zeros(len(ids), np.int64)
 
     def _keys(self, ids: Ids) -> np.ndarray:
         return self.files.reader.cache_keys[ids] if self.files else ids.astype(np.uint64)

@@ -64,6 +64,11 @@ class Part:
     def columns(self) -> tuple[np.ndarray, ...]:
         return self.keys, self.versions, self.digests, self.rows
 
+    @property
+    def row_hashes(self) -> np.ndarray:
+        """[n], by which a row is found again after a merge, even if its item has a new key."""
+        return self.keys * np.uint64(0x9E3779B97F4A7C15) + self.versions.view("u8") + self.digests
+
 
 class RowsByDigest:
     """The rows in the newest parts of all a shelf's entries, by the digests of their files."""
