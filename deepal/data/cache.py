@@ -103,7 +103,7 @@ class Cached(View):
             ]
 
     def digests(self, ids: Ids) -> np.ndarray:
-        """Of the files as they were when their rows were made, or `DAMAGED`."""
+        """The digests that the files had when their rows were made, or `DAMAGED`."""
         self.fill(ids)
         return self._gathered("digests", ids)
 
@@ -146,7 +146,7 @@ class Cached(View):
                             advance(len(ids))
 
     def outdated(self, ids: Ids) -> np.ndarray:
-        """New tags give a file other bytes and the same row. Another decoder does the reverse."""
+        """Both the bytes and the row must differ: new tags change one, a new decoder the other."""
         mask = np.zeros(len(ids), bool)
         if self.files is None:
             return mask
@@ -175,7 +175,7 @@ class Cached(View):
         with self._lock:  # Until a row is checked, another thread's `refresh` may replace it.
             ids = ids[versions == self._gathered("versions", ids)]
             blank = ids[self._gathered("digests", ids) == DAMAGED]
-            mended = np.setdiff1d(blank, self.base.unreadable(blank))  # As by a new codec.
+            mended = np.setdiff1d(blank, self.base.unreadable(blank))  # Such as by a new codec.
             self._checked[ids[~np.isin(ids, mended)]] = True
 
     def _make_part(self, ids: Ids, following: Ids) -> None:
@@ -269,7 +269,7 @@ class Cached(View):
         return self.files.reader.cache_keys[ids] if self.files else ids.astype(np.uint64)
 
     def _claim(self, block: int, wait: float) -> AbstractContextManager[object]:
-        """A cluster's file system may have no locks."""
+        """Lock a block, except on a cluster, whose file system may have no locks."""
         if self.is_shared:
             return nullcontext()
         return FileLock(self.folder / f".claim-{block % CLAIMS}", timeout=wait)
@@ -305,13 +305,13 @@ class Decoded(Cached):
 
 
 def decode_once(source: Source, cache: Path) -> Source:
-    """`source` behind a cache of its pixels, if it is a folder of a size that makes this wise."""
+    """`source` behind a cache of its pixels, if it is image files and those would fit."""
     if isinstance(source, ImageSource) and len(source) * source.item_bytes <= MOST_DECODED_BYTES:
         return Decoded(source, cache)
     return source
 
 
 def differ(kept: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """A mask of the rows that are of other pictures."""
+    """A mask of the rows that differ by more than rounding."""
     kept, now = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (kept, now))
     return np.linalg.norm(kept - now, axis=1) > ROUNDING * np.linalg.norm(now, axis=1)

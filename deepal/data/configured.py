@@ -8,8 +8,8 @@ from deepal.data.source import Data, Source, class_names
 
 log = logging.getLogger(__name__)
 
-# A plug-in may have had an option of such a name before deepal did.
-_LATER_KEYS = ("encoder", "descriptions", "range")
+# These are passed on only if set, since a plug-in may have its own defaults for such names.
+_OPTIONAL_KEYS = ("encoder", "descriptions", "range")
 
 
 def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
@@ -18,7 +18,7 @@ def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
             log.warning(
                 "data.classes holds %s as a value. To keep a name as typed, quote it.", name
             )
-    offers = {k: v for k in _LATER_KEYS if (v := getattr(settings, k)) is not None}
+    offers = {k: v for k in _OPTIONAL_KEYS if (v := getattr(settings, k)) is not None}
     offers |= {"path": settings.path, "classes": settings.classes}
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):

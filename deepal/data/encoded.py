@@ -48,7 +48,7 @@ class ImageSource(Source):
     ) -> None:
         self.reader, self.size, self.framing = reader, size, framing
         self._decoder, self.seen = decoder, seen
-        self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
+        self._warned_of = set(seen.notes if seen else ())  # The survey's notes are logged already.
         self._sampled: list[str] = []
         self._in_memory: dict[int, StoredFile] = {}
         self.damaged: set[int] = set()  # Found so far, and named once each.
@@ -115,7 +115,7 @@ class ImageSource(Source):
         return [id for id in ids.tolist() if id in self.damaged]
 
     def present(self, ids: Ids) -> np.ndarray:
-        """A mask. A file that has gone since it was listed counts as damaged."""
+        """A mask of the files that exist. The others count as damaged."""
         files = (self.file(id) for rows in self.reader.batches(ids) for id in ids[rows].tolist())
         there = np.array([file.exists() for file in files], bool)
         for id in ids[~there].tolist():
@@ -126,14 +126,14 @@ class ImageSource(Source):
         return np.isin(ids, list(self.damaged))
 
     def versions(self, ids: Ids) -> Ids:
-        """As the files are now."""
+        """Look the files up now. See `Reader.versions`."""
         versions = self.reader.versions(ids)
         if not all(map(self.reader.is_missing, ids[versions == GONE_VERSION])):
             self._require_images()
         return versions
 
     def _require_images(self) -> None:
-        """A disk that was unplugged says nothing about any one image."""
+        """If all the images are gone, as with an unplugged disk, none of them is left out."""
         if not self.reader.is_there():
             raise storage.Outage(
                 f"The images of {self.reader.root} are gone, such as {self.keys[0]}. Restore them, "
@@ -160,17 +160,17 @@ class ImageSource(Source):
 
     def _decoded(self, id: int) -> np.ndarray:
         def tell(note: str) -> None:
-            if note not in self.told:
-                self.told.add(note)
+            if note not in self._warned_of:
+                self._warned_of.add(note)
                 log.warning(remark_on(self.keys[id], note))
 
         return images.decode(self.file(id), self.size, self.framing, self.decoder, tell)
 
-    def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
+    def _leave_out(self, id: int, message: str, *causes: Exception) -> None:
         if id not in self.damaged:
             if not self.reader.is_missing(id):
                 self._require_images()
-                log.warning(said, self.file(id), *causes)
+                log.warning(message, self.file(id), *causes)
             self.damaged.add(id)
 
     def fit(self, side: int) -> Self:
@@ -225,7 +225,7 @@ class ImageSource(Source):
         return 1 + int(sizes.mean())
 
     def _sampled_contents(self) -> list[str]:
-        """As the files were when they were first asked for, like the reader's listing."""
+        """Read once and then kept, like the reader's listing."""
         if not self._sampled:
             self._sampled += self.contents(self.sample_ids(SAMPLED_FILES))
         return self._sampled
@@ -257,7 +257,7 @@ def _read(stored: StoredFile) -> StoredFile:
 
 
 def _content(stored: StoredFile) -> str:
-    """With the `digest` of its bytes, which are never all in memory."""
+    """`<size>-<digest>`, hashed in pieces, or `GONE`."""
     with suppress(*images.GONE_ERRORS), stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")

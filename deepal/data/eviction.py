@@ -83,7 +83,7 @@ def lease(entry: Path, mode: int = 0o777) -> Path:
 
 
 def private_entry(shelf: Path, name: str) -> Path:
-    """One that only this user can read: it came with credentials, or holds them in its URLs."""
+    """An entry that only this user can read, for files that need or hold credentials."""
     return lease(shelf / digest(name, str(Path.home())), 0o700)
 
 

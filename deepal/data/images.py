@@ -50,7 +50,7 @@ NEVER_IMAGES = frozenset(f"{_UNFINISHED} {_BESIDE} {_RAW}".split())
 DECODER_VERSION = 2
 USUAL = Decoder()
 GONE_ERRORS = FileNotFoundError, IsADirectoryError, NotADirectoryError
-# The formats whose first bytes are telling enough to overrule a file's ending.
+# Formats whose signature is distinctive enough to overrule a file's ending.
 SIGNED = frozenset("AVIF BMP DDS FITS GIF JPEG JPEG2000 PNG PPM PSD QOI SUN WEBP".split())  # noqa: SIM905
 
 # Pillow warns from its setting upward, and refuses at twice that. The filter fits no other setting.
@@ -101,7 +101,7 @@ def decode(
 
 
 def least_side(size: Sequence[int], framing: Framing) -> int:
-    """JPEG's shortcut to a smaller image is a box filter, which shows if it goes all the way."""
+    """How far a JPEG may shrink as it is decoded. That blurs, so a model's crop gets 2×."""
     return (2 if framing.window else 1) * max(size)
 
 
@@ -192,7 +192,7 @@ def enable_heic() -> None:
 
 
 class _Gate:
-    """What all threads that decode share: Pillow's one limit, and the memory."""
+    """Shares Pillow's pixel limit, and the memory, between the threads that decode."""
 
     def __init__(self) -> None:
         self.changed, self.threads, self.pixels = Condition(), 0, 0
@@ -200,7 +200,7 @@ class _Gate:
 
     @contextmanager
     def our_limit(self) -> Iterator[None]:
-        """Pillow has no limit by call, so the process's is raised for as long as we decode."""
+        """Pillow's limit is global, so it is raised only while one of our threads decodes."""
         with self.changed:
             if not self.threads:
                 self.setting = Image.MAX_IMAGE_PIXELS

@@ -23,7 +23,7 @@ VERSION = "5"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
-    "spare": "string",  # For images that are packed in a file: a key that no other can have.
+    "spare": "string",  # For images that are packed in a file: a unique key, used if names repeat.
     "spare_hash": "uint64",
     "file": "string",  # What holds it, if that is not `key`. It may be relative to the data's root.
     "column": "string",  # Of a Parquet file, where `start` is then a row.
@@ -52,14 +52,14 @@ def index_rows(key: Any, **columns: Any) -> Any:
 
 
 def by_value(texts: Any, change: Callable[[str], str]) -> Any:
-    """An Arrow array, changed once for each value that it has. An empty result is null."""
+    """Apply `change` to an Arrow array, once for each distinct value. Empty becomes null."""
     coded = texts.dictionary_encode()
     changed = [change(text) or None for text in coded.dictionary.to_pylist()]
     return pa.array(changed, "string").take(coded.indices)
 
 
 def leave_note(beside: Path, note: object) -> None:
-    """What an indexer has to say of its file as a whole."""
+    """Save an indexer's findings about its whole file, beside the index."""
     atomic.write_text(beside.with_suffix(".json"), json.dumps(note))
 
 

@@ -64,7 +64,7 @@ def _of_rows(labels: Mapping[str, NDArray[Any]], names: list[str]) -> list[str]:
 
 
 def _are_names(columns: Collection[NDArray[Any]], names: Sequence[str]) -> bool:
-    """Whether numbers that cannot be places among the classes are their names, as 1, 2 and 3."""
+    """Whether the numbers are too large to be class numbers, and are names, such as 1, 2, 3."""
     if not (names and columns) or any(y.dtype.kind == "U" for y in columns):
         return False
     return max(y.max() for y in columns) >= len(names) and _could_be_names(columns, names)
@@ -116,7 +116,7 @@ def _as_names(split: str, y: NDArray[Any], given: Any) -> NDArray[Any]:
 
 
 def numbered(labels: list[Any] | None, names: Sequence[str]) -> list[Any] | None:
-    """Class names as their places in `names`. Numbers stay."""
+    """Turn class names into their positions in `names`, and leave numbers as they are."""
     places = {name: place for place, name in enumerate(names)}
     for name in (y for y in labels or () if isinstance(y, str) and y not in places):
         raise UserError(

@@ -21,7 +21,7 @@ def parquet_file(file: storage.Listed) -> Any:
 
 
 class ParquetImages:
-    """A row group can only be read from its start, so what comes by on the way is kept."""
+    """A row group can only be read from its start, so the blocks before a wanted one are cached."""
 
     def __init__(self) -> None:
         self._lock = Lock()

@@ -23,7 +23,7 @@ UNKNOWN, DAMAGED = 0, 1  # In place of a file's digest.
 
 @dataclass(eq=False)
 class Part:
-    """keys, versions: [n], which tell the items. digests: [n], of their bytes. rows: [n, …].
+    """keys, versions: [n], of the items. digests: [n], of their bytes. rows: [n, …].
 
     The file holds these four arrays, one after another. Its name has n and a digest of it all.
     """
@@ -86,7 +86,7 @@ class RowsByDigest:
         self.index = HashIndex(np.concatenate([np.empty(0, np.uint64), *digests]))
 
     def rows_of(self, digests: np.ndarray) -> np.ndarray:
-        """With zeros where there is none."""
+        """[n, …], with zeros for a digest that has no row."""
         rows: np.ndarray = np.zeros((len(digests), *self.shape), self.dtype)
         positions = self.index.positions(digests)
         numbers = np.searchsorted(self.starts, positions, "right") - 1
@@ -96,7 +96,7 @@ class RowsByDigest:
 
 
 def part_files(folder: Path) -> set[Path]:
-    """From one listing, which a network file system answers afresh."""
+    """List the folder, since a network file system may cache that a file is absent."""
     names = os.listdir(folder) if folder.is_dir() and os.access(folder, os.R_OK) else []  # noqa: PTH208
     return {folder / name for name in names if name.endswith((SMALL, FINAL)) and name[0] != "."}
 

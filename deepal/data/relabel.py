@@ -28,14 +28,16 @@ def for_task(data: Data, multilabel: bool) -> Data:
             f'With data.multilabel, no class may have a | in its name, or be called "{NO_CLASS}" '
             f'or "{NONE_OF_THESE}". Rename it. An image with no class has a row of zeros.'
         )
-    return _onto(data, [*dict.fromkeys(name for part in parts for name in part)], parts)
+    return _as_multilabel(data, [*dict.fromkeys(name for part in parts for name in part)], parts)
 
 
 def renamed(data: Data, become: Mapping[str, str | None], names: Sequence[str]) -> Data:
     """become: what each of the data's classes is among `names`, or None if it was removed."""
     data = replace(data, renamed={old: new for old, new in become.items() if old != new})
     if _has_rows(data):
-        return _onto(data, names, [[*filter(None, [become[name]])] for name in data.classes])
+        return _as_multilabel(
+            data, names, [[*filter(None, [become[name]])] for name in data.classes]
+        )
     if not data.renamed and list(names[: len(data.classes)]) == list(data.classes):
         return replace(data, classes=names)  # The truth of a huge pool stays on disk.
     number = {name: place for place, name in enumerate(names)} | {None: REMOVED}
@@ -48,8 +50,8 @@ def _has_rows(data: Data) -> bool:
     return any(y is not None and y.ndim > 1 for y in (data.truth, data.test_truth))
 
 
-def _onto(data: Data, names: Sequence[str], parts: Sequence[Sequence[str]]) -> Data:
-    """With its truth as rows of 0 and 1. parts: the `names` that each of its classes implies."""
+def _as_multilabel(data: Data, names: Sequence[str], parts: Sequence[Sequence[str]]) -> Data:
+    """Make the truth rows of 0 and 1. parts: the `names` that each of its classes implies."""
     if _has_rows(data) and [*parts] == [[name] for name in names]:
         return replace(data, classes=names)
     table = np.array([[name in part for name in names] for part in parts])

@@ -1,4 +1,4 @@
-"""A source holds items and no labels. `Data` sets the truth beside it, for those who may see it."""
+"""A `Source` holds items and no labels. `Data` adds the classes and any true labels."""
 
 import hashlib
 import math
@@ -88,16 +88,16 @@ class Source(ABC):
         return []
 
     def failed(self, ids: Ids) -> np.ndarray:
-        """A mask of those that `fetch` has given a blank for. It reads nothing."""
+        """A mask of those that `fetch` has already found damaged. It reads nothing."""
         return np.zeros(len(ids), bool)
 
     def outdated(self, ids: Ids) -> np.ndarray:
-        """A mask of those for which `fetch` gives what an earlier file of that name showed."""
+        """A mask of those whose file was replaced, while `fetch` still gives the old one."""
         return np.zeros(len(ids), bool)
 
     @property
     def decoder(self) -> Decoder:
-        """What makes pixels of `file`."""
+        """The decoder for `file`."""
         return Decoder()
 
     def contents(self, ids: Ids) -> list[str] | None:
@@ -105,13 +105,13 @@ class Source(ABC):
         return None
 
     def identities(self, ids: Ids) -> list[Identity]:
-        """What each item is known by later, so that its label stays with it. Empty if nothing."""
+        """What recognises each item later, so that its label stays with it. May be empty."""
         return []
 
     def take(self, positions: Ids, keys: Sequence[str] | None = None) -> "Source":
         """The items at `positions`, numbered from 0. One at −1 is missing, and must not be used.
 
-        keys: of all those, since a missing item has none in this source.
+        keys: one for each position, since this source has none for a missing item.
         """
         return Reordered(self, positions, keys)
 
@@ -143,7 +143,7 @@ class Source(ABC):
 
     @property
     def decoding(self) -> str:
-        """All that decides which values the stored bytes of an item give."""
+        """The settings that decide which values an item's stored bytes give."""
         return f"{self.shape} {self.dtype}"
 
     @property

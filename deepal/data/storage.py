@@ -45,7 +45,7 @@ class Listed:
 
     @property
     def address(self) -> str:
-        """What finds it from there."""
+        """Its name if that leads to it, or else its whole place, as for a URL with a query."""
         return self.name if self.place.endswith(self.name) else self.place
 
     @property
@@ -112,7 +112,7 @@ def ending(key: str) -> str:
 
 
 def absolute(place: object) -> str:
-    """Of a path that the user gave."""
+    """The absolute form of a path or URL that the user gave."""
     text = paths.checked(place).removeprefix("file://")
     if is_url(text) and (bare := without_secrets(text, mark=None)) != text:
         raise UserError(
@@ -123,7 +123,7 @@ def absolute(place: object) -> str:
 
 
 def below(root: str, place: str) -> str:
-    """`place` itself, if it is absolute or a URL."""
+    """`place` joined to `root`, unless it is absolute or a URL."""
     place = place.removeprefix("file://")
     if is_url(place) or Path(place).is_absolute():
         return place
@@ -140,7 +140,7 @@ def read(place: str, start: int = 0, size: int | None = None) -> bytes:
             file.seek(start)
             return file.read(size)
     span = {} if size is None else {"start": start, "end": start + size}
-    found = _tried(place, lambda: _system(place).cat_file(place, **span))
+    found = _with_retries(place, lambda: _system(place).cat_file(place, **span))
     is_whole = size is not None and len(found) > size  # A plain web server knows no ranges.
     return found[start : span["end"]] if is_whole else found
 
@@ -178,7 +178,7 @@ def described(place: str, name: str) -> Listed | None:
         found = Path(place).stat() if Path(place).is_file() else None
         return found and Listed(name, place, found.st_size, str(found.st_mtime_ns))
     try:
-        info = _tried(place, lambda: _info(place))
+        info = _with_retries(place, lambda: _info(place))
     except FileNotFoundError:
         return None
     return _listed(name, place, info) if info["type"] == "file" else None
@@ -198,7 +198,7 @@ def _under(root: str) -> list[Listed]:
         names = sorted(list_files(Path(root))) if Path(root).is_dir() else []
         return [*filter(None, (described(f"{root}/{name}", name) for name in names))]
     system = _system(root)
-    found = _tried(root, lambda: system.find(root, detail=True))
+    found = _with_retries(root, lambda: system.find(root, detail=True))
     start = len(system._strip_protocol(root).rstrip("/")) + 1
     named = sorted((path[start:], info) for path, info in found.items() if info["size"])
     shown = (pair for pair in named if not any(map(is_hidden, pair[0].split("/"))))
@@ -227,8 +227,8 @@ def _listed(name: str, place: str, info: dict[str, Any]) -> Listed:
     return Listed(name, place, info["size"] or 0, version)
 
 
-def _tried(place: str, action: Callable[[], T]) -> T:
-    """Only an answer that there is no such file comes through as FileNotFoundError."""
+def _with_retries(place: str, action: Callable[[], T]) -> T:
+    """Retry, and then raise `Outage`. FileNotFoundError means that the server said so."""
     _system(place)
     for wait in (*WAITS_S, None):
         try:

@@ -1,4 +1,4 @@
-"""What a sample of image files says of them all."""
+"""The size, colour and bit depth of a data set's images, from a sample of them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _NEVER_DEEP = (".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif", ".hei
 
 @dataclass
 class Survey:
-    """sizes: of the sampled images. notes: for each thing to tell of, a file that has it."""
+    """sizes: of the sampled images. notes: each of the decoder's notes, and a file with it."""
 
     sizes: list[Size]
     coloured: bool

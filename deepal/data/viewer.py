@@ -44,7 +44,7 @@ class Viewer:
 
     @cached_property
     def _range(self) -> Range:
-        """One for all the items of an array, so that a dim one looks dim."""
+        """One range for all the items of an array, so that a dim item looks dim."""
         if self.span:
             return self.span[0], self.span[1]
         return usual_range(self.source.sample(64).float().cpu().numpy())

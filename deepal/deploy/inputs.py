@@ -61,7 +61,7 @@ def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
 
 
 def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -> Scan:
-    """By the columns of the run's own table, if this one has them."""
+    """Use the columns of the run's own table, if this one has them."""
     image, label = (own.option(f"{name}_column") for name in ("image", "label"))
     for columns in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
@@ -70,7 +70,7 @@ def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -
 
 
 def as_taken(source: Source, trained: Trained) -> Source:
-    """The items of a run's own data."""
+    """A run's own items, in the form that its model takes."""
     if isinstance(source, ImageSource):
         return images_of(source.reader, trained)
     return laid_out_for(trained.model, source)
@@ -113,7 +113,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
     return source, names[0]
 
 
-def _require_images(trained: Trained) -> None:
+def images_of(reader: Reader, trained: Trained) -> Source:
     example = trained.example
     if example.dtype != torch.uint8 or example.ndim != 4 or example.shape[1] not in (1, 3):
         raise UserError(
@@ -121,11 +121,7 @@ def _require_images(trained: Trained) -> None:
             f"{tuple(example.shape[1:])}, not on image files. Give an .npy file of such rows. If "
             "`deepal embed` made the run's own, embed these images in the same way."
         )
-
-
-def images_of(reader: Reader, trained: Trained) -> Source:
-    _require_images(trained)
-    _, channels, height, width = trained.example.shape
+    _, channels, height, width = example.shape
     files = ImageSource(reader, (width, height), trained.framing, trained.decoder)
     return _Grey(files) if channels == 1 else files
 

@@ -58,7 +58,7 @@ class Labelled:
 
 @dataclass
 class LabelledSets:
-    """data: loads the run's own, as it was given."""
+    """The sets that a run can be evaluated on. data: loads the run's own data."""
 
     run: RunFolder
     trained: Trained
@@ -94,7 +94,7 @@ class LabelledSets:
         return self._folder(place)
 
     def _scanned(self, scan: Scan) -> tuple[Source, dict[int, str]]:
-        """Beside labelled test rows, nothing else."""
+        """The labelled test rows, or all the labelled rows if there are none."""
         names, numbers = class_numbers(scan, self.run.class_list.multilabel)
         labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
         tested, numbers = scan.tested(labelled)[distinct], numbers[scan.labels.codes[distinct]]
@@ -118,7 +118,7 @@ class LabelledSets:
         return as_taken(data.test, self.trained), self._named(data, data.test_truth)
 
     def _named(self, data: Data, truth: Ids) -> dict[int, str]:
-        """In today's classes. Items of one that was removed have none."""
+        """`truth` as labels in today's classes. Items of a removed class are left out."""
         classes = self.run.class_list
         data = for_task(Data(data.train, data.classes, truth), classes.multilabel)
         become = classes.of_data(data.classes)
@@ -133,11 +133,8 @@ class LabelledSets:
     def _arrays(self, path: Path) -> tuple[Source, dict[int, str]]:
         source, items = rows_at(path, self.trained, self.run)
         name = "y" + items[1:]
-        file = (
-            path
-            if path.suffix == ".npz"
-            else (path if path.is_dir() else path.parent) / f"{name}.npy"
-        )
+        folder = path if path.is_dir() else path.parent
+        file = path if path.suffix == ".npz" else folder / f"{name}.npy"
         if (y := read_arrays(file, [name]).get(name) if file.exists() else None) is None:
             raise UserError(f"{path} has {items}, but no {name}. Save the labels under that name.")
         classes, embedded = self.run.class_list, read_embedded(file.parent)
@@ -153,7 +150,7 @@ class LabelledSets:
         return source, self._named(data, data.test_truth)
 
     def _folder(self, place: str) -> tuple[Source, dict[int, str]]:
-        """By its labels.csv, or else by the folders' names. Beside `test/`, nothing else."""
+        """Labels from its labels.csv or its folders' names. If it has a `test/`, only those."""
         source, classes = items_at(place, self.trained, self.run), self.run.class_list
         keys = {id: source.key(id) for id in range(len(source))}
         splits = Splits(classes.names).among(keys.values())
@@ -169,11 +166,8 @@ class LabelledSets:
             if not any(folders.values()):
                 tops = {id: key.partition("/")[0] for id, key in keys.items() if "/" in key}
                 folders = {id: splits.class_of(keys[id]) or top for id, top in tops.items()}
-            names = {
-                name: _class_of(name, place, LabelReader(classes))
-                for name in {*folders.values()}
-                if name
-            }
+            reader = LabelReader(classes)
+            names = {name: _class_of(name, place, reader) for name in {*folders.values()} - {""}}
             said = {id: names.get(name) for id, name in folders.items()}
         tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
         return source, self._present({id: label for id, label in (tested or said).items() if label})
@@ -191,11 +185,10 @@ class LabelledSets:
     ) -> Labelled:
         ids = np.array(sorted(labels), np.int64)
         seen = self._was_seen(source, ids)
+        unlabelled = 0 if of_pool else len(source) - len(ids)
         counts = {
             "from the model's training": int(seen.sum()),
-            "with no label of the run's classes, or of another split": 0
-            if of_pool
-            else len(source) - len(ids),
+            "with no label of the run's classes, or of another split": unlabelled,
         }
         remarks = [f"Not counted: {n:,} items {why}." for why, n in counts.items() if n]
         if not len(ids := ids[~seen]):
@@ -204,7 +197,7 @@ class LabelledSets:
         return Labelled(name, source.take(ids), [labels[id] for id in ids.tolist()], remarks)
 
     def _was_seen(self, source: Source, ids: Ids) -> np.ndarray:
-        """Files go by their bytes and by their pixels, whatever they are called. Rows by value."""
+        """A mask of the training items: files by their bytes or pixels, and rows by value."""
         run = self.run
         untrained = {*run.audit, *run.labels_for("check"), *run.labels_for("finish")}
         learnt = sorted(id for id in run.log.latest.keys() - untrained if id < run.items)
@@ -235,7 +228,7 @@ def _class_of(folder: str, place: str, reader: LabelReader) -> str | None:
 
 
 def _digests(source: Source, ids: Ids) -> Iterator[str]:
-    """In half precision, in which features are often stored."""
+    """A digest of each row, rounded to half precision, in which features are often stored."""
     for start in range(0, len(ids), CHUNK):
         rows = source.fetch(ids[start : start + CHUNK]).cpu().float()
         rows = torch.where(rows.abs() < 6e4, rows.half().float(), rows)

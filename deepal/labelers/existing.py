@@ -35,9 +35,9 @@ def labels_file(setting: object, cache: str | None) -> Path | None:
 
 
 def take_existing_labels(store: Store, data: Data, file: Path | None) -> None:
-    """They are read whenever a run is opened, and count from the moment that they change.
+    """Log the labels that have changed at their sources. This runs whenever a run is opened.
 
-    data: under the run's ids, with its labels in its own words.
+    data: under the run's ids, with the class names that the data itself uses.
     """
     imported = None if file is None else ImportedSheet(file, store, store.source)
     store.append(existing_labels(store, store.source, data, imported))
@@ -52,7 +52,7 @@ def existing_labels(
     run: RunFolder, source: Source, data: Data, imported: Sheet | None
 ) -> Iterator[Answer]:
     given = data.initial_labels
-    if data.truth is not None and data.truth.ndim == 1:  # All have labels now. Some had before.
+    if data.truth is not None and data.truth.ndim == 1:  # A table that was completed since.
         earlier = sorted(id for id in run.log.said_by("folder").keys() - run.left_out.keys())
         given = {id: data.classes[data.truth[id]] for id in earlier if id < len(data.truth)}
     yield from (Answer(id, name, source="folder") for id, name in given.items())
@@ -103,7 +103,7 @@ class ImportedSheet(ForeignSheet):
         return id if id is not None and is_as_it_was else super()._id(row)
 
     def _unchanged(self, name: str, label: str, line: Line) -> bool:
-        """A row that is only like the line's key is a new one, if another row has that very key."""
+        """Whether a row still says what `line` says, and no other row fits its key better."""
         if line.get("said", line["label"]) != self._label(label):
             return False
         return name == line["key"] or name not in self.keys.exact or line["key"] not in self._names
@@ -111,13 +111,13 @@ class ImportedSheet(ForeignSheet):
     @cached_property
     def _names(self) -> set[str]:
         names: set[str] = set()
-        with suppress(SheetError):  # `answers` tells of it.
+        with suppress(SheetError):  # `answers` reports it.
             names.update(self._name(row) for _, row in self._rows())
         return names
 
 
 def is_huge(run: RunFolder) -> bool:
-    """Whether the pool has too many keys to hold them all in memory. A folder's always are."""
+    """Whether the pool has too many keys to hold them all in memory. A folder never has."""
     return run.item_table.count > MOST_NAMED and run.config.choices.data != "folder"
 
 
@@ -126,7 +126,7 @@ def _nameable(path: Path, run: RunFolder, source: Source) -> dict[int, str]:
     if not is_huge(run):
         return {id: source.key(id) for id in range(len(source))}
     names: list[str] = []
-    with suppress(SheetError):  # `answers` tells of it.
+    with suppress(SheetError):  # `answers` reports it.
         names.extend(row.get("key", "").strip() for _, row in read_rows(path))
     named = np.flatnonzero(np.isin(run.item_table.keys.hashes(), Keys.of(names).hashes())).tolist()
     return {id: source.key(id) for id in {*named, *run.log.said_by("data.labels")}}

@@ -17,13 +17,13 @@ from deepal.selection.selector import Selector
 from deepal.store import RunFolder
 from deepal.store.events import Answered, AuditDrawn, Event, ValidationDrawn
 
-WATCHED = 2000
+WATCHED_ITEMS = 2000
 Step = Query | list[Event] | None
 
 
 @dataclass
 class Planner:
-    """It only reads the run. sees_guesses: whether whoever labels is shown the model's."""
+    """It only reads the run. sees_guesses: whether the labeler is shown the model's guesses."""
 
     store: RunFolder
     trainer: RoundTrainer
@@ -38,7 +38,7 @@ class Planner:
     def next(self) -> Step:
         """A query, or events that must be committed before there can be one, or else nothing."""
         store, round = self.store, self.store.round
-        if store.finishing:  # The run goes back to training, first of all on what it bought.
+        if store.finishing:  # Back to training, starting with the labels that the finish bought.
             if bought := [*store.labels_for("finish")]:
                 return Query(bought, np.zeros(len(bought)), round=round)
             return [store.finish_with(since=0)]
@@ -83,7 +83,7 @@ class Planner:
     def watched(self) -> Ids:
         """The items whose predictions `stop.stable` and `stop.kappa` follow."""
         total, stop = self.store.items, self.config.stop
-        count = 0 if stop.stable is None and stop.kappa is None else min(total, WATCHED)
+        count = 0 if stop.stable is None and stop.kappa is None else min(total, WATCHED_ITEMS)
         if count and (ready := self.trainer.ready):
             return ready.ids(self.store.round + 1)[:count]
         return derive(self.seed, 0, "watched").choice(total, count, replace=False)
@@ -138,7 +138,7 @@ class Planner:
         return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
     def _held_out_changes(self) -> list[Event]:
-        """One at a time, since each depends on the one before."""
+        """The next change to the audit or the validation set. Each depends on the one before."""
         store = self.store
         if (ids := grown_audit(store, self.schedule.audit, self.seed)) != store.audit:
             return [AuditDrawn(ids, among=store.items)]

@@ -13,7 +13,7 @@ from deepal.records import Query
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.selection.selector import Selector
 from deepal.store.figures import Row
-from deepal.streaming.order import luck, shuffled
+from deepal.streaming.order import shuffled, uniform_draws
 from deepal.streaming.position import StreamPosition, save_starts, start_of
 from deepal.streaming.rules import Random, Rule, Scorer
 
@@ -70,12 +70,13 @@ class StreamSelector(Selector):
     ) -> Iterator[tuple[int, float, float]]:
         """Each further item's id, score and draw. A score depends on no other item of its block."""
         total, block = self.store.items, min(max(block, 8), LARGEST_BLOCK)
-        order, draws = (draw_seed(derive(self.seed, 0, use)) for use in ("order", "draws"))
+        order_salt, draws_salt = (draw_seed(derive(self.seed, 0, x)) for x in ("order", "draws"))
         left_out = list(self.store.left_out)
         for first in range(start.seen, total, block):
             positions = np.arange(first, min(first + block, total))
             ids, drawn = positions.copy(), positions < start.shuffled
-            ids[drawn] = shuffled(positions[drawn], start.shuffled, order)
+            ids[drawn] = shuffled(positions[drawn], start.shuffled, order_salt)
             scores, there = np.zeros(len(ids)), ~np.isin(ids, left_out)
             scores[there] = scorer(ids[there]).cpu().numpy()
-            yield from zip(ids.tolist(), scores.tolist(), luck(positions, draws), strict=True)
+            draws = uniform_draws(positions, draws_salt)
+            yield from zip(ids.tolist(), scores.tolist(), draws, strict=True)

@@ -21,7 +21,7 @@ from deepal.synthesis.spaces import InputSpace, LatentSpace
 
 CANDIDATES = 4000
 BLOCK = 64  # Pairs that are bisected at once.
-PATIENCE = 3
+PATIENCE = 3  # The run stops after so many rounds in a row with no new label.
 
 
 @dataclass
@@ -38,16 +38,16 @@ class SynthesisSelector(PoolSelector):
     device: torch.device
 
     def __post_init__(self) -> None:
-        self.first_round, self.stuck = self.store.round, False
+        self.first_round, self.found_nothing = self.store.round, False
 
     def pick(self, pool: Pool, k: int) -> Query | None:
         self.made.forget(self.store.round)
         query = (self._synthesize(pool, k) if pool.trained else None) or super().pick(pool, k)
-        self.stuck = query is None
+        self.found_nothing = query is None
         return query
 
     def exhausted(self) -> str | None:
-        if self.method.nearest or self.stuck:
+        if self.method.nearest or self.found_nothing:
             return super().exhausted()
         since = self.store.round - PATIENCE
         if since < max(self.first_round, 1):

@@ -47,20 +47,23 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
     ]
 
 
-def changed_data(before: Mapping[str, Any], now: Mapping[str, Any], flowing: bool) -> list[str]:
-    """before, now: each a `DataRecord`. flowing: the pool may change."""
+def changed_data(
+    before: Mapping[str, Any], now: Mapping[str, Any], pool_may_change: bool
+) -> list[str]:
+    """before, now: each a `DataRecord`."""
     lines = [
         f"the data changed: the {part} differs"
         for part, digest in now["fingerprint"].items()
-        if before["fingerprint"].get(part) != digest and not (flowing and part.endswith("pool"))
+        if before["fingerprint"].get(part) != digest
+        and not (pool_may_change and part.endswith("pool"))
     ]
-    if before["items"] != now["items"] and not flowing:
+    if before["items"] != now["items"] and not pool_may_change:
         lines.append(f"the pool had {before['items']} items and now has {now['items']}")
     return lines
 
 
 def _alike(old: object, new: object) -> bool:
-    """A secret may be anything."""
+    """A secret that was removed from either value matches any text."""
     if old == new or MARK.fullmatch(str(new)):
         return True
     known = MARK.split(str(old))[::2]

@@ -1,4 +1,4 @@
-"""A run's classes: what a label may be, and what the names of earlier times have become."""
+"""A run's classes: what a label may be, and what earlier names have become."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -28,7 +28,7 @@ class Classes:
     reclaimed: Sequence[int] = ()
 
     def record(self) -> Any:
-        """As the event log holds it."""
+        """The fields as plain lists, for the event log."""
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         return {name: x if isinstance(x, bool) else [*x] for name, x in values}
 
@@ -53,7 +53,7 @@ class Classes:
 
     @property
     def ever(self) -> list[str]:
-        """Those that the data began with, in its order, and then today's."""
+        """The data's original classes in their order, and then those added since."""
         return [*dict.fromkeys([*self.original, *self.names])]
 
     def now(self, name: str) -> str | None:
@@ -62,17 +62,17 @@ class Classes:
         return name if name in self._known or not since else self.after(name, since[-1])
 
     def present(self, label: str) -> str | None:
-        """The same for a whole label."""
+        """A label in today's names. None if one of its classes was removed."""
         names = [self.now(name) for name in self.of(label)]
         return None if None in names else self.label([*map(str, names)])
 
     def of_data(self, names: Sequence[str]) -> dict[str, str | None]:
-        """What each of the data's class `names` has become, though another may have taken it."""
+        """Today's class for each of the data's `names`, even if a name has been reused."""
         became = self._originals_now().get if set(names) <= set(self.original) else self.now
         return {name: became(name) for name in names}
 
     def with_data(self, names: Sequence[str], multilabel: bool) -> Self:
-        """The classes of a run whose data has these."""
+        """The run's classes, when its data names the classes `names`."""
         added = [name for name in self.added if not (multilabel and name == NONE_OF_THESE)]
         found = [*dict.fromkeys([*filter(None, self.of_data(names).values()), *added])]
         is_same = self.changes and set(found) == set(self.names)
@@ -87,7 +87,7 @@ class Classes:
         return replace(self, names=names, added=added, reclaimed=[*self.reclaimed, *last])
 
     def changing(self, old: str, new: str | None) -> Self:
-        """With `old` renamed, merged into a class that exists, or with no `new` removed."""
+        """Rename `old`, merge it into `new` if that exists, or remove it if `new` is None."""
         if old not in self.names:
             raise UserError(f'"{old}" is not a class. {suggest(old, self.names)}')
         if old == new:

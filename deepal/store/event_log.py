@@ -20,12 +20,12 @@ class EventLog:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._whole_bytes = 0
-        self._size: int | None = 0  # As this process left it.
+        self._committed_bytes = 0
+        self._size: int | None = 0  # Of the file, as this process left it.
 
     def replay(self, state: RunState) -> None:
         text = self.path.read_bytes() if self.path.exists() else b""
-        *lines, torn = text.split(b"\n")  # A crash cut that off, before it was acknowledged.
+        *lines, torn = text.split(b"\n")  # A torn last line was never acknowledged.
         for number, line in enumerate(lines, start=1):
             try:
                 state.apply(decoded(line))
@@ -35,24 +35,24 @@ class EventLog:
                     "The labels are also in labels.jsonl, untouched."
                 ) from error
         if not (hasattr(state, "data") and hasattr(state, "class_list")):
-            raise UserError(lost_events(self.path))
-        self._whole_bytes, self._size = len(text) - len(torn), len(text)
+            raise UserError(loss_message(self.path))
+        self._committed_bytes, self._size = len(text) - len(torn), len(text)
 
     def append(self, commit: Sequence[Event]) -> list[Event]:
         """Returns once it is on disk, with the events as a replay will give them."""
         commit = decoded(line := encoded(commit))
         with atomic.naming(self.path), self.path.open("ab") as file:
-            if self._size not in (None, file.tell()) or file.tell() < self._whole_bytes:
+            if self._size not in (None, file.tell()) or file.tell() < self._committed_bytes:
                 raise UserError(
                     f"{self.path} was changed while the run had it open, so the newest answers "
                     "are not saved.\nCheck the file, and run the same command again."
                 )
             self._size = None  # If this write fails, whatever it leaves is ours to cut off.
-            file.truncate(self._whole_bytes)
+            file.truncate(self._committed_bytes)
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
-        self._size = self._whole_bytes = self._whole_bytes + len(line)
+        self._size = self._committed_bytes = self._committed_bytes + len(line)
         return commit
 
 
@@ -61,7 +61,7 @@ def start_log(root: Path, commit: Sequence[Event]) -> None:
         scratch.write_bytes(encoded(commit))
 
 
-def lost_events(path: Path) -> str:
+def loss_message(path: Path) -> str:
     return (
         f"{path} is missing, or has lost some of its lines.\n"
         "Restore it from a copy, or set another out. Nothing was bought again."

@@ -137,7 +137,7 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Outdated:
-    """The run read its images otherwise than it would now.
+    """The run was begun with an earlier way of reading images.
 
     Its next start accepts the data as it now reads, and the model is trained again.
     """

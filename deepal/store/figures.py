@@ -32,7 +32,7 @@ _OF_MODEL = (
 
 
 def without_figures(row: Row, of_model: bool) -> Row:
-    """Without those that rest on held-out labels, or without all that describe the model."""
+    """Blank the figures from held-out labels, and with `of_model` all that describe the model."""
     stale = _OF_AUDIT + (_OF_MODEL if of_model else ())
     return {name: None if name.startswith(stale) else value for name, value in row.items()}
 
@@ -60,6 +60,6 @@ def checksum_of(weights: Path | None) -> str | None:
     return notes_of(weights).get("checksum")
 
 
-def digest(*parts: object) -> int:
-    """As a number, like every cell of metrics.csv, and short enough for a spreadsheet to keep."""
+def short_digest(*parts: object) -> int:
+    """A number, like every cell of metrics.csv, and short enough for a spreadsheet to keep."""
     return int(hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:9], 16)

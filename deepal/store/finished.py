@@ -40,7 +40,7 @@ class FinishedNote:
         return None
 
     def write(self, run: RunFolder, device: str) -> None:
-        """Unless an input has changed while the command ran, which may have missed that."""
+        """Write no note if an input changed while the command ran, as it may have missed that."""
         if not (inputs := self._inputs()):
             return
         sheets = [*run.root.glob("doubts.*")]
@@ -55,7 +55,7 @@ class FinishedNote:
                 atomic.write_text(self.file, json.dumps(note))
 
     def _inputs(self) -> list[Path]:
-        """What the run reads, deepal's code included. Empty where files cannot show it all."""
+        """The files that the run reads, and deepal's code. Empty if it has other inputs too."""
         config = self.config
         settings = config.plain() | {"out": None, "cache": None}
         texts = [x for _, x in presets.flatten(settings) if isinstance(x, str) and x]

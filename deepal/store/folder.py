@@ -36,7 +36,7 @@ class RunFolder(RunState):
             self.event_log.replay(self)
 
     def model_record(self, notes: dict[str, str]) -> ModelRecord | None:
-        """What weights were saved with. None if their `notes` are missing or damaged."""
+        """The settings that weights were saved with. None if `notes` is missing or damaged."""
         try:
             saved = migrate.model_settings(json.loads(notes["setup"]))
             choices = self.config.choices

@@ -20,7 +20,7 @@ class ItemTable:
     """The keys lie in `file`. All else follows from the run's events.
 
     count: how many ids have keys. It is 0 where items have only row numbers.
-    stamp: of the items when they were last matched. encoder: what made them, if they are features.
+    stamp: the pool's, when it was last matched. encoder: what made the items, if they are features.
     identities: of the items that were asked for, by which their labels follow them.
     left_out: why an id is not in use: `missing`, `damaged` or `duplicate`; or `gone` or `replaced`
         if that happened while the run was open.
@@ -46,7 +46,7 @@ class ItemTable:
         return keys
 
     def save(self, keys: "Keys") -> None:
-        """Before the commit that counts them."""
+        """Call this before committing the `ItemsListed` that counts them."""
         from deepal.runtime.keys import KEY_SCHEMA, write_batches
 
         write_batches(self.file, KEY_SCHEMA, keys.batches())

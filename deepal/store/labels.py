@@ -11,13 +11,14 @@ Line = dict[str, Any]
 
 
 class LabelLog:
-    """`latest` holds the last line for each id, which is the one that counts, in the log's order.
+    """The lines of labels.jsonl, and what they add up to.
 
-    `overruled` holds the last that someone else had said before it.
-    `settled` holds the ids that are never asked for again: labelled, or skipped.
-    `asked_again` counts how often the run itself has taken an id's label back.
-    A line with a `change` is what a change of classes made of the one before it. One with `said`
-    has the label in the words of its source there.
+    latest: each id's last line, which is the one that counts, in the order of the log.
+    overruled: each id's last line that another person or source has since replaced.
+    settled: the ids that are never asked for again, as they are labelled or skipped.
+    asked_again: how often the run itself has taken an id's label back.
+    A line with `change` was rewritten by a change of classes. `said` is a label as its source
+    spells it, where that differs.
     """
 
     def __init__(self) -> None:
@@ -50,7 +51,7 @@ class LabelLog:
         return id not in self.settled and "change" in self.latest.get(id, {})
 
     def last_said(self, line: Line) -> Line:
-        """Of the same id: by the line's source, or if it has none by the log."""
+        """The last line for the same id from the same source, or from any if it has none."""
         id, source = line["id"], line.get("source")
         return self._by_source.get(id, {}).get(source, {}) if source else self.latest.get(id, {})
 

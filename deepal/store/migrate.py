@@ -1,4 +1,4 @@
-"""Formats 1 and 2, as format 3. No other module knows of an earlier release.
+"""Converting formats 1 and 2 to format 3. No other module knows of an earlier release.
 
 They kept a run's state in a dozen files. A command that only reads converts those in memory. One
 that writes first upgrades the folder, and keeps the files that it replaces in `format-N/`.
@@ -23,13 +23,13 @@ from deepal.records import Identity
 from deepal.runtime import atomic
 from deepal.store import events, figures
 from deepal.store.classes import Classes
-from deepal.store.event_log import EVENTS, decoded, encoded, start_log
+from deepal.store.event_log import EVENTS, decoded, encoded, loss_message, start_log
 from deepal.store.items import ITEMS, ItemTable, identified, left_out_as
 from deepal.store.reading import DAMAGE, checked, read, read_json
 from deepal.store.reclassing import relabelled
 from deepal.store.schemas import DrawnSample, Id, LabelLine, MetricsRow, QueryRecord
 from deepal.store.state import RunState
-from deepal.store.views import FORMAT, LABELS, MANIFEST, METRICS, save_config
+from deepal.store.views import FORMAT, LABELS, MANIFEST, METRICS_FILE, save_config
 
 if TYPE_CHECKING:
     from deepal.runtime.keys import Keys
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
-REWRITTEN = (MANIFEST, "config.yaml", LABELS, METRICS)
+REWRITTEN = (MANIFEST, "config.yaml", LABELS, METRICS_FILE)
 RETIRED = (
     *("audit.json", "validation.json", "embedded.json", "finish.json"),
     *("items.json", "keys-*.arrow", "rounds/*/query.json"),
@@ -106,7 +106,7 @@ def is_due(root: Path) -> bool:
     try:
         manifest = read_json(root / MANIFEST, Format)
     except UserError:
-        if (root / EVENTS).exists():  # Then it is only a view, and is written again.
+        if (root / EVENTS).exists():  # The manifest is then only a view, and is written again.
             return False
         raise
     if not 1 <= manifest["format"] <= FORMAT:
@@ -121,9 +121,9 @@ def converted(root: Path) -> tuple[RunConfig, list[events.Event], "Keys"]:
     """The run's settings, one commit that holds all of its state, and the keys of its items."""
     old = _old_files(root)
     manifest = read_json(old / MANIFEST, OldManifest)
-    config, reads_otherwise, is_first = read(old / "config.yaml", lambda text: _config(root, text))
+    config, is_outdated, is_first = read(old / "config.yaml", lambda text: _config(root, text))
     state, auto_model = RunState(root, config), is_first and config.choices.model == "dinov2"
-    keys, of_items = _items(old, manifest, reads_otherwise)
+    keys, of_items = _items(old, manifest, is_outdated)
     try:
         commit = [*_events(old, manifest, auto_model), *of_items]
         state.apply(commit := decoded(encoded(commit)))
@@ -132,7 +132,7 @@ def converted(root: Path) -> tuple[RunConfig, list[events.Event], "Keys"]:
         raise
     except DAMAGE as error:
         raise UserError(f"{old / MANIFEST}, or a file beside it, is damaged ({error}).") from error
-    return config, [*commit, events.Outdated()] if reads_otherwise else commit, keys
+    return config, [*commit, events.Outdated()] if is_outdated else commit, keys
 
 
 def upgrade(root: Path) -> None:
@@ -168,7 +168,7 @@ def upgrade(root: Path) -> None:
 
 
 def model_settings(setup: Settings) -> Settings:
-    """Those in the header of a weights file, which an upgrade leaves as they are."""
+    """Convert the settings in the header of a weights file, which an upgrade does not rewrite."""
     if "learner" in setup:
         return setup
     lacking: Settings = {"zero_shot": False, "descriptions": None, "encoder": None, "fit": "crop"}
@@ -186,15 +186,15 @@ def _old_files(root: Path) -> Path:
 
 
 def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
-    """Also whether it read pixels or trained otherwise, and whether the first release began it."""
+    """Also whether its pixels or training are outdated, and if the first release began it."""
     saved = checked(yaml.safe_load(text), dict[str, Any])
     data, model = checked([saved.get("data", {}), saved.get("model", {})], list[dict])
     lacks_keys = "fit" not in data
-    reads_otherwise = any(saved.get(key) == value for key, value in FIRST_RELEASE.items())
+    is_outdated = any(saved.get(key) == value for key, value in FIRST_RELEASE.items())
     if lacks_keys:
         on_pixels = str(data.get("_target_", "load_folder")).endswith("load_folder")
         on_pixels |= model.get("_target_") not in BUILT_IN_MODELS[1:]
-        reads_otherwise = on_pixels or bool(model.get("frozen"))
+        is_outdated = on_pixels or bool(model.get("frozen"))
         saved = {"zero_shot": False} | saved | {"data": data | {"fit": "crop"}}
         # That release took some flags for secrets, and saved their values only with the weights.
         header = json.loads(figures.notes_of(root / "model.safetensors").get("setup", "{}"))
@@ -202,18 +202,18 @@ def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
         hidden = [k for k in kept if k.lower().endswith(("token", "password", "secret", "key"))]
         saved["model"] = model | {k: kept[k] for k in hidden if MARK.search(str(model.get(k)))}
     config = RunConfig.parse(_in_present_terms(saved, lacks_keys))
-    return config, reads_otherwise, lacks_keys or saved.get("solver") == "steps"
+    return config, is_outdated, lacks_keys or saved.get("solver") == "steps"
 
 
 def _in_present_terms(saved: Settings, is_first: bool) -> Settings:
-    """For a config, or the settings in a header."""
+    """Convert a config, or the settings in the header of a weights file."""
     settings = {key: value for key, value in saved.items() if key not in (*FIRST_RELEASE, "solver")}
     settings["learner"] = "probe" if saved.get("solver") == "closed form" else "lightning"
     if saved.get("embedding") not in (None, FIRST_RELEASE["embedding"]):
         settings["embedding"] = saved["embedding"]
     is_published = saved.get("model", {}).get("_target_") not in BUILT_IN_MODELS
     if is_published and (is_first or saved.get("preprocessing") == "central"):
-        settings["pretrained_digest"] = None  # It was hashed otherwise.
+        settings["pretrained_digest"] = None  # The first release hashed the weights differently.
     for group, section in settings.items():
         if isinstance(section, dict) and str(section.get("_target_")) in MOVED:
             settings[group] = section | {"_target_": MOVED[section["_target_"]]}
@@ -232,13 +232,13 @@ def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.
     )
     classes = Classes(manifest["classes"], manifest.get("multilabel", False), *lists)
     yield events.ClassesSet(classes.record())
-    rows = read(old / METRICS, _rows) if (old / METRICS).exists() else []
+    rows = read(old / METRICS_FILE, _rows) if (old / METRICS_FILE).exists() else []
     for folder in sorted(old.glob("rounds/*/query.json")):
         if (round := int(folder.parent.name)) > len(rows):
-            raise UserError(_lost(old / METRICS))
+            raise UserError(loss_message(old / METRICS_FILE))
         yield events.Asked(round, read(folder, _query))
     if not (lines := [*_lines(old / LABELS)]) and rows and rows[-1]["labels"]:
-        raise UserError(_lost(old / LABELS))
+        raise UserError(loss_message(old / LABELS))
     yield events.Answered(lines)
     yield from map(events.RoundEnded, rows)
     if audit := optional("audit.json", OldAudit):
@@ -255,8 +255,8 @@ def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.
     yield events.Stopped(manifest.get("stopped"))
 
 
-def _items(old: Path, manifest: Settings, rereads: bool) -> tuple["Keys", list[events.Event]]:
-    """rereads: whether images are read otherwise now, so that damaged ones may decode."""
+def _items(old: Path, manifest: Settings, is_outdated: bool) -> tuple["Keys", list[events.Event]]:
+    """is_outdated: whether images are read differently now, so that damaged ones may decode."""
     from deepal.runtime.keys import Columns, Keys
 
     def parse(text: str) -> tuple[Keys, list[events.Event]]:
@@ -271,7 +271,9 @@ def _items(old: Path, manifest: Settings, rereads: bool) -> tuple["Keys", list[e
             raise ValueError("it lists fewer items than the run has")
         asked = {id: Identity(UNKNOWN_VERSION, x, looks.get(id, "")) for id, x in contents.items()}
         return keys, [
-            events.ItemsListed(len(keys), "" if rereads else saved["stamp"], saved.get("encoder")),
+            events.ItemsListed(
+                len(keys), "" if is_outdated else saved["stamp"], saved.get("encoder")
+            ),
             *identified(asked),
             *left_out_as(ItemTable(old), left_out, originals),
         ]
@@ -281,7 +283,7 @@ def _items(old: Path, manifest: Settings, rereads: bool) -> tuple["Keys", list[e
 
 
 def _unfinished_work(state: RunState, manifest: Settings) -> list[events.Event]:
-    """The labels that a killed change of classes left behind, and digests for bare metrics."""
+    """Complete a change of classes that was killed, and add digests to metrics without any."""
     commit: list[events.Event] = []
     changes = state.class_list.changes
     if changes and changes[-1][0] not in state.classes:
@@ -327,15 +329,8 @@ def _lines(path: Path) -> Iterator[LabelLine]:
                 ) from None
 
 
-def _lost(path: Path) -> str:
-    return (
-        f"{path} is missing, or has lost its contents.\n"
-        "Restore it from a copy, or set another out. Nothing was bought again."
-    )
-
-
 def _remove_secrets(weights: Path) -> None:
-    """From the JSON header of a safetensors file, which follows its length."""
+    """Rewrite a safetensors file's header, which is JSON after an 8-byte length."""
     setup = json.loads(figures.notes_of(weights).get("setup", "{}"))
     if (safe := without_secrets(setup)) == setup:
         return

@@ -13,11 +13,11 @@ from deepal.data.encoded import ImageSource
 from deepal.errors import UserError
 from deepal.store import migrate
 from deepal.store.classes import Classes
+from deepal.store.committing import locked
 from deepal.store.event_log import start_log
 from deepal.store.events import ClassesSet, DataRead
 from deepal.store.folder import RunFolder, is_run
 from deepal.store.items import ITEMS, ItemTable
-from deepal.store.lock import locked
 from deepal.store.reconcile import Match
 from deepal.store.resuming import require_labels_fit, resumed
 from deepal.store.schemas import DataRecord
@@ -75,7 +75,7 @@ def open_store(
 
 
 def described(data: Data) -> DataRecord:
-    """data: as it was loaded."""
+    """What a run records of its data, as that was loaded, and of the libraries."""
     versions = {"deepal": __version__, "python": platform.python_version()}
     files = data.train if isinstance(data.train, ImageSource) else None
     return {
@@ -90,5 +90,5 @@ def _require_vacant(root: Path) -> None:
     if is_run(root):
         raise UserError(f"Another process has just started a run in {root}. Try again.")
     names = "labels.jsonl", "metrics.csv", "model.safetensors", "rounds", "config.yaml"
-    # Our own config is all of these that a crash before the first commit leaves.
+    # A crash before the first commit leaves only our own config.yaml, which may be replaced.
     require_replaceable(root, names, lambda file: starts_with(file, CONFIG_HEADING))

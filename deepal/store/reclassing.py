@@ -1,4 +1,4 @@
-"""Changing a run's classes. Each function gives the events of a change, and says it in words."""
+"""Changing a run's classes. Each function returns the events of a change, and a message."""
 
 from collections.abc import Sequence
 from unicodedata import normalize

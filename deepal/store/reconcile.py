@@ -155,8 +155,10 @@ def _candidates(
     if not sought:
         return by_digest
     if (positions := pool.may_hold(identity.digest for identity in sought.values())) is None:
-        new = [] if by_key is None else np.delete(np.arange(len(pool)), by_key[by_key >= 0])
-        positions = np.concatenate([rewritten, new[:MOST_SEARCHED]])
+        positions = rewritten
+        if by_key is not None:
+            new = np.delete(np.arange(len(pool)), by_key[by_key >= 0])
+            positions = np.concatenate([rewritten, new[:MOST_SEARCHED]])
     positions = np.setdiff1d(positions, [*taken]).astype(np.int64)
     for position, digest in zip(positions.tolist(), pool.contents(positions), strict=True):
         by_digest[digest].append(position)

@@ -22,14 +22,14 @@ def resumed(
     """The events with which `run` goes on. read, classes: as a new run would record them."""
     newly_left_out = match.left_out.keys() - run.left_out.keys() if match.changes else set()
     lost = run.log.labels.keys() & newly_left_out
-    # A stream's folder is meant to gain images, and to lose those that were dropped.
-    flowing = config.stream is not None and read.data["images"] is not None and not lost
+    # A stream's folder may gain images, and lose those that have no label.
+    pool_may_change = config.stream is not None and read.data["images"] is not None and not lost
     changes = changed_settings(_as_resolved(run, config).plain(), config.plain())
     if run.classes != [*classes.names]:
         changes.append(f"the classes were {run.classes} and are now {[*classes.names]}")
     if lost or not run.stale_reading:
-        changes += changed_data(run.data, read.data, flowing)
-        changes += [] if flowing else match.changes
+        changes += changed_data(run.data, read.data, pool_may_change)
+        changes += [] if pool_may_change else match.changes
     if changes and not config.accept_changes:
         raise UserError(
             f"{run.root} holds a run that differs from this one:\n"
@@ -65,7 +65,7 @@ def resumed(
 
 
 def _as_resolved(run: RunFolder, config: RunConfig) -> RunConfig:
-    """The run's settings. If its reading is outdated, what follows from that is found anew."""
+    """The run's settings. An outdated run takes the new values of what depends on its pixels."""
     found = {name: getattr(config, name) for name in Resolved.model_fields}
     found["data.range"] = config.data.range
     return run.config.changed(found) if run.stale_reading else run.config
@@ -80,7 +80,7 @@ def _may_have_moved(run: RunFolder, match: Match) -> bool:
 
 
 def require_labels_fit(run: RunFolder, match: Match, ids: int, classes: Classes) -> None:
-    """No `accept_changes` lets a run lose sight of a label. ids: how many there are now."""
+    """Refuse data that would orphan a label, even with `accept_changes`. ids: their number."""
     if run.class_list.multilabel and not classes.multilabel:
         raise UserError(
             f"{run.root} may have several labels an image. Keep data.multilabel=true, or set "

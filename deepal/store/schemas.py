@@ -100,5 +100,9 @@ LabelLine = Annotated[dict[str, Any], _with_keys(_Line)]
 MetricsRow = Annotated[dict[str, Any], _with_keys(_Row), _with_keys(dict[str, float | None])]
 
 
-Rounds = TypedDict("Rounds", {"rounds": int})  # noqa: UP013
-Tag = TypedDict("Tag", {"tag": str})  # noqa: UP013
+class Rounds(TypedDict):
+    rounds: int  # That a logger has been sent.
+
+
+class Tag(TypedDict):
+    tag: str  # Marks a run's tasks in Label Studio.

@@ -23,7 +23,7 @@ class RunState:
 
     embedded: for each round, how many items it chose among, where it did not wait for all.
     importance: the weight of each id that was asked for with one.
-    stale_reading, stale_weights: what an `Outdated` event has left to renew.
+    stale_reading, stale_weights: after `Outdated`, until the data is read, and the model measured.
     The other fields are those of the events.
     """
 
@@ -84,7 +84,7 @@ class RunState:
                     self.stale_reading = self.stale_weights = True
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
-        """All rows get the same columns. Each change makes a new list, which others may keep."""
+        """All rows get the same columns. `history` is replaced, so that views see the change."""
         number, rows = row["round"], self.history
         if not (number < len(rows) if replaces else number == len(rows)):
             raise ValueError(f"round {number} is out of turn")
@@ -99,7 +99,7 @@ class RunState:
 
     @property
     def takes_none_of_these(self) -> bool:
-        """Whether that answer can become a class. A module from elsewhere has a fixed width."""
+        """Whether "none of these" can be a class. A user's module has a fixed width."""
         is_ours = (self.config.model.import_path or "").startswith("deepal.")
         is_free = NONE_OF_THESE not in map(str.casefold, self.classes)
         return NONE_OF_THESE in self.classes or (
@@ -118,13 +118,13 @@ class RunState:
 
     @property
     def open_items(self) -> int:
-        """How many of those are not closed."""
+        """How many of the data's items are neither answered nor left out."""
         items = self.items
         return items - sum(id < items for id in self.closed)
 
     @property
     def measured(self) -> list[Row]:
-        """`history`, less any figures of the last model that no longer hold."""
+        """`history`, without the last model's figures if those are out of date."""
         of_model, of_audit = self.stale()
         stale = figures.latest(self.history) if of_audit else ()
         rows = enumerate(self.history)
@@ -132,7 +132,7 @@ class RunState:
 
     @property
     def figures(self) -> Row:
-        """All that is known of the saved model."""
+        """The latest value of each metric of the saved model."""
         rows = self.measured[figures.latest(self.history).start :]
         return {name: value for row in rows for name, value in row.items() if value is not None}
 
@@ -142,7 +142,7 @@ class RunState:
         return len(set(self.audit) - self.closed)
 
     def stale(self) -> tuple[bool, bool]:
-        """Whether the last figures are of another model, and whether the audit's have lapsed."""
+        """Whether the last figures are of another model, and whether the audit's are outdated."""
         rows = self.history[figures.latest(self.history).start :]
         now = self.digests(self.weights_file())
         of_model, of_audit = (
@@ -151,17 +151,17 @@ class RunState:
         return of_model, of_model or of_audit
 
     def digests(self, weights: Path | None) -> Row:
-        """Of what a measurement rests on. With no weights, nothing contradicts one."""
+        """Of the model and of the held-out labels. With no weights, the model's is None."""
         tested = [value for part, value in self.data["fingerprint"].items() if "test" in part]
         checksum, labels, left_out = figures.checksum_of(weights), self.log.labels, self.left_out
-        held = [(id, labels.get(id), id in left_out) for id in self._measured()]
+        held = [(id, labels.get(id), id in left_out) for id in self._audited_or_checked()]
         classes = [*self.classes, *self.class_list.changes]
         return {
-            "model_digest": checksum and figures.digest(checksum, tested, classes),
-            "audit_digest": figures.digest(held, self.open_audit),
+            "model_digest": checksum and figures.short_digest(checksum, tested, classes),
+            "audit_digest": figures.short_digest(held, self.open_audit),
         }
 
-    def _measured(self) -> list[int]:
+    def _audited_or_checked(self) -> list[int]:
         checks = (id for id, line in self.log.latest.items() if line.get("purpose") == "check")
         return sorted({*self.audit, *checks})
 
@@ -207,15 +207,13 @@ class RunState:
         drawn = query.ids.tolist() if query and query.is_check else ()
         samples, originals = self.samples if self.finishing else (), self.originals
         blind = (originals.get(id, id) for sample in samples for id in sample["ids"])
-        return {*self.validation, *self._measured(), *drawn, *blind}
+        return {*self.validation, *self._audited_or_checked(), *drawn, *blind}
 
     @property
     def hidden_from_search(self) -> set[int]:
         """Ids that search must hide, because they measure the model."""
-        measuring = self.measuring
-        return measuring - (measuring & self.log.settled).difference(
-            self.validation, self._measured()
-        )
+        held_out = {*self.validation, *self._audited_or_checked()}
+        return held_out | (self.measuring - self.log.settled)
 
     @property
     def held_out(self) -> dict[int, str]:
@@ -235,7 +233,7 @@ class RunState:
         return counts
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
-        """Those that a finish bought are trained on once the run goes back to training."""
+        """The labels in use for `purpose`. A finish's become `train` if training goes on."""
         held_out, left_out, since = self.held_out, self.left_out, self.finishing
 
         def purpose_of(id: int) -> str:

@@ -26,7 +26,7 @@ class SyntheticItems(Source):
         self.items: list[Tensor] = []
         if run is None:
             return
-        earlier: set[int] = set()  # Those of a removed class are asked for twice.
+        earlier: set[int] = set()  # Items of a removed class are in two queries.
         for round in range(run.round + 1):
             made = {id for id, key in run.asked(round).items() if _KEY.fullmatch(key)}
             if ids := sorted(made - earlier):
@@ -50,7 +50,7 @@ class SyntheticItems(Source):
         return self.first + np.arange(len(self) - len(items), len(self))
 
     def forget(self, round: int) -> None:
-        """Drop a draft for that round, which nobody was asked about."""
+        """Drop the items of that round, if its query was never saved."""
         while self.rounds and self.rounds[-1] == round:
             del self.rounds[-1], self.items[-1]
 

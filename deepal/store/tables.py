@@ -27,10 +27,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def require_replaceable(out: Path, names: Iterable[str], is_ours: Callable[[Path], object]) -> None:
-    """Before the files `names` are written in the folder `out`.
-
-    A slip of the hand must not cost someone their labels, so only our own earlier output goes.
-    """
+    """Refuse to write the files `names` in `out`, unless they are new or our own earlier output."""
     for file in (path for path in (out, *out.parents) if path.is_file()):
         raise UserError(f"{file} is a file, where a folder is needed. Set another out.")
     for path in (out / name for name in names):

@@ -10,24 +10,24 @@ from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.errors import UserError
 from deepal.runtime import atomic
-from deepal.store.event_log import EVENTS, lost_events
+from deepal.store.event_log import EVENTS, loss_message
 from deepal.store.state import RunState
 from deepal.store.tables import write_csv, write_query
 
 FORMAT = 3
-MANIFEST, LABELS, METRICS = "manifest.json", "labels.jsonl", "metrics.csv"
+MANIFEST, LABELS, METRICS_FILE = "manifest.json", "labels.jsonl", "metrics.csv"
 CONFIG_HEADING = "# The settings of this deepal run.\n"
 
 
 class Views:
-    """Keeps them in step with `state`. What a crash has left out is made up at the next update."""
+    """Keeps those files in step with `state`. An update also writes what a crash left out."""
 
     def __init__(self, state: RunState) -> None:
         self.state, self.root = state, state.root
         self._labels, self._lines = bytearray(), 0
         self._manifest: object = None
         self._history: object = None
-        self._require_start_of_log()
+        self._require_labels_in_log()
 
     def update(self) -> None:
         state = self.state
@@ -36,7 +36,9 @@ class Views:
             atomic.write_text(self.root / MANIFEST, now)
             self._manifest = now
         if state.history and state.history is not self._history:
-            write_csv(self.root / METRICS, [*state.history[0]], map(dict.values, state.history))
+            write_csv(
+                self.root / METRICS_FILE, [*state.history[0]], map(dict.values, state.history)
+            )
             self._history = state.history
         sheet = state.round_folder(state.round) / "query.csv"
         if not sheet.exists() and (query := state.open_query()):
@@ -56,8 +58,8 @@ class Views:
             with atomic.naming(path), path.open("ab") as file:
                 file.write(expected[size:])
 
-    def _require_start_of_log(self) -> None:
-        """Labels that are only in the copy must not be written over, nor bought again."""
+    def _require_labels_in_log(self) -> None:
+        """Refuse a labels.jsonl with labels that the log lacks, so that none is lost."""
         path, expected = self.root / LABELS, self._expected_labels()
         found = path.read_bytes() if path.exists() else b""
         if expected.startswith(found):
@@ -65,7 +67,7 @@ class Views:
         cure = f"{LABELS} is only a copy. If it was edited or damaged, delete it, and correct any "
         cure += "label on the page or in its sheet."
         if found.startswith(expected):
-            raise UserError(f"{lost_events(self.root / EVENTS)}\n{cure}")
+            raise UserError(f"{loss_message(self.root / EVENTS)}\n{cure}")
         raise UserError(f"{path} differs from the labels in {EVENTS}.\n{cure}")
 
 

@@ -62,7 +62,7 @@ class Store(WritableRun):
         self.commit(Asked(query.round, record))
 
     def begin_finish(self, error: float, out: Path) -> None:
-        """A finish that is under way takes the new goal, and keeps all that it has learnt."""
+        """A finish that is under way takes the new goal, and keeps its samples and answers."""
         finish = FinishRecord(
             error=float(error),
             out=str(out),
@@ -107,12 +107,12 @@ class Store(WritableRun):
             self.commit(LeftOut(ids, why, []))
 
     def leave_out_unreadable(self, ids: list[int]) -> None:
-        """One that has gone since it was listed is not damaged, and counts again if it returns."""
+        """A file that has gone since it was listed is not damaged, and counts if it returns."""
         self.leave_out_changed(ids)
         self.leave_out([id for id in ids if id not in self.left_out], "damaged")
 
     def leave_out_changed(self, ids: Iterable[int]) -> None:
-        """Local files that have gone, or show another picture than when they were asked for."""
+        """Leave out local files that are gone, or changed their picture since being asked."""
         files, asked = self.pool, self.item_table.identities
         if not (isinstance(files, ImageSource) and files.reader.is_local):
             return
@@ -204,7 +204,7 @@ class Store(WritableRun):
         self.commit(*(Remeasured(rows[round]) for round in measures))
 
     def _said_again(self, line: Line | None) -> list[Line]:
-        """An earlier answer in today's names, unless its class was removed."""
+        """Repeat an earlier answer in today's names, unless its class was removed."""
         if not (line and line["label"] and (label := self.class_list.present(line["label"]))):
             return []
         said = {"said": line["label"]} if label != line["label"] else {}
@@ -216,7 +216,7 @@ class Store(WritableRun):
             weights.replace(self.root / "model.safetensors")
 
     def _line(self, answer: Answer, purposes: dict[int, str], finishing: int | None) -> Line:
-        """With the label as it was said. A correction keeps the purpose of what it corrects."""
+        """The log's line, with the label as given. A correction keeps the earlier purpose."""
         if not 0 <= answer.id < len(self.source):
             raise UserError(f"The labeler answered for id {answer.id}, which is not in the pool.")
         id = int(self.originals.get(answer.id, answer.id))
@@ -225,7 +225,7 @@ class Store(WritableRun):
         bought_in = before.get("finish") if before else finishing
         further = {
             "purpose": purposes.get(id) or before.get("purpose"),
-            "finish": None if self.log.is_awaited(id) else bought_in,  # Those train the model.
+            "finish": None if self.log.is_awaited(id) else bought_in,  # Those are for training.
             "source": answer.source,
             "by": answer.by,
             "searched": answer.searched,
@@ -235,7 +235,7 @@ class Store(WritableRun):
         return line | {name: value for name, value in further.items() if value}
 
     def _is_respelt(self, line: Line) -> bool:
-        """Whether an untouched cell only reads otherwise now, as when ant has become Ant."""
+        """Whether a cell is unchanged, and only its class was respelt, as ant to Ant."""
         known = self.log.last_said(line)
         if not (line.get("source") and line["label"] and known.get("label")):
             return False

@@ -1,4 +1,4 @@
-"""Randomness by an item's place in the stream, so that neither blocks nor a resume change it."""
+"""Random draws by position in the stream, so that neither blocks nor a resume change them."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from deepal.pool.ranking import scramble
 from deepal.records import Ids
 
 
-def luck(positions: Ids, salt: int) -> NDArray[np.float64]:
+def uniform_draws(positions: Ids, salt: int) -> NDArray[np.float64]:
     """A uniform draw in (0, 1) for each position."""
     return (_hashed(positions, salt) + 0.5) / 2**32
 

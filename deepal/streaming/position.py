@@ -9,7 +9,7 @@ from deepal.runtime import atomic
 from deepal.store import RunFolder
 from deepal.store.reading import read
 
-PLACES = "stream.json"
+POSITIONS = "stream.json"
 MOST_CREDIT = 20
 
 
@@ -33,17 +33,17 @@ class StreamPosition:
 
 
 def start_of(run: RunFolder, round: int) -> StreamPosition:
-    """Where that round begins to look. One that only took given labels moved nothing."""
-    if round <= 1 and not (run.root / PLACES).exists():
+    """The position at which that round starts. A round of existing labels does not move it."""
+    if round <= 1 and not (run.root / POSITIONS).exists():
         return StreamPosition(0, 0, 0.0, [])
 
     def parse(text: str) -> StreamPosition:
         starts = TypeAdapter(dict[int, StreamPosition]).validate_json(text, strict=True)
         return starts[max(start for start in starts if start <= round)]
 
-    return read(run.root / PLACES, parse)
+    return read(run.root / POSITIONS, parse)
 
 
 def save_starts(run: RunFolder, starts: dict[int, StreamPosition]) -> None:
-    places = {round: asdict(place) for round, place in starts.items()}
-    atomic.write_text(run.root / PLACES, json.dumps(places))
+    positions = {round: asdict(position) for round, position in starts.items()}
+    atomic.write_text(run.root / POSITIONS, json.dumps(positions))

@@ -89,7 +89,7 @@ class Threshold(_Scored):
 class Adaptive(_Scored):
     """Buy the highest share of the recent scores, after Kottke et al., 2015.
 
-    The window lets the threshold follow the scores. The pace repays what its lag has cost, so the
+    The window lets the threshold follow the scores. The share rises with unspent credit, so the
     rate holds however they drift.
     """
 

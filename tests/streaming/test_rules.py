@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 from deepal.config import presets
-from deepal.streaming.order import luck, shuffled
+from deepal.streaming.order import shuffled, uniform_draws
 from deepal.streaming.position import MOST_CREDIT, StreamPosition
 from deepal.streaming.rules import loss_spread
 
@@ -71,4 +71,4 @@ def test_a_shuffle_is_a_permutation_that_can_be_made_in_parts(total):
 def test_the_order_and_the_draws_look_random():
     positions = np.arange(5000)
     assert abs(stats.spearmanr(positions, shuffled(positions, 5000, 7)).statistic) < 0.05
-    assert stats.kstest(luck(positions, 7), "uniform").pvalue > 0.01
+    assert stats.kstest(uniform_draws(positions, 7), "uniform").pvalue > 0.01

@@ -11,7 +11,7 @@ from deepal.data.storage import ending, list_files
 
 
 def indexed_kind(place: str) -> str | None:
-    """`table` or `webdataset`. Beside images, such files are not the data."""
+    """`table` or `webdataset`. None for a folder with images, whatever else it holds."""
     if kind := _of_name(place.partition("?")[0]) if not Path(place).is_dir() else None:
         return kind
     if storage.is_url(place):

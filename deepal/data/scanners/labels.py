@@ -15,11 +15,11 @@ from deepal.records import as_label, classes_in
 
 log = logging.getLogger(__name__)
 
-GAPS = ("-1", "NA", "N/A", "nan", "NaN", "null", "NULL")  # As other programs write "no label".
+NO_LABEL = ("-1", "NA", "N/A", "nan", "NaN", "null", "NULL")  # As other programs write "no label".
 _ENTRY = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+"""
 _FLAGS = {"0": False, "1": True, "False": False, "True": True}
 
-Said = list[list[str] | None]
+Parsed = list[list[str] | None]
 
 
 def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
@@ -28,7 +28,7 @@ def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
     With `multilabel`, each set of classes that occurs is a further name, as in `a|b`.
     """
     scan.require_consistent()
-    said, classes = names_said(scan, multilabel), [*scan.classes]
+    said, classes = parsed_labels(scan, multilabel), [*scan.classes]
     if multilabel:
         classes = [*dict.fromkeys(name for label in classes for name in classes_in(label))]
     found = {name for parts in said for name in parts or ()}
@@ -54,16 +54,16 @@ def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
     return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
 
 
-def names_said(scan: Scan, multilabel: bool) -> Said:
-    """For each of the scan's label values, or None where that is no label."""
+def parsed_labels(scan: Scan, multilabel: bool) -> Parsed:
+    """The class names in each of the scan's label values, or None where that is no label."""
     classes, values = scan.classes, scan.labels.values
-    if scan.is_folder:  # A folder's name is no cell, and means what it says.
+    if scan.is_folder:  # A folder called NA or [1] is a class of that name.
         return [None if x is None else classes_in(x) if multilabel else [x] for x in values]
     if not multilabel and any(value and _as_list(value) is not None for value in values):
         raise UserError(f"The labels in {scan.root} are lists. Set data.multilabel=true.")
 
     def parts(value: str | None) -> list[str] | None:
-        if not value or (value in GAPS and value not in classes):
+        if not value or (value in NO_LABEL and value not in classes):
             return None
         listed = _as_list(value) if multilabel else [value]
         if listed is None and re.fullmatch(r"\[.*\]", value) and value not in classes:
@@ -106,7 +106,7 @@ def _as_list(value: str) -> list[str] | None:
     return None
 
 
-def _from_flags(said: Said, classes: Sequence[str], root: str) -> Said:
+def _from_flags(said: Parsed, classes: Sequence[str], root: str) -> Parsed:
     """Lists of one length that hold only 0 and 1 have a flag for each class."""
     lists = [some for some in said if some is not None]
     lengths = {*map(len, lists)}

@@ -69,11 +69,11 @@ def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
     labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
     tested = scan.tested(labelled) & distinct
     pooled = scan.offered() & distinct & ~tested
-    if not pooled.any():  # One split, given by itself, is there to be labelled.
+    if not pooled.any():  # A test split that is given by itself is the pool.
         pooled, tested = distinct, tested & False
     known = numbers[scan.labels.codes[pooled]] if labelled[pooled].any() else np.full(1, -1)
-    is_whole = known.min() >= 0
-    if is_whole and len(names) > 1 and known.min() == known.max() and not multilabel:
+    is_fully_labelled = known.min() >= 0
+    if is_fully_labelled and len(names) > 1 and known.min() == known.max() and not multilabel:
         raise UserError(f"All images in {scan.root} are of one class. Add some of another.")
 
     pool = scan.reader(pooled)
@@ -84,12 +84,12 @@ def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
         damaged = train.reading(scan.reader(tested)).unreadable(np.arange(tested.sum()))
         tested[np.flatnonzero(tested)[damaged]] = False
     test = train.reading(scan.reader(tested)) if tested.any() else None
-    given = [] if is_whole else np.flatnonzero(known >= 0).tolist()
+    given = [] if is_fully_labelled else np.flatnonzero(known >= 0).tolist()
     remarks = [] if scan.is_folder else _remarks_on_rows(scan, pooled, tested, distinct)
     return Data(
         train=train,
         classes=names,
-        truth=known if is_whole else None,
+        truth=known if is_fully_labelled else None,
         test=test,
         test_truth=numbers[scan.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from deepal.data.labels import MOST_CLASSES
 from deepal.data.reader import Reader
-from deepal.data.scanners.folders import KeyFolders
+from deepal.data.scanners.key_folders import KeyFolders
 from deepal.errors import UserError
 from deepal.runtime.keys import Columns, Keys, repeated
 
@@ -24,7 +24,7 @@ class Categorical:
     codes: np.ndarray
 
     def where(self, wanted: Sequence[object] | np.ndarray) -> np.ndarray:
-        """A mask. wanted: for each of the values, whether it is."""
+        """A mask of the rows. wanted: true or false for each of the `values`."""
         return np.array([bool(x) for x in wanted], bool)[self.codes]
 
 
@@ -33,7 +33,7 @@ class Scan:
     """root: where relative paths start. index: with the `COLUMNS` of an index.
 
     kind: the `data=` choice that reads it. classes: those that the user or else the data names.
-    folders: reads the splits, and for shards the labels, that the columns leave open.
+    folders: gives the split, and for shards the label, of a row whose cell is empty.
     has_label_cells: whether a label may be taken back by emptying its cell.
     """
 
@@ -54,7 +54,7 @@ class Scan:
 
     @cached_property
     def labels(self) -> Categorical:
-        """None where a row has none."""
+        """With the value None for a row that has no label."""
         folders = self.folders if self.kind == "webdataset" else None
         by_folder = folders.labels if folders and (self.classes or folders.named) else None
         found = self._coded("label", by_folder)
@@ -63,7 +63,7 @@ class Scan:
 
     @cached_property
     def splits(self) -> Categorical:
-        """What a column says, or else the file's name, or else the image's folder."""
+        """From a column, or else from the table's file name, or else the image's folder."""
         said = self._coded("split", None)
         if None in said.values and self.folders and self.folders.named:
             return self._coded("split", self.folders.splits)
@@ -131,7 +131,7 @@ class Scan:
 
     @cached_property
     def _key_column(self) -> str:
-        """Packed images may share a name, and be different images all the same."""
+        """Different packed images may share a name. All then go by their spare keys."""
         return "spare" if len(self._sharing_keys) and self.index.cell("spare", 0) else "key"
 
     @cached_property
@@ -139,8 +139,7 @@ class Scan:
         return np.flatnonzero(repeated(Keys(self.index).hashes()))
 
     def _coded(self, name: str, otherwise: Callable[[Any, Any], Any] | None) -> Categorical:
-        """otherwise: fills the column's gaps, from the keys and the labels."""
-
+        """Read a column. otherwise: fills its empty cells, from the keys and the labels."""
         places: dict[str | None, int] = {}
         codes, start = np.empty(len(self), np.int32), 0
         for batch in self.index.batches(*{name, *(("key", "label") if otherwise else ())}):
@@ -149,9 +148,8 @@ class Scan:
                 column = pc.coalesce(column, otherwise(batch["key"], batch["label"]))
             coded = column.dictionary_encode(null_encoding="encode")
             own = [places.setdefault(value, len(places)) for value in coded.dictionary.to_pylist()]
-            codes[start : (start := start + len(batch))] = np.array(own, int)[
-                coded.indices.to_numpy()
-            ]
+            codes[start : start + len(batch)] = np.array(own, int)[coded.indices.to_numpy()]
+            start += len(batch)
             if len(places) > MOST_CLASSES:
                 raise UserError(
                     f"The {name} column of the files in {self.root} has over {MOST_CLASSES:,} "

@@ -12,7 +12,7 @@ from typing import Any
 
 from deepal.data import images, storage
 from deepal.data.index import index_rows, indexed, leave_note, notes_of
-from deepal.data.scanners.folders import KeyFolders
+from deepal.data.scanners.key_folders import KeyFolders
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import Splits, split_of_file
 from deepal.data.storage import InMemory, ending, is_hidden
@@ -20,7 +20,7 @@ from deepal.data.survey import kinds_of, passed_over
 from deepal.errors import UserError
 from deepal.runtime.keys import BATCH, Columns
 
-SHARDS = (".tar", ".tgz", ".tar.gz")  # The last two are taken only to be refused by name.
+SHARDS = (".tar", ".tgz", ".tar.gz")  # Compressed ones are found, to be refused with a reason.
 LABEL_ENDINGS = ("cls", "cls.txt", "class", "label", "label.txt", "json")
 MOST_BYTES = 1 << 30  # of one member
 _SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)

@@ -20,7 +20,8 @@ _ALWAYS_SPLITS = "train", "test", "val", "valid", "validation"  # Even if a clas
 
 @lru_cache(4096)
 def split_named(folder: str) -> str:
-    """
+    """The split, if the name means nothing else.
+
     >>> [split_named(name) for name in ("Train", "testing", "seg_test", "val2017", "testudo")]
     ['train', 'test', 'test', 'val', '']
     """
@@ -32,7 +33,8 @@ def split_named(folder: str) -> str:
 
 @lru_cache(4096)
 def split_mentioned(folder: str) -> str:
-    """
+    """The split, if any word of the name is one.
+
     >>> [split_mentioned(name) for name in ("cars_test", "PublicTest", "testA", "contest")]
     ['test', 'test', 'test', '']
     """
@@ -72,7 +74,7 @@ def split_of_file(path: str) -> str:
 class Splits:
     """classes: those that the user named. A folder with such a name is that class, and no split.
 
-    loose: a folder need only mention its split, since the data set clearly has such.
+    loose: whether a name such as cars_test is a split too, as the data clearly has splits.
     """
 
     classes: Sequence[str] = ()
@@ -84,8 +86,10 @@ class Splits:
         return replace(self, loose=has_both or "train" in map(split_named, tops))
 
     def doubts(self, tops: Iterable[str]) -> list[str]:
-        """Of a folder in the pool that may have been meant as a test set."""
-        others = sorted(top for top in tops if not (self.of(f"{top}/") or self._top(f"{top}/")))
+        """A remark on a folder in the pool that may have been meant as a test set."""
+        others = sorted(
+            top for top in tops if not (self.of(f"{top}/") or self._class_of_top(f"{top}/"))
+        )
         tests = [top for top in others if split_mentioned(top) == "test"]
         return [f"{top}/ is in the pool. If it is a test set, call it test/." for top in tests[:1]]
 
@@ -95,20 +99,20 @@ class Splits:
         if not inside:
             return ""
         split = split_mentioned(folder) if self.loose else split_named(folder)
-        return split if folder in _ALWAYS_SPLITS or (split and not self._top(key)) else ""
+        return split if folder in _ALWAYS_SPLITS or (split and not self._class_of_top(key)) else ""
 
     def test_class(self, key: str) -> str:
         return self._class_in("test", key)
 
     def class_of(self, key: str) -> str:
-        return self._class_in("train", key) or self._top(key)
+        return self._class_in("train", key) or self._class_of_top(key)
 
     def label_and_split(self, key: str) -> tuple[str | None, str | None]:
         """Of an image, or of its folder. In a folder that is a class, it has no split."""
         split = self.of(key)
         if name := self.test_class(key):
             return name, split
-        is_split = split == "train" or (split and not self._top(key))
+        is_split = split == "train" or (split and not self._class_of_top(key))
         return self.class_of(key) or None, split if is_split else None
 
     def _class_in(self, split: str, key: str) -> str:
@@ -116,7 +120,7 @@ class Splits:
         parts = key.split("/", 2)
         return normalize("NFC", parts[1]) if len(parts) == 3 and self.of(key) == split else ""
 
-    def _top(self, key: str) -> str:
+    def _class_of_top(self, key: str) -> str:
         folder, inside, _ = key.partition("/")
         name = normalize("NFC", folder) if inside else ""
         alike = (known for known in self.classes if known.lower() == name.lower())

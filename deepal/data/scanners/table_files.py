@@ -54,18 +54,17 @@ def _parquet(file: storage.Listed) -> TableFile:
     named = {column: _class_names(feature) for column, feature in features.items()}
 
     folders = re.findall(PARTITION, file.name)
-    parted = {
+    partitions = {
         name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, value in folders
         if name not in (*schema.names, "y")  # Here that is a year, and no label.
     }
 
     def batches(columns: list[str]) -> Iterator[Any]:
-        for batch in stored([column for column in columns if column not in parted]):
-            for name in parted.keys() & columns:
-                batch = batch.append_column(
-                    name, pa.repeat(pa.scalar(parted[name], pa.string()), len(batch))
-                )
+        for batch in stored([column for column in columns if column not in partitions]):
+            for name in partitions.keys() & columns:
+                value = pa.scalar(partitions[name], pa.string())
+                batch = batch.append_column(name, pa.repeat(value, len(batch)))
             yield batch
 
     def stored(columns: list[str]) -> Iterator[Any]:
@@ -75,11 +74,11 @@ def _parquet(file: storage.Listed) -> TableFile:
             yield from table.iter_batches(min(max(rows, 16), 1 << 16), [group], columns)
 
     classes = {column: names for column, names in named.items() if names}
-    return TableFile([*schema.names, *parted], batches, classes)
+    return TableFile([*schema.names, *partitions], batches, classes)
 
 
 def _class_names(feature: Any) -> list[str] | None:
-    """Of a ClassLabel of Hugging Face, or a list of such."""
+    """The names in a Hugging Face ClassLabel, or in a list of those."""
     if isinstance(feature, list):
         return _class_names(feature[0])
     if not isinstance(feature, dict):

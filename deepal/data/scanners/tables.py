@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
 from deepal.data.index import by_value, index_rows, indexed, leave_note, notes_of
-from deepal.data.scanners.folders import KeyFolders
-from deepal.data.scanners.labels import names_said
+from deepal.data.scanners.key_folders import KeyFolders
+from deepal.data.scanners.labels import parsed_labels
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import split_mentioned, split_named, split_of_file
 from deepal.data.scanners.table_files import KINDS, PARQUET, NoSuchColumn, TableFile, open_table
@@ -27,7 +27,7 @@ from deepal.errors import UserError
 from deepal.runtime import atomic
 from deepal.runtime.keys import Columns
 
-USUAL = {
+USUAL_COLUMNS = {
     "image": [
         "image",
         "img",
@@ -86,10 +86,10 @@ def scan_tables(
 
 
 def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
-    """Those that the file names for its labels, in their order, used or not."""
+    """The class names in a Parquet file's metadata, in their order, including unused ones."""
     if not (stated := [*map(class_names, open_table(parquet, bool).classes.values())]):
         return []
-    used = {name for some in names_said(scan, multilabel=True) for name in some or ()}
+    used = {name for some in parsed_labels(scan, multilabel=True) for name in some or ()}
     return next((names for names in stated if used <= {*names}), [])
 
 
@@ -116,7 +116,7 @@ class TableIndexer:
         image = _choose("image", self.image, table.columns, file)
         assert image
         others = [column for column in table.columns if column != image]
-        if self.label is None and "x" in map(str.lower, others):  # Beside it, y is a coordinate.
+        if self.label is None and "x" in map(str.lower, others):  # Beside x, y is a coordinate.
             others = [column for column in others if column.lower() != "y"]
         label = _choose("label", self.label, others, file)
         splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
@@ -136,17 +136,14 @@ class TableIndexer:
                     continue
                 names = path if path is not None or not name else _text(batch[name])
                 found |= _of_bytes(names, file, rows)
-                if pa.types.is_string(content.type):  # Text has no place to read an image from.
+                if pa.types.is_string(content.type):  # Base64 is decoded once, into the cache.
                     if spill is None:
                         scratch = held.enter_context(atomic.replacing(kept_bytes))
                         spill = held.enter_context(scratch.open("wb"))
-                    found |= _spilled(content, spill) | {"file": str(kept_bytes.absolute())}
+                    found |= _saved_to(content, spill) | {"file": str(kept_bytes.absolute())}
                 else:
-                    found |= _measured(content) | {
-                        "file": file.address,
-                        "column": image,
-                        "start": [*rows],
-                    }
+                    found |= _sizes_and_checksums(content)
+                    found |= {"file": file.address, "column": image, "start": [*rows]}
                 yield index_rows(**found)
 
     def _is_header(self, cells: list[str]) -> bool:
@@ -155,7 +152,7 @@ class TableIndexer:
 
 
 def _usual(kind: str, columns: Sequence[str]) -> list[str]:
-    return [name for name in columns if re.sub(r"[\W_]", "", name).lower() in USUAL[kind]]
+    return [name for name in columns if re.sub(r"[\W_]", "", name).lower() in USUAL_COLUMNS[kind]]
 
 
 def _choose(kind: str, given: str | None, columns: list[str], file: storage.Listed) -> str | None:
@@ -175,14 +172,14 @@ def _choose(kind: str, given: str | None, columns: list[str], file: storage.List
 
 
 def _text(column: Any) -> Any:
-    """A quote that follows a separator and a space comes through Arrow's parser."""
+    """Trim spaces, and the quotes that Arrow's parser keeps if a space precedes them."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     is_quoted = pc.any(pc.starts_with(text, '"')).as_py()
     return pc.replace_substring_regex(text, '^"(.*)"$', r"\1") if is_quoted else text
 
 
 def _without_blank_rows(batch: Any) -> Any:
-    """As a spreadsheet leaves them below its last row."""
+    """A spreadsheet may save blank rows below its last one."""
     if not all(pa.types.is_string(column.type) for column in batch.columns):
         return batch
     filled = (pc.not_equal(column.fill_null(""), "") for column in batch.columns)
@@ -190,7 +187,7 @@ def _without_blank_rows(batch: Any) -> Any:
 
 
 def _splits(columns: dict[str, Any], file: storage.Listed) -> Any:
-    said = [  # A data set such as coco_val2017 is only where a photo came from.
+    said = [  # In a column called dataset, coco_val2017 is a photo's origin and no split.
         by_value(_text(column), split_named if name.startswith("data") else split_mentioned)
         for name, column in columns.items()
     ]
@@ -255,18 +252,18 @@ def _of_bytes(names: Any, file: storage.Listed, rows: range) -> dict[str, Any]:
     return {"key": pc.coalesce(pa.array(named, pa.string()), spare), "spare": spare}
 
 
-def _measured(images: Any) -> dict[str, Any]:
+def _sizes_and_checksums(images: Any) -> dict[str, Any]:
     found = [image or b"" for image in images.to_pylist()]
     return {"size": [*map(len, found)], "checksum": [*map(zlib.crc32, found)]}
 
 
-def _spilled(texts: Any, file: BinaryIO) -> dict[str, Any]:
+def _saved_to(texts: Any, file: BinaryIO) -> dict[str, Any]:
     images = [base64.b64decode((text or "").rpartition(",")[2]) for text in texts.to_pylist()]
     starts = []
     for image in images:
         starts.append(file.tell())
         file.write(image)
-    return {"start": starts} | _measured(pa.array(images, pa.binary()))
+    return {"start": starts} | _sizes_and_checksums(pa.array(images, pa.binary()))
 
 
 def _labels(column: Any, names: list[str] | None) -> Any:

@@ -21,7 +21,7 @@ from deepal.store.writer import Store
 HEADER = ("id", "key", "label", "source", "confidence")
 CERTIFICATE = "certificate.txt"
 UNFINISHED = "deepal is writing these labels. Repeat `deepal finish` if it has stopped.\n"
-CHUNK, MOST_CLASSES = 1 << 16, 5
+CHUNK, CLASSES_NAMED = 1 << 16, 5
 
 
 def require_ours(out: Path) -> None:
@@ -87,12 +87,12 @@ def _rows(
 def _promise(forecast: Forecast, multilabel: bool) -> str:
     tally = forecast.tally
     sure = f"With {1 - RISK:.0%} confidence" if tally.bound < len(tally.open) else "For certain"
+    meaning = " An image counts as wrong if any of its classes is." if multilabel else ""
     return (
         f"Promised. {sure}, at most {100 * forecast.error:g}% of the {tally.labelled:,} labels "
         "differ from what the labeler would have said. The bound is "
         f"{tally.bound:,} labels, and that share allows {tally.allowed(forecast.error):,}."
-        + " An image counts as wrong if any of its classes is."
-        * multilabel
+        f"{meaning}"
     )
 
 
@@ -124,22 +124,19 @@ def _grounds(tally: ErrorTally) -> str:
 
 def _classes(classes: list[ClassErrors]) -> str:
     given = sorted((c for c in classes if c.model), key=lambda c: -c.expected_wrong / c.model)
-    worst = [f'"{c.name}" {c.expected_wrong / c.model:.0%}' for c in given[:MOST_CLASSES]]
+    worst = [f'"{c.name}" {c.expected_wrong / c.model:.0%}' for c in given[:CLASSES_NAMED]]
+    named = f"The model's labels are estimated to be most often wrong for {', '.join(worst)}. "
     return (
         "Not promised. A single class may have far more errors, above all a rare one. "
-        + f"The model's labels are estimated to be most often wrong for {', '.join(worst)}. "
-        * bool(worst)
-        + "classes.csv has each class, with intervals."
+        f"{named if worst else ''}classes.csv has each class, with intervals."
     )
 
 
 def _assumptions(store: Store) -> str:
-    changes = (line for resume in store.changes for line in resume["changed"])
+    changed = {line.split()[0] for resume in store.changes for line in resume["changed"]}
     events = {
         "a class was added": {*store.class_list.added} - {NONE_OF_THESE},
-        "an image could have several classes": any(
-            x.startswith("data.multilabel") for x in changes
-        ),
+        "an image could have several classes": "data.multilabel" in changed,
     }
     return _ASSUMED + "".join(
         f" Answers from before {event} count as right too, and were not asked again."

@@ -17,7 +17,7 @@ from deepal.selection.finish.ranking import RANKING, DoubtRanking
 from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
 from deepal.selection.planner import Planner, Step
 from deepal.store.events import SampleDrawn
-from deepal.store.figures import checksum_of, digest
+from deepal.store.figures import checksum_of, short_digest
 from deepal.store.schemas import FinishRecord
 from deepal.store.writer import Store
 
@@ -31,7 +31,7 @@ class Finisher(Planner):
     A copy of a file is an item like any other, and its original's answer is its answer.
     """
 
-    store: Store  # It fixes its ranking on disk, and delivers the results.
+    store: Store  # Unlike a planner, it writes: its ranking, its forecast and the results.
     model: Callable[[], Evaluator]
 
     @property
@@ -54,7 +54,7 @@ class Finisher(Planner):
 
     @property
     def budget(self) -> int:
-        """As far as it can be foreseen."""
+        """The number of labels that the run is expected to end with."""
         query = self.store.open_query()
         if self.is_done or query is None:
             return self.spent
@@ -136,7 +136,7 @@ class Finisher(Planner):
 
     def next(self) -> Step:
         store = self.store
-        if awaited := store.awaited:  # A class that was split is learnt from these alone.
+        if awaited := store.awaited:  # Their class was removed, so the model needs them first.
             return Query(awaited, np.zeros(len(awaited)), round=store.round, finishing=True)
         if self.is_done:
             self._leave_out_changed()
@@ -148,9 +148,8 @@ class Finisher(Planner):
         if not ranks:
             step = forecast.step(derive(self.seed, len(store.samples), "finish"))
             if step.kind == "sample":
-                drawn, outside = (
-                    self.ranking.ids[x] for x in (step.ranks, forecast.tally.open.gone)
-                )
+                drawn = self.ranking.ids[step.ranks]
+                outside = self.ranking.ids[forecast.tally.open.gone]
                 return [SampleDrawn({"ids": drawn.tolist(), "outside": outside.tolist()})]
             ranks = step.ranks.tolist()
         ids = self._askable(np.array(ranks))
@@ -158,7 +157,7 @@ class Finisher(Planner):
         store.commit(store.finish_with(expected=self.spent + expected))
         kind = "a blind sample of {:,}" if is_sample else "{:,} doubtful items"
         log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), f"{expected:,}")
-        doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # On a sheet, they would be a hint.
+        doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # A blind sample must not show them.
         return Query(ids, doubts * (not is_sample), round=store.round, finishing=True)
 
     def _owed(self, tally: ErrorTally) -> tuple[list[int], bool]:
@@ -178,9 +177,9 @@ class Finisher(Planner):
         store.leave_out(ids[inputs.outdated(ids)].tolist(), "replaced")
 
     def _deliver(self, forecast: Forecast) -> None:
-        """Again only if something has changed, since a run is often opened just to look."""
+        """Write the results, unless they are up to date or belong to another copy of the run."""
         store = self.store
-        state = digest(
+        state = short_digest(
             self.error,
             [*store.log.labels.items()],
             sorted(store.closed),

@@ -35,7 +35,7 @@ class LabellingPlan:
 
 
 @dataclass(frozen=True)
-class Step:
+class NextBatch:
     kind: Literal["doubtful", "sample"]
     ranks: Ids
 
@@ -75,20 +75,24 @@ class Forecast:
             else LabellingPlan(ceil(without_sample))
         )
 
-    def step(self, rng: Generator) -> Step:
+    def step(self, rng: Generator) -> NextBatch:
         plan, ranks, cuts = self.plan, self.tally.open, self._cuts
         if self._needs_pilot:
             mass = _integral(np.sqrt(self._doubts_at_cuts + 1e-4), cuts)
             places = np.interp((np.arange(PILOT) + 0.5) / PILOT, mass / mass[-1], cuts)
-            return Step("doubtful", ranks[np.unique(places.astype(int))])
+            return NextBatch("doubtful", ranks[np.unique(places.astype(int))])
         due = plan.doubtful
         if plan.sample:
             left = self._errors_left()
             due = ceil(np.interp(-EARLY_SAMPLE_FACTOR * np.interp(due, cuts, left), -left, cuts))
             if due < max(MIN_QUERY, plan.sample / 10):
-                return Step("sample", ranks[rng.choice(len(ranks), plan.sample, replace=False)])
+                return NextBatch(
+                    "sample", ranks[rng.choice(len(ranks), plan.sample, replace=False)]
+                )
         count = max(MIN_QUERY, min(ceil(0.6 * due), max(USUAL_MAX_QUERY, due // 5)))
-        return Step("doubtful", ranks[: min(count, len(ranks) - self.tally.allowed(self.error))])
+        return NextBatch(
+            "doubtful", ranks[: min(count, len(ranks) - self.tally.allowed(self.error))]
+        )
 
     def after_training(self) -> tuple[int, int]:
         """The best number of further training labels, and the whole cost with them.

@@ -38,8 +38,8 @@ class DoubtRanking:
         """The one on disk, unless the classes, the images or a later training have outdated it."""
         tensors, notes = load_weights(store.root / RANKING)
         kept = cls._saved(store, tensors, notes)
-        is_as_damaged = kept and store.left_out.keys() >= {*tensors["damaged"].tolist()}
-        if kept and is_as_damaged and notes["images"] == _images(store):
+        none_is_mended = kept and store.left_out.keys() >= {*tensors["damaged"].tolist()}
+        if kept and none_is_mended and notes["images"] == _images(store):
             return kept
         ranking = cls._predicted(store, model)
         if kept and ranking._agrees_with(kept, store):  # Files were only moved or touched.
@@ -49,7 +49,7 @@ class DoubtRanking:
 
     @cached_property
     def ranks(self) -> Ids:
-        """Of each id."""
+        """The rank of each id."""
         ranks = np.empty_like(self.ids)
         ranks[self.ids] = np.arange(len(self.ids))
         return ranks
@@ -63,7 +63,7 @@ class DoubtRanking:
 
     @classmethod
     def _saved(cls, store: Store, tensors: dict[str, Tensor], notes: dict[str, str]) -> Self | None:
-        """With a further class, or several an image, a sample might be answered otherwise."""
+        """The saved ranking, unless a change of classes could alter a sample's answers."""
         if notes.get("of") != f"{store.finishing} {store.items}":
             return None
         if (tensors["guesses"].ndim > 1) != store.class_list.multilabel:
@@ -90,7 +90,7 @@ class DoubtRanking:
         return cls(ids, guesses[ids], confidence[ids], [*model.classes], *firsts)
 
     def _agrees_with(self, other: Self, store: Store) -> bool:
-        """On every item that is still there."""
+        """Whether both give the same label to every item that is still there."""
         if self.classes != other.classes:
             return False
         same = is_right(self.guesses[self.ranks], other.guesses[other.ranks])
@@ -98,10 +98,8 @@ class DoubtRanking:
         return bool(same.all())
 
     def _save(self, store: Store) -> None:
-        unseen = (
-            id for id, why in store.left_out.items() if why in ("damaged", "gone", "replaced")
-        )
-        damaged = np.fromiter(unseen, np.int64)
+        unread = (id for id, why in store.left_out.items() if why not in ("missing", "duplicate"))
+        damaged = np.fromiter(unread, np.int64)
         columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
         save_weights(
             store.root / RANKING,

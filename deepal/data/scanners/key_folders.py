@@ -16,15 +16,15 @@ class KeyFolders:
     """A split is one of the first two folders below those that all the keys share."""
 
     def __init__(self, index: Columns, classes: Sequence[str]) -> None:
-        self.index, self.classes = index, Splits(classes)
+        self.index, self._layout = index, Splits(classes)
 
     @property
     def remarks(self) -> list[str]:
-        return self.classes.doubts(self._mentions - self.named.keys())
+        return self._layout.doubts(self._mentions - self.named.keys())
 
     @cached_property
     def named(self) -> dict[str, str]:
-        """The split of each folder that is one."""
+        """The folders that are splits, and which split each is."""
         clear = {*filter(split_named, self._mentions), *paired(self._mentions)}
         found = {folder: split_mentioned(folder) for folder in clear}
         is_within_one = split_named(self._start.rstrip("/").rpartition("/")[2])
@@ -45,14 +45,14 @@ class KeyFolders:
         """The split and the class of the images in a folder."""
         folders = path.split("/")[:-1]
         for depth, folder in enumerate(folders[:2], start=1):
-            is_class = depth == len(folders) and self.classes.class_of(f"{folder}/")
+            is_class = depth == len(folders) and self._layout.class_of(f"{folder}/")
             if (split := self.named.get(folder)) and not is_class:
                 return split, "" if split == "val" else "".join(folders[depth : depth + 1])
-        return "", self.classes.class_of(path.partition("/")[0] + "/")
+        return "", self._layout.class_of(path.partition("/")[0] + "/")
 
     @cached_property
     def _mentions(self) -> set[str]:
-        """Folders whose names may hold a split's."""
+        """Folders whose names contain a word such as train or test."""
         found: set[str] = set()
         for batch in self.index.batches("key"):
             paths = self._leading(batch[0], 2).drop_null().unique()
@@ -62,8 +62,9 @@ class KeyFolders:
 
     @cached_property
     def _start(self) -> str:
+        """The folders that all the keys begin with, except a last one that is a class."""
         folders = self.index.shared_start("key").split("/")[:-1]
-        is_class = folders and self.classes.class_of(f"{folders[-1]}/")
+        is_class = folders and self._layout.class_of(f"{folders[-1]}/")
         return "".join(f"{folder}/" for folder in (folders[:-1] if is_class else folders))
 
     def _leading(self, keys: Any, depth: int) -> Any:
