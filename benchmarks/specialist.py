@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument(
-        "--sets", nargs="+", default="redcells tiles satellite groceries coffee".split()
+        "--sets", nargs="+", default=["redcells", "tiles", "satellite", "groceries", "coffee"]
     )
     parser.add_argument("--arms", nargs="+", default=[*ARMS], choices=ARMS)
     parser.add_argument("--labels", nargs="+", type=int, default=[40, 100, 200, 400])

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from functools import lru_cache
-from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
@@ -19,7 +17,7 @@ from deepal.data import images, storage
 from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import GONE_VERSION, Reader
-from deepal.data.source import Source, StoredFile, digest, spread
+from deepal.data.source import Source, StoredFile, digest
 from deepal.data.storage import InMemory
 from deepal.data.survey import Survey
 from deepal.records import Identity, Ids
@@ -30,7 +28,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SAMPLED_FILES = 64
-REMEMBERED_DIGESTS = 100_000
 MOST_BYTES_IN_MEMORY = 8 << 20  # of one file
 GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
@@ -51,7 +48,7 @@ class ImageSource(Source):
     ) -> None:
         self.reader, self.size, self.framing = reader, size, framing
         self._decoder, self.seen = decoder, seen
-        self.told = set(seen.notes if seen else ())  # The survey's are among the data's remarks.
+        self._warned_of = set(seen.notes if seen else ())  # The survey's notes are logged already.
         self._sampled: list[str] = []
         self._in_memory: dict[int, StoredFile] = {}
         self.damaged: set[int] = set()  # Found so far, and named once each.
@@ -118,7 +115,7 @@ class ImageSource(Source):
         return [id for id in ids.tolist() if id in self.damaged]
 
     def present(self, ids: Ids) -> np.ndarray:
-        """A mask. A file that has gone since it was listed counts as damaged."""
+        """A mask of the files that exist. The others count as damaged."""
         files = (self.file(id) for rows in self.reader.batches(ids) for id in ids[rows].tolist())
         there = np.array([file.exists() for file in files], bool)
         for id in ids[~there].tolist():
@@ -129,14 +126,14 @@ class ImageSource(Source):
         return np.isin(ids, list(self.damaged))
 
     def versions(self, ids: Ids) -> Ids:
-        """As the files are now."""
+        """Look the files up now. See `Reader.versions`."""
         versions = self.reader.versions(ids)
         if not all(map(self.reader.is_missing, ids[versions == GONE_VERSION])):
             self._require_images()
         return versions
 
     def _require_images(self) -> None:
-        """A disk that was unplugged says nothing about any one image."""
+        """If all the images are gone, as with an unplugged disk, none of them is left out."""
         if not self.reader.is_there():
             raise storage.Outage(
                 f"The images of {self.reader.root} are gone, such as {self.keys[0]}. Restore them, "
@@ -163,17 +160,17 @@ class ImageSource(Source):
 
     def _decoded(self, id: int) -> np.ndarray:
         def tell(note: str) -> None:
-            if note not in self.told:
-                self.told.add(note)
+            if note not in self._warned_of:
+                self._warned_of.add(note)
                 log.warning(remark_on(self.keys[id], note))
 
         return images.decode(self.file(id), self.size, self.framing, self.decoder, tell)
 
-    def _leave_out(self, id: int, said: str, *causes: Exception) -> None:
+    def _leave_out(self, id: int, message: str, *causes: Exception) -> None:
         if id not in self.damaged:
             if not self.reader.is_missing(id):
                 self._require_images()
-                log.warning(said, self.file(id), *causes)
+                log.warning(message, self.file(id), *causes)
             self.damaged.add(id)
 
     def fit(self, side: int) -> Self:
@@ -204,11 +201,8 @@ class ImageSource(Source):
 
     def may_hold(self, contents: Iterable[str]) -> Ids | None:
         """The files that have the size of any of `contents`. None if their sizes are not known."""
-        wanted, sizes = (
-            [int(content.partition("-")[0]) for content in contents],
-            self.reader.sizes(),
-        )
-        return None if sizes is None else np.flatnonzero(np.isin(sizes, wanted))
+        sizes = self.reader.sizes()
+        return None if sizes is None else np.flatnonzero(np.isin(sizes, _sizes_in(contents)))
 
     def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Self:
         return self.reading(self.reader.take(positions, keys))
@@ -218,10 +212,7 @@ class ImageSource(Source):
         return type(self)(reader, self.size, self.framing, self.decoder, self.seen)
 
     def sample_ids(self, count: int) -> Ids:
-        if (rows := self.reader.index.rows) is None:
-            return super().sample_ids(count)
-        present = np.flatnonzero(rows >= 0)
-        return present[spread(len(present), count)]
+        return self.reader.sample_ids(count)
 
     def fingerprint(self) -> str:
         return digest(self.reader.names, *self._sampled_contents())
@@ -230,11 +221,11 @@ class ImageSource(Source):
     def usual_bytes(self) -> int:
         """The mean size of the files, or of a sample."""
         if (sizes := self.reader.sizes()) is None:
-            sizes = np.array([int(x.partition("-")[0]) for x in self._sampled_contents()])
+            sizes = _sizes_in(self._sampled_contents())
         return 1 + int(sizes.mean())
 
     def _sampled_contents(self) -> list[str]:
-        """As the files were when they were first asked for, like the reader's listing."""
+        """Read once and then kept, like the reader's listing."""
         if not self._sampled:
             self._sampled += self.contents(self.sample_ids(SAMPLED_FILES))
         return self._sampled
@@ -252,10 +243,13 @@ def remark_on(key: str, note: str) -> str:
     return f"{key} {note}. Other such files are not named."
 
 
+def _sizes_in(contents: Iterable[str]) -> Ids:
+    return np.array([int(content.partition("-")[0]) for content in contents], np.int64)
+
+
 def _read(stored: StoredFile) -> StoredFile:
     """A file that is large, or gone, stays as it is."""
-    gone = FileNotFoundError, IsADirectoryError, NotADirectoryError
-    with suppress(*gone), stored.open("rb") as file:
+    with suppress(*images.GONE_ERRORS), stored.open("rb") as file:
         if file.seek(0, os.SEEK_END) <= MOST_BYTES_IN_MEMORY:
             file.seek(0)
             return InMemory(stored, file.read())
@@ -263,23 +257,9 @@ def _read(stored: StoredFile) -> StoredFile:
 
 
 def _content(stored: StoredFile) -> str:
-    """With the `digest` of its bytes, which are never all in memory."""
-    if not isinstance(stored, Path):
-        return _hashed(stored) if stored.exists() else GONE
-    if not stored.is_file():
-        return GONE
-    stat = stored.stat()
-    return _hashed_once(stored, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-
-
-@lru_cache(REMEMBERED_DIGESTS)
-def _hashed_once(path: Path, *version: int) -> str:
-    """A watched folder is searched for copies at each arrival."""
-    return _hashed(path)
-
-
-def _hashed(stored: StoredFile) -> str:
-    with stored.open("rb") as file:
+    """`<size>-<digest>`, hashed in pieces, or `GONE`."""
+    with suppress(*images.GONE_ERRORS), stored.open("rb") as file:
         hasher = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         hasher.update(b"\0")
         return f"{file.seek(0, os.SEEK_END)}-{hasher.hexdigest()[:24]}"
+    return GONE
