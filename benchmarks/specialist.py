@@ -23,6 +23,7 @@ import deepal
 from deepal.data import Data, load_arrays
 
 MEASURES = {"tiles": "balanced_accuracy", "coffee": "mean_ap"}  # Otherwise, the accuracy.
+COMPARED = range(40, 201)  # The other arms go only so far.
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},
     "last": {"settings": {"model.layers": "last"}},
@@ -75,17 +76,18 @@ def main() -> None:
         whole, measure = embedded(options.photos / name, options.out / name), MEASURES.get(name)
         areas = {}
         for arm in options.arms:
-            curves = []
+            curves, is_first = [], arm == options.arms[0]
+            labels = [n for n in sorted(options.labels) if is_first or n <= COMPARED[-1]]
             for seed in range(options.seeds):
                 data = (
                     validation_split(whole, options.photos / name, seed)
                     if options.validation
                     else whole
                 )
-                curves.append(curve(name, data, arm, seed, max(options.labels)))
+                curves.append(curve(name, data, arm, seed, labels[-1]))
             scores = [{n: 100 * row[measure or "accuracy"] for n, row in c.items()} for c in curves]
-            areas[arm] = np.array([np.mean([s[n] for n in s if 40 <= n <= 200]) for s in scores])
-            found = {n: round(float(np.mean([s[n] for s in scores])), 1) for n in options.labels}
+            areas[arm] = np.array([np.mean([s[n] for n in s if n in COMPARED]) for s in scores])
+            found = {n: round(float(np.mean([s[n] for s in scores])), 1) for n in labels}
             seconds = [
                 row["train_s"] + row["select_s"] for c in curves for row in [*c.values()][1:]
             ]
@@ -94,7 +96,7 @@ def main() -> None:
             said = (
                 f"{options.arms[0]} leads by {lead.mean():.1f} ± {margin:.1f} over 40 to 200 labels"
             )
-            said = f"a round takes {np.median(seconds):.1f} s" if arm == options.arms[0] else said
+            said = f"a round takes {np.median(seconds):.1f} s" if is_first else said
             print(name, arm, json.dumps(found), said, flush=True)
 
 

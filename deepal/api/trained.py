@@ -96,9 +96,10 @@ def evaluate(
         return saved_data(folder)
 
     given = None if path is None else storage.absolute(path)
-    labelled = LabelledSets(folder, trained, data).choose(given, audit)
+    sets = LabelledSets(folder, trained, data)
+    labelled = sets.choose(given, audit)
     into = folder.root / "evaluation" if out is None else paths.local(out)
-    found = write_evaluation(folder, trained, labelled, chosen, into)
+    found = write_evaluation(sets, labelled, chosen, into)
     summary = "\n".join([f"On {labelled.name}: {found.headline}", *labelled.remarks])
     return Evaluation(found.figures, [*map(asdict, found.classes)], into, summary)
 

@@ -1,22 +1,27 @@
 """Measuring a trained model on labelled items, as one page and as CSV files."""
 
 import io
+from contextlib import ExitStack, suppress
 from dataclasses import astuple, fields
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
+from deepal.data import Source
 from deepal.data.viewer import Viewer
-from deepal.deploy.labelled import Labelled
-from deepal.deploy.predict import chances_of
-from deepal.deploy.trained import Trained
+from deepal.deploy.explanation import heat_map, nearest_labelled
+from deepal.deploy.labelled import Labelled, LabelledSets
+from deepal.deploy.predict import chances_of, features_of
 from deepal.errors import UserError
 from deepal.evaluation.by_class import Bin, ClassFigures, Measured
+from deepal.features import Features
 from deepal.inference.task import task_for
-from deepal.reporting.evaluation import evaluation_page
+from deepal.models import Classifier, Network
+from deepal.records import Ids
+from deepal.reporting.evaluation import Pictures, evaluation_page
 from deepal.runtime import atomic
-from deepal.store import RunFolder
 from deepal.store.tables import has_header, require_replaceable, write_csv
 
 MOST_PICTURES, SIDE = 48, 192
@@ -30,8 +35,9 @@ HEADERS = {
 
 
 def write_evaluation(
-    run: RunFolder, trained: Trained, labelled: Labelled, device: torch.device, out: Path
+    sets: LabelledSets, labelled: Labelled, device: torch.device, out: Path
 ) -> Measured:
+    run, trained = sets.run, sets.trained
     require_replaceable(out, HEADERS, lambda file: has_header(file, HEADERS[file.name]))
     source, task = labelled.source, task_for(trained.multilabel)
     parts = [
@@ -61,16 +67,42 @@ def write_evaluation(
     out.mkdir(parents=True, exist_ok=True)
     for name, rows in tables.items():
         write_csv(out / name, HEADERS[name], rows)
-    viewer = Viewer(source, run.config.data.range)
-    pictures = [_jpeg(viewer, int(ids[row])) for row, *_ in found.mistakes[:MOST_PICTURES]]
+    worst = ids[[row for row, *_ in found.mistakes[:MOST_PICTURES]]]
+    pictures = _pictures(sets, source, worst, device) if len(worst) else []
     title = f"{run.root.resolve().name} on {labelled.name}"
     page = evaluation_page(title, found, labelled.remarks, [*zip(mistakes, pictures, strict=False)])
     atomic.write_text(out / "evaluation.html", page)
     return found
 
 
-def _jpeg(viewer: Viewer, id: int) -> bytes | None:
-    if (picture := viewer.picture(id, SIDE)) is None:
+def _pictures(sets: LabelledSets, source: Source, ids: Ids, device: torch.device) -> list[Pictures]:
+    viewer, frozen = Viewer(source, sets.run.config.data.range), sets.trained.frozen
+    shown = [Pictures(_jpeg(viewer.picture(id, SIDE))) for id in ids.tolist()]
+    if frozen is None:
+        return shown
+    assert isinstance(frozen.head, Classifier)
+    for row, pictures in enumerate(shown if sets.trained.takes_inner_layers else ()):
+        pictures.heat = _jpeg(heat_map(frozen.published, frozen.head, source.fetch(ids[[row]])))
+    labels = sets.run.labels_for("train")
+    labelled = np.array([id for id in labels if id < sets.run.items], np.int64)
+    with suppress(UserError), ExitStack() as held:  # The run's own images may be elsewhere.
+        if len(labelled):
+            pool = sets.pool().take(labelled)
+            known = features_of(pool, frozen, device, held)
+            sought = Features(source, known.encoder, known.folder.parent.parent).fetch(ids)
+            head = Network(frozen.head, sought[:1])
+            nearest = nearest_labelled(head, sought, known, np.arange(len(labelled)))
+            viewer = Viewer(pool, sets.run.config.data.range)
+            for pictures, rows in zip(shown, nearest.tolist(), strict=True):
+                small = (_jpeg(viewer.picture(row, SIDE // 2)) for row in rows)
+                pictures.nearest = [
+                    *zip((labels[labelled[row]] for row in rows), small, strict=True)
+                ]
+    return shown
+
+
+def _jpeg(picture: Image.Image | None) -> bytes | None:
+    if picture is None:
         return None
     picture.save(encoded := io.BytesIO(), "JPEG", quality=90)
     return encoded.getvalue()

@@ -77,7 +77,7 @@ class LabelledSets:
                 f"{self.run.root} has no {'answered' if audit else 'test set and no'} audit. Give "
                 "a folder with a folder for each class, or add loop.audit=100 to the run."
             )
-        found = self._unseen("the audit", self._pool(), labels, of_pool=True)
+        found = self._unseen("the audit", self.pool(), labels, of_pool=True)
         if unanswered := self.run.open_audit:
             found.remarks.append(f"The audit is unfinished: {unanswered:,} items have no answer.")
         return found
@@ -172,7 +172,8 @@ class LabelledSets:
         tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
         return source, self._present({id: label for id, label in (tested or said).items() if label})
 
-    def _pool(self) -> Source:
+    def pool(self) -> Source:
+        """The run's own, under its ids, as the model takes it."""
         data = self.data()
         is_same = data.train.fingerprint() == self.run.data["fingerprint"]["pool"]
         if not is_same:
@@ -209,7 +210,7 @@ class LabelledSets:
         if contents and run.data["images"]:
             pairs = zip(ids.tolist(), contents, strict=True)
             return np.array([held in known or look(source.file(id)) in known for id, held in pairs])
-        rows = {*_digests(self._pool(), np.array(learnt))}
+        rows = {*_digests(self.pool(), np.array(learnt))}
         seen = np.array([row in rows for row in _digests(source, ids)])
         return seen | [held in known for held in contents] if contents else seen
 

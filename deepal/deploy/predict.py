@@ -41,7 +41,7 @@ def chances_of(
     model, example = trained.model, trained.example
     with ExitStack() as held:
         if frozen := trained.frozen:
-            source = features = _features(source, frozen, device, held)
+            source = features = features_of(source, frozen, device, held)
             model, example = frozen.head, features.sample(1)
         network = Network(model.to(device), example, multilabel=trained.multilabel)
         is_rounded = frozen and features.encoder.precision != "32"
@@ -68,7 +68,7 @@ def _close_calls(features: Features, head: Network, multilabel: bool) -> CloseCa
     )
 
 
-def _features(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Features:
+def features_of(source: Source, frozen: Frozen, device: torch.device, held: ExitStack) -> Features:
     encoder = frozen.encoder(source, device)
     try:
         features = Features(source, encoder, frozen.cache)

@@ -16,7 +16,7 @@ from deepal.models.classifier import Classifier
 OUTPUT = "output"  # The name of the trunk's own features, which come first.
 # A share of the trunk's depth, and how the patches there are pooled. Chosen on the validation
 # splits of benchmarks/specialist.py.
-TAPS = (6 / 12, "mean"), (8 / 12, "centre"), (8 / 12, "max"), (10 / 12, "mean")
+TAPS = (6 / 12, "mean"), (8 / 12, "centre"), (8 / 12, "spread"), (10 / 12, "max")
 LEAST_BLOCKS = 6  # Fewer modules of a kind are taken for stages, which hold the blocks.
 
 
@@ -25,10 +25,17 @@ def _centre(patches: Tensor) -> Tensor:
     return patches[:, top : patches.shape[1] - top, left : patches.shape[2] - left].mean((1, 2))
 
 
+def _spread(patches: Tensor) -> Tensor:
+    """The standard deviation, which a few odd patches raise more than they move the mean."""
+    deviations = patches - patches.mean((1, 2), keepdim=True)
+    return deviations.square().mean((1, 2)).add(1e-12).sqrt()
+
+
 POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "mean": lambda patches: patches.mean((1, 2)),
     "max": lambda patches: patches.amax((1, 2)),
     "centre": _centre,
+    "spread": _spread,
 }
 
 
@@ -66,7 +73,7 @@ def tap_inner_layers(
     """Widen the trunk and the head of `model` in place. example: [1, …], one item.
 
     names: of the features, as an earlier call gave them. Returns the name and the width of each,
-    such as "layer 8 max": 768, or None for a trunk that is not made of blocks.
+    such as "layer 10 max": 768, or None for a trunk that is not made of blocks.
     """
     images = model.prepare(example)
     if not (blocks := _blocks(model.trunk.eval(), images)):

@@ -84,6 +84,17 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
         headers = {"Cache-Control": "private, max-age=3600"}
         return Response(content, headers=headers, media_type=f"image/{kind}")
 
+    @app.get("/api/explanations/{id}")
+    async def explanation(id: int) -> Response:
+        return _json(await run_job(lambda: session.explanation(id)))
+
+    @app.get("/api/explanations/{id}/heat")
+    async def heat_map(id: int) -> Response:
+        if (picture := await run_job(lambda: session.heat_map(id))) is None:
+            raise HTTPException(404, "This image has no heat map.")
+        content, kind = encode_picture(picture)
+        return Response(content, headers={"Cache-Control": "no-store"}, media_type=f"image/{kind}")
+
     @app.get("/api/doubts")
     async def doubts() -> Response:
         return _json([asdict(doubt) for doubt in await run_job(session.doubts)])

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from unicodedata import normalize
 
 import numpy as np
+from PIL import Image
 
 from deepal.config import presets, trust
 from deepal.config.run_config import RunConfig
@@ -144,6 +145,25 @@ class Session:
         held = self.assigner.held_by_others(visitor, pending(loop))
         with self._embedding_paused():
             return matches(loop, self._builder.finder, text, like, held)
+
+    def explanation(self, id: int) -> Json:
+        """Why the model gives its guess. An item that gets no guess gets no reasons."""
+        finder, store = self._builder.finder, self._opened().store
+        if not self._has_guess(id):
+            return {"heat": False, "nearest": []}
+        labels, nearest = store.log.labels, finder.nearest_labelled(id)
+        shown = [{"id": id, "key": store.source.key(id), "label": labels[id]} for id in nearest]
+        return {"heat": finder.has_heat_maps, "nearest": shown}
+
+    def heat_map(self, id: int) -> Image.Image | None:
+        with self._embedding_paused():
+            return self._builder.finder.heat_map(id) if self._has_guess(id) else None
+
+    def _has_guess(self, id: int) -> bool:
+        loop = self._opened()
+        is_open = 0 <= id < len(loop.store.source) and id not in loop.store.left_out
+        is_sighted = is_open and id not in loop.store.measuring
+        return is_sighted and bool(loop.trainer.opinions(np.array([id])))
 
     def notice_changes(self) -> None:
         loop = self._opened()

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,19 @@ from deepal.reporting.report import templates
 MAX_LABELS = 20  # The confusion matrix shows this many.
 
 
+@dataclass
+class Pictures:
+    """The JPEGs of a mistake. nearest: the labelled images most like it, each with its label."""
+
+    image: bytes | None
+    heat: bytes | None = None
+    nearest: Sequence[tuple[str, bytes | None]] = ()
+
+
 def evaluation_page(
     title: str, found: Measured, remarks: Sequence[str], mistakes: Sequence[Any]
 ) -> str:
-    """mistakes: for each, (key, label, prediction, confidence) and its JPEG, if it has one."""
+    """mistakes: for each, (key, label, prediction, confidence) and its `Pictures`."""
     errors: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     for (label, guess), count in found.confusion.items():

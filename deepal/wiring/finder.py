@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,9 +17,10 @@ from deepal.data import Data
 from deepal.data.encoded import ImageSource
 from deepal.data.reader import Reader
 from deepal.data.source import spread
+from deepal.deploy.explanation import heat_map, nearest_labelled
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
-from deepal.models import Network
+from deepal.models import Classifier, Network
 from deepal.models.text import TextTower, copy_in
 from deepal.pool import Remaining
 from deepal.pool.ranking import Ranking
@@ -63,7 +65,7 @@ class Finder:
         else:
             direction, width = self._direction([v.to(device) for v in sought], ids)
 
-            def view(items: Tensor) -> Tensor:  # type: ignore[misc]
+            def view(items: Tensor) -> Tensor:
                 return self._features(items)[:, :width]
 
         def cosine(items: Tensor) -> Tensor:
@@ -108,6 +110,27 @@ class Finder:
         if setup.encoder:
             return setup.encoder.embed_images(framed, only)[0].float()
         return self._features(framed.fetch(only).to(self.network.device))[0]
+
+    def nearest_labelled(self, id: int) -> list[int]:
+        """The training items that the model finds most like this one."""
+        labelled = np.array([other for other in self.run.labels_for("train") if other != id], int)
+        if not (len(labelled) and self.has_fixed_features):
+            return []
+        source = self.data.inputs.train
+        sought = source.fetch(np.array([id]))
+        return nearest_labelled(self.network, sought, source, labelled)[0].tolist()
+
+    def heat_map(self, id: int) -> Image.Image | None:
+        """None unless the run has the item's image, and a trunk with inner layers to run on it."""
+        trunk, head = self.setup.model, self.network.model
+        if not (self.has_heat_maps and id < len(self.data.real)):
+            return None
+        assert isinstance(trunk, Classifier) and isinstance(head, Classifier)
+        return heat_map(trunk, head, self.data.real.fetch(np.array([id])))
+
+    @property
+    def has_heat_maps(self) -> bool:
+        return bool(self.setup.encoder and self.setup.config.layer_names)
 
     @property
     def has_fixed_features(self) -> bool:

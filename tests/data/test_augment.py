@@ -20,3 +20,17 @@ def test_flips_need_data_that_mirrors_or_an_explicit_wish():
     assert Augment.choose(True, (3, 32, 32), mirrors=True).flip
     assert Augment.choose("flip", (3, 32, 32), mirrors=False).flip
     assert Augment.choose(True, (384,), mirrors=True) == Augment()
+
+
+def test_turning_gives_all_eight_poses_and_no_other_image():
+    image = torch.arange(9).view(1, 1, 3, 3)
+    poses = {
+        tuple(x.rot90(n, (2, 3)).flatten().tolist()) for n in range(4) for x in (image, image.mT)
+    }
+    torch.manual_seed(0)
+    turned = Augment(flip=True, turn=True)(image.expand(200, -1, -1, -1))
+    assert {*map(tuple, turned.flatten(1).tolist())} == poses
+    assert Augment.choose("turn", (3, 32, 48), False)(torch.zeros(4, 3, 32, 48)).shape[2:] == (
+        32,
+        48,
+    )

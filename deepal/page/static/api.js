@@ -20,6 +20,11 @@ export class Failure extends Error {
 
 export const imageUrl = (id, side) => `/api/images/${id}?side=${side}&token=${token}`;
 
+export const heatUrl = (id) => address(`explanations/${id}/heat`, { time: Date.now() });
+
+/** Outside the queue, since no answer should wait for it. */
+export const explanation = (id) => send(`explanations/${id}`);
+
 function address(route, query) {
   const { seat, name, want, idle } = person;
   return `/api/${route}?${new URLSearchParams({ token, seat, name, want, idle, ...query })}`;

@@ -41,7 +41,7 @@ export function draw(tab, search, actions) {
   drawClasses(state, search, suggested(tab), actions);
   drawEmbedding(state.embedding);
   drawCurve(state);
-  keepLensOn(tab.targets[0]);
+  keepLensOn(tab.targets[0], tab.showGuess);
 }
 
 let focusedBefore = null;

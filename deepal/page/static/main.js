@@ -32,7 +32,8 @@ const actions = {
   none: (event) => tab.none(press(event)),
   undo: () => tab.undo(),
   hide: () => tab.toggleGuess(),
-  zoom: () => (lensIsOpen() ? closeLens() : tab.targets.length && openLens(tab.targets[0])),
+  zoom: () =>
+    lensIsOpen() ? closeLens() : tab.targets.length && openLens(tab.targets[0], tab.showGuess),
   like: () => tab.targets.length && tab.show("search", { like: tab.targets[0].id }),
   show: (view, asked) => tab.show(view, asked),
   proceed: () => tab.command("train", { proceed: true }),

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import deepal
+from deepal.data import load_folder
+
+transformers = pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def deep_vit(vit):
+    config = transformers.AutoConfig.from_pretrained(vit, num_hidden_layers=3)
+    transformers.ViTForImageClassification(config).save_pretrained(vit)
+    return vit
+
+
+@pytest.mark.parametrize("method", ["last", "lora"])
+def test_only_what_trains_is_saved_and_the_model_comes_back(
+    method, deep_vit, photos, tmp_path, device, caplog
+):
+    pytest.importorskip("peft")
+    settings = {"model.pretrained": deep_vit, "model.frozen": False, "model.tune": method}
+    settings |= {"train.steps": 4, "data.augment": "turn"}
+    options = {"initial": 8, "batch": 8, "out": tmp_path / "run", "settings": settings}
+    deepal.run("hf", photos, budget=8, device=device, **options)
+    result = deepal.run("hf", photos, budget=16, device=device, **options)
+    assert "Training it again" not in caplog.text
+
+    saved = [name for name in load_file(tmp_path / "run/model.safetensors") if "trunk" in name]
+    if method == "lora":
+        assert saved and all("lora_" in name for name in saved)
+    else:
+        assert any(".2." in name for name in saved)
+        assert not any(part in name for name in saved for part in (".0.", ".1.", "embeddings"))
+    items = result.model.prepare.decoded(load_folder(photos).test).sample(10).to(device)
+    rows = deepal.predict(tmp_path / "run", photos / "test", probabilities=True)
+    expected = result.model(items).softmax(1).detach().cpu()
+    np.testing.assert_allclose([row[3:] for row in rows], expected, atol=1e-3)
+    program = torch.export.load(deepal.export(tmp_path / "run", out=tmp_path / "model")).module()
+    np.testing.assert_allclose(program(items.cpu()).detach(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        (["model=dinov2", "model.tune=lora"], "Add model.frozen=false"),
+        (["model=resnet18", "model.tune=last"], "Set model.pretrained=true"),
+        (["model=resnet18", "model.tune=lsat"], 'Did you mean "last"'),
+        (["model=linear", "model.layers=all"], "Choose from: auto, inner, last"),
+    ],
+)
+def test_a_mistake_names_its_cure(words, cure, cli):
+    status, _, said = cli("run", *words)
+    assert status == 2 and cure in said
