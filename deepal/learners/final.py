@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import nn
 from deepal.config.run_config import RunConfig
 from deepal.data import Source
 from deepal.data.augment import Augment
+from deepal.data.source import View
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import predict
@@ -22,18 +23,20 @@ from deepal.learners.examples import Examples
 from deepal.learners.lightning import LightningLearner
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.models import Classifier, Network, Recipe
+from deepal.models.classifier import FINE_TUNE_TRANSFORMER, LORA
 from deepal.models.layer_mix import LayerMix
 from deepal.models.tuning import add_lora
 from deepal.models.weights import under_present_names
+from deepal.records import Ids
 from deepal.runtime import extras
 from deepal.runtime.seeds import derive, draw_seed, seeded
 
 log = logging.getLogger(__name__)
 
-RECIPES = {
-    "lora": Recipe(lr=2e-4, weight_decay=0, batch=16, epochs=4, least_steps=30),
-    "full": Recipe(lr=1e-5, batch=16, epochs=4, least_steps=30),
-}
+# The head is trained already, so the trunk moves less than under a new one.
+RECIPES = {"lora": replace(LORA, lr=2e-4), "full": replace(FINE_TUNE_TRANSFORMER, lr=2e-5)}
+KEPT_ACCURACY = 0.85  # Poses train the trunk if the head keeps this share of its accuracy in them.
+NO_AUGMENT = Augment()
 HELD_SHARE, LEAST_LABELS = 0.2, 20
 
 
@@ -90,8 +93,10 @@ class FinalTuning:
         started, rng = perf_counter(), derive(self.trainer.seed, 0, "final")
         head, examples, held_out = self._split(examples, rng)
         log.info("Fine-tuning the trunk (%s) on %d labels.", method, len(examples))
-        tuned = self._tuned(_joined(self.published, head.model, RECIPES[method]), examples, rng)
+        model = _joined(self.published, head.model, RECIPES[method])
         before = _right(head, self.trainer.learner.source, held_out)
+        augment = self._augment(self._learner(model).network, held_out, before.mean(), rng)
+        tuned = self._tuned(model, examples, augment, rng)
         after = _right(tuned, self.pool, held_out)
         gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
         is_better = gained - lost > (gained + lost) ** 0.5  # By more than a standard error.
@@ -116,25 +121,50 @@ class FinalTuning:
         rest, held_out = (Examples(examples.ids[m], examples.labels[m]) for m in (~held, held))
         return self.trainer.train_without(held, rng), rest, held_out
 
-    def _tuned(self, model: Classifier, examples: Examples, rng: Generator) -> Network:
+    def _augment(
+        self, model: Network, held_out: Examples, upright: float, rng: Generator
+    ) -> Augment:
+        """`data.augment`, or else the most poses that do not change the classes, as a 6 to a 9."""
+        if (given := self._config.data.augment) is not None:
+            return Augment.choose(given, self.pool.shape, mirrors=False)
+        for name in ("turn", "flip"):
+            augment = Augment.choose(name, self.pool.shape, mirrors=False)
+            with seeded(draw_seed(rng), model.device):
+                posed = _right(model, _Augmented(self.pool, augment), held_out).mean()
+            if posed >= KEPT_ACCURACY * upright:
+                log.info("The labels allow data.augment=%s.", name)
+                return augment
+        return Augment.choose("shift", self.pool.shape, mirrors=False)
+
+    def _tuned(
+        self, model: Classifier, examples: Examples, augment: Augment, rng: Generator
+    ) -> Network:
         adapted = None
         if self._config.train.final == "lora":
             with seeded(draw_seed(rng), torch.device("cpu")):
                 adapted = add_lora(model.trunk.cpu(), "train.final=lora")
-        self._learner(model).fit(examples, rng)
+        self._learner(model, augment).fit(examples, rng)
         if adapted:
             adapted.merge_and_unload().requires_grad_(True)
         return self._learner(model).network
 
-    def _learner(self, model: Classifier) -> LightningLearner:
+    def _learner(self, model: Classifier, augment: Augment = NO_AUGMENT) -> LightningLearner:
         """The other `train` settings are those of the head's rounds."""
         usual = "lr", "steps", "epochs", "optimizer", "scheduler", "batch"
         settings = {f"train.{key}": None for key in usual}
         config = self._config.changed(settings | {"learner": "lightning", "semi_supervised": False})
-        augment = Augment.choose(config.data.augment or True, self.pool.shape, mirrors=False)
         return LightningLearner(
             model, self.pool, config, augment, self.trainer.learner.network.device
         )
+
+
+@dataclass
+class _Augmented(View):
+    base: Source
+    augment: Augment
+
+    def fetch(self, ids: Ids) -> torch.Tensor:
+        return self.augment(self.base.fetch(ids))
 
 
 @torch.no_grad()

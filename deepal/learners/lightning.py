@@ -48,7 +48,7 @@ class LightningLearner(Learner):
         if self.has_own_step:
             require_honoured(config, self.model)
         elif train.optimizer or train.scheduler:
-            optimisers([*self.model.parameters()], train, recipe_of(self.model), steps=1, epoch=1)
+            optimisers(self.model, train, steps=1, epoch=1)
         if train.loss:
             loss, network = self._loss_function(each=False), self.network
             try_loss(loss, network.anatomy.classes, network.multilabel, network.device)

@@ -11,7 +11,6 @@ from deepal.data.augment import Augment
 from deepal.learners.examples import Batch
 from deepal.learners.optimisation import optimisers
 from deepal.models import Classifier, Network
-from deepal.models.classifier import recipe_of
 
 
 class ClassifierModule(LightningModule):
@@ -50,10 +49,7 @@ class ClassifierModule(LightningModule):
         return sum((penalty() for penalty in penalties), losses.mean())
 
     def configure_optimizers(self) -> Any:
-        weights, recipe = list(self.model.parameters()), recipe_of(self.model)
-        return optimisers(
-            weights, self.settings, recipe, self.trainer.max_steps, self.steps_per_epoch
-        )
+        return optimisers(self.model, self.settings, self.trainer.max_steps, self.steps_per_epoch)
 
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
         return batch  # It was made there.

@@ -1,6 +1,8 @@
 """The optimiser, the schedule and the loss that `train.*` names, or the usual ones."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from inspect import isclass, signature
 from typing import Any
@@ -13,15 +15,16 @@ from deepal.config import checks, presets
 from deepal.config.fields import Component
 from deepal.config.run_config import TrainConfig
 from deepal.errors import UserError
-from deepal.models import Recipe
+from deepal.models import Classifier
+from deepal.models.classifier import recipe_of
+
+RATE_STEPS = 12
 
 
-def optimisers(
-    weights: Sequence[nn.Parameter], train: TrainConfig, recipe: Recipe, steps: int, epoch: int
-) -> dict[str, Any]:
+def optimisers(model: nn.Module, train: TrainConfig, steps: int, epoch: int) -> dict[str, Any]:
     """The result of Lightning's `configure_optimizers`. epoch: the number of steps in one."""
     try:
-        optimizer = _optimizer([w for w in weights if w.requires_grad], train, recipe)
+        optimizer = _optimizer(model, train)
         schedule, every = _schedule(optimizer, train.scheduler, steps, epoch)
     except UserError:
         raise
@@ -64,15 +67,30 @@ def try_loss(
         ) from error
 
 
-def _optimizer(weights: list[nn.Parameter], train: TrainConfig, recipe: Recipe) -> Optimizer:
+def _optimizer(model: nn.Module, train: TrainConfig) -> Optimizer:
+    weights, recipe = [w for w in model.parameters() if w.requires_grad], recipe_of(model)
     if train.optimizer:
         rate = {} if train.lr is None else {"lr": train.lr}
         return train.optimizer.create("train.optimizer", Optimizer, params=weights, **rate)
-    groups = [
-        {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, lr=recipe.lr if train.lr is None else train.lr, fused=True)
+    rates = _rates(model, weights) if train.lr is None else [train.lr] * len(weights)
+    groups = defaultdict(list)
+    for weight, rate in zip(weights, rates, strict=True):
+        groups[rate, recipe.weight_decay if weight.ndim > 1 else 0.0].append(weight)
+    options = [{"params": x, "lr": lr, "weight_decay": decay} for (lr, decay), x in groups.items()]
+    return torch.optim.AdamW(options, fused=True)
+
+
+def _rates(model: nn.Module, weights: list[nn.Parameter]) -> list[float]:
+    """A pretrained trunk's rate falls toward its input, in steps. Its new head has its own."""
+    recipe = recipe_of(model)
+    if not (isinstance(model, Classifier) and recipe.head_lr):
+        return [recipe.lr] * len(weights)
+    trunk = [*model.trunk.parameters()]
+    depths = {
+        x: math.ceil(RATE_STEPS * n / len(trunk)) / RATE_STEPS for n, x in enumerate(trunk, 1)
+    }
+    falling = {x: recipe.lr * recipe.input_share ** (1 - depth) for x, depth in depths.items()}
+    return [falling.get(weight, recipe.head_lr) for weight in weights]
 
 
 def _schedule(

@@ -11,7 +11,7 @@ from deepal.data import Data
 from deepal.errors import UserError, suggest
 from deepal.models import hub, preprocessing, weights
 from deepal.models.builtin import Pretrained
-from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
+from deepal.models.classifier import FINE_TUNE, FINE_TUNE_TRANSFORMER, Classifier, Recipe
 from deepal.models.prepare import Prepare
 from deepal.models.text import TextTower, copy_in
 from deepal.runtime import extras
@@ -125,7 +125,9 @@ def _classifier(
         raise UserError(
             f"The model fails on images of {prepare.side} px: {error}\nLeave data.size out."
         ) from error
-    recipe = FINE_TUNE if pretrained else Recipe(lr=1e-3)
+    is_convolutional = any(isinstance(layer, nn.BatchNorm2d) for layer in trunk.modules())
+    tuning = FINE_TUNE if is_convolutional else FINE_TUNE_TRANSFORMER
+    recipe = tuning if pretrained else Recipe(lr=1e-3)
     return Classifier(prepare, trunk, width, len(data.classes), dropout, recipe, bool(pretrained))
 
 

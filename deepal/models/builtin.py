@@ -10,7 +10,7 @@ from deepal.config import checks
 from deepal.data import Data
 from deepal.errors import UserError
 from deepal.models import preprocessing, weights
-from deepal.models.classifier import FINE_TUNE, Classifier, Recipe
+from deepal.models.classifier import FINE_TUNE, Classifier, Recipe, ZeroInitLinear
 from deepal.models.layer_mix import LayerMix
 from deepal.models.prepare import LARGEST_SIDE, Prepare
 
@@ -91,20 +91,12 @@ def resnet18(data: Data, size: int | None, dropout: float, pretrained: Pretraine
     return _channels_last(weights.start_from(pretrained, model))
 
 
-class _ZeroInitLinear(nn.Linear):
-    """A convex problem needs no random start, and few labels would never train it away."""
-
-    def reset_parameters(self) -> None:
-        for weight in self.parameters():
-            nn.init.zeros_(weight)
-
-
 def _with_linear_head(
     prepare: Prepare, trunk: nn.Module, width: int, classes: int, dropout: float
 ) -> Classifier:
     recipe = Recipe(lr=0.1 / width**0.5, least_steps=100, most_steps=2000, augment=False)
     model = Classifier(prepare, trunk, width, classes, dropout, recipe)
-    model.head = _ZeroInitLinear(width, classes)
+    model.head = ZeroInitLinear(width, classes)
     return model
 
 

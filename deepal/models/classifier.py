@@ -15,6 +15,8 @@ class Recipe:
     """Training defaults for a kind of model. The values here suit a small network from scratch."""
 
     lr: float = 3e-3
+    head_lr: float | None = None  # A new head on a pretrained trunk must move faster than that.
+    input_share: float = 1.0  # Of `lr`, for the first layers of such a trunk.
     weight_decay: float = 0.05
     batch: int = 64
     epochs: int = 25
@@ -32,12 +34,18 @@ class Recipe:
         return min(max(wanted, self.least_steps), self.most_steps)
 
 
-FINE_TUNE = Recipe(lr=1e-4, batch=32, epochs=10, least_steps=60)
-TUNING = {
-    "full": FINE_TUNE,
-    "last": FINE_TUNE,
-    "lora": replace(FINE_TUNE, lr=1e-3, weight_decay=0),
-}
+FINE_TUNE = Recipe(lr=1e-4, head_lr=1e-3, batch=16, epochs=10, least_steps=60)
+# Chosen on a validation split of benchmarks/fine_tuning.py. At the rate above, DINOv2 collapses.
+FINE_TUNE_TRANSFORMER = replace(FINE_TUNE, lr=5e-5, input_share=0.05)
+LORA = replace(FINE_TUNE, lr=5e-4, weight_decay=0)
+
+
+class ZeroInitLinear(nn.Linear):
+    """A convex problem needs no random start, and few labels would never train it away."""
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
 
 
 class Classifier(nn.Module):
@@ -62,7 +70,9 @@ class Classifier(nn.Module):
         super().__init__()
         checks.number("model.dropout", dropout, below=1)
         self.prepare, self.trunk = prepare, trunk
-        self.dropout, self.head = nn.Dropout(dropout), nn.Linear(width, classes)
+        # A random head would send noise into a pretrained trunk, before it has learnt anything.
+        head = ZeroInitLinear if pretrained else nn.Linear
+        self.dropout, self.head = nn.Dropout(dropout), head(width, classes)
         self.recipe, self.pretrained = recipe, pretrained
 
     def forward(self, items: Tensor) -> Tensor:

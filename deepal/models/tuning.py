@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from deepal.config import checks
 from deepal.errors import UserError
-from deepal.models.classifier import TUNING, Classifier
+from deepal.models.classifier import LORA, Classifier
 from deepal.models.inner_layers import blocks_of
 from deepal.runtime import extras
 
@@ -15,7 +15,7 @@ RANK = 8
 
 def limit_tuning(model: nn.Module, method: str, example: Tensor) -> None:
     """Freeze, in place, what `method` leaves as it is. example: [1, …], one item."""
-    checks.choice("model.tune", method, TUNING)
+    checks.choice("model.tune", method, ("full", "lora", "last"))
     if method == "full":
         return
     if not (isinstance(model, Classifier) and model.pretrained):
@@ -23,8 +23,8 @@ def limit_tuning(model: nn.Module, method: str, example: Tensor) -> None:
             f"model.tune={method} keeps most of a pretrained trunk, and this one is random. "
             "Set model.pretrained=true, or model.tune=full."
         )
-    model.recipe = TUNING[method]
     if method == "lora":
+        model.recipe = LORA
         add_lora(model.trunk, "model.tune=lora")
         return
     if not (blocks := blocks_of(model, example)):

@@ -120,6 +120,8 @@ def test_a_lightning_module_trains_by_its_own_step(blobs, tmp_path):
     "settings",
     [
         QUICK | {"model.frozen": False},
+        QUICK | {"model.frozen": False, "model.tune": "lora", "data.augment": "turn"},
+        QUICK | {"model.frozen": False, "model.tune": "last"},
         QUICK | {"semi_supervised": False},
         {"train.final": "full"},
         {"train.final": "lora"},
