@@ -47,7 +47,7 @@ def heat_map(published: Classifier, head: Classifier, item: Tensor) -> Image.Ima
     prepare, item = published.prepare, item.to(head.prepare.mean.device)
     seen = prepare(item).flip(1) if getattr(prepare, "bgr", False) else prepare(item)
     pixels = (seen * prepare.std + prepare.mean)[0] * (1 if item.dtype == torch.uint8 else 255)
-    size = pixels.shape[1:]
+    pixels, size = pixels if len(pixels) == 3 else pixels.mean(0, keepdim=True), pixels.shape[1:]
     densities = (x[None, None] * x.numel() for x in evidence_by_patch(published, head, item))
     heat = torch.cat([functional.interpolate(x, size, mode="bilinear") for x in densities]).sum(0)
     opacity = MOST_OPAQUE * heat.clamp(min=0) / heat.max().clamp(min=1e-6)

@@ -21,7 +21,7 @@ LEAST_BLOCKS = 6  # Fewer modules of a kind are taken for stages, which hold the
 
 
 def _centre(patches: Tensor) -> Tensor:
-    top, left = (round(side / 4) for side in patches.shape[1:3])
+    top, left = (round(int(side) / 4) for side in patches.shape[1:3])  # Tensors, under a trace.
     return patches[:, top : patches.shape[1] - top, left : patches.shape[2] - left].mean((1, 2))
 
 
@@ -72,13 +72,14 @@ def tap_inner_layers(
 ) -> dict[str, int] | None:
     """Widen the trunk and the head of `model` in place. example: [1, …], one item.
 
-    names: of the features, as an earlier call gave them. Returns the name and the width of each,
-    such as "layer 10 max": 768, or None for a trunk that is not made of blocks.
+    names: of the features, as an earlier call gave them. They are kept if the trunk has them.
+    Returns the name and the width of each, such as "layer 10 max": 768, or None for a trunk that
+    is not made of blocks.
     """
     images = model.prepare(example)
     if not (blocks := _blocks(model.trunk.eval(), images)):
         return None
-    if names is None:
+    if names is None or any(int(name.split()[1]) > len(blocks) for name in names[1:]):
         depths = (max(1, round(share * len(blocks))) for share, _ in TAPS)
         usual = (f"layer {depth} {tap[1]}" for depth, tap in zip(depths, TAPS, strict=True))
         names = [OUTPUT, *dict.fromkeys(usual)]
@@ -93,10 +94,9 @@ def tap_inner_layers(
     return dict(zip(names, widths, strict=True))
 
 
-def blocks_of(model: Classifier, example: Tensor) -> list[nn.Module]:
-    with torch.no_grad():
-        names = _blocks(model.trunk.eval(), model.prepare(example))
-    return [*map(model.trunk.get_submodule, names)]
+@torch.no_grad()
+def blocks_of(trunk: nn.Module, images: Tensor) -> list[nn.Module]:
+    return [*map(trunk.get_submodule, _blocks(trunk.eval(), images))]
 
 
 def _blocks(trunk: nn.Module, images: Tensor) -> list[str]:

@@ -8,6 +8,7 @@ from deepal.config import checks
 from deepal.errors import UserError
 from deepal.models.classifier import LORA, Classifier
 from deepal.models.inner_layers import blocks_of
+from deepal.models.side_by_side import SideBySide
 from deepal.runtime import extras
 
 RANK = 8
@@ -27,10 +28,15 @@ def limit_tuning(model: nn.Module, method: str, example: Tensor) -> None:
         model.recipe = LORA
         add_lora(model.trunk, "model.tune=lora")
         return
-    if not (blocks := blocks_of(model, example)):
+    for trunk in model.trunk.parts if isinstance(model.trunk, SideBySide) else [model.trunk]:
+        _freeze_all_but_last_third(trunk, model.prepare(example))
+
+
+def _freeze_all_but_last_third(trunk: nn.Module, images: Tensor) -> None:
+    if not (blocks := blocks_of(trunk, images)):
         raise UserError("model.tune=last needs a trunk that is made of blocks. Use full or lora.")
     first_tuned = next(blocks[2 * len(blocks) // 3].parameters())
-    for weight in model.trunk.parameters():
+    for weight in trunk.parameters():
         if weight is first_tuned:
             break
         weight.requires_grad_(False)

@@ -88,3 +88,35 @@ def test_transformers_resnet_is_tapped_after_its_blocks():
 def test_a_trunk_without_blocks_stays_as_it_is():
     model = classifier(flat := torch.nn.Flatten())
     assert tap_inner_layers(model, IMAGES[:1]) is None and model.trunk is flat
+
+
+def test_openvino_converts_a_tapped_trunk():
+    from deepal.features import openvino
+
+    if not openvino.is_installed():
+        pytest.skip("needs OpenVINO")
+    model = classifier(timm.create_model("test_resnet", num_classes=0))
+    tap_inner_layers(model, IMAGES[:1])
+    layers = torch.nn.Sequential(model.prepare, model.trunk)
+    forward = openvino.compiled(layers, IMAGES[:1], torch.float32)
+    torch.testing.assert_close(forward(IMAGES[1:2]), layers(IMAGES[1:2]), atol=1e-3, rtol=1e-3)
+
+
+def test_names_from_a_deeper_trunk_give_way_to_the_usual_ones():
+    usual, kept = (classifier(timm.create_model("test_resnet", num_classes=0)) for _ in range(2))
+    found = tap_inner_layers(kept, IMAGES[:1], ["output", "layer 10 max"])
+    assert found == tap_inner_layers(usual, IMAGES[:1])
+
+
+def test_an_item_of_other_than_three_channels_has_a_heat_map():
+    from deepal.deploy.explanation import heat_map
+    from deepal.models.builtin import on_features
+
+    items = IMAGES[:, :2]
+    trunk = timm.create_model("test_resnet", num_classes=0, in_chans=2)
+    prepare = Prepare.measure(ArraySource(items))
+    model = Classifier(prepare, trunk, trunk.num_features, 2, 0.0, Recipe(), pretrained=True)
+    widths = [*tap_inner_layers(model, items[:1]).values()]
+    features = ArraySource(model.trunk(prepare(items)).detach())
+    head = on_features(Data(features, "ab"), 0.0, widths).eval()
+    assert heat_map(model, head, items[:1]).size == (64, 64)
