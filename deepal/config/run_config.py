@@ -76,6 +76,7 @@ Descriptions = Annotated[
 
 _LAYERED = "from_hub", "from_timm", "joined", "resnet18", "linear"
 WITH_LAYERS = tuple(f"deepal.models.{name}" for name in _LAYERED)
+OWN_MODEL_OPTIONS = "layers", "tune"  # deepal applies them to a model once that is built.
 
 
 class DataConfig(Component):
@@ -268,7 +269,8 @@ class RunConfig(Resolved):
     def parse(cls, settings: dict[str, Any]) -> Self:
         """Validate the settings. A missing key, such as a later release's, gets its default."""
         choices = Choices.checked(settings.get("choices"))
-        return cls.checked(presets.completed(settings, choices.command, choices.plain()))
+        whole = presets.completed(settings, choices.command, choices.plain())
+        return cls.checked(whole | {"model": _without_inherited(whole.get("model"), choices.model)})
 
     def changed(self, settings: dict[str, Any]) -> Self:
         """A copy with `settings`, such as {"loop.budget": 500, "model": "cnn"}, laid over it."""
@@ -323,6 +325,17 @@ class RunConfig(Resolved):
         if self.model.frozen and self.model.own_option("tune", "full") != "full":
             raise UserError("model.tune is for a trunk that trains. Add model.frozen=false.")
         return self
+
+
+def _without_inherited(model: Any, choice: str) -> Any:
+    """Another `_target_` in a preset's place does not get its `OWN_MODEL_OPTIONS` unasked."""
+    if not isinstance(model, dict) or choice not in presets.names("model"):
+        return model
+    shipped = presets.preset("model", choice)
+    if model.get("_target_") == shipped.get("_target_"):
+        return model
+    inherited = [(key, value) for key, value in shipped.items() if key in OWN_MODEL_OPTIONS]
+    return {key: value for key, value in model.items() if (key, value) not in inherited}
 
 
 class ModelRecord(Resolved):

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from deepal.config.run_config import ModelConfig
+from deepal.config.run_config import OWN_MODEL_OPTIONS, ModelConfig
 from deepal.data import Data
 from deepal.models.classifier import Classifier
 from deepal.models.weights import digest_in_any_order, digest_of
@@ -18,11 +18,10 @@ def build_model(model: ModelConfig, data: Data, size: int | None, seed: int) -> 
 
 
 def _without_own_options(model: ModelConfig) -> ModelConfig:
-    """They are applied to the model once it is built."""
     if not (model.import_path or "").startswith("deepal.models."):
         return model
     return ModelConfig.checked(
-        {k: v for k, v in model.plain().items() if k not in ("layers", "tune")}
+        {k: v for k, v in model.plain().items() if k not in OWN_MODEL_OPTIONS}
     )
 
 

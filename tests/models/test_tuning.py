@@ -54,3 +54,34 @@ def test_only_what_trains_is_saved_and_the_model_comes_back(
 def test_a_mistake_names_its_cure(words, cure, cli):
     status, _, said = cli("run", *words)
     assert status == 2 and cure in said
+
+
+def test_each_of_two_joined_trunks_tunes_its_last_blocks(deep_vit, photos):
+    from deepal.models import joined
+    from deepal.models.tuning import limit_tuning
+
+    data = load_folder(photos)
+    model = joined(data, None, 0.0, deep_vit, "unused", str(deep_vit))
+    limit_tuning(model, "last", model.prepare.decoded(data.train).sample(1))
+    for part in model.trunk.parts:
+        tuned = [name for name, weight in part.named_parameters() if weight.requires_grad]
+        assert any(".2." in name for name in tuned)
+        assert not any(piece in name for name in tuned for piece in (".0.", ".1.", "embeddings"))
+
+
+def plain_plugin(num_classes, dropout, pretrained):
+    return torch.nn.Linear(6, num_classes)
+
+
+def layered_plugin(num_classes, dropout, pretrained, layers):
+    assert layers == 3
+    return torch.nn.Linear(6, num_classes)
+
+
+@pytest.mark.parametrize("own", [[], ["model.layers=3"]])
+@pytest.mark.parametrize("choice", ["auto", "linear"])
+def test_a_plugin_in_a_presets_place_gets_only_its_own_layers(choice, own, cli, blobs_file):
+    target = f"++model._target_=tests.models.test_tuning.{'layered' if own else 'plain'}_plugin"
+    words = f"model={choice}", target, *own, "labeler=files"
+    status, _, said = cli("run", "data=arrays", f"data.path={blobs_file}", *words)
+    assert status == 0, said
