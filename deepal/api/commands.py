@@ -139,9 +139,7 @@ def search(
     builder = builder_of(root, NullLabeler(), objects_of(run))
     with builder.open(root) as loop:
         finder, key = builder.finder, loop.store.source.key
-        if finder.setup.config.layer_names:  # An example is sought by the weighted layers.
-            loop.trainer.start_from_names()
-            loop.trainer.catch_up()
+        loop.trainer.weigh_layers()
         if not finder.has_fixed_features:
             loop.trainer.catch_up()
             if not loop.trainer.trained_on:

@@ -81,7 +81,7 @@ def _pictures(sets: LabelledSets, source: Source, ids: Ids, device: torch.device
     if frozen is None:
         return shown
     assert isinstance(frozen.head, Classifier)
-    for row, pictures in enumerate(shown if sets.trained.takes_inner_layers else ()):
+    for row, pictures in enumerate(shown if frozen.record.layer_names else ()):
         pictures.heat = _jpeg(heat_map(frozen.published, frozen.head, source.fetch(ids[[row]])))
     labels = sets.run.labels_for("train")
     labelled = np.array([id for id in labels if id < sets.run.items], np.int64)

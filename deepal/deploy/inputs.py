@@ -23,6 +23,7 @@ from deepal.data.scanners.tables import scan_tables
 from deepal.data.source import View
 from deepal.deploy.trained import Trained
 from deepal.errors import UserError
+from deepal.models.layer_mix import takes_inner_layers
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
 from deepal.runtime.paths import cache_folder
@@ -73,7 +74,7 @@ def as_taken(source: Source, trained: Trained) -> Source:
     """A run's own items, in the form that its model takes."""
     if isinstance(source, ImageSource):
         return images_of(source.reader, trained)
-    whole = source.with_inner_layers() if trained.takes_inner_layers else source
+    whole = source.with_inner_layers() if takes_inner_layers(trained.model) else source
     return laid_out_for(trained.model, whole)
 
 
@@ -111,7 +112,7 @@ def rows_at(path: Path, trained: Trained, run: RunFolder) -> tuple[Source, str]:
             f"{path} holds {source.dtype} items of shape {source.shape}, but the model takes "
             f"{example.dtype} of shape {tuple(example.shape[1:])}. Prepare them as for training."
             + " That is with the inner layers, which deepal embed writes beside x_*.npy."
-            * trained.takes_inner_layers
+            * takes_inner_layers(trained.model)
         )
     return source, names[0]
 

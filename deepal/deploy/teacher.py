@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from deepal.data.tensor_framing import framed
 from deepal.deploy.trained import Trained, load_trained
 from deepal.errors import UserError
 from deepal.labelers.automatic import Teacher
+from deepal.models.layer_mix import takes_inner_layers
 from deepal.models.network import laid_out_for
 from deepal.records import Ids
 from deepal.store import RunFolder
@@ -36,7 +38,7 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
             f'The teacher has the class "{unknown[0]}", which this data lacks. '
             "Name all of its classes in data.classes."
         )
-    wanted, given = trained.example.shape[1:], data.train.shape
+    wanted, given = trained.example.shape[1:], _with_layers_for(trained.model, data.train).shape
     resize = len(wanted) == len(given) == 3 and wanted[0] == given[0]
     dtypes_agree = (trained.example.dtype == torch.uint8) == (data.train.dtype == torch.uint8)
     if not (resize or wanted == given) or not dtypes_agree:
@@ -53,7 +55,7 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
         return functional.interpolate(items.float(), wanted[1:], mode="bilinear", antialias=True)
 
     def view(source: Source) -> Source:
-        return _Reframed(_Mapped(source, resized), trained)
+        return _Reframed(_Mapped(_with_layers_for(trained.model, source), resized), trained)
 
     names, original = trained.classes, {*data.classes} - {*data.renamed.values()} | {*data.renamed}
     if original.issuperset(names):  # It knows the classes as the data names them.
@@ -70,7 +72,21 @@ def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teache
             return items.squeeze(1) if len(wanted.shape) == 2 else items.permute(0, 2, 3, 1)
         return items
 
-    return Teacher(model, lambda source: _Mapped(source, laid_out), list(data.classes), multilabel)
+    def view(source: Source) -> Source:
+        return _Mapped(_with_layers_for(model, source), laid_out)
+
+    return Teacher(model, view, list(data.classes), multilabel)
+
+
+def _with_layers_for(model: Any, source: Source) -> Source:
+    if not takes_inner_layers(model):
+        return source
+    if (whole := source.with_inner_layers()).shape != (sum(model.trunk.widths),):
+        raise UserError(
+            "The teacher takes the inner layers too, which only the rows of `deepal embed` have, "
+            "and no synthetic ones. Train it with model.layers=last."
+        )
+    return whole
 
 
 @dataclass

@@ -15,6 +15,7 @@ from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.features import Encoder
+from deepal.learners.examples import is_digest_of_labels
 from deepal.models import Classifier
 from deepal.models.builtin import on_features
 from deepal.models.configured import build_model, pretrained_digest
@@ -54,7 +55,6 @@ class Trained:
     frozen: Frozen | None
     decoder: Decoder
     multilabel: bool
-    takes_inner_layers: bool
 
 
 def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
@@ -62,7 +62,8 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
     run = RunFolder(root)
     run.require_trust()
     weights, notes = load_weights(run.weights_file())
-    if not (record := run.model_record(notes)) or not (record.zero_shot or run.labels_for("train")):
+    has_learnt = is_digest_of_labels(notes.get("labels")) and run.labels_for("train")
+    if not (record := run.model_record(notes)) or not (record.zero_shot or has_learnt):
         raise UserError(
             f"{root} has no trained model yet, or its file is damaged.\n"
             "Label the open query, or repeat the run's command, which trains it."
@@ -124,5 +125,4 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         frozen,
         decoder_of(record.range),
         record.multilabel,
-        takes_inner_layers=bool(record.layer_names),
     )

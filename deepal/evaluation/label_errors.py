@@ -28,6 +28,7 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
     examples, store, source = trainer.examples(), trainer.store, trainer.learner.source
     if len(examples) < 2:
         return []
+    trainer.weigh_layers()
     task, rng = trainer.learner.task, derive(trainer.seed, store.round, "doubts")
     fold = np.empty(len(examples), np.int64)
     found: list[Doubt] = []

@@ -65,6 +65,12 @@ class Examples:
             yield source.fetch(self.ids[rows]).to(device), send(self.targets[rows], device)
 
 
+def is_digest_of_labels(found: str | None) -> bool:
+    """Whether `found`, which begins with an `Examples.digest`, covers at least one label."""
+    nothing = np.empty(0, np.int64)
+    return found is not None and not found.startswith(Examples(nothing, nothing).digest())
+
+
 def shuffled(count: int, size: int, rng: Generator) -> Iterator[Ids]:
     """Batches of positions. One epoch runs on into the next, so no batch is short."""
     waiting = np.empty(0, np.int64)

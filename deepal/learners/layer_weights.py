@@ -56,10 +56,12 @@ class LayerWeights:
             weights = layer_weights(labelled, self._targets(examples.labels[rows]), weights)
         step = STEP if len(sample) <= SMALL_GRAPH else LARGE_POOL_STEP
         weights = functional.normalize(((weights / step).round() * step).clamp(LEAST_WEIGHT), 1, 0)
-        before, self._set_for = self._set_for, (weights.tolist(), ids.tobytes())
-        if before != self._set_for:
+        wanted = weights.tolist(), ids.tobytes()
+        if has_changed := wanted != self._set_for:
+            self._set_for = None  # After an interruption, a half-set mix must not be kept.
             self._set(unit(pool), torch.stack(lengths), send(weights.numpy(), self.device))
-        return weights.tolist(), before != self._set_for
+            self._set_for = wanted
+        return weights.tolist(), has_changed
 
     def _set(self, pool: list[Tensor], lengths: Tensor, weights: Tensor) -> None:
         """So that the output has a mean square of about one, as a linear model's input has."""

@@ -14,7 +14,7 @@ from deepal.config.run_config import ModelRecord
 from deepal.inference.chunks import Chunker
 from deepal.inference.predictions import probabilities
 from deepal.inference.task import overall
-from deepal.learners.examples import Examples
+from deepal.learners.examples import Examples, is_digest_of_labels
 from deepal.learners.graph import SMALL_GRAPH
 from deepal.learners.learner import Learner
 from deepal.models import Classifier, Network
@@ -125,6 +125,12 @@ class RoundTrainer:
             log.info("The saved model does not match the labels and settings. Training it again.")
             self.train_round(self.store.round - 1, self.store.root / "model.safetensors")
 
+    def weigh_layers(self) -> None:
+        """For work that needs only the layers' weights: train, if no saved model has them."""
+        if self.record.layer_names and not self.trained_on:
+            self.start_from_names()
+            self.catch_up()
+
     def start_over(self) -> None:
         """Train again, and without a warm start, which would remember labels that must go."""
         self.trained_on = None
@@ -151,7 +157,7 @@ class RoundTrainer:
         return {id: (guess.label, guess.confidence) for id, guess in self.opinions(ids).items()}
 
     def opinions(self, ids: Ids) -> dict[int, Prediction]:
-        if self.trained_on is None or not len(ids) or not (self.examples() or self.learner.names):
+        if not (len(ids) and self._can_guess):
             return {}
         network, task, classes = self.learner.network, self.learner.task, self.record.classes
         found: dict[int, Prediction] = {}
@@ -163,6 +169,12 @@ class RoundTrainer:
                 likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
                 found[id] = Prediction(labels[row], sure[row], likely)
         return found
+
+    @property
+    def _can_guess(self) -> bool:
+        """A model that has only weighed its layers cannot, though answers may have come since."""
+        has_learnt = is_digest_of_labels(self.trained_on) and self.examples()
+        return bool(self.trained_on and (self.learner.names or has_learnt))
 
     @property
     def _starts_unlabelled(self) -> bool:

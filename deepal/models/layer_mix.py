@@ -34,3 +34,8 @@ class LayerMix(nn.Module):
         """From a head's weight [C, width] to the one that acts alike on this layer's input."""
         first = self.widths[0]
         return torch.cat([weight[:, :first] * self.gain, weight[:, first:] @ self.projection.T], 1)
+
+
+def takes_inner_layers(model: nn.Module) -> bool:
+    """Whether its items are ready features with those of the inner layers after them."""
+    return isinstance(getattr(model, "trunk", None), LayerMix)
