@@ -215,7 +215,7 @@ def with_keys(source: Source, embedded: Embedded, name: str, images: str | None 
     if keys is not None:
         digests = embedded.digests_of(name, len(keys))
         source = EmbeddedRows(source.rows, keys, digests, found, embedded.encoder)
-    source.inner = embedded.inner_of(name, len(source))
+    source.inner = embedded.inner_of(name, tuple(source.rows.shape))
     return source
 
 

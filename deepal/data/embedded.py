@@ -89,17 +89,25 @@ class Embedded:
         except (TypeError, ValueError) as error:
             raise _damaged(self.folder / NOTE, "its layers are not as deepal wrote them") from error
 
-    def inner_of(self, array: str, rows: int) -> np.ndarray | None:
+    def inner_of(self, array: str, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The inner layers that go with `array`, which has that `shape`."""
         if not (self.folder and self.layers and array in INNER):
             return None
-        file, width = self.folder / INNER[array], sum([*self.layers.values()][1:])
+        file, (own, *others) = self.folder / INNER[array], self.layers.values()
+
+        def mismatch(cause: object) -> UserError:
+            return UserError(
+                f"{file} does not go with {array} ({cause}). Restore both, or delete "
+                f"{INNER['x_train']} to do without the inner layers."
+            )
+
         try:
             inner = np.load(file, "r")
         except (OSError, ValueError, EOFError) as error:
-            raise _damaged(file, str(error)) from error
-        if inner.shape[1:] != (width,):
-            raise _damaged(file, f"its rows should have {width} values")
-        _require_in_step(file, len(inner), array, rows)
+            raise mismatch(error) from error
+        if (inner.shape, shape[1:]) != ((shape[0], sum(others)), (own,)):
+            widths = f"rows of {sum(others)} and of {own} values were written"
+            raise mismatch(f"their shapes are {inner.shape} and {shape}, but {widths}")
         return inner
 
     def keys_of(self, array: str, rows: int) -> Keys | None:

@@ -154,7 +154,7 @@ def _column_scales(features: Tensor) -> Tensor:
     std = features.std(0, correction=0)
     if not std.any():
         return torch.ones_like(std)
-    if _are_principal_axes(std):
+    if _are_principal_axes(std[std > 0]):  # Constant columns would tie, and so seem in order.
         return torch.full_like(std, std.square().mean().sqrt().item())
     return std.clamp(min=std[std > 0].median().item())
 

@@ -145,7 +145,8 @@ def _affects_results(key: str) -> bool:
     # A resume may change these, but runs that differ in them are different experiments.
     if key in ("loop.budget", "data.labels", "train.final") or key.partition(".")[0] == "labeler":
         return True
-    return key != "seed" and not is_free(key)
+    # `model.layers` says whether there are inner layers, and says it in a word.
+    return key not in ("seed", "layer_names", "layer_widths") and not is_free(key)
 
 
 @dataclass(eq=False)

@@ -31,6 +31,7 @@ from deepal.wiring.run_data import RunData
 
 LONGEST_TEXT = 1000
 SAMPLED = 500
+OTHER_ENCODER = "data.encoder did not make these features. Name the one that did."
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Finder:
         device, source = self.network.device, self.data.inputs.train
         if self.setup.config.layer_names and len(sought) == 1 and example is not None:
             view = self._weighted
+            if example.shape != source.shape:
+                raise UserError(OTHER_ENCODER)
             direction = functional.normalize(view(example[None].to(device)))[0]
         else:
             direction, width = self._direction([v.to(device) for v in sought], ids)
@@ -173,9 +176,9 @@ class Finder:
                 "an item's key as the example."
             )
         plain: dict[str, Any] = config.plain() | {"model": dict(made_by), "zero_shot": False}
-        plain["model"]["layers"] = config.model.own_option("layers", "last")
         plain["data"] |= {"encoder": None, "fit": None, "descriptions": None}
-        return set_up_model(config.parse(plain), Data(image, self.run.classes), self.setup.device)
+        config = config.parse(plain).with_layers(config.model.own_option("layers", "last"))
+        return set_up_model(config, Data(image, self.run.classes), self.setup.device)
 
     def _features(self, items: Tensor) -> Tensor:
         return items.float() if self.has_fixed_features else self.network.features(items)
@@ -200,7 +203,7 @@ class Finder:
         with torch.no_grad():
             features = self._features(sample.to(vectors.device))
         if features.shape[1] < len(sought[-1]):
-            raise UserError("data.encoder did not make these features. Name the one that did.")
+            raise UserError(OTHER_ENCODER)
         if sought[1:]:  # Images are far more like each other than like words. Each gets one voice.
             spreads = (functional.normalize(features[:, :width]) @ vectors.T).std(0, correction=0)
             vectors = vectors / spreads.clamp(min=1e-6)[:, None]

@@ -99,13 +99,11 @@ def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
     config = config.changed(dict.fromkeys(("embedding", "layer_names", "layer_widths")))
     if saved is None or not config.model.is_same_trunk(saved.model):
         return config
-    if config.learner == "auto" and _fitted_with(saved) == _fitted_with(config):
-        config = config.changed({"learner": saved.learner})
-    if config.model.own_option("layers", "auto") == "auto" and _fitted_with(saved) == _fitted_with(
-        config
-    ):
-        config = config.with_layers(saved.model.own_option("layers", "last"))
-    config = config.changed({"layer_names": saved.layer_names})
+    if _fitted_with(saved) == _fitted_with(config):
+        learner = saved.learner if config.learner == "auto" else config.learner
+        config = config.changed({"learner": learner, "layer_names": saved.layer_names})
+        if config.model.own_option("layers", "auto") == "auto":
+            config = config.with_layers(saved.model.own_option("layers", "last"))
     if config.zero_shot is None and _read_with(saved) == _read_with(config):
         config = config.changed({"zero_shot": saved.zero_shot})
     if config.data.fit is None:
@@ -115,7 +113,10 @@ def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
 
 
 def _resolve_layers(setup: ModelSetup, data: Data) -> None:
-    """Inner layers are used wherever there are such, and the closed-form head can weigh them."""
+    """Inner layers are used wherever there are such, and the closed-form head can weigh them.
+
+    Synthesis on ready features does without, since its labeler knows only rows like x_train's.
+    """
     config, model = setup.config, setup.model
     layers: Mapping[str, int] | None = None
     asked = config.model.own_option("layers", "auto")
@@ -125,9 +126,14 @@ def _resolve_layers(setup: ModelSetup, data: Data) -> None:
         if config.model.frozen:
             example = setup.decoded(data.train).sample(1).cpu()
             layers = tap_inner_layers(model, example, config.layer_names)
-        elif layers := data.layers:
+        elif config.choices.command != "synthesize" and (layers := data.layers):
             whole = data.through(lambda source: source.with_inner_layers())
             setup.model = on_features(whole, config.model.option("dropout"), [*layers.values()])
+    if asked == "inner" and not layers:
+        log.warning(
+            "model.layers is inner, but only the last is used. Inner layers need learner=probe, "
+            "and a frozen trunk of blocks or the arrays of `deepal embed`."
+        )
     names, widths = ([*layers], [*layers.values()]) if layers else (None, None)
     config = config.with_layers("inner" if layers else "last")
     setup.config = config.changed({"layer_names": names, "layer_widths": widths})
@@ -151,7 +157,7 @@ def _learner(config: RunConfig, data: Data, model: nn.Module) -> str:
 
 
 def _fitted_with(config: RunConfig) -> list[object]:
-    """What `learner=auto` was resolved for."""
+    """What `learner=auto` and the layers were resolved for."""
     model = [config.model.frozen, config.model.option("pretrained")]
     return [*model, config.asks_for_steps, config.semi_supervised, config.choices.data]
 

@@ -14,6 +14,7 @@ from torch import nn
 import deepal
 from deepal.config import presets
 from deepal.data import load_folder
+from deepal.learners.final import RECIPES, _joined
 from deepal.models import from_hub
 from deepal.page.answers import Change, Verdict
 from deepal.page.session import Session
@@ -136,6 +137,27 @@ def test_a_published_trunk_trains_and_fetches_no_kernels(
     settings = settings | {"model.pretrained": siglip[0]}
     run("siglip2", photos, tmp_path / "run", settings, batch=12, budget=24)
     assert not asked
+
+
+def test_inner_layers_explain_a_mistake_and_come_back_once_tuned(siglip, photos, tmp_path):
+    from deepal.deploy.trained import load_trained
+    from deepal.wiring.reopen import reopened
+
+    settings = {"model.pretrained": siglip[0]}
+    result = run("siglip2", photos, tmp_path / "run", settings)
+    assert "red" in deepal.search(result, like=photos / "test/red/00.png", top=1)[0][1]
+    (photos / "test/red/01.png").rename(photos / "test/blue/wrong.png")
+    page = deepal.evaluate(result, photos / "test").out / "evaluation.html"
+    assert page.read_text().count("image/jpeg") == 5
+    (photos / "test/blue/wrong.png").rename(photos / "test/red/01.png")
+
+    with reopened(result.out) as loop:
+        whole = _joined(loop.final.published, loop.trainer.learner.model, RECIPES["full"])
+        loop.trainer.save_tuned(whole.state_dict(), {})
+    trained = load_trained(result.out)
+    items = trained.model.prepare.decoded(load_folder(photos).test).sample(4)
+    found, expected = trained.model(items), result.model(items.cuda()).cpu()
+    torch.testing.assert_close(found.softmax(1), expected.softmax(1), atol=0.02, rtol=0)
 
 
 def test_torch_compiles_no_operator_of_its_own(gpu):

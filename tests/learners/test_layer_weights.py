@@ -12,7 +12,10 @@ import deepal
 from deepal.data import ArraySource, Data, load_folder
 from deepal.deploy.explanation import evidence_by_patch
 from deepal.deploy.trained import load_trained
+from deepal.errors import UserError
+from deepal.evaluation.label_errors import label_errors
 from deepal.store import RunFolder
+from deepal.wiring.reopen import reopened
 
 
 def layered(telling, multilabel=False):
@@ -154,3 +157,99 @@ def test_a_mistake_is_shown_with_its_heat_map_and_its_neighbours(trained, photos
     shutil.rmtree(photos / "train")
     deepal.evaluate("run", photos / "test")
     assert (out / "evaluation.html").read_text().count("image/jpeg") == 2 * mistakes
+
+
+def answer_some(run, count):
+    """Fill in the first rows of the open sheet."""
+    sheet = RunFolder(run).round_folder(RunFolder(run).round) / "query.csv"
+    rows = [*csv.DictReader(sheet.read_text("utf-8-sig").splitlines())]
+    for number, row in enumerate(rows[:count]):
+        row["label"] = "abcd"[number % 4]
+    with sheet.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [*rows[0]])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def test_a_model_that_has_only_weighed_its_layers_guesses_nothing(tmp_path):
+    options = {"labeler": "files", "out": tmp_path}
+    deepal.run("linear", data := layered(1), **options)
+    answer_some(tmp_path, 3)
+    assert deepal.run("linear", data, **options).waiting
+    with reopened(tmp_path, {"data": data}) as loop:
+        assert len(loop.trainer.examples()) == 3 and not loop.trainer.opinions(np.arange(9))
+    with pytest.raises(UserError, match="no trained model yet"):
+        load_trained(tmp_path)
+
+
+def test_a_search_within_a_round_leaves_the_model_alone(tmp_path):
+    deepal.run("linear", data := layered(1), budget=20, out=tmp_path)
+    deepal.run("linear", data, budget=40, labeler="files", out=tmp_path)
+    answer_some(tmp_path, 3)
+    result = deepal.run("linear", data, budget=40, labeler="files", out=tmp_path)
+    before = (tmp_path / "model.safetensors").read_bytes()
+    assert len(result.labels) == 23 and deepal.search(result, like="0", top=1)[0][0] == 0
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+
+
+def test_doubts_use_the_layers_though_the_saved_model_is_gone(tmp_path):
+    def doubted():
+        with reopened(tmp_path, {"data": data}) as loop:
+            return [doubt.id for doubt in label_errors(loop.trainer, 60)]
+
+    deepal.run("linear", data := layered(1), budget=60, out=tmp_path)
+    before = doubted()
+    (tmp_path / "model.safetensors").unlink()
+    assert doubted() == before
+
+
+def test_a_model_on_inner_layers_teaches_from_the_same_rows(tmp_path):
+    teacher = deepal.run("linear", data := layered(1), budget=60, out=tmp_path / "teacher")
+    by_folder = {"labeler": "teacher", "settings": {"labeler.path": teacher.out}}
+    for name, options in {"folder": by_folder, "module": {"labeler": teacher.model}}.items():
+        labels = deepal.run("linear", data, budget=20, out=tmp_path / name, **options).labels
+        expected = teacher.model(data.train.with_inner_layers().fetch(np.array([*labels])))
+        assert [*labels.values()] == ["abcd"[place] for place in expected.argmax(1)]
+    with pytest.raises(UserError, match=r"Train it with model\.layers=last"):
+        deepal.synthesize("linear", data, out=tmp_path / "made", **by_folder)
+
+
+def test_a_labeler_of_synthetic_rows_gets_them_as_wide_as_the_pools(tmp_path):
+    teacher = torch.nn.Linear(24, 4)
+    result = deepal.synthesize("linear", layered(0), labeler=teacher, budget=40, out=tmp_path)
+    assert len(result.labels) == 40
+
+
+def test_inner_layers_that_cannot_be_had_are_not_dropped_in_silence(tmp_path, caplog):
+    settings = {"model.layers": "inner", "train.steps": 1}
+    deepal.run("linear", layered(1), labeler="files", out=tmp_path, settings=settings)
+    assert "only the last is used" in caplog.text
+
+
+def test_a_report_tells_runs_apart_by_the_setting_alone(tmp_path):
+    from deepal.reporting.runs import Run, group_runs
+
+    for layers in ("inner", "last"):
+        options = {"strategy": "random", "budget": 20, "settings": {"model.layers": layers}}
+        deepal.run("linear", layered(1), out=tmp_path / layers, **options)
+    groups = group_runs([Run(RunFolder(tmp_path / name), name) for name in ("inner", "last")])
+    assert [x.name for x in groups] == ["random model.layers=inner", "random model.layers=last"]
+
+
+def test_arrays_that_no_longer_go_with_their_inner_layers_name_the_cure(trained, cli, tmp_path):
+    assert cli("embed", *trained, "out=f")[0] == 0
+    for name in ("f/x_train.npy", "f/x_test.npy"):
+        np.save(name, np.load(name)[:, :40])
+    words = "run", "data=arrays", "data.path=f", "loop.budget=20", "zero_shot=false", "out=arrays"
+    assert "delete inner_train.npy" in cli(*words)[2]
+    (tmp_path / "f/inner_train.npy").unlink()
+    assert cli(*words)[0] == 0
+    assert "inner layers" not in cli("predict", "run", "f/x_test.npy", "--out", "x.csv")[2]
+
+
+def test_columns_of_zeros_do_not_pass_for_principal_axes():
+    from deepal.models.prepare import Prepare
+
+    x = np.random.default_rng(0).normal(size=(200, 4)) * [1, 1000, 10, 100]
+    prepare = Prepare.measure(ArraySource(np.pad(x, ((0, 0), (0, 12)))))
+    np.testing.assert_allclose(prepare.std[[1, 3]], x.std(0)[[1, 3]], rtol=1e-4)
