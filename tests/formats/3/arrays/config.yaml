@@ -1,6 +1,8 @@
 # The settings of this deepal run.
 pretrained_digest: null
 embedding: null
+layer_names: null
+layer_widths: null
 data:
   _target_: deepal.data.load_arrays
   path: arrays.npz

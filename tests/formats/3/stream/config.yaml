@@ -1,6 +1,8 @@
 # The settings of this deepal run.
 pretrained_digest: null
 embedding: null
+layer_names: null
+layer_widths: null
 data:
   _target_: deepal.data.load_folder
   path: photos
@@ -19,6 +21,7 @@ model:
   _target_: deepal.models.linear
   dropout: 0.3
   pretrained: false
+  layers: last
 rule:
   _target_: deepal.streaming.Iwal
   floor: 0.9
