@@ -70,8 +70,8 @@ def try_loss(
 def _optimizer(model: nn.Module, train: TrainConfig) -> Optimizer:
     weights, recipe = [w for w in model.parameters() if w.requires_grad], recipe_of(model)
     if train.optimizer:
-        rate = {} if train.lr is None else {"lr": train.lr}
-        return train.optimizer.create("train.optimizer", Optimizer, params=weights, **rate)
+        given = {} if train.lr is None else {"lr": train.lr}
+        return train.optimizer.create("train.optimizer", Optimizer, params=weights, **given)
     rates = _rates(model, weights) if train.lr is None else [train.lr] * len(weights)
     groups = defaultdict(list)
     for weight, rate in zip(weights, rates, strict=True):
