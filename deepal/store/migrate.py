@@ -270,7 +270,7 @@ def _items(old: Path, manifest: Settings, is_outdated: bool) -> tuple["Keys", li
         tag = saved.get("packed")
         keys = Keys(Columns([old / f"keys-{tag}.arrow"])) if tag else Keys.of(saved["keys"])
         if len(keys) < manifest["items"]:
-            raise ValueError("it lists fewer items than the run has")
+            raise ValueError(f"it lists fewer items than {old / MANIFEST}")
         asked = {id: Identity(UNKNOWN_VERSION, x, looks.get(id, "")) for id, x in contents.items()}
         return keys, [
             events.ItemsListed(

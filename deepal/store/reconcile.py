@@ -19,6 +19,7 @@ from deepal.store.items import ItemTable, left_out_as
 log = logging.getLogger(__name__)
 
 MOST_SEARCHED = 10_000  # New files that are read to find a renamed one, where sizes are not known.
+LOST = "gone", "replaced"
 Keyed = ImageSource | EmbeddedRows
 Digests = dict[tuple[int, int], str]  # Of files, by their ids and versions.
 
@@ -65,8 +66,12 @@ def reconcile(table: ItemTable, pool: Source, digests: Digests | None = None) ->
     is_unchanged = stamp == table.stamp and pool.is_listed
     by_key = _positions_by_key(table.keys, pool.keys)
     places, touched = _find_asked(table, pool, by_key, is_unchanged)
+    # A listing from before a file went or was replaced still has it, under its id.
+    lost = {id: why for id, why in table.left_out.items() if is_unchanged and why in LOST}
+    lost = {id: why for id, why in lost.items() if places.get(id) == -1}
+    places |= {id: id if by_key is None else int(by_key[id]) for id in lost}
     match = _numbered(table, pool, by_key, places)
-    match.touched = touched
+    match.touched, match.left_out = touched, match.left_out | lost
 
     originals = table.originals
     damaged = [id for id, why in table.left_out.items() if why == "damaged"]

@@ -57,7 +57,8 @@ def test_a_flat_folder_needs_no_classes_and_replaces_an_earlier_output(
 ):
     assert embed(oblong, "out=x")[0] == embed(flat, "out=x")[0] == 0
     names = {file.name for file in (tmp_path / "x").glob("[!.]*")}
-    assert names == {"x_train.npy", "keys_train.json", "digests_train.npy", "encoder.json"}
+    arrays = {"x_train.npy", "inner_train.npy", "digests_train.npy"}
+    assert names == arrays | {"keys_train.json", "encoder.json"}
     assert load_arrays(tmp_path / "x", ["a", "b"]).train.key(59) == "red-29.png"
     with pytest.raises(UserError, match="does not name its classes"):
         load_arrays(tmp_path / "x")

@@ -14,6 +14,7 @@ def test_words_and_an_example_rank_by_the_encoders_own_cosine(oblong, siglip, tm
     transformers = pytest.importorskip("transformers")
     (folder, model), files = siglip, sorted((oblong / "train").glob("*/*"))
     settings = {"model.pretrained": str(folder), "loop.audit": 5, "train.precision": "32"}
+    settings["model.layers"] = "last"  # An example is otherwise sought in the inner layers too.
     deepal.run("siglip2", oblong, budget=10, out=tmp_path / "run", settings=settings)
     audit = RunFolder(tmp_path / "run").audit
     pixels = transformers.AutoImageProcessor.from_pretrained(folder)([*map(Image.open, files)])

@@ -1,5 +1,7 @@
 """The kernel from feature rows to scores, against the reference on float64 logits."""
 
+import os
+
 import pytest
 import torch
 
@@ -86,4 +88,6 @@ def test_a_rows_score_does_not_depend_on_its_chunk(no_waits):
     with no_waits():
         head, rows = FoldedHead(weight, bias), features.half()
         whole, part = head.score(rows)["entropy"], head.score(rows[7:140])["entropy"]
-    assert torch.equal(whole[7:140], part)
+    # Triton's interpreter multiplies with NumPy, whose rounding can depend on a row's place.
+    rounding = 1e-6 if os.environ.get("TRITON_INTERPRET") else 0
+    torch.testing.assert_close(whole[7:140], part, rtol=rounding, atol=rounding)

@@ -82,8 +82,9 @@ def test_a_worse_model_is_dropped_and_not_tried_again(run, verdict):
     result = run("full", validation=10)
     assert verdict["judged"][0] == {*RunFolder(result.out).validation}
     assert result.history[-1]["final_kept"] == 0 and not tuned_in(result.out)
+    judged = len(verdict["judged"])
     run("full", validation=10)
-    assert len(verdict["judged"]) == 2
+    assert len(verdict["judged"]) == judged
 
 
 def test_it_starts_from_the_trained_head(run, oblong):
