@@ -6,6 +6,7 @@ A case is named <set>/<encoder> or <set>/<encoder>/<twist>, as in satellite/sigl
 import argparse
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import deepal
+from deepal.data import load_arrays
 
 SETS = ("groceries", "satellite", "cifar10")
 ENCODERS = ("siglip2", "dinov2")
@@ -24,7 +26,10 @@ CIFAR_EACH = {"train": 150, "test": 50}
 
 @dataclass(frozen=True)
 class Case:
-    """The pool, and the items that measure a model. zero_shot: as the setting."""
+    """The pool, and the items that measure a model. zero_shot: as the setting.
+
+    layers: the name and the width of each part of a row, where it has inner layers.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -33,6 +38,7 @@ class Case:
     classes: list[str]
     encoder: str
     zero_shot: bool | None = None
+    layers: Mapping[str, int] | None = None
 
     def keeping(self, rows: np.ndarray) -> "Case":
         return replace(self, x=self.x[np.sort(rows)], y=self.y[np.sort(rows)])
@@ -46,20 +52,26 @@ class Case:
 
 @dataclass(frozen=True)
 class Cases:
-    """validation: measure on a quarter of the training data, which leaves the pool."""
+    """validation: measure on a quarter of the training data, which leaves the pool.
+
+    embedded: holds what `deepal embed` wrote for each set and encoder, as in satellite-dinov2.
+    """
 
     data: Path
     cifar: Path
     validation: bool
+    embedded: Path | None = None
 
     @classmethod
     def of(cls, options: argparse.Namespace) -> "Cases":
         cifar = options.out / "cifar10-siglip2"
         if options.cifar and not (cifar / "x_test.npy").exists():
             _embed_cifar(options.cifar, cifar)
-        return cls(options.data, cifar, options.validation)
+        return cls(options.data, cifar, options.validation, options.embedded)
 
     def has(self, name: str) -> bool:
+        if self.embedded:
+            return (self.embedded / "-".join(name.split("/")[:2])).exists()
         return not name.startswith("cifar10/siglip2") or (self.cifar / "x_test.npy").exists()
 
     def make(self, name: str, seed: int) -> Case:
@@ -103,6 +115,7 @@ def names() -> list[str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="holds photos/<set>.npz and cifar10_dinov2.npz")
     parser.add_argument("--cifar", type=Path, help="CIFAR-10's JPEGs, to embed with SigLIP 2")
+    parser.add_argument("--embedded", type=Path, help="features with inner layers, in their place")
     parser.add_argument("--validation", action="store_true", help="leave the test sets alone")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=2)
@@ -114,7 +127,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @cache
 def _plain(cases: Cases, source: str, encoder: str) -> Case:
     keys = None
-    if source != "cifar10":
+    if cases.embedded:
+        data = load_arrays(cases.embedded / f"{source}-{encoder}")
+        parts = (part.with_inner_layers() for part in (data.train, data.test))
+        x, x_test = (part.fetch(np.arange(len(part))).numpy() for part in parts)
+        case = Case(
+            x, data.truth, x_test, data.test_truth, data.classes, encoder, None, data.layers
+        )
+        keys = [*data.train.keys] if source in ("groceries", "satellite") else None
+    elif source != "cifar10":
         saved = np.load(cases.data / "photos" / f"{source}.npz")
         x, x_test = (
             np.hstack([saved[f"{part}_{split}"] for part in encoder.split("_")])

@@ -1,6 +1,7 @@
 """The defaults on every case, beside random labels and scikit-activeml, with paired seeds.
 
 Each strategy trains the default model on the same features. Only PLAIN trains on labels alone.
+With --embedded, it sets the inner layers against the last layer and against random labels.
 """
 
 import argparse
@@ -10,15 +11,15 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.baseline import random_curve
 from benchmarks.timing import interval
-from benchmarks.trials import DEFAULT, PEER, PLAIN, Results, Trial
+from benchmarks.trials import DEFAULT, LAST, PEER, PLAIN, Results, Trial
 
 PEERS = [PEER + name for name in ("margin", "badge", "typiclust", "drop_query", "max_herding")]
-LONG = 200  # The labels of the defaults and of PLAIN. The others buy 100.
+LONG = 200  # The labels of the defaults, LAST and PLAIN. The others buy 100.
 FIVE = slice(5)
 
 
 def trial(case: str, entrant: str) -> Trial:
-    return Trial(case, entrant, budget=LONG if entrant in (DEFAULT, PLAIN) else 100)
+    return Trial(case, entrant, budget=LONG if entrant in (DEFAULT, LAST, PLAIN) else 100)
 
 
 def against_random(results: Results, source: cases.Cases, names: list[str]) -> None:
@@ -30,6 +31,16 @@ def against_random(results: Results, source: cases.Cases, names: list[str]) -> N
         cells = [f"{ours[at]:.1f} ({max(plain[at], logistic[at]):.1f})" for at in (0, 3, -1)]
         cells += [f"{(ours - other).min():+.1f}" for other in (plain, logistic)]
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
+
+
+def against_last_layer(results: Results, names: list[str]) -> None:
+    print("| case | mean accuracy, 40 to 200 labels | lead over LAST | over PLAIN |")
+    for case in names:
+        arms = (results.of(trial(case, entrant)) for entrant in (DEFAULT, LAST, PLAIN))
+        ours, last, plain = (100 * curves[:, 1:].mean(1) for curves in arms)
+        print(
+            f"| {case} | {ours.mean():.1f} | {interval(ours - last)} | {interval(ours - plain)} |"
+        )
 
 
 def against_others(results: Results, names: list[str], others: list[str]) -> None:
@@ -53,6 +64,10 @@ def main() -> None:
     options = parser.parse_args()
     source = cases.Cases.of(options)
     names = [name for name in options.cases if source.has(name)]
+    if options.embedded:
+        trials = [trial(name, entrant) for name in names for entrant in (DEFAULT, LAST, PLAIN)]
+        against_last_layer(Results(options, source, trials), names)
+        return
     compared = [name for name in names if not name.endswith("no names")]
     trials = [trial(name, entrant) for entrant in (DEFAULT, PLAIN) for name in names]
     trials += [trial(name, entrant) for entrant in options.others for name in compared]

@@ -1,8 +1,8 @@
 """The defaults on real image sets, beside the trunk's last layer alone and beside random labels.
 
-scripts/bench-specialist PHOTOS --out DIR [--validation]
+scripts/bench-specialist PHOTOS [--size PIXELS] [--validation]
 
-PHOTOS holds a folder for each set, with train/ and test/. Each set is embedded once, into DIR.
+PHOTOS holds a folder for each set, with train/ and test/. Its features are kept in the cache.
 --validation measures on a third of the pool's groups, which leave the pool, and never reads the
 test labels. Choose defaults with that.
 """
@@ -20,25 +20,22 @@ import numpy as np
 from scipy import stats
 
 import deepal
-from deepal.data import Data, load_arrays
+from deepal.data import Data, load_folder, load_table
 
 MEASURES = {"tiles": "balanced_accuracy", "coffee": "mean_ap"}  # Otherwise, the accuracy.
 COMPARED = range(40, 201)  # The other arms go only so far.
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},
     "last": {"settings": {"model.layers": "last"}},
+    "upright": {"settings": {"data.augment": False}},
     "random": {"strategy": "random"},
 }
 
 
-def embedded(photos: Path, out: Path) -> Data:
-    if not (out / "x_train.npy").exists():
-        table = photos / "labels.csv"  # Only a set with several labels an image has one.
-        data, settings = (table, {"data.multilabel": True}) if table.exists() else (photos, {})
-        if table.exists():
-            settings |= {"data.image_column": "key"}
-        deepal.embed("siglip2", data, out=out, settings=settings)
-    return load_arrays(out)
+def loaded(photos: Path) -> Data:
+    if (table := photos / "labels.csv").exists():  # Only a set with several labels an image has it.
+        return load_table(table, image_column="key", multilabel=True)
+    return load_folder(photos)
 
 
 def validation_split(data: Data, photos: Path, seed: int) -> Data:
@@ -51,19 +48,20 @@ def validation_split(data: Data, photos: Path, seed: int) -> Data:
     return replace(data.take(np.flatnonzero(~is_held)), test=held.train, test_truth=held.truth)
 
 
-def curve(name: str, data: Data, arm: str, seed: int, budget: int) -> dict[int, dict[str, float]]:
+def curve(data: Data, arm: str, seed: int, budget: int, size: int | None) -> dict[int, Any]:
     options = ARMS[arm] | {"budget": budget, "seed": seed, "verbose": False}
-    options["settings"] = options.get("settings", {}) | {"data.multilabel": name == "coffee"}
+    several = any("|" in name for name in data.classes)
+    given = {"data.multilabel": several, "data.size": size}
+    options["settings"] = options.get("settings", {}) | given
     with TemporaryDirectory() as out:
-        return {
-            row["labels"]: row for row in deepal.run("linear", data, out=out, **options).history
-        }
+        history = deepal.run("siglip2", data, out=out, **options).history
+    return {row["labels"]: row for row in history}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--size", type=int, help="as data.size")
     parser.add_argument(
         "--sets", nargs="+", default=["redcells", "tiles", "satellite", "groceries", "coffee"]
     )
@@ -73,7 +71,7 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
     for name in options.sets:
-        whole, measure = embedded(options.photos / name, options.out / name), MEASURES.get(name)
+        whole, measure = loaded(options.photos / name), MEASURES.get(name)
         areas = {}
         for arm in options.arms:
             curves, is_first = [], arm == options.arms[0]
@@ -84,7 +82,7 @@ def main() -> None:
                     if options.validation
                     else whole
                 )
-                curves.append(curve(name, data, arm, seed, labels[-1]))
+                curves.append(curve(data, arm, seed, labels[-1], options.size))
             scores = [{n: 100 * row[measure or "accuracy"] for n, row in c.items()} for c in curves]
             areas[arm] = np.array([np.mean([s[n] for n in s if n in COMPARED]) for s in scores])
             found = {n: round(float(np.mean([s[n] for s in scores])), 1) for n in labels}

@@ -17,15 +17,16 @@ import torch
 from benchmarks.cases import Case, Cases
 from benchmarks.timing import write_json
 from deepal.api.options import compose
-from deepal.data import from_arrays
+from deepal.data import ArraySource, Data
+from deepal.inference.predictions import predict
 from deepal.store.tables import write_csv
 
-DEFAULT, PLAIN = "defaults", "random, plain training"
+DEFAULT, LAST, PLAIN = "defaults", "the last layer", "random, plain training"
 PEER = "scikit-activeml "
 
 
 class Trial(NamedTuple):
-    """entrant: DEFAULT, PLAIN, a strategy of ours, or PEER and one of theirs.
+    """entrant: DEFAULT, LAST, PLAIN, a strategy of ours, or PEER and one of theirs.
 
     rare: a class to thin to `share` of the pool. `search` starts from one example of it.
     """
@@ -53,8 +54,8 @@ def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
     torch.set_num_threads(1)
     case, examples = trial.made(cases)
     rare = case.classes.index(trial.rare) if trial.rare else None
-    arrays = {"x_train": case.x, "y_train": case.y, "x_test": case.x_test, "y_test": case.y_test}
-    data = from_arrays(arrays, case.classes)
+    pool, test = (_source(x, case) for x in (case.x, case.x_test))
+    data = Data(pool, case.classes, case.y, test, case.y_test, layers=case.layers)
     strategy, settings = _entrant(trial, case)
     sizes = {"budget": trial.budget, "batch": trial.batch, "initial": trial.batch}
     options: Any = {"settings": settings, "seed": trial.seed, "device": "cpu"} | sizes
@@ -71,9 +72,8 @@ def rounds(cases: Cases, trial: Trial) -> list[dict[str, float]]:
             row = {name: last.get(name) for name in ("labels", "accuracy", "ece", "trust_names")}
             rows.append(row | {"wait_s": last["select_s"] + last["train_s"]})
             if rare is not None:
-                with torch.no_grad():
-                    items = torch.from_numpy(case.x_test[case.y_test == rare])
-                    guesses = loop.trainer.learner.network.logits(items).argmax(1).numpy()
+                judge, ids = loop.evaluator, np.flatnonzero(case.y_test == rare)
+                guesses, _ = predict(judge.network, judge.test, ids, judge.chunker)
                 found = [*loop.store.log.labels.values()].count(trial.rare)
                 rows[-1] |= {
                     "found": found / np.sum(case.y == rare),
@@ -104,10 +104,20 @@ class Results:
         return np.array([[row[column] for row in rows] for rows in runs], float)
 
 
+def _source(x: np.ndarray, case: Case) -> ArraySource:
+    if not case.layers:
+        return ArraySource(x)
+    source = ArraySource(x[:, : case.layers["output"]].copy())
+    source.inner = x[:, case.layers["output"] :]
+    return source
+
+
 def _entrant(trial: Trial, case: Case) -> tuple[Any, dict[str, Any]]:
     settings = {"data.encoder": case.encoder, "zero_shot": case.zero_shot}
     if trial.entrant == PLAIN:
         return "random", {"semi_supervised": False}
+    if trial.entrant == LAST:
+        return None, settings | {"model.layers": "last"}
     if trial.entrant.startswith(PEER):
         from benchmarks.peers import Skactiveml
 

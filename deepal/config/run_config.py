@@ -319,7 +319,7 @@ class RunConfig(Resolved):
             )
         if self.model.frozen and self.data.augment and not self.train.final:
             raise UserError(
-                "A frozen trunk sees each image once. "
+                "With a frozen trunk, the labels decide whether to flip and turn. "
                 "Leave data.augment out, or set model.frozen=false."
             )
         if self.model.frozen and self.model.own_option("tune", "full") != "full":

@@ -6,17 +6,24 @@ from typing import Self
 
 from numpy.random import Generator
 
+from deepal.data import Source
 from deepal.learners.examples import Examples
 from deepal.learners.layer_weights import LayerWeights
 from deepal.learners.lightning import LightningLearner
 from deepal.learners.multilabel_probe import MultiLabelProbe
+from deepal.learners.poses import MOST_POSED
 from deepal.learners.probe import LEAST_NODES, Probe
 from deepal.records import Ids
 from deepal.store.figures import weight_column
 
 
 class ClosedFormLearner(LightningLearner):
-    """It needs a sample of the pool. A fit without one, as of an ensemble's member, takes steps."""
+    """It needs a sample of the pool. A fit without one, as of an ensemble's member, takes steps.
+
+    posed: the features of the items in a second pose, where those may train the head too.
+    """
+
+    posed: Source | None = None
 
     @cached_property
     def probe(self) -> Probe | MultiLabelProbe:
@@ -44,13 +51,20 @@ class ClosedFormLearner(LightningLearner):
             measures = dict(zip(columns, weights, strict=True))
             if have_changed:
                 vars(self).pop("probe", None)  # With its neighbour graph.
+        if isinstance(self.probe, Probe) and self.posed and 1 < len(examples) <= MOST_POSED:
+            posed = self.posed.fetch(examples.ids).to(self.network.device)
+            return self.probe.fit(examples, unlabeled, rng, posed) | measures
         if examples or self.names:
-            measures = self.probe.fit(examples, unlabeled, rng) | measures
+            return self.probe.fit(examples, unlabeled, rng) | measures
         return measures
+
+    def prepare(self, ids: Ids, labels: int) -> None:
+        if self.posed and labels + len(ids) <= MOST_POSED:
+            self.posed.fetch(ids)
 
     def twin(self, seed: int) -> Self:
         twin = super().twin(seed)
         twin.layer_weights = None  # It keeps the weights that this one has found.
-        twin.probe = copy.copy(self.probe)  # It shares the neighbour graph.
+        twin.posed, twin.probe = self.posed, copy.copy(self.probe)  # It shares the neighbour graph.
         twin.probe.network = twin.network
         return twin

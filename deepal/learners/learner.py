@@ -68,6 +68,9 @@ class Learner(ABC):
         validation: labels to stop early on. fresh: false for a warm start.
         """
 
+    def prepare(self, ids: Ids, labels: int) -> None:  # noqa: B027 (most need nothing)
+        """Work ahead for items whose labels are awaited. labels: how many there are already."""
+
     def reset(self, seed: int) -> None:
         """Draw new weights in place, and restore those that were given to start from."""
         with seeded(seed, self.network.device):

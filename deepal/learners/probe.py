@@ -20,6 +20,7 @@ from deepal.learners import linear_fits
 from deepal.learners.evidence import Evidence, weigh
 from deepal.learners.examples import Examples
 from deepal.learners.graph import Nodes, propagate
+from deepal.learners.poses import REDUNDANCY, poses_help
 from deepal.models import Network
 from deepal.models.names import NameVectors
 from deepal.records import Ids, Trust
@@ -53,6 +54,11 @@ class _Items:
     def __getitem__(self, rows: Tensor | slice) -> "_Items":
         return _Items(self.x[rows], self.smooth[rows], self.guesses[:, rows])
 
+    @staticmethod
+    def joined(parts: list["_Items"]) -> "_Items":
+        x, smooth, guesses = zip(*((p.x, p.smooth, p.guesses) for p in parts), strict=True)
+        return _Items(torch.cat(x), torch.cat(smooth), torch.cat(guesses, 1))
+
     def blocks(self) -> list[Tensor]:
         """The features of each kernel."""
         return [torch.ones_like(self.x[:, :1]), self.x, self.smooth]
@@ -67,29 +73,39 @@ class Probe:
         self.described = self.nodes.ids
 
     @torch.no_grad()
-    def fit(self, examples: Examples, sample: Ids, rng: Generator) -> dict[str, float]:
-        """Returns further columns for metrics.csv."""
+    def fit(
+        self, examples: Examples, sample: Ids, rng: Generator, posed: Tensor | None = None
+    ) -> dict[str, float]:
+        """Returns further columns for metrics.csv. posed: the examples in a second pose."""
         items, gram, rows = self._items(examples.ids, sample)
         labels, classes = send(examples.labels, rows.device), self.network.anatomy.classes
         known, one_hot = items[rows], functional.one_hot(labels, classes).float()
         evidence = _evidence(known, one_hot - 1 / classes, rng)
+        trust, redundancy = _trust(evidence), 1.0
+        found = {"trust_neighbours": trust.neighbours, "trust_coverage": trust.coverage}
+        if posed is not None:
+            others = self._attached(self.network.features(posed))
+            found["trust_poses"] = int(poses_help(known.x, others.x, one_hot - 1 / classes))
+        if found.get("trust_poses"):
+            rows = torch.cat([rows, len(items.x) + torch.arange(len(rows), device=rows.device)])
+            items, gram = _Items.joined([items, others]), gram + others.x.T @ others.x
+            known, one_hot, labels = items[rows], one_hot.repeat(2, 1), labels.repeat(2)
+            evidence.noise *= (redundancy := REDUNDANCY)
         means = _posterior(items, known, one_hot - 1 / classes, evidence)
 
         soft = (means - means.amax(1, keepdim=True) + SOFT_LABEL_MARGIN).clamp_(min=0).square_()
         soft = functional.normalize(soft, p=1).index_copy_(0, rows, one_hot)
         head = linear_fits.discriminant(items.x, gram, soft, SHRINKAGE / len(gram))
-        trust = _trust(evidence)
         if self.names:
             head += NAMES_WEIGHT * trust.names * self.text
         some = slice(None, None, len(means) // 2000 + 1)
         calibrated = (LOGIT_SCALE * evidence.sharpness * means[some]).softmax(1)
         head *= linear_fits.matching_scale(_with_ones(items.x[some]) @ head, calibrated)
         if len(examples):
-            variance = min(len(examples) / LABELS_PER_VARIANCE, 30)
+            variance = min(len(examples) / LABELS_PER_VARIANCE, 30) / redundancy
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
         head[-1] += _lift(soft.sum(0)) * one_hot.any(0)
         self._set(self.network.head, head)
-        found = {"trust_neighbours": trust.neighbours, "trust_coverage": trust.coverage}
         named = {"trust_names": trust.names, "names_gain": evidence.gain}
         return found | named if self.names else found
 
@@ -104,11 +120,9 @@ class Probe:
         rows[outside] = len(nodes.ids) + np.arange(outside.sum())
         parts, gram = [self.sample], self.gram
         for part in spans(int(outside.sum()), 16 * len(gram)):
-            parts.append(self._joined(nodes.load(labeled[outside][part])))
+            parts.append(self._attached(nodes.load(labeled[outside][part])))
             gram = gram + parts[-1].x.T @ parts[-1].x
-        x, smooth, guesses = zip(*((p.x, p.smooth, p.guesses) for p in parts), strict=True)
-        items = _Items(torch.cat(x), torch.cat(smooth), torch.cat(guesses, 1))
-        return items, gram, send(rows, gram.device)
+        return _Items.joined(parts), gram, send(rows, gram.device)
 
     def _describe(self) -> None:
         features, graph = self.nodes.items, self.nodes.graph
@@ -130,7 +144,7 @@ class Probe:
         logits = x @ self.text[:-1]
         return torch.stack([logits + self.text[-1], logits]).softmax(2)
 
-    def _joined(self, features: Tensor) -> _Items:
+    def _attached(self, features: Tensor) -> _Items:
         """Items outside the graph take from their nearest nodes what only the graph can give."""
         near, weights = self.nodes.graph.edges_from(self.nodes.whitened(features))
         weights = functional.normalize(weights, p=1)[..., None]

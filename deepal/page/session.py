@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
@@ -39,7 +39,7 @@ from deepal.wiring.reopen import saved_config
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MAX_DOUBTS, MAX_DISPUTES = 24, 200
+MAX_DOUBTS, MAX_DISPUTES, MAX_PREPARED = 24, 200, 500
 NO_VISITOR = Visitor()
 PLUGIN_KEYS = ("._target_", "labeler.function", "train.optimizer", "train.scheduler", "train.loss")
 
@@ -78,6 +78,7 @@ class Session:
         # For each seat, the ids that it answered before its person gave a name.
         self._anonymous: defaultdict[str, set[int]] = defaultdict(set)
         self.assigner = Assigner(root / "page.json")
+        self._unprepared: list[int] = []
         self._error: str | None = None
         self._due = True  # Whether the loop should be run as soon as no job waits.
         self._proceed = config.loop.proceed
@@ -110,6 +111,8 @@ class Session:
         while True:
             if self._due and self._jobs.empty():
                 self._advance()
+            while self._unprepared and self._jobs.empty():
+                self._prepare(self._unprepared.pop())
             try:
                 entry = self._jobs.get(timeout=POLL_S if self._awaits_images else None)
             except Empty:
@@ -247,6 +250,13 @@ class Session:
             self._guesses.pop(id, None)
         guessable = np.array([id for id in ids if id not in measuring], np.int64)
         self._guesses |= loop.trainer.opinions(guessable)
+        self._unprepared = [] if loop.store.finishing else guessable[:MAX_PREPARED].tolist()
+
+    def _prepare(self, id: int) -> None:
+        """While a person labels, do for one image what would delay the next training."""
+        with suppress(UserError, OSError), self._embedding_paused():  # The training will report it.
+            trainer = self._opened().trainer
+            trainer.learner.prepare(np.array([id]), len(trainer.examples()))
 
     def _embedding_paused(self) -> AbstractContextManager[None]:
         return self._background.paused() if self._background else nullcontext()

@@ -71,7 +71,8 @@ def _layers(run: RunFolder) -> list[str]:
     shown = (
         f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.__getitem__)[::-1]
     )
-    return [f"The model relies on the trunk's {', '.join(shown)}."]
+    poses = " It also learns from flipped and turned images." if found.get("trust_poses") else ""
+    return [f"The model relies on the trunk's {', '.join(shown)}.{poses}"]
 
 
 def _finish(run: RunFolder) -> list[str]:

@@ -1,6 +1,7 @@
 """The files that show a run to people and to other programs. All follow from its events."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,9 @@ class Views:
         path, expected = self.root / LABELS, self._expected_labels()
         found = path.read_bytes() if path.exists() else b""
         if expected.startswith(found):
+            return
+        if found[: found.rfind(b"\n") + 1] == expected:  # A torn line was never acknowledged.
+            os.truncate(path, len(expected))
             return
         cure = f"{LABELS} is only a copy. If it was edited or damaged, delete it, and correct any "
         cure += "label on the page or in its sheet."

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
+from deepal.config.run_config import RunConfig
 from deepal.data import ArraySource, Data, Source
 from deepal.data.arrays import ChannelsFirst
 from deepal.data.augment import Augment
@@ -14,6 +15,7 @@ from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.features.backlog import FIRST_SAMPLE, Backlog
 from deepal.features.features import Features, embed_all
+from deepal.features.posed import PosedFeatures
 from deepal.learners.closed_form import ClosedFormLearner
 from deepal.learners.learner import Learner
 from deepal.learners.lightning import LightningLearner
@@ -34,6 +36,7 @@ class RunData:
     shown: as a labeler sees it. real, real_test: as the whole model takes them.
     inputs: as the `trained` part of the model takes it. For a frozen trunk, that is the features.
     backlog: what is still to be embedded, if the run does not wait for that.
+    posed: the features of the pool in a second pose, where the head may learn from those.
     """
 
     synthetic: Source | None
@@ -43,6 +46,7 @@ class RunData:
     inputs: Data
     trained: nn.Module
     backlog: Backlog | None
+    posed: Source | None
 
 
 def prepare_data(
@@ -79,7 +83,9 @@ def prepare_data(
         data = data.through(lambda source: decode_once(source, cache))
     if whole_pool and not (backlog and backlog.missing):
         data = data.through(lambda source: keep_on(device, source))
-    return RunData(synthetic, shown, real.train, real.test, _joined(data, late), model, backlog)
+    posed = PosedFeatures(real.train, encoder, cache) if encoder and _has_poses(config) else None
+    inputs = _joined(data, late)
+    return RunData(synthetic, shown, real.train, real.test, inputs, model, backlog, posed)
 
 
 def make_learner(
@@ -90,6 +96,8 @@ def make_learner(
     augment = Augment.choose(wanted, inputs.train.shape, inputs.mirrors)
     kind = ClosedFormLearner if config.learner == "probe" else LightningLearner
     learner = kind(data.trained, inputs.train, config, augment, setup.device, names)
+    if isinstance(learner, ClosedFormLearner):
+        learner.posed = data.posed
     learner.check()
     if (outputs := learner.network.anatomy.classes) != len(inputs.classes):
         raise UserError(
@@ -99,6 +107,11 @@ def make_learner(
     if team:
         team.learner, learner.team = learner, team
     return learner
+
+
+def _has_poses(config: RunConfig) -> bool:
+    is_allowed = config.data.augment not in (False, "false") and not config.data.multilabel
+    return is_allowed and bool(config.layer_names) and config.choices.command == "run"
 
 
 def _joined(data: Data, late: Source | None) -> Data:
