@@ -17,8 +17,9 @@ data:
   descriptions: null  # words for classes whose names say too little, as {SeaLake: open water}
   encoder: null   # for ready features: the model that made them, such as siglip2
   labels: null    # a CSV of labels that exist already, with the columns key and label
+  group: null     # a column, or a pattern in the path, for images that belong together; false is none
   size: null      # the side that images are resized to; null keeps small ones as they are
-  fit: null       # crop, pad or squash an image of other proportions; null is the model's own way
+  fit: null       # crop, pad or squash an image of other proportions; null is squash
   range: null     # black and white in files of over 8 bits, as [0,4095]; null takes it from the pool
   augment: null   # false, shift, flip, turn, or true for what is safe; null leaves it to the model
 

@@ -17,8 +17,9 @@ from deepal.labelers import Labeler
 from deepal.learners.final import FinalTuning
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.records import Ids, Query
+from deepal.selection.added import compare_added
 from deepal.selection.planner import Planner
-from deepal.store.figures import Row, latest
+from deepal.store.figures import Row, latest, notes_of
 from deepal.store.writer import Store
 from deepal.streaming.watch import Inbox
 
@@ -42,6 +43,7 @@ class Loop:
         proceed = proceed and self.store.open_query() is not None
         while query := self.current():
             if not self.collect(query) and not proceed:
+                self.follow_corrections()
                 self.measure_again()
                 return False
             self.end_round(query)
@@ -55,6 +57,9 @@ class Loop:
             self.inbox.follow(self.store)
         self.leave_out_changed()
         self.trainer.start_from_names()
+        if self.store.added_from:
+            self.trainer.catch_up()
+            self.store.commit(compare_added(self.trainer))
         return self.store.open_query() or self.ask()
 
     def ask(self) -> Query | None:
@@ -76,7 +81,9 @@ class Loop:
                 continue
             trained_on = self.store.labels_for("train").keys()
             self.store.commit(*step)
-            if trained_on - self.store.labels_for("train").keys():  # They have joined the audit.
+            if (
+                trained_on - self.store.labels_for("train").keys()
+            ):  # They are held out, or asked again.
                 self.trainer.start_over()
         return None
 
@@ -136,6 +143,11 @@ class Loop:
             self.final.tune()
             self.measure_again(anew=True)
 
+    def follow_corrections(self) -> None:
+        """In mid-batch, new labels wait for the round's end. Corrected ones do not."""
+        if self.store.is_corrected(notes_of(self.store.weights_file())):
+            self.trainer.catch_up()
+
     @property
     def model(self) -> Evaluator:
         """Runs the saved model: the fine-tuned one, where that was kept."""
@@ -161,7 +173,11 @@ class Loop:
         store.leave_out_changed({*store.log.labels, *store.held_out, *store.asked(store.round)})
 
     def _audit(self) -> Row:
-        return self.model.on_audit(self.trainer.examples("audit"), self.store.open_audit)
+        if self.store.audit_lacks:  # It would speak for images that it knows nothing of.
+            return {}
+        audit, trained = self.trainer.examples("audit"), self.trainer.examples().ids
+        audit = audit.take(~np.isin(audit.ids, [*self.store.unknown]))
+        return self.model.on_audit(audit, self.store.open_audit, trained)
 
     def _checks(self, query: Query | None) -> Row:
         if not (query and query.is_check):

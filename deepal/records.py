@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 
 # What a label is bought for. Only "train" labels are trained on.
-Purpose = Literal["train", "audit", "validation", "check", "finish"]
+Purpose = Literal["train", "audit", "validation", "check", "finish", "unused"]
 
 NONE_OF_THESE = "none of these"  # The class for junk images. Its first use adds it to a run.
 NO_CLASS = "none"  # In a multilabel run, the label of an image that has no class.
@@ -83,6 +83,10 @@ class Query:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def joined(self, other: "Query") -> "Query":
+        """These items and then the `other`'s. They are no longer draws of known chances."""
+        return Query(np.r_[self.ids, other.ids], np.r_[self.scores, other.scores], round=self.round)
 
     def take(self, rows: Any) -> Self:
         """The part of the query that a slice, a mask or a list of positions picks."""

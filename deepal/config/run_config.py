@@ -1,7 +1,7 @@
 """A run's settings, typed and frozen. conf/config.yaml says what each means, and its default."""
 
 from collections.abc import Collection, Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -47,6 +47,10 @@ def _as_pixel_range(value: Any) -> list[Any]:
     return ends
 
 
+def _as_group(value: object) -> object:
+    return False if str(value).lower() == "false" else "group" if value is True else str(value)
+
+
 def _as_call(value: Any) -> object:
     path = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else value
     return {"_target_": path} if isinstance(path, str) else value
@@ -86,6 +90,7 @@ class DataConfig(Component):
     descriptions: Descriptions | None
     encoder: Text | None
     labels: Text | None
+    group: Annotated[Literal[False] | str, BeforeValidator(_as_group)] | None
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
     range: PixelRange | None

@@ -25,6 +25,7 @@ from deepal.data.embedded import (
     EmbeddedImages,
     read_embedded,
 )
+from deepal.data.groups import of_array
 from deepal.data.labels import with_labels
 from deepal.data.source import Data, Source, StoredFile, View, as_number, digest
 from deepal.data.transfer import send
@@ -33,9 +34,10 @@ from deepal.records import Identity, Ids
 from deepal.runtime.keys import Keys
 
 NAMES = ("x_train", "y_train", "x_test", "y_test")
+GROUPS = ("group_train", "group_test")
 _BESIDE = (*KEYS.values(), *INDEXES.values(), *DIGESTS.values(), *INNER.values(), NOTE)
 SKETCHED = 32  # So many of a row's features are its look.
-FILES = (*(f"{name}.npy" for name in NAMES), *_BESIDE)
+FILES = (*(f"{name}.npy" for name in NAMES + GROUPS), *_BESIDE)
 
 
 class ArraySource(Source):
@@ -192,10 +194,11 @@ def load_arrays(
             f"{path} is a single array. Name it x_train.npy, and set data.path to its folder."
         )
     embedded = read_embedded(path)
-    files = [path] if path.is_file() else [f for n in NAMES if (f := path / f"{n}.npy").exists()]
+    beside = (path / f"{name}.npy" for name in NAMES + GROUPS)
+    files = [path] if path.is_file() else [*filter(Path.exists, beside)]
     arrays: dict[str, NDArray[Any]] = {}
     for file in files:
-        arrays |= read_arrays(file)
+        arrays |= read_arrays(file, NAMES + GROUPS)
     if "x_train" not in arrays:
         raise UserError(f"{path} holds no x_train. Name the arrays {', '.join(NAMES)}.")
     stamp = digest(*(f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files))
@@ -222,7 +225,7 @@ def with_keys(source: Source, embedded: Embedded, name: str, images: str | None 
 def from_arrays(
     arrays: Mapping[str, Any], classes: Iterable[object] | None = None, stamp: str | None = None
 ) -> Data:
-    """Check arrays that are named as in `NAMES`, of which only x_train is required."""
+    """Check arrays that are named as in `NAMES` and `GROUPS`, of which only x_train is required."""
     x_train, y_train, x_test, y_test = (arrays.get(name) for name in NAMES)
     if (x_test is None) != (y_test is None):
         raise UserError("A test set needs both x_test and y_test. Give both, or neither.")
@@ -235,7 +238,12 @@ def from_arrays(
         )
     if test and (test.dtype == torch.uint8) != (train.dtype == torch.uint8):
         raise UserError("Only one of x_train and x_test is uint8. Give both the same dtype.")
-    return with_labels(train, y_train, test, y_test, classes)
+    pool, tested = (
+        of_array(name, arrays.get(name), len(source)) if source else None
+        for name, source in zip(GROUPS, (train, test), strict=True)
+    )
+    data = with_labels(train, y_train, test, y_test, classes)
+    return replace(data, groups=pool, test_groups=tested)
 
 
 def _gather(rows: NDArray[Any], ids: Ids) -> Tensor:

@@ -1,10 +1,13 @@
 """The data that the `data.*` settings name."""
 
 import logging
+from dataclasses import replace
 
 from deepal.config.run_config import DataConfig
 from deepal.data.decoder import Decoder
+from deepal.data.groups import Groups, by_pattern
 from deepal.data.source import Data, Source, class_names
+from deepal.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +26,30 @@ def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
         offers |= {"decoder": decoder_of(settings.range), "cache": cache}
+        offers |= {"group": settings.group or None}
     made = settings.create("data", (Data, Source), **offers)
-    return made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
+    data = made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
+    return grouped(data, settings.group)
+
+
+def grouped(data: Data, setting: str | bool | None) -> Data:
+    """With the groups that `data.group` asks for."""
+    pool = groups_of(data.train, data.groups, setting)
+    if setting and pool is None:
+        raise UserError(
+            f'data.group is "{setting}", which gives no item a group. Name a column or a field of '
+            "the data, or give a regular expression that captures the group in a key such as "
+            f"{data.train.key(0)}, as in 'data.group=\"(patient[0-9]+)_\"'."
+        )
+    test = groups_of(data.test, data.test_groups, setting) if data.test else None
+    return replace(data, groups=pool, test_groups=test)
+
+
+def groups_of(source: Source, found: Groups | None, setting: str | bool | None) -> Groups | None:
+    """found: those that came with `source`."""
+    if not isinstance(setting, str) or (found and found.origin == setting):
+        return None if setting is False else found
+    return by_pattern(setting, source.key, len(source))
 
 
 def decoder_of(span: list[float] | None) -> Decoder:

@@ -19,7 +19,7 @@ from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "5"
+VERSION = "6"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",
@@ -32,6 +32,7 @@ COLUMNS = {
     "checksum": "int64",  # Of packed bytes. For a whole file, any version that a listing gave.
     "label": "string",
     "split": "string",  # train, test, val or pool
+    "group": "string",
 }
 
 Indexer = Callable[[Listed, Path], Iterable[Any]]

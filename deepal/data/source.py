@@ -17,6 +17,7 @@ from torch import Tensor
 
 from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing, Size
+from deepal.data.groups import Groups
 from deepal.errors import UserError
 from deepal.records import Identity, Ids
 
@@ -239,6 +240,7 @@ class Data:
     has_label_cells: whether the labels are cells of a table, which may be emptied to take one back.
     encoder: for ready features, the `model` settings that made them, where those are known.
     layers: for ready features with inner layers, the name and the width of each.
+    groups, test_groups: which items of the pool, and of the test set, belong together.
     remarks: what the user should be told of how it was read.
     renamed: what a run has made of the names that its classes had, with None for a removal.
     With `data.multilabel`, a truth is [N, C], of 0 and 1.
@@ -256,6 +258,8 @@ class Data:
     renamed: Mapping[str, str | None] = field(default_factory=dict)
     has_label_cells: bool = False
     layers: Mapping[str, int] | None = None
+    groups: Groups | None = None
+    test_groups: Groups | None = None
 
     def __post_init__(self) -> None:
         if not len(self.train):
@@ -286,11 +290,16 @@ class Data:
             self,
             train=self.train.take(positions, keys),
             truth=None if self.truth is None else self.truth[positions],
+            groups=self.groups and self.groups.take(positions),
             initial_labels={id: given[int(positions[id])] for id in labelled},
         )
 
     def fingerprint(self) -> dict[str, str | None]:
-        return {
+        grouped = {
+            "grouping of the pool": self.groups,
+            "grouping of the test set": self.test_groups,
+        }
+        return {part: _sampled_digest(x.codes) for part, x in grouped.items() if x} | {
             "pool": self.train.fingerprint(),
             "labelling of the pool": _sampled_digest(self.truth),
             "test set": self.test.fingerprint() if self.test else None,

@@ -20,16 +20,29 @@ def framed(images: Tensor, framing: Framing, size: Size) -> Tensor:
         images = _centre(images, 2, smaller(h, w * height // width))
         images = _centre(images, 3, smaller(w, h * width // height))
     images = images.float()
-    if framing.fit == "pad":
-        rows = larger(h, w * height // width) - h
-        columns = larger(w, h * width // height) - w
-        border = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
-        channels = zip(images.split(1, dim=1), cycle(framing.fill))
-        images = torch.cat([functional.pad(c, border, value=v) for c, v in channels], dim=1)
+    if framing.fit != "pad":
+        return _scaled(images, framing, height, width)
+    rows = smaller(height, larger(1, _rounded(h * width, w)))
+    columns = smaller(width, larger(1, _rounded(w * height, h)))
+    left, top = (width - columns) // 2, (height - rows) // 2
+    border = left, width - columns - left, top, height - rows - top
+    fill = (round(v) if v > 1 else v for v in cycle(framing.fill))  # Pillow's is whole.
+    channels = zip(_scaled(images, framing, rows, columns).split(1, dim=1), fill, strict=False)
+    return torch.cat([functional.pad(c, border, value=v) for c, v in channels], dim=1)
+
+
+def _scaled(images: Tensor, framing: Framing, height: int, width: int) -> Tensor:
     if framing.resample == "nearest":
         return functional.interpolate(images, (height, width), mode="nearest-exact")
     mode = "bilinear" if framing.resample == "bilinear" else "bicubic"
     return functional.interpolate(images, (height, width), mode=mode, antialias=True)
+
+
+def _rounded(a: int, b: int) -> int:
+    """round(a / b), with halves to the even number, in whole-number arithmetic."""
+    up = (2 * a + b) // (2 * b)
+    is_half = up - (2 * a + b - 1) // (2 * b)
+    return up - is_half * (up % 2)
 
 
 def _centre(images: Tensor, axis: int, count: int) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from deepal.data import Source
 from deepal.data.source import spread
+from deepal.inference.predictions import Chances
 from deepal.records import Ids
 
 SAMPLE_SIZE, THRESHOLD_SD = 24, 3
@@ -17,18 +18,19 @@ SAMPLE_SIZE, THRESHOLD_SD = 24, 3
 
 @dataclass
 class CloseCalls:
-    """rounded, exact: each maps ids of `source` to their probabilities [n, C], on the CPU."""
+    """rounded, exact: each maps ids of `source` to their chances, on the CPU."""
 
     source: Source
-    rounded: Callable[[Ids], Tensor]
-    exact: Callable[[Ids], Tensor]
+    rounded: Callable[[Ids], Chances]
+    exact: Callable[[Ids], Chances]
     multilabel: bool
 
-    def settled(self, ids: Ids, chances: Tensor) -> Tensor:
-        is_close = (self._margins(chances, chances).abs() < self._threshold).numpy()
-        if is_close.any():
-            chances = chances.clone()
-            chances[is_close] = self.exact(ids[is_close])
+    def settled(self, ids: Ids, chances: Chances) -> Chances:
+        margins = self._margins(chances.deciding, chances.deciding)
+        if (is_close := (margins.abs() < self._threshold).numpy()).any():
+            chances = Chances(*map(torch.clone, chances))
+            for part, exact in zip(chances, self.exact(ids[is_close]), strict=True):
+                part[is_close] = exact
         return chances
 
     @cached_property
@@ -37,8 +39,8 @@ class CloseCalls:
         ids = spread(len(self.source), SAMPLE_SIZE)
         if not len(ids := ids[~self.source.failed(ids)]):
             return np.inf
-        rounded = self.rounded(ids)
-        shifts = self._margins(self.exact(ids), rounded) - self._margins(rounded, rounded)
+        rounded, exact = self.rounded(ids).deciding, self.exact(ids).deciding
+        shifts = self._margins(exact, rounded) - self._margins(rounded, rounded)
         return THRESHOLD_SD * float(shifts.square().mean().sqrt())
 
     def _margins(self, chances: Tensor, judged_by: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from deepal.deploy.explanation import heat_map, nearest_labelled
 from deepal.deploy.labelled import Labelled, LabelledSets
 from deepal.deploy.predict import chances_of, features_of
 from deepal.errors import UserError
-from deepal.evaluation.by_class import Bin, ClassFigures, Measured
+from deepal.evaluation.by_class import Bin, ClassFigures, GroupFigures, Kept, Measured
 from deepal.features import Features
 from deepal.inference.task import task_for
 from deepal.models import Classifier, Network
@@ -30,6 +30,8 @@ HEADERS = {
     "classes.csv": ["class", *(field.name for field in fields(ClassFigures)[1:])],
     "confusion.csv": ["label", "prediction", "items"],
     "calibration.csv": [field.name for field in fields(Bin)],
+    "thresholds.csv": [field.name for field in fields(Kept)],
+    "groups.csv": [field.name for field in fields(GroupFigures)],
     "mistakes.csv": ["key", "label", "prediction", "confidence"],
 }
 
@@ -41,7 +43,7 @@ def write_evaluation(
     require_replaceable(out, HEADERS, lambda file: has_header(file, HEADERS[file.name]))
     source, task = labelled.source, task_for(trained.multilabel)
     parts = [
-        (ids, *(part.numpy() for part in task.decide(chances)))
+        (ids, *(part.numpy() for part in chances.decided(task)))
         for ids, chances in chances_of(trained, source, device)
     ]
     ids, guess, confidence = map(np.concatenate, zip(*parts, strict=True))
@@ -55,16 +57,21 @@ def write_evaluation(
         lacking = (0, 0), (0, len(names) - len(trained.classes))
         guess, confidence = np.pad(guess, lacking), np.pad(confidence, lacking, constant_values=1)
     truth = task.encode([labelled.labels[id] for id in ids.tolist()], names)
-    found = Measured(task, names, guess, confidence, truth)
+    found = Measured(
+        task, names, guess, confidence, truth, labelled.groups and labelled.groups.take(ids)
+    )
 
     mistakes = [(source.key(int(ids[row])), *rest) for row, *rest in found.mistakes]
     tables = {
         "classes.csv": map(astuple, found.classes),
         "confusion.csv": ((*pair, count) for pair, count in found.confusion.most_common()),
         "calibration.csv": map(astuple, found.calibration),
+        "thresholds.csv": map(astuple, found.thresholds),
         "mistakes.csv": iter(mistakes),
     }
     out.mkdir(parents=True, exist_ok=True)
+    (out / "groups.csv").unlink(missing_ok=True)
+    tables |= {"groups.csv": map(astuple, found.by_group)} if found.groups else {}
     for name, rows in tables.items():
         write_csv(out / name, HEADERS[name], rows)
     worst = ids[[row for row, *_ in found.mistakes[:MOST_PICTURES]]]

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ from deepal.data.tensor_framing import framed
 from deepal.deploy.onnx import require_exporter, save_onnx
 from deepal.deploy.pt2 import save_pt2
 from deepal.deploy.trained import Trained
-from deepal.inference.task import task_for
-from deepal.models import Network
 from deepal.models.prepare import prepares_itself
 from deepal.records import Purpose
 from deepal.runtime import atomic
@@ -28,26 +26,51 @@ from deepal.store.figures import checksum_of
 from deepal.store.tables import require_replaceable, write_csv
 
 FORMATS = ("pt2", "onnx")
+OUTPUTS = ("probabilities", "label")
 MODELS = ("model.pt2", "model.onnx", "model.onnx.data")
 FILES = (*MODELS, "labels.csv", "predict.py")
 
 
 class _Served(nn.Module):
-    """Items to class probabilities. Images of any size are cut and scaled as in training."""
+    """Items to class probabilities, and to the number of each label.
+
+    Images of any size are cut and scaled as in training.
+    """
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
         self.model, self.framing, self.example = trained.model, trained.framing, trained.example
-        self.network = Network(self.model, trained.example, multilabel=trained.multilabel)
-        self.task, self.is_ours = task_for(trained.multilabel), prepares_itself(self.model)
+        self.network = trained.network(self.model, trained.example)
+        self.confidence, self.is_ours = self.network.confidence, prepares_itself(self.model)
         self.resizes = self.example.ndim == 4 and (self.is_ours or self.example.shape[1] in (1, 3))
 
-    def forward(self, items: Tensor) -> Tensor:
+    def forward(self, items: Tensor) -> Any:
         if self.resizes:
             items = framed(items, self.framing, (self.example.shape[3], self.example.shape[2]))
-            if self.example.dtype == torch.uint8 and not self.is_ours:
-                items = items.round().clamp(0, 255).byte()
-        return self.task.probabilities(self.network.whole_logits(items))
+            if self.example.dtype == torch.uint8:  # As Pillow would have left them.
+                items = items.round().clamp(0.0, 255.0)
+                items = items if self.is_ours else items.byte()
+        logits, probabilities = self.network.logits_and_probabilities(items, traced=True)
+        return probabilities if self.network.multilabel else (probabilities, logits.argmax(1))
+
+
+class _OneOutput(_Served):
+    """A `torch.export` program returns the probabilities alone. Once its buffer `marks_label` is
+    set to one, that is added to the probability of each item's label.
+    """
+
+    marks_label: Tensor
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained)
+        self.register_buffer("marks_label", torch.zeros(()))
+
+    def forward(self, items: Tensor) -> Tensor:
+        if self.network.multilabel:
+            return super().forward(items)
+        probabilities, labels = super().forward(items)
+        marks = torch.zeros_like(probabilities).scatter(1, labels[:, None], 1.0)
+        return probabilities + self.marks_label * marks
 
 
 def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
@@ -56,7 +79,8 @@ def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
     require_replaceable(out, FILES, lambda _: is_ours)
     if format == "onnx":
         require_exporter()
-    served, example = _Served(trained).eval(), trained.example
+    served = (_Served if format == "onnx" else _OneOutput)(trained).eval()
+    example = trained.example
     for weight in served.parameters():  # Saving expects plain strides, not channels-last.
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     resizes = served.resizes
@@ -71,7 +95,7 @@ def export(run: RunFolder, trained: Trained, out: Path, format: str) -> Path:
     with atomic.replacing(file) as scratch, TemporaryDirectory(prefix=".", dir=out) as staging:
         staged = Path(staging, file.name)
         if format == "onnx":
-            save_onnx(served, sample, free, staged)
+            save_onnx(served, sample, free, staged, OUTPUTS[: 2 - trained.multilabel])
         else:
             save_pt2(served, sample, free, staged, about)
         staged.replace(scratch)

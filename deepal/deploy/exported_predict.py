@@ -2,7 +2,8 @@
 
 It needs NumPy, Pillow, and onnxruntime for model.onnx or torch for model.pt2; also tifffile for
 unusual TIFFs, and pillow-heif for HEIC. The model takes uint8 images as [batch, channels, height,
-width], and returns a probability for each of the classes in model.json.
+width], and returns a probability for each of the classes in model.json. The label need not be the
+likeliest class, since a rare one is favoured. `load_model` shows how to get it.
 """
 
 import json
@@ -17,16 +18,27 @@ from deepal.data.decoder import Decoder
 from deepal.data.framing import Framing
 
 
-def load_model(folder: Path, about: dict) -> Callable[[np.ndarray], np.ndarray]:
+def load_model(folder: Path, about: dict) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """From images to their probabilities and, unless each may have several, their class numbers."""
     if about["format"] == "onnx":
         import onnxruntime
 
         session = onnxruntime.InferenceSession(folder / "model.onnx")
-        return lambda images: session.run(None, {"items": images})[0]
+        return lambda images: session.run(None, {"items": images})
     import torch
 
     model = torch.export.load(folder / "model.pt2").module()
-    return lambda images: model(torch.from_numpy(images)).detach().numpy()
+    if about["multilabel"]:
+        return lambda images: [model(torch.from_numpy(images)).detach().numpy()]
+    model.get_buffer("marks_label").fill_(1)  # It now adds one to the probability of each label.
+
+    def run(images: np.ndarray) -> list[np.ndarray]:
+        marked = model(torch.from_numpy(images)).detach().numpy()
+        labels = marked.argmax(1)
+        marked[np.arange(len(labels)), labels] -= 1
+        return [marked, labels]
+
+    return run
 
 
 def load(name: str, about: dict) -> np.ndarray:
@@ -41,9 +53,9 @@ def load(name: str, about: dict) -> np.ndarray:
     return np.atleast_3d(pixels).transpose(2, 0, 1)
 
 
-def decide(chances: np.ndarray, about: dict) -> tuple[str, float]:
-    if not about["multilabel"]:
-        return about["classes"][chances.argmax()], chances.max()
+def decide(about: dict, chances: np.ndarray, label: int | None = None) -> tuple[str, float]:
+    if label is not None:
+        return about["classes"][label], chances[label]
     names = sorted(about["classes"][at] for at in np.flatnonzero(chances > 0.5))
     return "|".join(names) or "none", np.maximum(chances, 1 - chances).prod()
 
@@ -60,6 +72,7 @@ if __name__ == "__main__":
             print(f"{name} is left out: {error}.", file=sys.stderr)
             status = 2
             continue
-        label, confidence = decide(model(np.ascontiguousarray(pixels[None]))[0], about)
+        outputs = model(np.ascontiguousarray(pixels[None]))
+        label, confidence = decide(about, *(output[0] for output in outputs))
         print(name, label, f"{confidence:.3f}", sep="\t")
     sys.exit(status)

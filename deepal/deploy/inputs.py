@@ -54,7 +54,7 @@ def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
         case "table":
             scan = _scan_tables(place, classes, cache, run.config.data)
         case "webdataset":
-            scan = scan_shards(place, classes, cache)
+            scan = scan_shards(place, classes, cache, run.config.data.group or None)
         case _:
             scan = scan_folder(place, classes)
     scan.require_images()
@@ -64,10 +64,11 @@ def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
 def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -> Scan:
     """Use the columns of the run's own table, if this one has them."""
     image, label = (own.option(f"{name}_column") for name in ("image", "label"))
-    for columns in ((image, label or None), (image, None), (None, None)):
+    group = own.group or None
+    for images, labels in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
-            return scan_tables(place, classes, cache, *columns)
-    return scan_tables(place, classes, cache, None, "false")  # No column is clearly labels.
+            return scan_tables(place, classes, cache, images, labels, group)
+    return scan_tables(place, classes, cache, None, "false", group)  # No column is clearly labels.
 
 
 def as_taken(source: Source, trained: Trained) -> Source:

@@ -4,15 +4,18 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from deepal.data import Data, Source
 from deepal.data.arrays import read_arrays
+from deepal.data.configured import groups_of
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
+from deepal.data.groups import Groups, of_array
 from deepal.data.images import look
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
@@ -21,7 +24,6 @@ from deepal.data.scanners.labels import class_numbers
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import Splits
 from deepal.data.scanners.table_files import NoSuchColumn
-from deepal.data.source import digest
 from deepal.deploy.inputs import (
     arrays_at,
     as_taken,
@@ -33,15 +35,15 @@ from deepal.deploy.inputs import (
 )
 from deepal.deploy.trained import Trained
 from deepal.errors import SheetError, UserError, listed
+from deepal.evaluation.copies import Marks
 from deepal.inference.task import is_right, task_for
 from deepal.labelers.cells import LabelReader
 from deepal.labelers.foreign_sheet import ForeignSheet
 from deepal.labelers.spreadsheet import Row
 from deepal.records import Ids
 from deepal.store import RunFolder
-from deepal.store.reconcile import reconcile
+from deepal.store.reconcile import Match, reconcile
 
-CHUNK = 256
 # Where an image folder of Hugging Face has its labels.
 METADATA = [f"{at}metadata.{kind}" for at in ("", "train/", "test/") for kind in ("csv", "jsonl")]
 
@@ -54,6 +56,15 @@ class Labelled:
     source: Source
     labels: list[str]
     remarks: list[str]
+    groups: Groups | None
+
+
+class _Found(NamedTuple):
+    """labels: of some of the items of `source`. groups: any that came with them."""
+
+    source: Source
+    labels: dict[int, str]
+    groups: Groups | None = None
 
 
 @dataclass
@@ -69,20 +80,26 @@ class LabelledSets:
         if path and audit:
             raise UserError("Give a path or ask for the audit, and not both.")
         if path:
-            return self._unseen(Path(os.path.normpath(path)).name, *self._at(path))
+            return self._unseen(Path(os.path.normpath(path)).name, self._at(path))
         if self.run.data["fingerprint"].get("test set") and not audit:
-            return self._unseen("the test set", *self._test_of(self.data()))
+            return self._unseen("the test set", self._test_of(self._data))
         if not (labels := self.run.labels_for("audit")):
             raise UserError(
                 f"{self.run.root} has no {'answered' if audit else 'test set and no'} audit. Give "
                 "a folder with a folder for each class, or add loop.audit=100 to the run."
             )
-        found = self._unseen("the audit", self.pool(), labels, of_pool=True)
+        whole = {id: label for id, label in labels.items() if id not in self.run.unknown}
+        audited = _Found(self.pool(), whole, self._numbered.groups)
+        found = self._unseen("the audit", audited, of_pool=True)
+        if lacking := self.run.audit_lacks:
+            found.remarks.append(
+                f"It lacks {lacking:,} items of those that were added to the pool."
+            )
         if unanswered := self.run.open_audit:
             found.remarks.append(f"The audit is unfinished: {unanswered:,} items have no answer.")
         return found
 
-    def _at(self, place: str) -> tuple[Source, dict[int, str]]:
+    def _at(self, place: str) -> _Found:
         if holds_arrays(place):
             return self._arrays(arrays_at(place, self.run))
         if indexed_kind(place):
@@ -93,14 +110,15 @@ class LabelledSets:
                     return self._scanned(scan)
         return self._folder(place)
 
-    def _scanned(self, scan: Scan) -> tuple[Source, dict[int, str]]:
+    def _scanned(self, scan: Scan) -> _Found:
         """The labelled test rows, or all the labelled rows if there are none."""
         names, numbers = class_numbers(scan, self.run.class_list.multilabel)
         labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
         tested, numbers = scan.tested(labelled)[distinct], numbers[scan.labels.codes[distinct]]
         ids = np.flatnonzero(tested if tested.any() else numbers >= 0).tolist()
         source = images_of(scan.reader(distinct), self.trained)
-        return source, self._present({id: names[numbers[id]] for id in ids})
+        labels = self._present({id: names[numbers[id]] for id in ids})
+        return _Found(source, labels, scan.groups(distinct))
 
     def _present(self, said: Mapping[int, str]) -> dict[int, str]:
         """A data set's labels in today's classes, read as those of the run's own data are."""
@@ -112,10 +130,11 @@ class LabelledSets:
         kept = {label: classes.label([*map(str, now[label])]) for label in known}
         return {id: kept[label] for id, label in said.items() if label in kept}
 
-    def _test_of(self, data: Data) -> tuple[Source, dict[int, str]]:
+    def _test_of(self, data: Data) -> _Found:
         if data.test is None or data.test_truth is None:
             raise UserError("The run's data has lost its test set. Restore it, or give a path.")
-        return as_taken(data.test, self.trained), self._named(data, data.test_truth)
+        labels = self._named(data, data.test_truth)
+        return _Found(as_taken(data.test, self.trained), labels, data.test_groups)
 
     def _named(self, data: Data, truth: Ids) -> dict[int, str]:
         """`truth` as labels in today's classes. Items of a removed class are left out."""
@@ -130,7 +149,7 @@ class LabelledSets:
         labels = task_for(classes.multilabel).decode(rows[kept], classes.names)
         return dict(zip(kept.tolist(), labels, strict=True))
 
-    def _arrays(self, path: Path) -> tuple[Source, dict[int, str]]:
+    def _arrays(self, path: Path) -> _Found:
         source, items = rows_at(path, self.trained, self.run)
         name = "y" + items[1:]
         folder = path if path.is_dir() else path.parent
@@ -147,9 +166,13 @@ class LabelledSets:
             source, None, source, y, None if are_text else classes.original or classes.names
         )
         assert data.test_truth is not None
-        return source, self._named(data, data.test_truth)
+        name = "group" + items[1:]
+        file = path if path.suffix == ".npz" else folder / f"{name}.npy"
+        groups = read_arrays(file, [name]).get(name) if file.exists() else None
+        labels = self._named(data, data.test_truth)
+        return _Found(source, labels, of_array(name, groups, len(source)))
 
-    def _folder(self, place: str) -> tuple[Source, dict[int, str]]:
+    def _folder(self, place: str) -> _Found:
         """Labels from its labels.csv or its folders' names. If it has a `test/`, only those."""
         source, classes = items_at(place, self.trained, self.run), self.run.class_list
         keys = {id: source.key(id) for id in range(len(source))}
@@ -170,49 +193,75 @@ class LabelledSets:
             names = {name: _class_of(name, place, reader) for name in {*folders.values()} - {""}}
             said = {id: names.get(name) for id, name in folders.items()}
         tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
-        return source, self._present({id: label for id, label in (tested or said).items() if label})
+        given = {id: label for id, label in (tested or said).items() if label}
+        return _Found(source, self._present(given))
 
     def pool(self) -> Source:
         """The run's own, under its ids, as the model takes it."""
-        data = self.data()
-        is_same = data.train.fingerprint() == self.run.data["fingerprint"]["pool"]
-        if not is_same:
+        if self._data.train.fingerprint() != self.run.data["fingerprint"]["pool"]:
             raise UserError("The run's data has changed. Restore it, or repeat the run's command.")
-        taken = data.through(lambda source: as_taken(source, self.trained))
-        return reconcile(self.run.item_table, data.train).renumber(taken).train
+        return self._match.renumber(self._data.through(self._as_taken)).train
 
-    def _unseen(
-        self, name: str, source: Source, labels: dict[int, str], of_pool: bool = False
-    ) -> Labelled:
-        ids = np.array(sorted(labels), np.int64)
-        seen = self._was_seen(source, ids)
+    @cached_property
+    def _data(self) -> Data:
+        return self.data()
+
+    @cached_property
+    def _match(self) -> Match:
+        return reconcile(self.run.item_table, self._data.train)
+
+    @property
+    def _numbered(self) -> Data:
+        return self._match.renumber(self._data)
+
+    def _as_taken(self, source: Source) -> Source:
+        return as_taken(source, self.trained)
+
+    def _unseen(self, name: str, found: _Found, of_pool: bool = False) -> Labelled:
+        source, labels, run = found.source, found.labels, self.run
+        groups = groups_of(source, found.groups, run.config.data.group)
+        ids, remarks = np.array(sorted(labels), np.int64), list[str]()
+        learnt = self._learnt()
+        seen = self._was_seen(learnt, source, ids, remarks)
+        trained = [run.groups[id] for id in learnt.tolist() if id in run.groups]
+        related = np.isin(groups.codes[ids], trained) & ~seen if groups else np.zeros_like(seen)
         unlabelled = 0 if of_pool else len(source) - len(ids)
         counts = {
             "from the model's training": int(seen.sum()),
+            "of groups that the model was trained on": int(related.sum()),
             "with no label of the run's classes, or of another split": unlabelled,
         }
-        remarks = [f"Not counted: {n:,} items {why}." for why, n in counts.items() if n]
-        if not len(ids := ids[~seen]):
+        remarks += [f"Not counted: {n:,} items {why}." for why, n in counts.items() if n]
+        if not len(ids := ids[~seen & ~related]):
             cure = "Give other images, in a folder for each class or with a labels.csv."
             raise UserError(" ".join([f"There is nothing to measure in {name}.", *remarks, cure]))
-        return Labelled(name, source.take(ids), [labels[id] for id in ids.tolist()], remarks)
+        kept = [labels[id] for id in ids.tolist()]
+        return Labelled(name, source.take(ids), kept, remarks, groups and groups.take(ids))
 
-    def _was_seen(self, source: Source, ids: Ids) -> np.ndarray:
-        """A mask of the training items: files by their bytes or pixels, and rows by value."""
+    def _learnt(self) -> Ids:
+        """The ids that the model was trained or stopped on, or may have been before an undo."""
         run = self.run
-        untrained = {*run.audit, *run.labels_for("check"), *run.labels_for("finish")}
-        learnt = sorted(id for id in run.log.latest.keys() - untrained if id < run.items)
-        if not (len(ids) and learnt):
+        measuring = (id for x in ("check", "finish", "unused") for id in run.labels_for(x))
+        ids = run.log.latest.keys() - {*run.audit, *measuring}
+        return np.array(sorted(id for id in ids if id < run.items), np.int64)
+
+    def _was_seen(self, learnt: Ids, source: Source, ids: Ids, remarks: list[str]) -> np.ndarray:
+        """A mask of the `learnt` items and their copies. Exact ones need no data of the run's."""
+        if not (len(ids) and len(learnt)):
             return np.zeros(len(ids), bool)
-        identities = filter(None, map(run.item_table.identities.get, learnt))
+        identities = filter(None, map(self.run.item_table.identities.get, learnt.tolist()))
         known = {mark for held in identities for mark in (held.digest, held.look) if mark}
-        contents = source.contents(ids)
-        if contents and run.data["images"]:
-            pairs = zip(ids.tolist(), contents, strict=True)
-            return np.array([held in known or look(source.file(id)) in known for id, held in pairs])
-        rows = {*_digests(self.pool(), np.array(learnt))}
-        seen = np.array([row in rows for row in _digests(source, ids)])
-        return seen | [held in known for held in contents] if contents else seen
+        contents = source.contents(ids) or [""] * len(ids)
+        seen = np.array([held in known for held in contents])
+        if not self.run.data["images"]:
+            return seen | Marks(self.pool()).copied_in(learnt, Marks(source), ids)
+        seen |= [look(source.file(id)) in known for id in ids.tolist()]
+        try:
+            there = learnt[~np.isin(learnt, [*self._match.left_out])]
+            return seen | Marks(self._numbered.train).copied_in(there, Marks(source), ids)
+        except UserError:
+            remarks.append("The run's own images are not at hand, so only exact copies are found.")
+            return seen
 
 
 class _TrueLabels(ForeignSheet):
@@ -226,11 +275,3 @@ def _class_of(folder: str, place: str, reader: LabelReader) -> str | None:
         return reader.read(folder)
     except UserError as error:
         raise UserError(f"{place}: the folder {error}\nRename it, or move it away.") from error
-
-
-def _digests(source: Source, ids: Ids) -> Iterator[str]:
-    """A digest of each row, rounded to half precision, in which features are often stored."""
-    for start in range(0, len(ids), CHUNK):
-        rows = source.fetch(ids[start : start + CHUNK]).cpu().float()
-        rows = torch.where(rows.abs() < 6e4, rows.half().float(), rows)
-        yield from (digest(row.tobytes()) for row in rows.numpy())

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from deepal.runtime import extras
 
 OPSET = 18  # The first whose Resize can antialias.
-INPUT, OUTPUT = "items", "probabilities"
+INPUT = "items"
 
 
 def require_exporter() -> None:
@@ -19,8 +20,10 @@ def require_exporter() -> None:
         extras.require(module, "onnx", "An ONNX export")
 
 
-def save_onnx(module: nn.Module, sample: Tensor, free: dict[int, Any], path: Path) -> None:
-    """free: the axes of the input that may have any size.
+def save_onnx(
+    module: nn.Module, sample: Tensor, free: dict[int, Any], path: Path, outputs: Sequence[str]
+) -> None:
+    """free: the axes of the input that may have any size. outputs: their names.
 
     Weights of over 1.5 GiB go to a second file, whose name is that of `path` with ".data" added.
     """
@@ -32,7 +35,7 @@ def save_onnx(module: nn.Module, sample: Tensor, free: dict[int, Any], path: Pat
                 module,
                 (sample,),
                 input_names=[INPUT],
-                output_names=[OUTPUT],
+                output_names=[*outputs],
                 dynamic_shapes=(free,),
                 opset_version=OPSET,
                 verbose=False,

@@ -15,7 +15,7 @@ from deepal.deploy.close_calls import CloseCalls
 from deepal.deploy.trained import Frozen, Trained
 from deepal.features import Encoder, Features
 from deepal.inference.chunks import Chunker
-from deepal.inference.predictions import probabilities
+from deepal.inference.predictions import Chances, chances
 from deepal.inference.task import overall, task_for
 from deepal.models import Network
 from deepal.pool import Remaining
@@ -27,28 +27,31 @@ def predictions(
 ) -> Iterator[tuple[Any, ...]]:
     """The key, the label and the confidence of each item, and then any of its probabilities."""
     task = task_for(trained.multilabel)
-    for ids, chances in chances_of(trained, source, device):
-        guesses, confidence = (part.numpy() for part in task.decide(chances))
+    for ids, found in chances_of(trained, source, device):
+        guesses, confidence = (part.numpy() for part in found.decided(task))
         columns = [map(source.key, ids.tolist()), task.decode(guesses, trained.classes)]
-        columns += [overall(confidence), *(chances.numpy().T if with_probabilities else ())]
+        columns += [
+            overall(confidence),
+            *(found.probabilities.numpy().T if with_probabilities else ()),
+        ]
         yield from zip(*columns, strict=True)
 
 
 def chances_of(
     trained: Trained, source: Source, device: torch.device
-) -> Iterator[tuple[Ids, Tensor]]:
-    """Ids and their probabilities [B, C], on the CPU. Damaged files are named, and left out."""
+) -> Iterator[tuple[Ids, Chances]]:
+    """Ids and their chances, on the CPU. Damaged files are named, and left out."""
     model, example = trained.model, trained.example
     with ExitStack() as held:
         if frozen := trained.frozen:
             source = features = features_of(source, frozen, device, held)
             model, example = frozen.head, features.sample(1)
-        network = Network(model.to(device), example, multilabel=trained.multilabel)
+        network = trained.network(model.to(device), example)
         is_rounded = frozen and features.encoder.precision != "32"
         calls = _close_calls(features, network, trained.multilabel) if is_rounded else None
-        for ids, found in probabilities(network, source, Remaining(len(source)), Chunker(network)):
+        for ids, found in chances(network, source, Remaining(len(source)), Chunker(network)):
             sound = ~source.failed(ids)
-            ids, found = ids[sound], found.cpu()[sound]
+            ids, found = ids[sound], found.on_cpu(sound)
             yield ids, calls.settled(ids, found) if calls else found
 
 
@@ -56,14 +59,14 @@ def _close_calls(features: Features, head: Network, multilabel: bool) -> CloseCa
     images, fast = features.base, features.encoder
     exact = Encoder(fast.model, images, fast.device, "32")
 
-    def chances(rows: Tensor) -> Tensor:
-        chunks = probabilities(head, ArraySource(rows), Remaining(len(rows)), Chunker(head))
-        return torch.cat([found.cpu() for _, found in chunks])
+    def of_rows(rows: Tensor) -> Chances:
+        chunks = chances(head, ArraySource(rows), Remaining(len(rows)), Chunker(head))
+        return Chances(*map(torch.cat, zip(*(x.on_cpu() for _, x in chunks), strict=True)))
 
     return CloseCalls(
         images,
-        rounded=lambda ids: chances(features.fetch(ids)),
-        exact=lambda ids: chances(exact.embed_images(images, ids)),
+        rounded=lambda ids: of_rows(features.fetch(ids)),
+        exact=lambda ids: of_rows(exact.embed_images(images, ids)),
         multilabel=multilabel,
     )
 

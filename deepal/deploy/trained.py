@@ -16,15 +16,22 @@ from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.features import Encoder
 from deepal.learners.examples import is_digest_of_labels
-from deepal.models import Classifier
+from deepal.models import Classifier, Network
 from deepal.models.builtin import on_features
+from deepal.models.confidence import Confidence
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.inner_layers import tap_inner_layers
 from deepal.models.tuning import limit_tuning, untuned_weights
 from deepal.models.weights import under_present_names
 from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
-from deepal.store.checkpoints import load_weights, split_tuned
+from deepal.store.checkpoints import (
+    CONFIDENCE,
+    TUNED_CONFIDENCE,
+    confidence_in,
+    load_weights,
+    split_tuned,
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,13 @@ class Trained:
     frozen: Frozen | None
     decoder: Decoder
     multilabel: bool
+    confidence: Confidence
+
+    def network(self, model: nn.Module, example: torch.Tensor) -> Network:
+        """model: the whole one, or the frozen one's head, on the device that it is to run on."""
+        network = Network(model, example, multilabel=self.multilabel)
+        network.confidence = self.confidence.to(network.device)
+        return network
 
 
 def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
@@ -125,4 +139,5 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         frozen,
         decoder_of(record.range),
         record.multilabel,
+        confidence_in(notes, TUNED_CONFIDENCE if tuned else CONFIDENCE),
     )

@@ -9,23 +9,29 @@ from numpy.random import Generator
 
 from deepal.data import Source
 from deepal.data.relabel import REMOVED
-from deepal.evaluation.estimates import interval, lure_weights, weighted_interval
+from deepal.data.source import spread
+from deepal.evaluation.estimates import by_group, lure_weights, weighted_interval
+from deepal.evaluation.overlap import Overlap
 from deepal.inference.chunks import Chunker
+from deepal.inference.geometry import nearest, on_sphere
 from deepal.inference.predictions import predict
 from deepal.inference.task import Task, is_right
 from deepal.learners.examples import Examples
+from deepal.learners.strangeness import vectors_of
 from deepal.models import Network
 from deepal.pool import Pool
 from deepal.records import Ids, Query
 
 # Added to each expected loss, since a model can be sure and wrong. It bounds the weights.
 LOSS_FLOOR = 0.1
+NOTABLE_GAP, LEAST_IN_HALF, MOST_COMPARED = 0.15, 15, 5000
 
 
 @dataclass
 class Evaluator:
     """The only reader of the test set's labels, which are recorded and steer nothing.
 
+    No figure counts a copy of a trained item, or an item of a trained group.
     taught: a teacher's label for each test item, where a teacher gives the labels.
     """
 
@@ -34,6 +40,7 @@ class Evaluator:
     network: Network
     source: Source
     chunker: Chunker
+    overlap: Overlap
     test: Source | None
     test_truth: Ids | None
     taught: np.ndarray | None = None
@@ -51,45 +58,78 @@ class Evaluator:
         everything = np.arange(len(self.test))
         guess, confidence = predict(self.network, self.test, everything, self.chunker)
         usable = ~self.test.failed(everything) & ~is_right(self.test_truth, np.array(REMOVED))
-        if not usable.any():
-            return {}
-        found = self.task.metrics(guess[usable], confidence[usable], self.test_truth[usable])
+        copies, of_groups = (mask & usable for mask in self.overlap.in_test_set())
+        found = _counts(test_copies=copies, test_of_trained_groups=of_groups)
+        if not (usable := usable & ~copies & ~of_groups).any():
+            return found
+        found |= self.task.metrics(guess[usable], confidence[usable], self.test_truth[usable])
         if self.taught is not None:
             predicted = np.array(self.task.decode(guess, self.classes), object)
             found["teacher_agreement"] = float(np.mean((predicted == self.taught)[usable]))
         return found
 
-    def on_audit(self, audit: Examples, unanswered: int) -> dict[str, float]:
-        if not len(audit):
-            return {}
-        guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
-        low, high = interval(int(is_right(guess, audit.labels).sum()), len(audit))
-        found = self.task.metrics(guess, confidence, audit.labels)
-        found |= {"low": low, "high": high, "items": len(audit), "open": unanswered}
+    def on_audit(self, audit: Examples, unanswered: int, trained: Ids) -> dict[str, float]:
+        """With groups, the accuracy is that of a new group, and else that of this pool."""
+        copies = self.overlap.copies_in_pool(audit.ids)
+        found = _counts(copies=copies)
+        if len(audit := audit.take(~copies)):
+            guess, confidence = predict(self.network, self.source, audit.ids, self.chunker)
+            right, groups = is_right(guess, audit.labels), self.overlap.groups_of(audit.ids)
+            mean, low, high, count = by_group(right, groups)
+            found |= self.task.metrics(guess, confidence, audit.labels) | {"accuracy": mean}
+            found |= {"low": low, "high": high, "items": len(audit), "open": unanswered}
+            if groups is None:
+                found |= self._near_and_far(audit.ids, right, trained)
+            else:
+                found["groups"] = count
         return {f"audit_{name}": value for name, value in found.items()}
 
     def on_checks(self, query: Query, answered: Examples) -> dict[str, float]:
         """The accuracy on the items that `query` was drawn from, with its interval."""
-        assert query.probabilities is not None
         known = np.isin(query.ids, answered.ids)
-        if not known.any():
-            return {}
+        copies = known & self.overlap.copies_in_pool(query.ids)
+        found = _counts(checked_copies=copies)
+        if not (known := known & ~copies).any():
+            return found
+        ids = query.ids[known]
+        right = is_right(self.guess(ids), answered.labels[np.searchsorted(answered.ids, ids)])
+        if query.probabilities is None:  # They were drawn by group.
+            mean, low, high, groups = by_group(right, self.overlap.groups_of(ids))
+            figures = {"accuracy": mean, "low": low, "high": high, "groups": groups}
+            return found | {f"checked_{k}": v for k, v in (figures | {"items": len(ids)}).items()}
         weights = lure_weights(query.probabilities, query.population)[known]
         least_likely = query.probabilities * LOSS_FLOOR / query.scores.clip(min=LOSS_FLOOR)
         max_weight = lure_weights(least_likely, query.population).max()
         if not known.all():  # Renormalise, so that items like the skipped ones do not count.
             weights, max_weight = weights / weights.mean(), max_weight / min(weights.mean(), 1)
-        truth = answered.labels[np.searchsorted(answered.ids, query.ids[known])]
-        losses = weights * ~is_right(self.guess(query.ids[known]), truth)
+        losses = weights * ~right
         least, most = weighted_interval(losses, max_weight)
         error = losses.std(ddof=1) / np.sqrt(len(losses)) if len(losses) > 1 else 1.0
-        return {
+        return found | {
             "checked_accuracy": float(max(1 - losses.mean(), 0)),
             "checked_error": float(error),
             "checked_low": 1 - most,
             "checked_high": 1 - least,
             "checked_items": len(losses),
         }
+
+    def _near_and_far(self, ids: Ids, right: np.ndarray, trained: Ids) -> dict[str, float]:
+        """The accuracy of the halves nearer to and further from `trained`, if those differ much.
+
+        That is the sign of bursts that no group names. New images are more like the far half.
+        """
+        if len(ids) < 2 * LEAST_IN_HALF or not len(trained) or not self.network.described_width:
+            return {}
+        compared = trained[spread(len(trained), MOST_COMPARED)]
+        own, known = (vectors_of(self.network, self.source, some) for some in (ids, compared))
+        order = nearest(*on_sphere(own, known))[0].argsort(stable=True).cpu().numpy()
+        near, far = (float(right[half].mean()) for half in np.array_split(order, 2))
+        return {"near_accuracy": near, "far_accuracy": far} if near - far >= NOTABLE_GAP else {}
+
+
+def _counts(**masks: np.ndarray) -> dict[str, float]:
+    """A column appears only once something is left out."""
+    return {name: int(mask.sum()) for name, mask in masks.items() if mask.any()}
 
 
 def draw_checks(pool: Pool, count: int, rng: Generator) -> Query:

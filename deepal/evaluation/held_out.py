@@ -1,24 +1,39 @@
-"""Uniform samples that are never trained on: the audit, and the set for early stopping."""
+"""Samples that are never trained on: the audit, the set for early stopping, and checks.
+
+Each is uniform. With groups, each has whole groups to itself, and is spread evenly over those.
+"""
 
 from collections.abc import Iterable
+from math import ceil
+
+import numpy as np
+from numpy.random import Generator
 
 from deepal.errors import UserError
 from deepal.pool import Remaining
+from deepal.records import Ids
 from deepal.runtime.seeds import derive
 from deepal.store import RunFolder
 from deepal.store.labels import Line
+from deepal.store.writer import Store
+
+# More groups give a narrower interval, and leave less of the pool to train on.
+ITEMS_A_GROUP, SHARE_OF_GROUPS = 3, 1 / 4
 
 
-def grown_audit(run: RunFolder, size: int, seed: int) -> list[int]:
+def grown_audit(run: Store, size: int, seed: int) -> list[int]:
     """Return the audit, topped up to `size`, and with its share of any added images."""
     rng, ids = derive(seed, len(run.audit), "audit"), list(run.audit)
+    if run.pool_groups is not None:
+        ids += _of_added_groups(run, run.pool_groups, rng) if run.audit_lacks else []
+        return ids + _by_group(run, ids, size - len(ids), (), rng)
 
     def draw(count: int, gone: Iterable[int]) -> list[int]:
         rest = Remaining(run.items, [*gone, *run.left_out])
         return rest[rng.choice(len(rest), min(max(count, 0), len(rest)), False)].tolist()
 
-    if ids and run.items > run.audit_among:
-        ids += draw(round(len(ids) * (run.items / run.audit_among - 1)), range(run.audit_among))
+    if run.audit_lacks:
+        ids += draw(run.audit_lacks, range(run.audit_among))
     return ids + draw(size - len(ids), ids)
 
 
@@ -34,12 +49,60 @@ def swayed(run: RunFolder, sees_guesses: bool) -> list[int]:
     return [line["id"] for line in early if line.get("searched") or had_guess(line)]
 
 
-def grown_validation(run: RunFolder, size: int, seed: int) -> list[int]:
+def grown_validation(run: Store, size: int, seed: int) -> list[int]:
     """Return the validation set, topped up to `size` from the unlabelled items."""
     if (lacking := size - len(run.validation)) <= 0:
         return run.validation
+    rng = derive(seed, len(run.validation), "validation")
+    if run.pool_groups is not None:
+        return run.validation + _by_group(run, run.validation, lacking, run.closed, rng)
     rest = Remaining(run.items, [id for id in run.taken if id < run.items])
     if len(rest) <= lacking and not run.labels_for("train"):
         raise UserError(f"loop.validation is {size}, which leaves no item to train on. Lower it.")
-    rng = derive(seed, len(run.validation), "validation")
     return run.validation + rest[rng.choice(len(rest), min(lacking, len(rest)), False)].tolist()
+
+
+def grown_checks(run: Store, size: int, seed: int) -> list[int]:
+    """With groups, the checks are drawn before training, which would otherwise reach them all."""
+    if run.pool_groups is None:
+        return run.checks
+    lacking, rng = size - len({*run.checks} - run.closed), derive(seed, len(run.checks), "check")
+    return run.checks + _by_group(run, run.checks, lacking, run.closed, rng)
+
+
+def _by_group(
+    run: Store, have: list[int], count: int, gone: Iterable[int], rng: Generator
+) -> list[int]:
+    """Up to `count` more ids, from the groups of `have` and as many new ones as are needed."""
+    if count <= 0 or (groups := run.pool_groups) is None:
+        return []
+    is_free, own = np.ones(len(groups), bool), np.unique(groups[have])
+    is_free[[id for id in (*gone, *have, *run.left_out) if id < len(groups)]] = False
+    is_free &= ~np.isin(groups, np.setdiff1d(groups[[*run.held_out]], own))
+    names, sizes = np.unique(groups[is_free], return_counts=True)
+    is_own = np.isin(names, own)
+    new = rng.permutation(np.flatnonzero(~is_own))
+    total = len(own) + len(new)
+    wanted = min(ceil((len(have) + count) / ITEMS_A_GROUP), ceil(SHARE_OF_GROUPS * total))
+    room = sizes[is_own].sum() + np.r_[0, sizes[new].cumsum()]
+    more = min(max(wanted - len(own), int(np.searchsorted(room, count))), total // 2 - len(own))
+    chosen = np.r_[own, names[new[: max(more, 0)]]]
+    return _in_turns(groups, np.flatnonzero(is_free & np.isin(groups, chosen)), count, rng)
+
+
+def _of_added_groups(run: Store, groups: Ids, rng: Generator) -> list[int]:
+    """The audit's share of the added images: of its own groups, and of as many of the new ones."""
+    earlier, own = np.unique(groups[: run.audit_among]), np.unique(groups[run.audit])
+    new = np.setdiff1d(groups[run.audit_among :], earlier)
+    drawn = rng.permutation(new)[: ceil(len(own) * len(new) / len(earlier))]
+    ids = run.audit_among + np.flatnonzero(np.isin(groups[run.audit_among :], np.r_[own, drawn]))
+    return _in_turns(groups, np.setdiff1d(ids, [*run.left_out]).astype(int), run.audit_lacks, rng)
+
+
+def _in_turns(groups: Ids, ids: Ids, count: int, rng: Generator) -> list[int]:
+    """Up to `count` of `ids`: a random one of each group, then a second of each, and so on."""
+    ids = rng.permutation(ids)
+    order = np.argsort(groups[ids], kind="stable")
+    turn, ordered = np.empty(len(ids), np.int64), groups[ids[order]]
+    turn[order] = np.arange(len(ids)) - np.searchsorted(ordered, ordered)
+    return ids[np.argsort(turn, kind="stable")[:count]].tolist()

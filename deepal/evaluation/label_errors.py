@@ -25,7 +25,7 @@ class Doubt:
 
 def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
     """Return the least probable labels. Cross-validates, as a model fits its own labels."""
-    examples, store, source = trainer.examples(), trainer.store, trainer.learner.source
+    examples, store, source = trainer.filled_examples(), trainer.store, trainer.learner.source
     if len(examples) < 2:
         return []
     trainer.weigh_layers()
@@ -41,7 +41,7 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
         chunks = Chunker(network).map(network.logits, source, ids, size)
         logits = torch.cat([chunk.cpu() for _, chunk in chunks])
         chances = task.loss(logits, torch.from_numpy(labels)).neg().exp().tolist()
-        guesses = task.decide(task.probabilities(logits))[0].numpy()
+        guesses = task.decide(task.probabilities(logits)).numpy()
         now, other = (task.decode(targets, store.classes) for targets in (labels, guesses))
         found += map(Doubt, ids.tolist(), map(source.key, ids.tolist()), now, chances, other)
     disputed = [doubt for doubt in found if doubt.guess != doubt.current]

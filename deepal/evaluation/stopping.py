@@ -29,10 +29,12 @@ def fired(stop: StopConfig, history: Sequence[dict[str, Any]]) -> str | None:
     rounds = [
         row for n, row in enumerate(history) if not n or row["labels"] > history[n - 1]["labels"]
     ]
-    audited = (row for row in rounds if not row.get("audit_open"))
-    audits = [row["audit_accuracy"] for row in audited if row.get("audit_accuracy") is not None]
-    if stop.accuracy is not None and audits and audits[-1] >= stop.accuracy:
-        return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
+    audited = [x for x in rounds if not x.get("audit_open") and x.get("audit_accuracy") is not None]
+    audits = [row["audit_accuracy"] for row in audited]
+    if stop.accuracy is not None and audits:
+        far = audited[-1].get("audit_far_accuracy")
+        if (audits[-1] if far is None else far) >= stop.accuracy:
+            return f"stop.accuracy fired: the audit is at {audits[-1]:.1%}."
     patience = stop.plateau or len(audits)
     if len(audits) > patience and max(audits[-patience:]) <= max(audits[:-patience]):
         return f"stop.plateau fired: no audit above {max(audits):.1%} in {patience} rounds."

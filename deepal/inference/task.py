@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from deepal.records import Ids, as_label, classes_in
 
+BINS = 15  # of confidence, for the calibration error and its plot
+
 
 class Task(Protocol):
     name: str
@@ -26,8 +28,11 @@ class Task(Protocol):
     def probabilities(self, logits: Tensor) -> Tensor:
         """[B, C]."""
 
-    def decide(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """Guesses, in the form of targets, and the confidence in each entry."""
+    def decide(self, probabilities: Tensor) -> Tensor:
+        """The likeliest guesses, in the form of targets."""
+
+    def confidence(self, probabilities: Tensor, guess: Tensor) -> Tensor:
+        """The probability of each entry of `guess`."""
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """Each becomes a column of metrics.csv, for the test set and for the audit."""
@@ -51,9 +56,11 @@ class SingleLabel:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
 
-    def decide(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        confidence, guess = probabilities.max(dim=1)
-        return guess, confidence
+    def decide(self, probabilities: Tensor) -> Tensor:
+        return probabilities.argmax(dim=1)
+
+    def confidence(self, probabilities: Tensor, guess: Tensor) -> Tensor:
+        return probabilities.gather(1, guess[:, None])[:, 0]
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """Accuracy, its mean over the classes that occur, and the expected calibration error."""
@@ -85,8 +92,11 @@ class MultiLabel:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def decide(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        return (probabilities > 0.5).long(), torch.maximum(probabilities, 1 - probabilities)
+    def decide(self, probabilities: Tensor) -> Tensor:
+        return (probabilities > 0.5).long()
+
+    def confidence(self, probabilities: Tensor, guess: Tensor) -> Tensor:
+        return torch.where(guess > 0, probabilities, 1 - probabilities)
 
     def metrics(self, guess: Ids, confidence: np.ndarray, truth: Ids) -> dict[str, float]:
         """An image is right if all of its classes are. Means are over the classes that occur."""
@@ -135,7 +145,7 @@ def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean((len(positives) - np.searchsorted(positives, positives)) / as_high))
 
 
-def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
+def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = BINS) -> float:
     """The mean gap between confidence and accuracy, in equal bins (Guo et al., 2017)."""
     slots = np.minimum(confidence * bins, bins - 1).astype(int)
     return float(np.abs(np.bincount(slots, weights=right - confidence)).sum() / len(right))

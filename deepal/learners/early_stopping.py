@@ -50,5 +50,5 @@ class EarlyStopping:
             chunks = Chunker(network).map(network.logits, self.source, self.held_out.ids, size)
             logits = torch.cat([chunk.clone() for _, chunk in chunks]).cpu()
         labels = torch.from_numpy(self.held_out.labels)
-        guess, _ = task.decide(task.probabilities(logits))
+        guess = task.decide(task.probabilities(logits))
         return float((guess == labels).float().mean()), -float(task.loss(logits, labels).mean())

@@ -36,6 +36,10 @@ class Examples:
         """As torch's losses take them."""
         return self.labels.astype(np.float32) if self.labels.ndim > 1 else self.labels
 
+    def take(self, mask: np.ndarray) -> "Examples":
+        importance = None if self.importance is None else self.importance[mask]
+        return Examples(self.ids[mask], self.labels[mask], importance)
+
     def digest(self) -> str:
         return digest(self.ids.tobytes(), self.labels.tobytes())
 

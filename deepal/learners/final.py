@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
@@ -14,6 +15,7 @@ from torch import nn
 from deepal.config.run_config import RunConfig
 from deepal.data import Source
 from deepal.data.augment import Augment
+from deepal.data.groups import held_by_group
 from deepal.data.source import View
 from deepal.errors import UserError
 from deepal.inference.chunks import Chunker
@@ -24,6 +26,7 @@ from deepal.learners.lightning import LightningLearner
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.models import Classifier, Network, Recipe
 from deepal.models.classifier import FINE_TUNE_TRANSFORMER, LORA
+from deepal.models.confidence import Confidence
 from deepal.models.layer_mix import LayerMix
 from deepal.models.tuning import add_lora
 from deepal.models.weights import under_present_names
@@ -52,12 +55,16 @@ def require_tunable(config: RunConfig) -> None:
 
 @dataclass
 class FinalTuning:
-    """published: the pretrained model. pool, test: the images, as it takes them."""
+    """published: the pretrained model. pool, test: the images, as it takes them.
+
+    copies: a mask of some ids, true for those that are copies of some other ids.
+    """
 
     trainer: RoundTrainer
     published: Any
     pool: Source
     test: Source | None
+    copies: Callable[[Ids, Ids], np.ndarray]
     _loaded: tuple[object, Network] | None = field(default=None, init=False)
 
     @property
@@ -78,17 +85,18 @@ class FinalTuning:
                 )
             model.load_state_dict(usable)
             self._loaded = weights, self._learner(model).network
+            self._loaded[1].confidence = self.trainer.tuned_confidence
         return self._loaded[1], self.pool, self.test
 
     def tune(self) -> None:
         """A head and a tuned model that both lack some labels are judged on those."""
-        method, examples = self._config.train.final, self.trainer.examples()
+        method, examples = self._config.train.final, self.trainer.filled_examples()
         if method is None or len(examples) < LEAST_LABELS:
             if method:
                 log.warning(
                     "train.final needs %d training labels. Raise loop.budget.", LEAST_LABELS
                 )
-            self.trainer.save_tuned({}, {f"final_{method}": 1} if method else {})
+            self.trainer.save_tuned(None, {f"final_{method}": 1} if method else {})
             return
         started, rng = perf_counter(), derive(self.trainer.seed, 0, "final")
         head, examples, held_out = self._split(examples, rng)
@@ -105,9 +113,12 @@ class FinalTuning:
             *(len(held_out), gained, lost),
             "It is kept." if is_better else "That shows no gain, so the trunk stays as it was.",
         )
-        measures = {f"final_{method}": 1, "final_kept": int(is_better)}
-        state = tuned.model.state_dict() if is_better else {}
-        self.trainer.save_tuned(state, measures | {"final_s": perf_counter() - started})
+        measures: dict[str, float] = {f"final_{method}": 1, "final_kept": int(is_better)}
+        if is_better:
+            familiarity = self.trainer.familiarity(tuned, self.pool, self.trainer.store.round - 1)
+            tuned.confidence = Confidence(head.confidence.lift, familiarity)
+        measures["final_s"] = perf_counter() - started
+        self.trainer.save_tuned(tuned if is_better else None, measures)
 
     @property
     def _config(self) -> RunConfig:
@@ -117,9 +128,13 @@ class FinalTuning:
         """The head, the labels that it was trained on, and some that it was not."""
         if validation := self.trainer.examples("validation"):
             return self.trainer.learner.network, examples, validation
-        held = rng.permutation(len(examples)) < HELD_SHARE * len(examples)
-        rest, held_out = (Examples(examples.ids[m], examples.labels[m]) for m in (~held, held))
-        return self.trainer.train_without(held, rng), rest, held_out
+        groups = self.trainer.store.pool_groups
+        own = None if groups is None else groups[examples.ids]
+        held = held_by_group(own, len(examples), HELD_SHARE, rng)
+        judged = held.copy()
+        judged[held] = ~self.copies(examples.ids[held], examples.ids[~held])
+        judged = judged if judged.any() else held
+        return self.trainer.train_without(held, rng), examples.take(~held), examples.take(judged)
 
     def _augment(
         self, model: Network, held_out: Examples, upright: float, rng: Generator

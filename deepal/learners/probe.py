@@ -22,6 +22,7 @@ from deepal.learners.examples import Examples
 from deepal.learners.graph import Nodes, propagate
 from deepal.learners.poses import REDUNDANCY, poses_help
 from deepal.models import Network
+from deepal.models.confidence import Confidence
 from deepal.models.names import NameVectors
 from deepal.records import Ids, Trust
 
@@ -104,7 +105,8 @@ class Probe:
         if len(examples):
             variance = min(len(examples) / LABELS_PER_VARIANCE, 30) / redundancy
             head = linear_fits.logistic(_with_ones(known.x), labels, head, variance)
-        head[-1] += _lift(soft.sum(0)) * one_hot.any(0)
+        head[-1] += (lift := _lift(soft.sum(0)) * one_hot.any(0))
+        self.network.confidence = Confidence(lift)
         self._set(self.network.head, head)
         named = {"trust_names": trust.names, "names_gain": evidence.gain}
         return found | named if self.names else found
@@ -184,7 +186,7 @@ def _posterior(items: _Items, known: _Items, targets: Tensor, evidence: Evidence
 
 
 def _lift(sizes: Tensor) -> Tensor:
-    """For the bias of each class. Its true prior would leave a rare class few of its own items."""
+    """To decide labels by. Its true prior would leave a rare class few of its own items."""
     return RARE_LIFT * (RARE * sizes.mean() / sizes.clamp(min=1)).log().clamp(min=0)
 
 

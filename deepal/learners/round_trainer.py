@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,32 @@ from numpy.random import Generator
 from torch import Tensor
 
 from deepal.config.run_config import ModelRecord
+from deepal.data import Source
 from deepal.inference.chunks import Chunker
-from deepal.inference.predictions import probabilities
+from deepal.inference.predictions import chances, predict
 from deepal.inference.task import overall
 from deepal.learners.examples import Examples, is_digest_of_labels
 from deepal.learners.graph import SMALL_GRAPH
 from deepal.learners.learner import Learner
+from deepal.learners.strangeness import familiarity_of, sample_size
 from deepal.models import Classifier, Network
+from deepal.models.confidence import Confidence, Familiarity
 from deepal.models.tuning import untuned_weights
 from deepal.models.weights import under_present_names
 from deepal.pool.ready import EmbeddedCandidates
 from deepal.records import Ids, Prediction, Purpose, Trust
 from deepal.runtime.seeds import derive, draw_seed
 from deepal.store.changes import changed_settings
-from deepal.store.checkpoints import TUNED, load_weights, save_weights, split_tuned
+from deepal.store.checkpoints import (
+    CONFIDENCE,
+    TUNED,
+    TUNED_CONFIDENCE,
+    as_note,
+    confidence_in,
+    load_weights,
+    save_weights,
+    split_tuned,
+)
 from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -55,6 +67,7 @@ class RoundTrainer:
         self.trained_on: str | None = None
         self.measures: dict[str, float] = {}
         self.tuned: dict[str, Tensor] = {}  # The whole model, where fine-tuning made it better.
+        self.tuned_confidence = Confidence()
         if not isinstance(learner.model, Classifier):
             self._keep_start(store.root / "start.safetensors")
         weights, notes = load_weights(store.weights_file())
@@ -66,6 +79,9 @@ class RoundTrainer:
                 learner.model.load_state_dict(usable)
                 self.trained_on, self.tuned = notes["labels"], tuned
                 self.measures = json.loads(notes.get("measures", "{}"))
+                device = learner.network.device
+                learner.network.confidence = confidence_in(notes, CONFIDENCE).to(device)
+                self.tuned_confidence = confidence_in(notes, TUNED_CONFIDENCE).to(device)
 
     @property
     def trust(self) -> Trust | None:
@@ -84,6 +100,17 @@ class RoundTrainer:
         targets = self.learner.task.encode(labels.values(), self.store.classes)
         return self._weighed(np.array(list(labels), np.int64), targets)
 
+    def filled_examples(self) -> Examples:
+        """The training labels, with the model's guess for each class that was not asked about."""
+        examples, unknown, network = self.examples(), self.store.unknown, self.learner.network
+        if not (rows := [row for row, id in enumerate(examples.ids.tolist()) if id in unknown]):
+            return examples
+        ids, labels = examples.ids[rows], examples.labels.copy()
+        is_open = [[name in unknown[id] for name in self.store.classes] for id in ids.tolist()]
+        guesses = predict(network, self.learner.source, ids, Chunker(network))[0]
+        labels[rows] |= guesses * is_open
+        return replace(examples, labels=labels)
+
     def train_round(self, round: int, save_to: Path) -> dict[str, float]:
         """Train on all the labels so far. Returns further columns for metrics.csv.
 
@@ -95,16 +122,42 @@ class RoundTrainer:
             self.learner.config.train.warm_start and self.trained_on and self.store.history
         ):
             self.learner.reset(seed)
+        network = self.learner.network
+        network.confidence = Confidence()
         if examples or self._starts_unlabelled:
-            unlabeled, validation = self._unlabeled(round), self._validation()
-            self.measures = self.learner.fit(examples, rng, unlabeled, validation, fresh)
+            others = self._unlabeled(round), self._validation(), fresh
+            is_whole = ~np.isin(examples.ids, [*self.store.unknown])
+            if not is_whole.all() and (is_whole.any() or self.learner.names):
+                self.learner.fit(examples.take(is_whole), rng, *others)  # To fill in the rest.
+                examples = self.filled_examples()
+            self.measures = self.learner.fit(examples, rng, *others)
+            network.confidence.familiarity = self.familiarity(network, self.learner.source, round)
         self.trained_on = self._labels_digest()
         self._save(save_to, self._trained_weights(), self.trained_on)
         return self.measures
 
-    def save_tuned(self, tuned: dict[str, Tensor], measures: dict[str, float]) -> None:
-        """Beside the last round's weights, and gone with them. `tuned` may be empty."""
+    def familiarity(
+        self, network: Network, source: Source, round: int, below: int | None = None
+    ) -> Familiarity | None:
+        """With the items that `round` may look at. below: only with those of lower ids."""
+        store, rng, size = self.store, derive(self.seed, 0, "familiar"), sample_size(source)
+        total, labelled = below or store.items, self.examples().ids
+        if self.ready:
+            sample = self.ready.ids(round + 1)
+        elif store.config.stream:  # It knows no item before that has arrived.
+            sample = labelled
+        else:
+            size = min(size, total, self.learner.config.loop.subset or size)
+            sample = self._pool_sample(total, max(size, self._most_unlabeled))
+        sample = sample[(sample < total) & ~np.isin(sample, [*store.left_out])][:size]
+        real = labelled[labelled < total]
+        return familiarity_of(network, source, sample, real, store.pool_groups, rng)
+
+    def save_tuned(self, model: Network | None, measures: dict[str, float]) -> None:
+        """Beside the last round's weights, and gone with them. model: if one is kept."""
         assert self.trained_on
+        tuned = model.model.state_dict() if model else {}
+        self.tuned_confidence = model.confidence if model else Confidence()
         kept = {name: v for name, v in self.measures.items() if not name.startswith("final_")}
         self.tuned, self.measures = tuned, kept | measures
         weights = self.learner.model.state_dict() | {TUNED + name: v for name, v in tuned.items()}
@@ -144,12 +197,11 @@ class RoundTrainer:
 
     def train_without(self, held: np.ndarray, rng: Generator) -> Network:
         """As the run's model is trained, but for the `held` rows of the examples."""
-        examples, twin = self.examples(), self.learner.twin(draw_seed(rng))
-        rest = self._weighed(examples.ids[~held], examples.labels[~held])
+        examples, twin = self.filled_examples(), self.learner.twin(draw_seed(rng))
         unlabeled = (
             self._unlabeled(self.store.round - 1) if self.record.learner == "probe" else None
         )
-        twin.fit(rest, rng, unlabeled, self._validation())
+        twin.fit(examples.take(~held), rng, unlabeled, self._validation())
         return twin.network
 
     def guesses(self, ids: Ids) -> dict[int, tuple[str, float]]:
@@ -161,12 +213,13 @@ class RoundTrainer:
             return {}
         network, task, classes = self.learner.network, self.learner.task, self.record.classes
         found: dict[int, Prediction] = {}
-        for chunk, chances in probabilities(network, self.learner.source, ids, Chunker(network)):
-            guess, confidence = (part.cpu().numpy() for part in task.decide(chances))
+        for chunk, said in chances(network, self.learner.source, ids, Chunker(network)):
+            guess, confidence = (part.cpu().numpy() for part in said.decided(task))
             labels, sure = task.decode(guess, classes), overall(confidence).tolist()
-            best, places = (part.tolist() for part in chances.topk(min(LIKELY, len(classes))))
+            places = said.deciding.topk(min(LIKELY, len(classes))).indices
+            best, ranks = said.probabilities.gather(1, places).tolist(), places.tolist()
             for row, id in enumerate(chunk.tolist()):
-                likely = [*zip((classes[at] for at in places[row]), best[row], strict=True)]
+                likely = [*zip((classes[at] for at in ranks[row]), best[row], strict=True)]
                 found[id] = Prediction(labels[row], sure[row], likely)
         return found
 
@@ -189,11 +242,15 @@ class RoundTrainer:
 
     def _labels_digest(self) -> str:
         held_out = self._validation()
-        return self.examples().digest() + (held_out.digest() if held_out else "")
+        unknown = f" {len(self.store.unknown)}" if self.store.unknown else ""
+        return self.examples().digest() + (held_out.digest() if held_out else "") + unknown
 
     def _save(self, path: Path, weights: Mapping[str, Tensor], labels: str) -> None:
-        setup = json.dumps(self.record.plain(), sort_keys=True)
-        save_weights(path, weights, setup=setup, labels=labels, measures=json.dumps(self.measures))
+        notes = {"setup": json.dumps(self.record.plain(), sort_keys=True), "labels": labels}
+        notes |= {"measures": json.dumps(self.measures), "answers": str(len(self.store.log.lines))}
+        notes[CONFIDENCE] = as_note(self.learner.network.confidence)
+        notes |= {TUNED_CONFIDENCE: as_note(self.tuned_confidence)} if self.tuned else {}
+        save_weights(path, weights, **notes)
 
     def _weighed(self, ids: Ids, labels: Ids) -> Examples:
         known = self.store.importance
@@ -208,19 +265,24 @@ class RoundTrainer:
         """
         if not self.semi_supervised:
             return None
-        store, total = self.store, self.store.items
-        most = min(MOST_UNLABELED, MOST_GUESSES // len(store.classes))
-        if self.ready:
-            ids = self.ready.ids(round + 1)[:most]
-        else:
-            ids = derive(self.seed, 0, "unlabeled").choice(total, min(total, most), False)
+        store, most = self.store, self._most_unlabeled
+        ids = (
+            self.ready.ids(round + 1)[:most] if self.ready else self._pool_sample(store.items, most)
+        )
         if round < 0 and (subset := self.learner.config.loop.subset):  # No wait for all of them.
             ids = ids[:subset]
         gone = store.taken - store.labels_for("train").keys()
         if len(ids) > SMALL_GRAPH:
             skipped = store.log.settled - store.log.labels.keys()
             gone -= skipped - store.left_out.keys() - store.held_out.keys()
-        return np.setdiff1d(ids, list(gone))
+        return np.setdiff1d(ids[~np.isin(ids, store.reserved)], list(gone))
+
+    @property
+    def _most_unlabeled(self) -> int:
+        return min(MOST_UNLABELED, MOST_GUESSES // len(self.store.classes))
+
+    def _pool_sample(self, total: int, most: int) -> Ids:
+        return derive(self.seed, 0, "unlabeled").choice(total, min(total, most), False)
 
     def _keep_start(self, path: Path) -> None:
         """A user's model arrives with other weights in each process. The first ones count."""

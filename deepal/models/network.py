@@ -1,7 +1,8 @@
 """Any `nn.Module`, seen as a trunk that gives features and a head that gives logits."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch.nn import functional
 from deepal.data import ArraySource, Source
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
+from deepal.models.confidence import Confidence
+from deepal.models.layer_mix import LayerMix
 from deepal.models.prepare import prepares_itself
 from deepal.runtime.devices import is_out_of_memory, use_prebuilt_operators
 
@@ -22,6 +25,7 @@ class Network:
     The trunk runs under `autocast`, if given, and the head always in float32.
     `features` names a layer whose output replaces the head's input as the features.
     multilabel: each logit says yes or no to its own class.
+    confidence: makes probabilities of the logits. Whoever trains the model sets it.
     """
 
     def __init__(
@@ -34,6 +38,7 @@ class Network:
         multilabel: bool = False,
     ) -> None:
         self.model, self.autocast, self.multilabel = model, autocast, multilabel
+        self.confidence = Confidence()
         self.layer = None if features is None else _layer(model, features)
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
@@ -95,6 +100,44 @@ class Network:
         if self.multilabel and isinstance([*self.model.modules()][-1], nn.Sigmoid):
             return output.logit(1e-7)
         return output.log() if self.anatomy.gives_probabilities else output
+
+    def logits_and_probabilities(
+        self, items: Tensor, traced: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Both are [B, C]. traced: in one whole pass, for an export."""
+        seen: list[Tensor] = []
+        with ExitStack() as hooks:
+            if self.confidence.familiarity and (layer := self._describing):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
+            logits = self.whole_logits(items) if traced else self.logits(items)
+        vectors = seen[0].flatten(1).float() if seen else None
+        with torch.autocast(self.device.type, enabled=False):
+            return logits, self.confidence(logits, vectors, self.multilabel)
+
+    def described(self, items: Tensor) -> Tensor:
+        """[B, described_width]: what a `Familiarity` compares items by."""
+        assert self._describing
+        return self._run_until(self._describing, items, output=False).flatten(1).float()
+
+    @property
+    def described_width(self) -> int:
+        layer = self._describing
+        return (
+            sum(layer.widths) if isinstance(layer, LayerMix) else layer.in_features if layer else 0
+        )
+
+    @property
+    def judging_bytes(self) -> int:
+        """The memory that `logits_and_probabilities` takes for an item."""
+        familiarity = self.confidence.familiarity
+        further = len(familiarity.bank) + len(familiarity.axes) if familiarity else 0
+        return self.anatomy.item_bytes + 12 * further
+
+    @cached_property
+    def _describing(self) -> LayerMix | nn.Linear | None:
+        """Its input describes an item. A mix's output lacks what the pool does not vary in."""
+        mixes = (layer for layer in self.model.modules() if isinstance(layer, LayerMix))
+        return next(mixes, self.anatomy.head if self.anatomy.ends_in_head else None)
 
     def classify(self, hidden: Tensor) -> Tensor:
         """The head alone: [B, D] to [B, C]."""

@@ -30,6 +30,7 @@ from deepal.page.view import Filter, Json, answers_so_far, describe, matches, se
 from deepal.records import Prediction
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
+from deepal.store.figures import notes_of
 from deepal.store.folder import is_run, trust_config
 from deepal.store.reclassing import adding, changing
 from deepal.streaming.watch import POLL_S
@@ -132,7 +133,10 @@ class Session:
         self._disputes = dict([*(self._disputes | disputes).items()][-MAX_DISPUTES:])
         undone = {change.id for change in changes if change.to == Verdict()}
         self.assigner.give(visitor, undone - {refusal.id for refusal in refusals})
-        self._due = self._due or not pending(loop)
+        # A head in closed form is quick enough to follow each correction while people label.
+        is_quick = loop.store.config.learner == "probe" and not loop.store.finishing
+        is_outdated = is_quick and loop.store.is_corrected(notes_of(loop.store.weights_file()))
+        self._due = self._due or is_outdated or not pending(loop)
         if not self._due and loop.trainer.trained_on and not loop.trainer.has_other_classes:
             loop.measure_again()
         return refusals
@@ -233,6 +237,7 @@ class Session:
                 # An undone item keeps its place in the budget, or a new query would take it.
                 if proceed or not taken_back(loop):
                     over = loop.run(proceed)
+                loop.follow_corrections()
                 loop.measure_again()
                 self._update_guesses(loop)
         except ClassAdded:

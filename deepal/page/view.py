@@ -25,7 +25,8 @@ Guesses = Mapping[int, Prediction]
 MAX_ASSIGNABLE, MAX_ITEMS = 1000, 200
 RECENT_GUESSES = 40
 AUDIT_COLUMNS = ("audit_accuracy", "audit_low", "audit_high", "audit_items", "audit_open")
-CURVE_COLUMNS = ("labels", "accuracy", "mean_ap", *AUDIT_COLUMNS)
+AUDIT_SCOPE = ("audit_groups", "audit_near_accuracy", "audit_far_accuracy")
+CURVE_COLUMNS = ("labels", "accuracy", "mean_ap", *AUDIT_COLUMNS, *AUDIT_SCOPE)
 PAGE_SIZE = 60
 
 

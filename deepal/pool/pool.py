@@ -37,7 +37,8 @@ class Pool:
     team: processes that share a pass over the whole pool.
     classes: the class names. names: [C, D], the direction of each name in feature space.
     trust: how far the labels have borne out the names and the features.
-    The last three are None outside a run.
+    groups: [N], a code for each id's group, where the data has groups.
+    The last four are None outside a run.
     """
 
     source: Source
@@ -55,6 +56,7 @@ class Pool:
     classes: list[str] | None = None
     names: Tensor | None = None
     trust: Trust | None = None
+    groups: Ids | None = None
 
     def __len__(self) -> int:
         return len(self.unlabeled)

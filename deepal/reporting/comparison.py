@@ -43,12 +43,14 @@ class Scores:
         self.group, curves = group, group.curves
         self.curve = stats.mean_curve([*curves.values()])
         self.labels = int(self.curve.labels[-1]) if self.curve else None
-        self.accuracy = stats.estimate([c.at(self.labels) for c in curves.values() if self.labels])
+        self.accuracy = stats.estimate_share(
+            [c.at(self.labels) for c in curves.values() if self.labels]
+        )
         self.areas = {seed: stats.area(c, *span) for seed, c in curves.items() if span}
         self.ends = {seed: float(c.at(span[1])) for seed, c in curves.items() if span}
-        self.area = stats.estimate([*self.areas.values()])
+        self.area = stats.estimate_share([*self.areas.values()])
         self.picks = [c for run in group.finished if (c := _class_counts(run, classes)).any()]
-        self.balance = stats.estimate([stats.balance(counts) for counts in self.picks])
+        self.balance = stats.estimate_share([stats.balance(counts) for counts in self.picks])
 
     def needs(self, target: float | None) -> float | None:
         """Return the labels that the mean curve needs, so that seeds that fail count too."""

@@ -26,7 +26,9 @@ def draw_curve(run: RunFolder) -> None:
     if audited:
         labels, *audit = _columns(audited, "labels", "audit_accuracy", "audit_low", "audit_high")
         items, unanswered = audited[-1]["audit_items"], audited[-1].get("audit_open")
+        scope = "new groups" if audited[-1].get("audit_groups") else "this pool"
         name = f"{'unfinished ' if unanswered else ''}audit of {items} items, with 95% interval"
+        name += f": {scope}"
         axes.plot(labels, audit[0], marker="s", color="C1", label=name)
         axes.vlines(labels, audit[1], audit[2], color="C1", alpha=0.5, linewidth=1)
         axes.fill_between(labels, audit[1], audit[2], color="C1", alpha=0.15, linewidth=0)

@@ -14,6 +14,7 @@ from deepal.evaluation.by_class import Bin, Measured
 from deepal.reporting.report import templates
 
 MAX_LABELS = 20  # The confusion matrix shows this many.
+MAX_GROUPS = 20
 
 
 @dataclass
@@ -44,6 +45,8 @@ def evaluation_page(
         labels=sorted(label for label, _ in errors.most_common(MAX_LABELS)),
         hidden=max(len(errors) - MAX_LABELS, 0),
         totals=totals,
+        several=found.truth.ndim > 1,
+        groups=found.by_group[:MAX_GROUPS],
         calibration=_calibration_plot(found.calibration),
     )
 

@@ -53,7 +53,7 @@ def _curves(comparison: Comparison) -> Figure | None:
         name = result.group.name
         if mean := result.own.curve:
             samples = np.array([curve.at(mean.labels) for curve in result.group.curves.values()])
-            legend[name] = _band(axes, mean.labels, samples, style)
+            legend[name] = _band(axes, mean.labels, samples, style, (0, 1))
         for curve in (run.curve for run in result.group.unfinished if run.curve):
             (line,) = axes.plot(curve.labels, curve.accuracy, ":", lw=1, fillstyle="none", **style)
             legend.setdefault(name, line)
@@ -77,7 +77,7 @@ def _gains(comparison: Comparison) -> Figure | None:
         pairs = [(c, theirs[seed]) for seed, c in result.group.curves.items() if seed in theirs]
         if len(grid := stats.shared_grid([curve for pair in pairs for curve in pair])):
             gains = np.array([ours.at(grid) - random.at(grid) for ours, random in pairs])
-            legend[result.group.name] = _band(axes, grid, 100 * gains, style)
+            legend[result.group.name] = _band(axes, grid, 100 * gains, style, (-100, 100))
     axes.axhline(0, color="black", linewidth=1)
     return _with_legend(figure, legend) if legend else None
 
@@ -113,14 +113,15 @@ def _styled(comparison: Comparison) -> Iterator[tuple[GroupResult, Style]]:
         yield result, {"color": colour, "marker": marker, "markersize": 4}
 
 
-def _band(axes: Axes, labels: Floats, samples: Floats, style: Style) -> Line2D:
-    """The mean of samples [seeds, labels], with its interval."""
+def _band(
+    axes: Axes, labels: Floats, samples: Floats, style: Style, limits: tuple[int, int]
+) -> Line2D:
+    """The mean of samples [seeds, labels], with its interval as far as `limits` allow."""
     mean = samples.mean(axis=0)
     if len(samples) > 1:
         half_width = stats.half_width(samples)
-        axes.fill_between(
-            labels, mean - half_width, mean + half_width, fc=style["color"], alpha=0.12
-        )
+        low, high = (mean - half_width).clip(*limits), (mean + half_width).clip(*limits)
+        axes.fill_between(labels, low, high, fc=style["color"], alpha=0.12)
     return axes.plot(labels, mean, markevery=max(1, len(labels) // 20), **style)[0]
 
 

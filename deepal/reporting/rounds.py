@@ -21,6 +21,12 @@ _COLUMNS = {
     "select_s": ("select s", ".2f"),
     "train_s": ("train s", ".1f"),
 }
+_LEFT_OUT = {
+    "test_copies": "test images that are copies of trained ones",
+    "test_of_trained_groups": "test images of groups that were trained on",
+    "audit_copies": "copies of trained images in the audit",
+    "checked_copies": "copies of trained images among the checks",
+}
 
 
 class RoundTable:
@@ -74,23 +80,41 @@ def estimates(run: RunFolder) -> list[str]:
             f"The audit is unfinished, with {answered} of {answered + unanswered} items answered"
         )
     if "audit_accuracy" in found:
+        scope = _scope(found, "audit", "this pool")
         lines.append(
-            f"{audit}: {found['audit_accuracy']:.1%} accurate {_interval(found, 'audit')}, "
+            f"{audit}: {found['audit_accuracy']:.1%} accurate {scope}, "
             f"{found['audit_balanced_accuracy']:.1%} balanced, ECE {found['audit_ece']:.3f}."
         )
+        if "audit_far_accuracy" in found:
+            lines.append(
+                f"It is {found['audit_near_accuracy']:.1%} near the labelled images and "
+                f"{found['audit_far_accuracy']:.1%} far from them, so expect no more than that on "
+                "new ones. If the images come in bursts, parts or patients, set data.group."
+            )
         if "audit_mean_ap" in found:
             lines.append(
                 "That counts an image only if all of its classes are right. "
                 f"Mean AP {found['audit_mean_ap']:.3f}, F1 {found['audit_f1']:.3f}."
             )
+    elif run.audit_lacks:
+        lines.append(
+            f"The audit is out of date until it has {run.audit_lacks} of the added images."
+            + " Raise loop.budget by that many." * bool(run.stopped)
+        )
     elif unanswered:
         lines.append(f"{audit}.")
     if "checked_low" in found:
         lines.append(
             f"Active testing of {found['checked_items']} items: {found['checked_accuracy']:.1%} "
-            f"accurate on the unlabelled items {_interval(found, 'checked')}."
+            f"accurate {_scope(found, 'checked', 'the unlabelled items')}."
         )
-    if run.stopped and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0:
+    if left_out := [f"{found[name]:,} {what}" for name, what in _LEFT_OUT.items() if name in found]:
+        lines.append(f"Not counted: {', '.join(left_out)}.")
+    if (
+        run.stopped
+        and not run.groups
+        and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0
+    ):
         over = len(run.log.labels) - run.config.loop.budget
         by = f"{more + over}" if over > 0 else "that many"
         lines.append(f"The audit lacks {more} items. Raise loop.budget by {by}.")
@@ -101,10 +125,13 @@ def estimates(run: RunFolder) -> list[str]:
     return lines
 
 
-def _interval(found: Row, kind: str) -> str:
-    """Word an interval, with its ends rounded outward."""
+def _scope(found: Row, kind: str, without_groups: str) -> str:
+    """Word what a figure measures, and its interval with the ends rounded outward."""
     low, high = floor(1000 * found[f"{kind}_low"]), ceil(1000 * found[f"{kind}_high"])
-    return f"(95% interval {low / 1000:.1%} to {high / 1000:.1%})"
+    interval, groups = f"95% interval {low / 1000:.1%} to {high / 1000:.1%}", f"{kind}_groups"
+    if groups in found:
+        return f"on a new group ({interval}, from {found[groups]} groups)"
+    return f"on {without_groups} ({interval})"
 
 
 def _print(cells: list[str]) -> None:

@@ -1,7 +1,7 @@
 """The statistics of a report, as pure functions. A sample has one value for each seed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -59,6 +59,18 @@ def estimate(values: ArrayLike) -> Estimate | None:
         return Estimate(len(sample), mean, None, None)
     margin = float(half_width(sample))
     return Estimate(len(sample), mean, mean - margin, mean + margin)
+
+
+def estimate_share(values: ArrayLike) -> Estimate | None:
+    """For values from 0 to 1, whose mean cannot lie outside that.
+
+    >>> estimate_share([0.9, 1.0, 1.0]).high
+    1.0
+    """
+    found = estimate(values)
+    if found is None or found.low is None or found.high is None:
+        return found
+    return replace(found, low=max(found.low, 0.0), high=min(found.high, 1.0))
 
 
 def differences(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Floats:

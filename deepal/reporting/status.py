@@ -28,6 +28,8 @@ def describe(run: RunFolder) -> str:
     unused = Counter(run.left_out.values()) + Counter(skipped=len(run.log.settled) - len(labels))
     if unused:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
+    if run.unknown:
+        lines.append(f"{len(run.unknown):,} labels predate a class, which is unknown for them.")
     if "mean_ap" in (found := run.figures):
         lines.append(
             f"Test set: mean AP {found['mean_ap']:.3f}, F1 {found['f1']:.3f}, "

@@ -6,16 +6,18 @@ import numpy as np
 
 from deepal.config.run_config import RunConfig
 from deepal.evaluation.evaluator import draw_checks
-from deepal.evaluation.held_out import grown_audit, grown_validation, swayed
+from deepal.evaluation.held_out import grown_audit, grown_checks, grown_validation, swayed
 from deepal.evaluation.stopping import fired
 from deepal.inference.chunks import Chunker
+from deepal.inference.predictions import chances
 from deepal.learners.round_trainer import RoundTrainer
 from deepal.pool import Pool, Remaining
 from deepal.records import ASKED_AGAIN, Ids, Query
 from deepal.runtime.seeds import derive, draw_seed
-from deepal.selection.selector import Selector
-from deepal.store import RunFolder
-from deepal.store.events import Answered, AuditDrawn, Event, ValidationDrawn
+from deepal.selection.selector import PoolSelector, Selector
+from deepal.store.events import Answered, AuditDrawn, ChecksDrawn, Event, ValidationDrawn
+from deepal.store.reclassing import asking_again
+from deepal.store.writer import Store
 
 WATCHED_ITEMS = 2000
 Step = Query | list[Event] | None
@@ -25,7 +27,7 @@ Step = Query | list[Event] | None
 class Planner:
     """It only reads the run. sees_guesses: whether the labeler is shown the model's guesses."""
 
-    store: RunFolder
+    store: Store
     trainer: RoundTrainer
     selector: Selector
     config: RunConfig
@@ -44,7 +46,7 @@ class Planner:
             return [store.finish_with(since=0)]
         if round and self.reason_to_stop():
             return self._checks()
-        if drawn := self._held_out_changes():
+        if drawn := self._held_out_changes() or self._asked_again():
             return drawn
         # Whatever the selector picks, these are due.
         closed = store.closed
@@ -55,7 +57,7 @@ class Planner:
         # The last query shrinks to fit the budget, less what the final checks need.
         left = self.schedule.budget - self.schedule.check - self.spent - len(owed)
         k = min(self.schedule.batch if round else self.schedule.initial, left)
-        picks = self.selector.pick(self._embedded(self.pool()), k) if k > 0 else None
+        picks = self._picks(k) if k > 0 else None
         if not len(owed):
             return picks
         if picks is None:
@@ -71,9 +73,12 @@ class Planner:
             return reason
         if self.spent >= self.schedule.budget - self.schedule.check:
             return "The budget is spent."
-        if not self.store.closed.issuperset(self.store.audit):
-            return None  # A few early answers of the audit prove nothing.
-        return fired(self.config.stop, self.store.measured)
+        store = self.store
+        if store.open_audit or store.audit_lacks or store.added_from:
+            return None  # A part of the audit proves nothing, nor does one of a part of the pool.
+        if len(store.reserved) and not len(self._unlabeled()):
+            return "All of the pool is labelled, but for the groups that are held out."
+        return fired(self.config.stop, store.measured[store.grown_at :])
 
     def wanted(self, query: Query) -> Query:
         """The unanswered part of `query`, as far as the budget reaches."""
@@ -90,11 +95,10 @@ class Planner:
 
     def pool(self) -> Pool:
         learner, examples = self.trainer.learner, self.trainer.examples()
-        total = self.store.items
         return Pool(
             source=learner.source,
             network=learner.network,
-            unlabeled=Remaining(total, gone=[id for id in self.store.taken if id < total]),
+            unlabeled=self._unlabeled(),
             labeled=examples.ids,
             labels=examples.labels,
             salt=draw_seed(derive(self.seed, self.store.round, "ties")),
@@ -106,6 +110,7 @@ class Planner:
             classes=self.store.classes,
             names=learner.names.directions(learner.model) if learner.names else None,
             trust=self.trainer.trust,
+            groups=self.store.pool_groups,
         )
 
     @property
@@ -130,29 +135,74 @@ class Planner:
         """What the labels are for, where that is not training."""
         return None
 
+    def _unlabeled(self) -> Remaining:
+        total = self.store.items
+        taken = np.array([id for id in self.store.taken if id < total], np.int64)
+        return Remaining(total, gone=np.r_[taken, self.store.reserved])
+
+    def _picks(self, k: int) -> Query | None:
+        """Added items that are unlike the others get half of each batch, up to a whole batch."""
+        store, pool = self.store, self._embedded(self.pool())
+        left = np.setdiff1d(store.strange, self._unlabeled().gone).astype(np.int64)
+        owed = self.schedule.batch - len(store.log.settled.intersection(store.strange))
+        if min(owed, len(left)) < 1 or not isinstance(self.selector, PoolSelector):
+            return self.selector.pick(pool, k)
+        first = self.selector.pick(replace(pool, unlabeled=left), min(owed, (k + 1) // 2))
+        assert first
+        rest = (
+            self.selector.pick(pool.without(first.ids), k - len(first)) if k > len(first) else None
+        )
+        return first.joined(rest) if rest else first
+
+    def _asked_again(self) -> list[Event]:
+        """Of the labels that predate a class: those that are held out, and for half a batch
+        the likeliest to have it.
+        """
+        store, learner = self.store, self.trainer.learner
+        if store.awaited or not (unknown := store.unknown.keys() - store.left_out.keys()):
+            return []
+        ids = np.array(sorted(unknown & store.labels_for("train").keys()), np.int64)
+        chance: dict[int, float] = {}
+        for chunk, found in chances(learner.network, learner.source, ids, self.chunker):
+            for id, row in zip(chunk.tolist(), found.probabilities.tolist(), strict=True):
+                pairs = zip(store.classes, row, strict=True)
+                chance[id] = max(p for name, p in pairs if name in store.unknown[id])
+        likeliest = sorted(chance, key=chance.__getitem__)[::-1][: (self.schedule.batch + 1) // 2]
+        again = [*sorted(unknown & {*store.audit, *store.validation}), *likeliest]
+        return asking_again(store, again) if again else []
+
     def _embedded(self, pool: Pool) -> Pool:
         """The part of `pool` whose features this round has."""
         if (ready := self.trainer.ready) is None:
             return pool
-        ids = np.setdiff1d(ready.ids(self.store.round), list(self.store.taken))
+        ids = np.setdiff1d(ready.ids(self.store.round), self._unlabeled().gone)
         return pool if len(ids) == len(pool) else replace(pool, unlabeled=ids)
 
     def _held_out_changes(self) -> list[Event]:
         """The next change to the audit or the validation set. Each depends on the one before."""
         store = self.store
-        if (ids := grown_audit(store, self.schedule.audit, self.seed)) != store.audit:
-            return [AuditDrawn(ids, among=store.items)]
+        ids = grown_audit(store, self.schedule.audit, self.seed)
+        if ids != store.audit or store.audit_lacks:
+            return [AuditDrawn(ids, among=store.items), *store.grouping(ids)]
         if again := swayed(store, self.sees_guesses):
             taken_back = {"label": None, "round": store.round, "purpose": "audit"}
             taken_back |= {"source": ASKED_AGAIN, "status": "undone"}
             return [Answered([{"id": id, "key": store.key(id)} | taken_back for id in again])]
         ids = grown_validation(store, self.schedule.validation, self.seed)
-        return [ValidationDrawn(ids)] if ids != store.validation else []
+        if ids != store.validation:
+            return [ValidationDrawn(ids), *store.grouping(ids)]
+        ids = grown_checks(store, self.schedule.check, self.seed)
+        return [ChecksDrawn(ids), *store.grouping(ids)] if ids != store.checks else []
 
     def _checks(self) -> Query | None:
         pool, round = self.pool(), self.store.round
-        count = min(self.schedule.check, self.schedule.budget - self.spent, len(pool))
+        closed = self.store.closed
+        drawn = [id for id in self.store.checks if id not in closed]
+        among = len(pool) if pool.groups is None else len(drawn)
+        count = min(self.schedule.check, self.schedule.budget - self.spent, among)
         last = self.store.query(round - 1)
         if count < 1 or last is None or last.is_check or last.finishing:
             return None
+        if drawn:
+            return Query(drawn[:count], np.zeros(count), round=round, population=self.store.items)
         return replace(draw_checks(pool, count, derive(self.seed, round, "check")), round=round)

@@ -104,6 +104,28 @@ class ValidationDrawn:
 
 
 @dataclass(frozen=True)
+class ChecksDrawn:
+    """All the checks so far, of a pool with groups."""
+
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """The code of the group of each of these items, which were asked for or held out."""
+
+    ids: list[Id]
+    groups: list[int | None]
+
+
+@dataclass(frozen=True)
+class AddedCompared:
+    """The items that were added have been looked at. strange: those unlike the earlier ones."""
+
+    strange: list[Id]
+
+
+@dataclass(frozen=True)
 class CandidatesCounted:
     """How many items a round chooses among, where it does not wait for all to be embedded."""
 
@@ -156,6 +178,9 @@ Event = (
     | Remeasured
     | AuditDrawn
     | ValidationDrawn
+    | ChecksDrawn
+    | Grouped
+    | AddedCompared
     | CandidatesCounted
     | FinishSet
     | SampleDrawn

@@ -23,6 +23,7 @@ _OF_MODEL = (
     "mean_ap",
     "f1",
     "teacher_",
+    "test_",
     "trust_",
     "names_",
     "best_",
@@ -52,7 +53,9 @@ def latest(history: Sequence[Row]) -> range:
 
 
 def is_training(row: Row) -> bool:
-    return row.get("checked_accuracy") is None and not row.get("finishing")
+    return all(row.get(f"checked_{x}") is None for x in ("accuracy", "copies")) and not row.get(
+        "finishing"
+    )
 
 
 def notes_of(weights: Path | None) -> dict[str, str]:

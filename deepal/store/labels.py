@@ -47,7 +47,7 @@ class LabelLog:
         return None
 
     def is_awaited(self, id: int) -> bool:
-        """Whether it lost its label with a removed class, and has had no answer since."""
+        """Whether it lost its label to a change of the classes, and has had no answer since."""
         return id not in self.settled and "change" in self.latest.get(id, {})
 
     def last_said(self, line: Line) -> Line:

@@ -201,6 +201,7 @@ def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
         kept = header.get("model", {})
         hidden = [k for k in kept if k.lower().endswith(("token", "password", "secret", "key"))]
         saved["model"] = model | {k: kept[k] for k in hidden if MARK.search(str(model.get(k)))}
+    saved["data"] = saved.get("data", {}) | {"group": False}
     config = RunConfig.parse(_in_present_terms(saved, lacks_keys))
     return config, is_outdated, lacks_keys or saved.get("solver") == "steps"
 

@@ -19,7 +19,7 @@ from deepal.store.events import ClassesSet, DataRead
 from deepal.store.folder import RunFolder, is_run
 from deepal.store.items import ITEMS, ItemTable
 from deepal.store.reconcile import Match
-from deepal.store.resuming import require_labels_fit, resumed
+from deepal.store.resuming import require_labels_fit, require_same_groups, resumed
 from deepal.store.schemas import DataRecord
 from deepal.store.tables import require_replaceable, starts_with
 from deepal.store.views import CONFIG_HEADING, save_config
@@ -51,6 +51,7 @@ def open_store(
         if before:
             commit = resumed(before, read, classes, config, match)
             require_labels_fit(before, match, len(items.shown), classes)
+            require_same_groups(before, items.groups)
             migrate.upgrade(root)
         else:
             _require_vacant(root)

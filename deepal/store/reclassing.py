@@ -45,7 +45,7 @@ def adding(run: RunState, name: str) -> ClassChange:
     commit += [Stopped(None)] * bool(run.finishing)
     said = f'Added "{name}".'
     if before.multilabel and (count := len(run.log.labels)):
-        said += f" The {count:,} images so far count as lacking it until corrected."
+        said += f" It is unknown for the {count:,} images so far, until they are asked for again."
     elif (taker := before.now(name)) not in (name, None):
         said += f' The labels that it once had stay "{taker}" until corrected.'
     return commit, said
@@ -73,11 +73,23 @@ def relabelled(run: RunState, classes: Classes) -> list[Line]:
     old, new = classes.changes[-1]
 
     def followed(line: Line) -> Line:
-        noted = {"change": len(classes.changes), "said": line.get("said", line["label"])}
         if new is None:
-            return line | noted | {"label": None, "status": "undone", "round": run.round}
+            return _taken_back(run, line, classes)
         names = [new if name == old else name for name in classes.of(line["label"])]
-        return line | noted | {"label": classes.label(names)}
+        return _noted(line, classes) | {"label": classes.label(names)}
 
     touched = (id for id, label in run.log.labels.items() if old in classes.of(label))
     return [followed(run.log.latest[id]) for id in touched]
+
+
+def asking_again(run: RunState, ids: Sequence[int]) -> list[Event]:
+    """For labels that were given before some class existed."""
+    return [Answered([_taken_back(run, run.log.latest[id], run.class_list) for id in ids])]
+
+
+def _taken_back(run: RunState, line: Line, classes: Classes) -> Line:
+    return _noted(line, classes) | {"label": None, "status": "undone", "round": run.round}
+
+
+def _noted(line: Line, classes: Classes) -> Line:
+    return line | {"change": len(classes.changes), "said": line.get("said", line["label"])}

@@ -6,7 +6,9 @@ import numpy as np
 
 from deepal.config.run_config import Resolved, RunConfig
 from deepal.data.encoded import ImageSource
+from deepal.data.groups import NO_GROUP
 from deepal.errors import UserError
+from deepal.records import Ids
 from deepal.store.changes import changed_data, changed_settings
 from deepal.store.classes import Classes
 from deepal.store.events import ChangesAccepted, ClassesSet, DataRead, Event, Stopped
@@ -57,7 +59,7 @@ def resumed(
             "If any has, start a new run, and give it the labels under their new rows."
         )
     if config.data.multilabel and not run.class_list.multilabel and run.log.labels:
-        log.warning("The images so far count as having just their one class, until corrected.")
+        log.info("The other classes of the images so far are unknown, until they are asked again.")
     if changes:
         log.info("Going on from round %d with changes: %s.", run.round, "; ".join(changes))
         commit.append(ChangesAccepted({"round": run.round, "changed": changes}))
@@ -77,6 +79,20 @@ def _may_have_moved(run: RunFolder, match: Match) -> bool:
     if len(source) > run.items:
         source = source.take(np.arange(run.items))
     return bool(match.changes) or source.fingerprint() != known
+
+
+def require_same_groups(run: RunFolder, groups: Ids | None) -> None:
+    """Items that were held out by other groups, or by none, would measure nothing true."""
+    for id in run.held_out:
+        if (now := None if groups is None else int(groups[id])) not in (
+            NO_GROUP,
+            run.groups.get(id),
+        ):
+            cure = "Set data.group=false" if now and not run.groups else "Restore its groups"
+            raise UserError(
+                f"{run.root} has held items out by other groups than this data has. {cure}, or "
+                "start a new run, with the labels.csv of `deepal export` as data.labels."
+            )
 
 
 def require_labels_fit(run: RunFolder, match: Match, ids: int, classes: Classes) -> None:

@@ -15,6 +15,7 @@ from deepal.store.labels import LabelLog
 from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, ResumeChange
 
 METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
+NOTABLE_GROWTH = 0.02  # of the pool
 _OF_QUERY = ("ids", "scores", "probabilities", "importance", "population", "finishing")
 
 
@@ -23,6 +24,10 @@ class RunState:
 
     embedded: for each round, how many items it chose among, where it did not wait for all.
     importance: the weight of each id that was asked for with one.
+    groups: the code of each id that was asked for or held out, if the pool has groups.
+    unknown: for a label of a multilabel run, the classes that came only after it was given.
+    added_from: the first id that was added to the pool and has not been looked at yet.
+    grown_at: the round in which the pool last changed so much that earlier figures stop nothing.
     stale_reading, stale_weights: after `Outdated`, until the data is read, and the model measured.
     The other fields are those of the events.
     """
@@ -38,15 +43,21 @@ class RunState:
         self.importance: dict[int, float] = {}
         self.audit: list[int] = []
         self.validation: list[int] = []
+        self.checks: list[int] = []
+        self.strange: list[int] = []
+        self.groups: dict[int, int] = {}
+        self.unknown: dict[int, set[str]] = {}
+        self.added_from: int | None = None
         self.embedded: list[int] = []
         self.samples: list[DrawnSample] = []
         self.changes: list[ResumeChange] = []
         self.finish: FinishRecord | None = None
         self.stopped: str | None = None
-        self.audit_among = self.doubt_lists = 0
+        self.audit_among = self.doubt_lists = self.grown_at = 0
         self.auto_model = self.stale_reading = self.stale_weights = False
 
     def apply(self, commit: Iterable[events.Event]) -> None:
+        items = self.items if self.history and not self.config.stream else None
         for event in commit:
             match event:
                 case events.DataRead(data, auto_model):
@@ -55,7 +66,7 @@ class RunState:
                 case events.ChangesAccepted(change):
                     self.changes.append(change)
                 case events.ClassesSet(classes):
-                    self.class_list = Classes(**classes)
+                    self._set_classes(Classes(**classes))
                 case events.ItemsListed() | events.Identified() | events.LeftOut():
                     self.item_table.apply(event)
                 case events.Asked(round, query):
@@ -64,12 +75,23 @@ class RunState:
                 case events.Answered(lines):
                     for line in lines:
                         self.log.add(line)
+                        if "change" not in line or line["label"] is None:
+                            self.unknown.pop(line["id"], None)
                 case events.RoundEnded(row) | events.Remeasured(row):
                     self._set_metrics(row, replaces=isinstance(event, events.Remeasured))
                 case events.AuditDrawn(ids, among):
                     self.audit, self.audit_among = ids, among
                 case events.ValidationDrawn(ids):
                     self.validation = ids
+                case events.ChecksDrawn(ids):
+                    self.checks = ids
+                case events.Grouped(ids, groups):
+                    known = self.groups | dict(zip(ids, groups, strict=True))
+                    self.groups = {id: group for id, group in known.items() if group is not None}
+                case events.AddedCompared(strange):
+                    if strange or self.items >= (1 + NOTABLE_GROWTH) * (self.added_from or 0):
+                        self.grown_at = self.round
+                    self.strange, self.added_from = strange, None
                 case events.CandidatesCounted(round, count):
                     self.embedded += [count] * (round + 1 - len(self.embedded))
                 case events.FinishSet(finish):
@@ -82,6 +104,20 @@ class RunState:
                     self.stopped = reason
                 case events.Outdated():
                     self.stale_reading = self.stale_weights = True
+        if items is not None and self.items > items:
+            self.added_from = self.added_from or items
+
+    def _set_classes(self, classes: Classes) -> None:
+        """With several classes an image, a label says nothing of a class that came after it."""
+        if classes.multilabel and self.log.labels:
+            before, changes = self.class_list, len(self.class_list.changes)
+            offered = {classes.after(name, changes) for name in before.names if before.multilabel}
+            for id, label in self.log.labels.items():
+                unasked = {classes.after(name, changes) for name in self.unknown.pop(id, ())}
+                said = {classes.after(name, changes) for name in before.of(label)}
+                lacking = {x for x in classes.names if x in unasked or x not in offered} - said
+                self.unknown |= {id: lacking} if lacking else {}
+        self.class_list = classes
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
         """All rows get the same columns. `history` is replaced, so that views see the change."""
@@ -139,7 +175,12 @@ class RunState:
     @property
     def open_audit(self) -> int:
         """How many of the audit's items still want an answer."""
-        return len(set(self.audit) - self.closed)
+        return len(set(self.audit) - (self.closed - self.unknown.keys()))
+
+    @property
+    def audit_lacks(self) -> int:
+        """How many of the images that were added since it was drawn belong in the audit."""
+        return max(round(len(self.audit) * (self.items / (self.audit_among or self.items) - 1)), 0)
 
     def stale(self) -> tuple[bool, bool]:
         """Whether the last figures are of another model, and whether the audit's are outdated."""
@@ -156,9 +197,10 @@ class RunState:
         checksum, labels, left_out = figures.checksum_of(weights), self.log.labels, self.left_out
         held = [(id, labels.get(id), id in left_out) for id in self._audited_or_checked()]
         classes = [*self.classes, *self.class_list.changes]
+        lacking = [self.audit_lacks] if self.audit_lacks else []
         return {
             "model_digest": checksum and figures.short_digest(checksum, tested, classes),
-            "audit_digest": figures.short_digest(held, self.open_audit),
+            "audit_digest": figures.short_digest(held, self.open_audit, *lacking),
         }
 
     def _audited_or_checked(self) -> list[int]:
@@ -167,7 +209,7 @@ class RunState:
 
     @property
     def awaited(self) -> list[int]:
-        """Ids whose class was removed, and which are to be asked for again."""
+        """Ids that lost their labels to a change of the classes, and are to be asked for again."""
         again = filter(self.log.is_awaited, self.log.asked_again)
         return [id for id in again if id not in self.left_out]
 
@@ -207,18 +249,24 @@ class RunState:
         drawn = query.ids.tolist() if query and query.is_check else ()
         samples, originals = self.samples if self.finishing else (), self.originals
         blind = (originals.get(id, id) for sample in samples for id in sample["ids"])
-        return {*self.validation, *self._audited_or_checked(), *drawn, *blind}
+        return {*self.held_out, *self._audited_or_checked(), *drawn, *blind}
 
     @property
     def hidden_from_search(self) -> set[int]:
         """Ids that search must hide, because they measure the model."""
-        held_out = {*self.validation, *self._audited_or_checked()}
+        held_out = {*self.held_out, *self._audited_or_checked()}
         return held_out | (self.measuring - self.log.settled)
 
     @property
     def held_out(self) -> dict[int, str]:
         """The purpose of each id that is set aside."""
-        return dict.fromkeys(self.validation, "validation") | dict.fromkeys(self.audit, "audit")
+        samples = {"check": self.checks, "validation": self.validation, "audit": self.audit}
+        return {id: purpose for purpose, ids in samples.items() for id in ids}
+
+    @property
+    def held_groups(self) -> set[int]:
+        """The codes of the groups that nothing is trained on."""
+        return {self.groups[id] for id in self.held_out if id in self.groups}
 
     def key(self, id: int) -> str:
         """An answered item's key, as it is now."""
@@ -233,18 +281,32 @@ class RunState:
         return counts
 
     def labels_for(self, purpose: Purpose) -> dict[int, str]:
-        """The labels in use for `purpose`. A finish's become `train` if training goes on."""
+        """The labels in use for `purpose`. A finish's become `train` if training goes on.
+
+        The other labels in a held-out group are `unused`.
+        """
         held_out, left_out, since = self.held_out, self.left_out, self.finishing
+        held_groups = self.held_groups
 
         def purpose_of(id: int) -> str:
             line = self.log.latest[id]
-            usual = "finish" if since and line.get("finish") == since else "train"
+            usual = "unused" if self.groups.get(id) in held_groups else "train"
+            usual = "finish" if since and line.get("finish") == since else usual
             return held_out.get(id) or line.get("purpose", usual)
 
         labels = self.log.labels.items()
         return {
             id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose
         }
+
+    def is_corrected(self, notes: dict[str, str]) -> bool:
+        """Whether a label has changed that the weights with these `notes` were trained on."""
+        lines = self.log.lines
+        count = int(notes.get("answers") or sum(line["round"] < self.round for line in lines))
+        since = {line["id"] for line in lines[count:]} - self.held_out.keys()
+        then = {x["id"]: x for x in lines[:count] if x["id"] in since}.values()
+        trained = (x for x in then if x["label"] and not (x.get("purpose") or x.get("finish")))
+        return any(line["label"] != self.log.labels.get(line["id"]) for line in trained)
 
     def finish_with(self, **entries: Any) -> events.FinishSet:
         """The event that changes these entries of the finish."""

@@ -11,12 +11,23 @@ import numpy as np
 
 from deepal.data import Source
 from deepal.data.encoded import GONE, ImageSource
+from deepal.data.groups import NO_GROUP
 from deepal.data.reader import GONE_VERSION
 from deepal.errors import SheetError, UserError, listed, suggest
-from deepal.records import NONE_OF_THESE, Answer, Query, SimulatedAnswer
+from deepal.records import NONE_OF_THESE, Answer, Ids, Query, SimulatedAnswer
 from deepal.store.committing import WritableRun
 from deepal.store.event_log import EVENTS
-from deepal.store.events import Answered, Asked, FinishSet, LeftOut, Remeasured, RoundEnded, Stopped
+from deepal.store.events import (
+    Answered,
+    Asked,
+    Event,
+    FinishSet,
+    Grouped,
+    LeftOut,
+    Remeasured,
+    RoundEnded,
+    Stopped,
+)
 from deepal.store.figures import Row, without_figures
 from deepal.store.items import identified
 from deepal.store.labels import Line
@@ -32,11 +43,13 @@ class Items(NamedTuple):
     """A run's items under its ids, and the classes as the data names them.
 
     pool: as it was loaded. shown: as a labeler sees it, with any synthetic items after it.
+    groups: the code of each id of the pool, if that has several groups.
     """
 
     pool: Source
     shown: Source
     classes: Sequence[str]
+    groups: Ids | None = None
 
 
 class Store(WritableRun):
@@ -44,7 +57,8 @@ class Store(WritableRun):
 
     def __init__(self, root: Path, items: Items) -> None:
         super().__init__(root)
-        self.pool, self.source, self.data_classes = items
+        self.pool, self.source, self.data_classes, self.pool_groups = items
+        self._reserved: tuple[set[int], Ids] = set(), np.empty(0, np.int64)
         self._publish_weights()
 
     def save_query(self, query: Query, select_s: float) -> None:
@@ -83,14 +97,28 @@ class Store(WritableRun):
 
         outdated: further ids, whose recorded identities are to be replaced.
         """
-        known = self.item_table.identities
+        known, ids = self.item_table.identities, [*ids]
         new = (id for id in ids if id not in known and id not in self.left_out)
         due = sorted(id for id in {*new, *outdated} if id < len(self.pool))
         now = zip(due, self.pool.identities(np.array(due, np.int64)), strict=False)
         found = {id: identity for id, identity in now if identity.digest != GONE}
         for id in (id for id in found if id in known and not found[id].digest):
             found[id] = found[id]._replace(digest=known[id].digest)  # digests_train.npy is gone.
-        self.commit(*identified(found))
+        self.commit(*identified(found), *self.grouping(ids))
+
+    def grouping(self, ids: Iterable[int]) -> list[Event]:
+        """The event that records the groups of these items, unless that is done."""
+        codes = self.pool_groups
+        now = {id: None if codes is None else int(codes[id]) for id in ids if id < len(self.pool)}
+        news = {id: code for id, code in now.items() if code not in (NO_GROUP, self.groups.get(id))}
+        return [Grouped([*news], [*news.values()])] if news else []
+
+    @property
+    def reserved(self) -> Ids:
+        """All the ids of the held-out groups."""
+        if (held := self.held_groups) != self._reserved[0] and self.pool_groups is not None:
+            self._reserved = held, np.flatnonzero(np.isin(self.pool_groups, [*held]))
+        return self._reserved[1]
 
     def relist(self, match: Match) -> None:
         """Bring the item table up to date with a watched folder."""

@@ -18,6 +18,8 @@ class Strategy(ABC):
     """Whether it can choose before there are labels. If not, the first query is random."""
     supported_tasks: tuple[str, ...] = ("single label",)
     """Add "multilabel" if it copes with `pool.labels` as [L, C], and with sigmoid outputs."""
+    spreads_over_groups = True
+    """Whether picks that crowd into a few groups are chosen again, among the other groups."""
 
     @abstractmethod
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:

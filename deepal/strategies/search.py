@@ -33,6 +33,7 @@ class Search(FeatureStrategy):
     """
 
     picks_start = True
+    spreads_over_groups = False
     supported_tasks = ANY_TASK
     target: str | int | None
 

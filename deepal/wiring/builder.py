@@ -16,10 +16,12 @@ from deepal.config import presets
 from deepal.config.run_config import ModelRecord, RunConfig
 from deepal.data import Data, storage
 from deepal.data.encoded import ImageSource
+from deepal.data.groups import NO_GROUP
 from deepal.data.relabel import for_task, renamed
 from deepal.deploy.teacher import as_teacher
 from deepal.errors import UserError
 from deepal.evaluation.evaluator import Evaluator
+from deepal.evaluation.overlap import Overlap
 from deepal.inference.chunks import Chunker
 from deepal.labelers import Function, Labeler, LabelerContext, Simulated, Teacher
 from deepal.labelers.existing import labels_file, take_existing_labels
@@ -30,7 +32,9 @@ from deepal.loop import Loop
 from deepal.models import Classifier
 from deepal.models.network import first_weight
 from deepal.pool.ready import EmbeddedCandidates
+from deepal.records import Ids
 from deepal.runtime.devices import choose_device, determinism
+from deepal.runtime.paths import cache_folder
 from deepal.runtime.processes import team_of
 from deepal.selection.finish.finisher import Finisher
 from deepal.selection.planner import Planner
@@ -140,14 +144,15 @@ class RunBuilder:
             same_model = before and before.auto_model and before.config.model.is_same(config.model)
             auto_model = self.asked.choices.model == "auto" or bool(same_model)
             read = DataRead(described(as_read), auto_model)
-            items = Items(numbered.train, forms.shown.train, as_read.classes)
+            items = Items(numbered.train, forms.shown.train, as_read.classes, _codes(numbered))
             store = held.enter_context(open_store(out, before, config, read, classes, match, items))
             as_said = match.renumber(as_read if self.scenario.inbox else self.loader.data)
             take_existing_labels(store, as_said, self.labels_file)
             if isinstance(labeler, Simulated):
                 store.append(labeler.corrections(store, warn=config.accept_changes))
             self.finder = Finder(store, setup, forms, learner.network)
-            loop = self._loop(store, setup, forms, learner, labeler)
+            overlap = Overlap(store, numbered, cache_folder(config.cache))
+            loop = self._loop(store, setup, forms, learner, labeler, overlap)
             self.model_in_use = partial(_whole_model, setup, loop)
             yield loop
 
@@ -194,7 +199,13 @@ class RunBuilder:
         return as_teacher(given, data, several) if isinstance(given, nn.Module) else Function(given)
 
     def _loop(
-        self, store: Store, setup: ModelSetup, data: RunData, learner: Learner, labeler: Labeler
+        self,
+        store: Store,
+        setup: ModelSetup,
+        data: RunData,
+        learner: Learner,
+        labeler: Labeler,
+        overlap: Overlap,
     ) -> Loop:
         config, inputs, network = setup.config, data.inputs, learner.network
         if config.loop.budget > len(self.data.train) and config.strategy:
@@ -207,19 +218,24 @@ class RunBuilder:
         record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
         trainer = RoundTrainer(learner, store, record, ready)
         selector = self.scenario.selector(store, setup, data)
-        tested = inputs.test, inputs.test_truth
+        tested = overlap, inputs.test, inputs.test_truth
         evaluator = Evaluator(learner.task, inputs.classes, network, inputs.train, chunker, *tested)
         labeler.attach(LabelerContext(store, store.source, trainer.guesses))
         if isinstance(labeler, Teacher) and (test := data.shown.test):
             evaluator.taught = np.array(labeler.name(test, np.arange(len(test))), object)
         planner = Planner(store, trainer, selector, config, chunker, labeler.sees_guesses)
-        final = (
-            FinalTuning(trainer, setup.model, data.real, data.real_test) if setup.encoder else None
-        )
+        images = data.real, data.real_test, overlap.copies_in_pool
+        final = FinalTuning(trainer, setup.model, *images) if setup.encoder else None
         loop = Loop(store, planner, labeler, trainer, evaluator, final, self.scenario.inbox)
         if _is_finishing(store):
             loop.planner = self.finisher(loop)
         return loop
+
+
+def _codes(data: Data) -> Ids | None:
+    """A pool that is all one group can hold none out."""
+    codes = data.groups.codes if data.groups else None
+    return None if codes is None or np.ptp(codes[codes != NO_GROUP]) == 0 else codes
 
 
 def _whole_model(setup: ModelSetup, loop: Loop) -> nn.Module:

@@ -17,7 +17,7 @@ from deepal import __version__
 from deepal.config.run_config import RunConfig
 from deepal.config.secrets import without_secrets
 from deepal.data import Data, arrays, storage
-from deepal.data.configured import load_configured
+from deepal.data.configured import grouped, load_configured
 from deepal.data.embedded import COMPARED, DIGESTS, INDEXES, INNER, KEYS, NOTE, read_note
 from deepal.data.encoded import ImageSource
 from deepal.data.index import COLUMNS
@@ -117,11 +117,16 @@ def _write(out: Path, data: Data, note: dict[str, Any]) -> None:
         written, images = [], {}
         files = [features.files for features in splits_of(data) if features.files]
         root = _common_root(files) if files else ""
-        splits = {"train": (data.train, data.truth), "test": (data.test, data.test_truth)}
-        for split, (features, truth) in splits.items():
+        splits = {"train": (data.train, data.truth, data.groups)}
+        splits |= {"test": (data.test, data.test_truth, data.test_groups)} if data.test else {}
+        for split, (features, truth, groups) in splits.items():
             if isinstance(features, Features):
                 ids = np.flatnonzero(features.digests(np.arange(len(features))) != DAMAGED)
                 written += _write_split(out, split, features, ids, truth, root)
+                if groups:
+                    written.append(f"group_{split}.npy")
+                    names = np.array([*map(groups.name, ids.tolist())])
+                    atomic.write_array(out / written[-1], names)
                 if features.files:
                     sample = features.files.contents(ids[spread(len(ids), COMPARED)])
                     images[f"x_{split}"] = {"root": root, "sample": sample}
@@ -171,7 +176,7 @@ def _load(config: RunConfig, given: Any) -> Data:
         if given is None:
             settings = config.data.model_copy(update={"classes": classes})
             return load_configured(settings, cache=config.cache)
-        return as_data(given, None, classes)
+        return grouped(as_data(given, None, classes), config.data.group)
 
     try:
         return load(config.data.classes)

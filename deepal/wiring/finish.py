@@ -52,14 +52,16 @@ def _run_with_outlook(loop: Loop, finisher: Finisher) -> bool:
 
     def tell() -> None:
         nonlocal is_told
-        if not (is_told or loop.store.awaited):
+        if not (is_told or finisher.outdated):
             is_told = True
             loop.bring_up_to_date()
             if not finisher.is_done:
                 print(_outlook(finisher), flush=True)
 
-    if awaited := len(loop.store.awaited):
-        print(f"First, the {awaited:,} images of a removed class are asked for, and learnt.")
+    if count := len(finisher.outdated):
+        print(
+            f"First, {count:,} images are asked for again and learnt, as the classes have changed."
+        )
     tell()
     return loop.run(after_round=tell)
 

@@ -46,7 +46,7 @@ class ModelSetup:
             return source.with_inner_layers()
         if isinstance(self.model, Classifier):
             return self.model.prepare.decoded(source)
-        sized, fit = self.shown(source), self.config.data.fit or "crop"
+        sized, fit = self.shown(source), self.config.data.fit or "squash"
         return sized if fit == "crop" else sized.at(size_of(sized), Framing(fit))
 
     def shown(self, source: Source) -> Source:
@@ -67,12 +67,12 @@ def set_up_model(
     config: RunConfig, data: Data, device: torch.device, model: nn.Module | None = None
 ) -> ModelSetup:
     """It keeps to what `config` has resolved already. model: one from Python, if any."""
-    fit = config.data.fit
+    fit = config.data.fit or "squash"
     if model is None:
         model = build_model(config.model, data, config.data.size, config.seed)
     if isinstance(model, Classifier):
-        model.prepare.refit(fit := fit or model.prepare.framing.fit, data.train.dtype)
-    resolved: dict[str, object] = {"data.fit": fit or "crop"}
+        model.prepare.refit(fit, data.train.dtype)
+    resolved: dict[str, object] = {"data.fit": fit}
     if span := data.train.decoder.range:
         resolved["data.range"] = list(span)
     resolved["pretrained_digest"] = pretrained_digest(model, config.model)

@@ -2,11 +2,12 @@
 
 import logging
 
+import numpy as np
 from torch import nn
 
 from deepal.config.run_config import RunConfig
 from deepal.data import Data
-from deepal.data.configured import decoder_of, load_configured
+from deepal.data.configured import decoder_of, grouped, load_configured
 from deepal.data.datasets import DatasetSource
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource, remark_on
@@ -30,42 +31,49 @@ class Loader:
 
     def read_as(self, saved: RunConfig | None) -> bool:
         """Take up what an existing run keeps. True if `config` and `data` are new."""
-        asked = self.config.data
-        if saved is None or asked.range or saved.data.import_path != asked.import_path:
+        asked, before = self.config.data, self.config
+        if saved is None or saved.data.import_path != asked.import_path:
             return False
-        if decoder_of(saved.data.range).range in (None, self.data.train.decoder.range):
-            return False
-        self.config = self.config.changed({"data.range": saved.data.range})
-        self.data = self._load()
-        return True
+        if asked.group is None and saved.data.group is False:
+            self.config = self.config.changed({"data.group": False})
+            self.data = grouped(self.data, False)
+        is_same = decoder_of(saved.data.range).range in (None, self.data.train.decoder.range)
+        if not (asked.range or is_same):
+            self.config = self.config.changed({"data.range": saved.data.range})
+            self.data = self._load()
+        return self.config is not before
 
     def _load(self) -> Data:
         if self.given is None:
             return load_configured(self.config.data, self.config.cache)
-        if not isinstance(pool := self.given.train, DatasetSource) or not pool.pictures:
-            return self.given
+        given = grouped(self.given, self.config.data.group)
+        if not isinstance(pool := given.train, DatasetSource) or not pool.pictures:
+            return given
         decoder: Decoder | None = decoder_of(self.config.data.range)
         if not self.config.data.range:
             fitted = fitting_module(pool, self.module) if self.module else pool
             decoder = fitted.pictures.decoder if fitted.pictures else None
-        return self.given.through(
-            lambda x: x.decoded_by(decoder) if isinstance(x, DatasetSource) else x
-        )
+        return given.through(lambda x: x.decoded_by(decoder) if isinstance(x, DatasetSource) else x)
 
 
 def tell_of(data: Data, setup: ModelSetup) -> None:
     """What was taken as what, and what of the images the model will not see."""
     for remark in data.remarks:
         log.info(remark)
+    if data.groups:
+        count = len(np.unique(data.groups.codes))
+        log.info('The pool has %s groups, by "%s".', f"{count:,}", data.groups.origin)
     if not (isinstance(files := setup.decoded(data.train), ImageSource) and files.seen):
         return
     if span := files.decoder.range:
         log.info("In files of over 8 bits, %g is black and %g white. data.range sets that.", *span)
     for note, key in files.seen.notes.items():
         log.warning(remark_on(key, note))
+    if files.framing.fit != "crop":
+        return
     shapes = (w * files.size[1] / (h * files.size[0]) for w, h in files.seen.sizes)
     kept = sorted(min(shape, 1 / shape) for shape in shapes)[len(files.seen.sizes) // 2]
-    if files.framing.fit == "crop" and kept < LEAST_KEPT:
+    if kept < LEAST_KEPT:
         log.warning(
             "The crop to the centre drops %d%% or more of most images. "
             "data.fit=pad or data.fit=squash keeps them whole.",

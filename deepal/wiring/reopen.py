@@ -65,13 +65,15 @@ def reopened(root: Path, objects: Mapping[str, Any] = {}) -> Iterator[Loop]:
 
 
 def retrain_if_outdated(root: Path, objects: Mapping[str, Any]) -> None:
-    """Train the saved model again, if the classes or the reading of images have changed since."""
+    """Train the saved model again, after a change of its classes, labels or images' reading."""
     run = RunFolder(root)
-    record = run.model_record(load_weights(run.weights_file())[1])
+    record = run.model_record(notes := load_weights(run.weights_file())[1])
     if record is None:
         return
     if not record.has_classes(run.classes, len(run.class_list.changes)):
         log.info("The classes have changed since the model was trained. Retraining it first.")
+    elif run.history and run.is_corrected(notes):
+        log.info("Labels were corrected since the model was trained. Retraining it first.")
     elif not run.stale_weights:
         return
     try:

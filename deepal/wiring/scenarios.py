@@ -99,6 +99,8 @@ class StreamScenario(PoolScenario):
             )
         if self.stream.watch and config.choices.labeler == "simulated":
             raise UserError("New images come without labels to simulate. Choose another labeler.")
+        if self.stream.watch and config.data.group:
+            raise UserError("A watched folder has no groups. Leave data.group out.")
         if self.stream.watch and config.data.path is not None:
             self.inbox = Inbox(
                 storage.absolute(config.data.path), class_names(config.data.classes or [])

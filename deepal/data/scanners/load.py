@@ -38,10 +38,11 @@ def load_table(
     decoder: Decoder | None = None,
     multilabel: bool = False,
     cache: str | None = None,
+    group: str | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=table needs data.path: a CSV, Parquet or JSON Lines file.")
-    columns = image_column, label_column
+    columns = image_column, label_column, group
     scan = scan_tables(storage.absolute(path), _names(classes), cache_folder(cache), *columns)
     return dataset_of(scan, decoder, multilabel)
 
@@ -52,10 +53,11 @@ def load_webdataset(
     decoder: Decoder | None = None,
     multilabel: bool = False,
     cache: str | None = None,
+    group: str | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=webdataset needs data.path: a folder of tar files, or a pattern.")
-    scan = scan_shards(storage.absolute(path), _names(classes), cache_folder(cache))
+    scan = scan_shards(storage.absolute(path), _names(classes), cache_folder(cache), group)
     return dataset_of(scan, decoder, multilabel)
 
 
@@ -94,6 +96,8 @@ def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
         test_truth=numbers[scan.labels.codes[tested]] if test else None,
         mirrors=seen.coloured,
         initial_labels={id: names[known[id]] for id in given},
+        groups=scan.groups(pooled),
+        test_groups=scan.groups(tested),
         has_label_cells=scan.has_label_cells,
         remarks=[*scan.remarks, *remarks_on_labels(scan, names, numbers), *remarks],
     )

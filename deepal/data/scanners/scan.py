@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow.compute as pc
 
+from deepal.data.groups import Groups
 from deepal.data.labels import MOST_CLASSES
 from deepal.data.reader import Reader
 from deepal.data.scanners.key_folders import KeyFolders
@@ -35,6 +36,7 @@ class Scan:
     kind: the `data=` choice that reads it. classes: those that the user or else the data names.
     folders: gives the split, and for shards the label, of a row whose cell is empty.
     has_label_cells: whether a label may be taken back by emptying its cell.
+    grouped_by: the column or the field that the groups are from, if there is one.
     """
 
     kind: str
@@ -44,6 +46,7 @@ class Scan:
     remarks: list[str] = field(default_factory=list)
     folders: KeyFolders | None = None
     has_label_cells: bool = False
+    grouped_by: str | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -72,6 +75,15 @@ class Scan:
     def reader(self, mask: np.ndarray) -> Reader:
         chosen = self.index if mask.all() else self.index.take(np.flatnonzero(mask))
         return Reader(self.root, Keys(chosen, self._key_column), self.is_folder)
+
+    def groups(self, mask: np.ndarray) -> Groups | None:
+        if self.grouped_by is None or not mask.any():
+            return None
+        index = (reader := self.reader(mask)).index
+        names = (batch["group"] for batch in index.batches("group"))
+        return Groups.of(
+            names, reader.keys.__getitem__, partial(index.cell, "group"), self.grouped_by
+        )
 
     def tested(self, labelled: np.ndarray) -> np.ndarray:
         """A mask of the test set. labelled: a mask of the rows that have a label."""

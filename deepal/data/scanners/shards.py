@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from deepal.data import images, storage
+from deepal.data.groups import GROUP
 from deepal.data.index import index_rows, indexed, leave_note, notes_of
 from deepal.data.scanners.key_folders import KeyFolders
 from deepal.data.scanners.scan import Scan
@@ -26,36 +27,46 @@ MOST_BYTES = 1 << 30  # of one member
 _SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
 
 
-def scan_shards(place: str, classes: Sequence[str], cache: Path) -> Scan:
-    """A top folder that is named as one of `classes` labels its images."""
+def scan_shards(place: str, classes: Sequence[str], cache: Path, group: str | None = None) -> Scan:
+    """A top folder that is named as one of `classes` labels its images.
+
+    group: the field of a sample's JSON that names its group, if not the usual one.
+    """
     root, files = storage.find(place)
     if not (shards := [file for file in files if file.name.lower().endswith(SHARDS)]):
         raise UserError(f"There is no .tar file at {place}. Give a folder of them, or a pattern.")
-    indexes = indexed(root, shards, index_shard, "", cache)
+    field = group or GROUP
+    indexes = indexed(root, shards, partial(index_shard, field=field), field, cache)
     others = sum(map(Counter[str], notes_of(indexes)), Counter[str]())
     index, remarks = Columns(indexes), [passed_over(others)] if others else []
-    return Scan("webdataset", root, index, classes, remarks, KeyFolders(index, classes))
+    scan = Scan("webdataset", root, index, classes, remarks, KeyFolders(index, classes))
+    scan.grouped_by = field if index.table["group"].null_count < len(index) else None
+    return scan
 
 
-def index_shard(shard: storage.Listed, beside: Path) -> Iterator[Any]:
+def index_shard(shard: storage.Listed, beside: Path, field: str = GROUP) -> Iterator[Any]:
     others: Counter[str] = Counter()
-    rows = _rows(shard, others)
+    rows = _rows(shard, others, field)
     while some := [*islice(rows, BATCH)]:
         columns = {name: [row[name] for row in some] for name in some[0]}
         yield index_rows(**columns, file=shard.address)
     leave_note(beside, others)
 
 
-def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any]]:
-    """others: counts the members that are passed over, by kind."""
+def _rows(shard: storage.Listed, others: Counter[str], field: str) -> Iterator[dict[str, Any]]:
+    """others: counts the members that are passed over, by kind. field: that of the groups."""
     found: dict[str, tuple[int, int, int]] = {}
     labels: dict[str, str | None] = {}
+    groups: dict[str, str] = {}
     for member, content in _members(shard):
         key = member.name.removeprefix("./").encode(errors="backslashreplace").decode()
         if content is None:
             others["links"] += 1
         elif kind := next((k for k in LABEL_ENDINGS if key.lower().endswith(f".{k}")), None):
-            sample, label = key[: -len(kind) - 1], _label(content, kind, f"{shard.name}/{key}")
+            sample, fields = key[: -len(kind) - 1], _fields(content, kind, f"{shard.name}/{key}")
+            if fields.get(field) is not None:
+                groups[sample] = str(fields[field]).strip()
+            label = _label(fields)
             if label is not None and (kind != "json" or sample not in labels):
                 labels[sample] = label
         elif images.is_image(key, partial(_as_file, content)):
@@ -83,6 +94,7 @@ def _rows(shard: storage.Listed, others: Counter[str]) -> Iterator[dict[str, Any
             "size": size,
             "checksum": checksum,
             "label": label or in_folder or None,
+            "group": groups.get(stem) or groups.get(_sample(key)),
             "split": (in_folder and _SPLITS.of(inner)) or split_of_file(shard.name) or None,
         }
 
@@ -130,14 +142,16 @@ def _sample(key: str) -> str:
     return folder + slash + last.partition(".")[0]
 
 
-def _label(content: bytes, kind: str, name: str) -> str | None:
+def _fields(content: bytes, kind: str, name: str) -> dict[str, Any]:
     try:
         found = json.loads(content) if kind == "json" else {"label": content.decode("utf-8-sig")}
     except (ValueError, RecursionError) as error:
         raise UserError(f"{name} cannot be read ({error}). Mend it, or leave it out.") from error
-    given = (
-        (found.get(key) for key in ("label", "labels", "cls")) if isinstance(found, dict) else ()
-    )
+    return found if isinstance(found, dict) else {}
+
+
+def _label(fields: dict[str, Any]) -> str | None:
+    given = (fields.get(key) for key in ("label", "labels", "cls"))
     label = next((value for value in given if value is not None), None)
     if isinstance(label, list):
         return repr([*map(str, label)])

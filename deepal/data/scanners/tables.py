@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
+from deepal.data.groups import GROUP
 from deepal.data.index import by_value, index_rows, indexed, leave_note, notes_of
 from deepal.data.scanners.key_folders import KeyFolders
 from deepal.data.scanners.labels import parsed_labels
@@ -64,6 +65,7 @@ def scan_tables(
     cache: Path,
     image: str | None = None,
     label: str | None = None,
+    group: str | None = None,
 ) -> Scan:
     """A folder's files of one kind: Parquet, or else JSON Lines, or else CSV."""
     root, files = storage.find(place)
@@ -72,14 +74,15 @@ def scan_tables(
     if not tables:
         raise UserError(f"There is no table at {place}. Give a .csv, .parquet or .jsonl file.")
     remarks = [f"Passed over tables of another kind, such as {kind[0].name}." for kind in others]
-    indexer = TableIndexer(image, label)
+    indexer = TableIndexer(image, label, group)
     indexes = indexed(root, tables, indexer, repr(indexer), cache)
     columns = dict.fromkeys(map(tuple, notes_of(indexes)))
-    for images, labels in columns:
+    for images, labels in dict.fromkeys(names[:2] for names in columns):
         said = f'the labels in "{labels}"' if labels else "no column has labels"
         remarks.append(f'The images are in the column "{images}", and {said}.')
-    index, labelled = Columns(indexes), all(labels for _, labels in columns)
+    index, labelled = Columns(indexes), all(labels for _, labels, _ in columns)
     scan = Scan("table", root, index, classes, remarks, KeyFolders(index, classes), labelled)
+    scan.grouped_by = next((group for *_, group in columns if group), None)
     if not classes and storage.ending(tables[0].name) in PARQUET:
         scan.classes = _stated_classes(scan, tables[0])
     return scan
@@ -95,10 +98,11 @@ def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
 
 @dataclass(frozen=True)
 class TableIndexer:
-    """image, label: the columns, if they were given."""
+    """image, label, group: the columns, if they were given."""
 
     image: str | None
     label: str | None
+    group: str | None
 
     def __call__(self, file: storage.Listed, kept_bytes: Path) -> Iterator[Any]:
         try:
@@ -121,8 +125,10 @@ class TableIndexer:
         label = _choose("label", self.label, others, file)
         splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
         name = next(iter(_usual("name", others)), None)
-        wanted = [*dict.fromkeys(filter(None, (image, label, name, *splits)))]
-        leave_note(kept_bytes, [image, label])
+        usual = (column for column in others if column.lower() == GROUP and column != label)
+        group = self.group if self.group in others else None if self.group else next(usual, None)
+        wanted = [*dict.fromkeys(filter(None, (image, label, name, group, *splits)))]
+        leave_note(kept_bytes, [image, label, group])
         start, spill = 0, None
         with ExitStack() as held:
             for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
@@ -130,6 +136,8 @@ class TableIndexer:
                 found = {"split": _splits({name.lower(): batch[name] for name in splits}, file)}
                 if label:
                     found["label"] = _labels(batch[label], table.classes.get(label))
+                if group:
+                    found["group"] = _labels(batch[group], None)
                 rows, start = range(start, start + len(batch)), start + len(batch)
                 if content is None:
                     yield index_rows(**_of_paths(path, file, rows), **found)

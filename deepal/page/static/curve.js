@@ -6,7 +6,7 @@ const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [300, 124, 36, 290, 8, 104];
 const SERIES = {
   mean_ap: "mean average precision on the test set",
   accuracy: "on the test set",
-  audit_accuracy: "on the audit",
+  audit_accuracy: "on this pool, by the audit",
 };
 
 export function drawCurve({ curve, guessed, budget, multilabel }) {
@@ -19,27 +19,37 @@ export function drawCurve({ curve, guessed, budget, multilabel }) {
     const headlines = series
       .filter(([name]) => last[name] !== null)
       .flatMap(([name]) => [
-        headline(percent(last[name]), qualified(name, multilabel), name),
+        headline(percent(last[name]), qualified(name, multilabel, last), name),
         ...(name === "audit_accuracy" ? [auditNote(last)] : []),
       ]);
     return [...headlines, chart(series, Math.max(budget, ...curve.map((row) => row.labels)))];
   });
 }
 
-const qualified = (name, multilabel) =>
-  multilabel && name !== "mean_ap" ? `wholly right ${SERIES[name]}` : SERIES[name];
+function qualified(name, multilabel, { audit_groups }) {
+  const isOfGroups = name === "audit_accuracy" && audit_groups;
+  const scope = isOfGroups ? "on a new group, by the audit" : SERIES[name];
+  return multilabel && name !== "mean_ap" ? `wholly right ${scope}` : scope;
+}
 
 const headline = (figure, text, kind = "accuracy") =>
   el("p", { className: `headline ${kind}` }, el("b", {}, figure), ` ${text}`);
 
 const note = (...parts) => el("p", { className: "note" }, ...parts);
 
-function auditNote({ audit_low, audit_high, audit_items, audit_open }) {
+function auditNote(row) {
+  const { audit_low, audit_high, audit_items, audit_open, audit_groups } = row;
   const [low, high] = [Math.floor(100 * audit_low), Math.ceil(100 * audit_high)];
   const count = audit_open
     ? `The audit is unfinished: ${audit_items} of ${audit_items + audit_open} images`
     : `From ${audit_items} images`;
-  return note(`${count}. 95% interval: ${low}% to ${high}%.`);
+  const groups = audit_groups ? ` in ${audit_groups} groups` : "";
+  const far =
+    row.audit_far_accuracy === null
+      ? ""
+      : ` Near the labelled images it is ${percent(row.audit_near_accuracy)}, and far from them` +
+        ` ${percent(row.audit_far_accuracy)}.`;
+  return note(`${count}${groups}. 95% interval: ${low}% to ${high}%.${far}`);
 }
 
 function unmeasured(curve, { right, of }) {

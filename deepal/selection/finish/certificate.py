@@ -126,22 +126,25 @@ def _classes(classes: list[ClassErrors]) -> str:
     given = sorted((c for c in classes if c.model), key=lambda c: -c.expected_wrong / c.model)
     worst = [f'"{c.name}" {c.expected_wrong / c.model:.0%}' for c in given[:CLASSES_NAMED]]
     named = f"The model's labels are estimated to be most often wrong for {', '.join(worst)}. "
+    small = sorted((c for c in classes if c.missed_high > c.human + c.model), key=_rarest_first)
+    lost = ", ".join(f'"{c.name}"' for c in small[:CLASSES_NAMED])
+    lost += f" and {len(small) - CLASSES_NAMED:,} more" * (len(small) > CLASSES_NAMED)
+    unproven = f"The samples do not rule out that most images of {lost} have other labels. "
     return (
         "Not promised. A single class may have far more errors, above all a rare one. "
-        f"{named if worst else ''}classes.csv has each class, with intervals."
+        f"{named * bool(worst)}{unproven * bool(small)}classes.csv has each class, with intervals."
     )
+
+
+def _rarest_first(row: ClassErrors) -> float:
+    return (row.human + row.model) / row.missed_high
 
 
 def _assumptions(store: Store) -> str:
-    changed = {line.split()[0] for resume in store.changes for line in resume["changed"]}
-    events = {
-        "a class was added": {*store.class_list.added} - {NONE_OF_THESE},
-        "an image could have several classes": "data.multilabel" in changed,
-    }
-    return _ASSUMED + "".join(
-        f" Answers from before {event} count as right too, and were not asked again."
-        for event in filter(events.get, events)
-    )
+    """With several classes an image, the earlier answers were asked for again."""
+    is_added = {*store.class_list.added} - {NONE_OF_THESE} and not store.class_list.multilabel
+    earlier = " Answers from before a class was added count as right too, and were not asked again."
+    return _ASSUMED + earlier * bool(is_added)
 
 
 def _sha256(path: Path) -> str:

@@ -18,8 +18,8 @@ from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
 from deepal.selection.planner import Planner, Step
 from deepal.store.events import SampleDrawn
 from deepal.store.figures import checksum_of, short_digest
+from deepal.store.reclassing import asking_again
 from deepal.store.schemas import FinishRecord
-from deepal.store.writer import Store
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ class Finisher(Planner):
     """Takes the planner's place once `deepal finish` has set a goal. model: the latest one.
 
     A copy of a file is an item like any other, and its original's answer is its answer.
+    Unlike a planner, it writes: its ranking, its forecast and the results.
     """
 
-    store: Store  # Unlike a planner, it writes: its ranking, its forecast and the results.
     model: Callable[[], Evaluator]
 
     @property
@@ -69,8 +69,16 @@ class Finisher(Planner):
         return True
 
     @property
+    def outdated(self) -> list[int]:
+        """Ids whose labels must be given again, since the classes have changed."""
+        return [
+            *self.store.awaited,
+            *sorted(self.store.unknown.keys() - self.store.left_out.keys()),
+        ]
+
+    @property
     def is_done(self) -> bool:
-        if not self.trainer.trained_on or self.trainer.has_other_classes or self.store.awaited:
+        if not self.trainer.trained_on or self.trainer.has_other_classes or self.outdated:
             return False  # There is no model to rank with until it is trained again.
         tally = self.tally()
         return tally.bound <= tally.allowed(self.error)
@@ -85,7 +93,7 @@ class Finisher(Planner):
         rest, asked_again = self.store.unanswered(query), self.store.log.asked_again
         if not rest or all(asked_again[id] for id in query.ids.tolist()):
             return rest
-        if self.store.awaited:
+        if self.outdated:
             return query.take(slice(0))
         if self.trainer.has_other_classes:
             return rest
@@ -136,7 +144,9 @@ class Finisher(Planner):
 
     def next(self) -> Step:
         store = self.store
-        if awaited := store.awaited:  # Their class was removed, so the model needs them first.
+        if unknown := [id for id in self.outdated if id in store.unknown]:
+            return asking_again(store, unknown)
+        if awaited := store.awaited:  # The model needs them first.
             return Query(awaited, np.zeros(len(awaited)), round=store.round, finishing=True)
         if self.is_done:
             self._leave_out_changed()
