@@ -8,7 +8,6 @@ test labels. Choose defaults with that.
 """
 
 import argparse
-import csv
 import json
 import zlib
 from dataclasses import replace
@@ -29,30 +28,32 @@ ARMS: dict[str, dict[str, Any]] = {
     "last": {"settings": {"model.layers": "last"}},
     "upright": {"settings": {"data.augment": False}},
     "random": {"strategy": "random"},
+    "grouped": {"settings": {"data.group": None}},  # The others know no groups, as of a folder.
 }
 
 
 def loaded(photos: Path) -> Data:
     if (table := photos / "labels.csv").exists():  # Only a set with several labels an image has it.
         return load_table(table, image_column="key", multilabel=True)
+    if (table := photos / "table.csv").exists():  # It names the groups.
+        return load_table(table)
     return load_folder(photos)
 
 
-def validation_split(data: Data, photos: Path, seed: int) -> Data:
-    groups = [*map(data.train.key, range(len(data.train)))]
-    if (table := photos / "table.csv").exists():
-        group_of = {row["path"]: row["group"] for row in csv.DictReader(table.open())}
-        groups = [group_of[key] for key in groups]
-    is_held = np.array([zlib.crc32(group.encode()) % 3 == seed % 3 for group in groups])
+def validation_split(data: Data, seed: int) -> Data:
+    name = data.groups.name if data.groups else data.train.key
+    sums = np.array([zlib.crc32(name(id).encode()) for id in range(len(data.train))])
+    is_held = sums % 3 == seed % 3
     held = data.take(np.flatnonzero(is_held))
-    return replace(data.take(np.flatnonzero(~is_held)), test=held.train, test_truth=held.truth)
+    test = {"test": held.train, "test_truth": held.truth, "test_groups": held.groups}
+    return replace(data.take(np.flatnonzero(~is_held)), **test)
 
 
 def curve(data: Data, arm: str, seed: int, budget: int, size: int | None) -> dict[int, Any]:
     options = ARMS[arm] | {"budget": budget, "seed": seed, "verbose": False}
     several = any("|" in name for name in data.classes)
-    given = {"data.multilabel": several, "data.size": size}
-    options["settings"] = options.get("settings", {}) | given
+    given = {"data.multilabel": several, "data.size": size, "data.group": False}
+    options["settings"] = given | options.get("settings", {})
     with TemporaryDirectory() as out:
         history = deepal.run("siglip2", data, out=out, **options).history
     return {row["labels"]: row for row in history}
@@ -77,11 +78,7 @@ def main() -> None:
             curves, is_first = [], arm == options.arms[0]
             labels = [n for n in sorted(options.labels) if is_first or n <= COMPARED[-1]]
             for seed in range(options.seeds):
-                data = (
-                    validation_split(whole, options.photos / name, seed)
-                    if options.validation
-                    else whole
-                )
+                data = validation_split(whole, seed) if options.validation else whole
                 curves.append(curve(data, arm, seed, labels[-1], options.size))
             scores = [{n: 100 * row[measure or "accuracy"] for n, row in c.items()} for c in curves]
             areas[arm] = np.array([np.mean([s[n] for n in s if n in COMPARED]) for s in scores])

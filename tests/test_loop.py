@@ -197,7 +197,8 @@ def test_run_and_query_give_an_own_model_the_same_layout(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(75, 2))
     result = run((images, labels, images, labels), tmp_path, model, settings={"train.lr": 0.1})
     logits = model(torch.from_numpy(images)).detach()
-    assert result.history[-1]["accuracy"] == np.mean(logits.argmax(1).numpy() == labels)
+    unseen = np.delete(logits.argmax(1).numpy() == labels, [*result.labels])
+    assert result.history[-1]["accuracy"] == unseen.mean()
     assert deepal.query(model, images, 1).ids[0] == logits.diff().abs().argmin()
 
 

@@ -57,7 +57,7 @@ def test_a_simulation_learns_and_measures_as_scikit_learn_does(tagged, tmp_path,
 def test_average_precision_with_ties_is_scikit_learns():
     rng = np.random.default_rng(0)
     chances, truth = rng.integers(1, 8, size=(50, 4)) / 8, rng.integers(2, size=(50, 4))
-    guess, confidence = (x.numpy() for x in MULTILABEL.decide(torch.tensor(chances)))
+    guess, confidence = chances > 0.5, np.maximum(chances, 1 - chances)
     found = MULTILABEL.metrics(guess, confidence, truth)["mean_ap"]
     assert found == pytest.approx(metrics.average_precision_score(truth, chances))
 

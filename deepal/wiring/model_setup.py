@@ -47,7 +47,7 @@ class ModelSetup:
         if isinstance(self.model, Classifier):
             return self.model.prepare.decoded(source)
         sized, fit = self.shown(source), self.config.data.fit or "squash"
-        return sized if fit == "crop" else sized.at(size_of(sized), Framing(fit))
+        return sized.at(size_of(sized), Framing(fit)) if len(sized.shape) == 3 else sized
 
     def shown(self, source: Source) -> Source:
         """Image files, as a labeler that is a program gets them."""

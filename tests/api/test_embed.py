@@ -91,7 +91,8 @@ def test_an_interrupted_pass_goes_on_and_a_run_shares_it(embed, vit, oblong, emb
         patch.setattr(Encoder, "embed_images", interrupted)
         assert embed(oblong, "out=x")[0] == 130
     assert len(embedded) == 32 and embed(oblong, "out=x")[0] == 0
-    deepal.run("dinov2", oblong, budget=4, out="run", settings={"model.pretrained": vit})
+    upright = {"model.pretrained": vit, "data.augment": False}
+    deepal.run("dinov2", oblong, budget=4, out="run", settings=upright)
     assert len(embedded) == len(set(embedded)) == 70
 
 

@@ -141,6 +141,7 @@ def test_a_published_trunk_trains_and_fetches_no_kernels(
 
 def test_inner_layers_explain_a_mistake_and_come_back_once_tuned(siglip, photos, tmp_path):
     from deepal.deploy.trained import load_trained
+    from deepal.models import Network
     from deepal.wiring.reopen import reopened
 
     settings = {"model.pretrained": siglip[0]}
@@ -153,7 +154,8 @@ def test_inner_layers_explain_a_mistake_and_come_back_once_tuned(siglip, photos,
 
     with reopened(result.out) as loop:
         whole = _joined(loop.final.published, loop.trainer.learner.model, RECIPES["full"])
-        loop.trainer.save_tuned(whole.state_dict(), {})
+        example = whole.prepare.decoded(load_folder(photos).test).sample(1)
+        loop.trainer.save_tuned(Network(whole.cuda(), example.cuda()), {})
     trained = load_trained(result.out)
     items = trained.model.prepare.decoded(load_folder(photos).test).sample(4)
     found, expected = trained.model(items), result.model(items.cuda()).cpu()

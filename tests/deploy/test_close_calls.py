@@ -4,6 +4,7 @@ import torch
 
 from deepal.data import ArraySource
 from deepal.deploy.close_calls import CloseCalls
+from deepal.inference.predictions import Chances
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
@@ -20,8 +21,12 @@ def test_rounding_tips_hardly_any_decision_and_few_are_made_again(multilabel):
 
     def exactly(ids):
         again.extend(ids)
-        return exact[ids]
+        return Chances(exact[ids], exact[ids])
 
-    calls = CloseCalls(ArraySource(logits), lambda ids: rounded[ids], exactly, multilabel)
+    def roughly(ids):
+        return Chances(rounded[ids], rounded[ids])
+
+    calls = CloseCalls(ArraySource(logits), roughly, exactly, multilabel)
     assert differing(rounded) > 20
-    assert differing(calls.settled(np.arange(5000), rounded)) <= 2 and len(again) < 750
+    settled = calls.settled(np.arange(5000), roughly(np.arange(5000)))
+    assert differing(settled.deciding) <= 2 and len(again) < 750

@@ -38,7 +38,9 @@ def test_a_large_onnx_model_has_its_weights_beside_it(run, blobs, tmp_path, monk
         deepal.export(run, out=tmp_path / "model", format="onnx")
     moved = (tmp_path / "model").rename(tmp_path / "moved")
     assert contents(moved).keys() == {"model.onnx", "model.onnx.data", "model.json", "labels.csv"}
-    (found,) = onnxruntime.InferenceSession(moved / "model.onnx").run(None, {"items": blobs[2]})
+    (found,) = onnxruntime.InferenceSession(moved / "model.onnx").run(
+        ["probabilities"], {"items": blobs[2]}
+    )
     with torch.no_grad():
         assert found == pytest.approx(run.model(torch.tensor(blobs[2])).softmax(1), abs=1e-5)
     deepal.export(run, out=moved, format="onnx")

@@ -1,4 +1,5 @@
 from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,13 @@ from deepal.pool import Pool, Remaining
 ITEMS, DRAWS = 2000, 1000
 
 
+def evaluator_of(network, source):
+    overlap = SimpleNamespace(
+        groups_of=lambda ids: None, copies_in_pool=lambda ids: np.zeros(len(ids), bool)
+    )
+    return Evaluator(SINGLE_LABEL, "ab", network, source, Chunker(network), overlap, None, None)
+
+
 @pytest.fixture(scope="module")
 def fixed_model():
     """An overconfident model whose items are its logits, the labels, and its true accuracy."""
@@ -28,7 +36,7 @@ def fixed_model():
     logits = (3 * (rng.normal(size=(ITEMS, 4)) + 2 * np.eye(4)[truth])).astype(np.float32)
     source = ArraySource(logits)
     network = Network(nn.Identity(), source.sample(1))
-    evaluator = Evaluator(SINGLE_LABEL, "ab", network, source, Chunker(network), None, None)
+    evaluator = evaluator_of(network, source)
     return evaluator, truth, np.mean(logits.argmax(1) == truth)
 
 
@@ -37,7 +45,7 @@ def test_the_audits_interval_covers_the_truth(fixed_model):
     covered = 0
     for seed in range(DRAWS):
         ids = np.random.default_rng(seed).choice(ITEMS, 100, replace=False)
-        found = evaluator.on_audit(Examples(ids, truth[ids]), 0)
+        found = evaluator.on_audit(Examples(ids, truth[ids]), 0, ids[:0])
         covered += found["audit_low"] <= accuracy <= found["audit_high"]
     print(f"coverage {covered / DRAWS:.1%}")
     assert covered >= 0.93 * DRAWS
@@ -73,7 +81,7 @@ def test_the_checks_interval_covers_wherever_the_mistakes_hide(count, accuracy, 
     truth[order[: round(ITEMS * (1 - accuracy))]] += 1
     source, nothing = ArraySource(logits), np.empty(0, np.int64)
     network = Network(nn.Identity(), source.sample(1))
-    evaluator = Evaluator(SINGLE_LABEL, "ab", network, source, Chunker(network), None, None)
+    evaluator = evaluator_of(network, source)
     pool = Pool(source, network, Remaining(ITEMS), nothing, None, 0, evaluator.chunker)
     covered = []
     for _ in range(400):

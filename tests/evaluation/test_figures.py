@@ -88,13 +88,16 @@ def test_figures_stay_true_through_a_projects_changes(tmp_path, cli, seed, tests
             project.add(6, test=bool(tests and project.rng.integers(2)))
         acts = {"answer": project.answer, "correct": project.correct}
         point = project.visit(acts.get(step, lambda session: None))["curve"][-1]
+        if step == "correct":  # Nobody waits on the page for gradient steps after each correction.
+            point = project.visit()["curve"][-1]
         (tested, audited), status = project.fresh(), cli("status", "run")[1]
 
         ends = binomtest(sum(audited), len(audited)).proportion_ci()
         assert [point[f"audit_{name}"] for name in ("accuracy", "low", "high", "items")] == (
             pytest.approx([np.mean(audited), *ends, len(audited)])
         )
-        assert f": {np.mean(audited):.1%} accurate (95%" in status and "out of date" not in status
+        assert f": {np.mean(audited):.1%} accurate on this pool (95%" in status
+        assert "out of date" not in status
         if tests:
             assert point["accuracy"] == pytest.approx(np.mean(tested))
             assert f"Test accuracy: {np.mean(tested):.1%}" in status

@@ -6,11 +6,13 @@ import torch
 
 import deepal
 from deepal import UserError
+from deepal.data import load_folder
 from deepal.learners import final
 from deepal.learners.closed_form import ClosedFormLearner
 from deepal.learners.lightning import LightningLearner
 from deepal.store import RunFolder
 from deepal.store.checkpoints import load_weights, split_tuned
+from tests.probabilities import assert_same_or_more_even
 
 
 @pytest.fixture
@@ -67,9 +69,11 @@ def test_a_better_model_is_kept_and_is_what_every_figure_describes(method, run, 
     for audited, prefix in ((False, ""), (True, "audit_")):
         found = deepal.evaluate(result.out, audit=audited).figures
         assert found["ece"] == pytest.approx(result.history[-1][f"{prefix}ece"], abs=1e-4)
-    images = torch.zeros(1, 3, 32, 32, dtype=torch.uint8)
+    images = result.model.prepare.decoded(load_folder(oblong).test).sample(10)
     program = torch.export.load(deepal.export(result.out, out=oblong.with_name("model"))).module()
-    assert torch.allclose(result.model(images).softmax(1), program(images), atol=1e-4)
+    with torch.no_grad():
+        assert_same_or_more_even(program(images), result.model(images).softmax(1), 1e-4)
+        assert program(torch.zeros_like(images)).max() < 0.6
 
     fits = len(verdict["trained"])
     assert run(method, audit=5).history == result.history and len(verdict["trained"]) == fits

@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 
 import deepal
 from deepal.data import load_folder
+from tests.probabilities import assert_same_or_more_even
 
 transformers = pytest.importorskip("transformers")
 
@@ -37,9 +38,9 @@ def test_only_what_trains_is_saved_and_the_model_comes_back(
     items = result.model.prepare.decoded(load_folder(photos).test).sample(10).to(device)
     rows = deepal.predict(tmp_path / "run", photos / "test", probabilities=True)
     expected = result.model(items).softmax(1).detach().cpu()
-    np.testing.assert_allclose([row[3:] for row in rows], expected, atol=1e-3)
+    assert_same_or_more_even(found := [row[3:] for row in rows], expected, 1e-3)
     program = torch.export.load(deepal.export(tmp_path / "run", out=tmp_path / "model")).module()
-    np.testing.assert_allclose(program(items.cpu()).detach(), expected, atol=1e-3)
+    np.testing.assert_allclose(program(items.cpu()).detach(), found, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -251,14 +251,13 @@ def test_files_that_change_while_it_asks_get_no_label_from_the_model(photos, tmp
     assert [done[f"{file.relative_to(photos)}"] for file in (gone, replaced)] == ["missing"] * 2
 
 
-def test_several_classes_an_image_need_a_new_sample(run, tmp_path):
+def test_several_classes_an_image_need_a_new_sample(run):
     finish(out := run().out)
-    samples = len(RunFolder(out).samples)
+    samples, earlier = len(RunFolder(out).samples), [*RunFolder(out).log.labels]
     run(accept_changes=True, settings={"data.multilabel": True})
     finish(out)
     assert len(RunFolder(out).samples) > samples
-    said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
-    assert "before an image could have several classes" in said
+    assert all(RunFolder(out).log.asked_again[id] for id in earlier)
 
 
 @pytest.mark.parametrize("begun", [False, True])
@@ -333,4 +332,4 @@ def test_deleting_what_a_finish_bought_adds_no_training_label(photos, tmp_path):
 def test_the_cost_is_told_once_a_removed_class_is_answered(run, cli):
     deepal.classes(run(), remove="ant")
     printed = cli("finish", "run", "--error", "0.04", "--out", "out")[1]
-    assert printed.index("removed class") < printed.index("should take about")
+    assert printed.index("asked for again") < printed.index("should take about")

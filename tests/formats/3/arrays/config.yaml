@@ -13,8 +13,9 @@ data:
   descriptions: null
   encoder: null
   labels: null
+  group: null
   size: null
-  fit: crop
+  fit: squash
   range: null
   augment: null
   images: null
