@@ -81,8 +81,8 @@ def main() -> None:
                 found.append(measure(data, others, options.labels, seed))
             *foreign, blank, accuracy, ece, plain, plain_ece = np.mean(found, 0)
             print(
-                f"| {name} | {min(foreign):.1%} | {blank:.0%} | {accuracy:.1%} | {ece:.3f} "
-                f"| {plain:.1%} | {plain_ece:.3f} |",
+                f"| {name} | {min(foreign):.1%} | {blank:.0%} | {accuracy:.1%} | {ece:.4f} "
+                f"| {plain:.1%} | {plain_ece:.4f} |",
                 flush=True,
             )
 

@@ -47,7 +47,7 @@ def grouped(data: Data, setting: str | bool | None) -> Data:
 
 def groups_of(source: Source, found: Groups | None, setting: str | bool | None) -> Groups | None:
     """found: those that came with `source`."""
-    if not isinstance(setting, str) or (found and found.origin == setting):
+    if not isinstance(setting, str) or (found and found.origin.casefold() == setting.casefold()):
         return None if setting is False else found
     return by_pattern(setting, source.key, len(source))
 

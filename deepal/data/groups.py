@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.random import Generator
 
 from deepal.errors import UserError
@@ -41,7 +42,7 @@ class Groups:
 
         An item with no name is a group of its own.
         """
-        codes = np.concatenate([hashes_of(part.fill_null("")) for part in names]).view(np.int64)
+        codes = np.concatenate([hashes_of(_plain(part)) for part in names]).view(np.int64)
         if len(alone := np.flatnonzero(codes == 0)) == len(codes):
             return None
         if len(alone):
@@ -101,10 +102,17 @@ def held_by_group(groups: Ids | None, count: int, share: float, rng: Generator) 
     names, members = np.unique(np.arange(count) if groups is None else groups, return_inverse=True)
     if len(names) < 2:
         return held_by_group(None, count, share, rng) if count > 1 else np.zeros(count, bool)
-    turn, sizes = rng.permutation(len(names)), np.bincount(members)
-    in_turn = sizes[np.argsort(turn)]
-    before = in_turn.cumsum() - in_turn
-    return turn[members] < min(int(np.searchsorted(before, share * count)), len(names) - 1)
+    sizes, is_held = np.bincount(members), np.zeros(len(names), bool)
+    order = rng.permutation(len(names))
+    small = order[2 * sizes[order] <= count]  # The greater part of the items is never held out.
+    is_held[small[sizes[small].cumsum() - sizes[small] < share * count][: len(names) - 1]] = True
+    return is_held[members]
+
+
+def _plain(names: Any) -> Any:
+    """One spelling for S4 and s4, and for 4, 04 and 4.0, as programs save a name differently."""
+    lower = pc.utf8_lower(pc.utf8_trim_whitespace(names.fill_null("")))
+    return pc.replace_substring_regex(lower, r"^0*(\d+)(\.0*)?$", r"\1")
 
 
 def _columns(texts: Iterable[str]) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from deepal.data.arrays import read_arrays
 from deepal.data.configured import groups_of
 from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import read_embedded
-from deepal.data.groups import Groups, of_array
+from deepal.data.groups import GROUP, Groups, of_array
 from deepal.data.images import look
 from deepal.data.labels import with_labels
 from deepal.data.relabel import REMOVED, for_task, renamed
@@ -178,12 +178,14 @@ class LabelledSets:
         keys = {id: source.key(id) for id in range(len(source))}
         splits = Splits(classes.names).among(keys.values())
         said: dict[int, str | None]
+        groups = None
         if files := files_in(place, ["labels.csv"]):
             path = on_this_disk(files[0].place, self.run.config.cache)
             sheet = _TrueLabels(path, keys, classes, "", place)
             said = {answer.id: answer.label for answer in sheet.answers}
             if sheet.faults:
                 raise SheetError(listed(sheet.mistakes, "Correct that.", sheet.faults))
+            groups = sheet.groups(str(self.run.config.data.group or GROUP), source)
         else:
             folders = {id: splits.test_class(key) for id, key in keys.items()}
             if not any(folders.values()):
@@ -194,7 +196,7 @@ class LabelledSets:
             said = {id: names.get(name) for id, name in folders.items()}
         tested = {id: label for id, label in said.items() if splits.of(keys[id]) == "test"}
         given = {id: label for id, label in (tested or said).items() if label}
-        return _Found(source, self._present(given))
+        return _Found(source, self._present(given), groups)
 
     def pool(self) -> Source:
         """The run's own, under its ids, as the model takes it."""
@@ -223,8 +225,11 @@ class LabelledSets:
         ids, remarks = np.array(sorted(labels), np.int64), list[str]()
         learnt = self._learnt()
         seen = self._was_seen(learnt, source, ids, remarks)
-        trained = [run.groups[id] for id in learnt.tolist() if id in run.groups]
-        related = np.isin(groups.codes[ids], trained) & ~seen if groups else np.zeros_like(seen)
+        related = np.zeros_like(seen)
+        if groups:
+            related = np.isin(groups.codes[ids], self._groups_of(learnt)) & ~seen
+        elif run.groups:
+            remarks.append("These items name no groups, so those of trained groups count too.")
         unlabelled = 0 if of_pool else len(source) - len(ids)
         counts = {
             "from the model's training": int(seen.sum()),
@@ -237,6 +242,13 @@ class LabelledSets:
             raise UserError(" ".join([f"There is nothing to measure in {name}.", *remarks, cure]))
         kept = [labels[id] for id in ids.tolist()]
         return Labelled(name, source.take(ids), kept, remarks, groups and groups.take(ids))
+
+    def _groups_of(self, ids: Ids) -> Ids:
+        """The log has no record of a pool's group if that is its only one."""
+        with suppress(UserError):
+            if not self.run.groups and (groups := self._numbered.groups):
+                return groups.codes[ids]
+        return np.array([self.run.groups[id] for id in ids.tolist() if id in self.run.groups], int)
 
     def _learnt(self) -> Ids:
         """The ids that the model was trained or stopped on, or may have been before an undo."""
@@ -268,6 +280,11 @@ class _TrueLabels(ForeignSheet):
     def _rows(self) -> Iterator[Row]:
         """A model cannot be judged by the labels that it gave in a finish."""
         return (pair for pair in super()._rows() if pair[1].get("source") != "model")
+
+    def groups(self, origin: str, source: Source) -> Groups | None:
+        rows = (row for _, row in self._rows())
+        names = {self.keys.find(self._name(row)): row.get(GROUP, "") for row in rows}
+        return Groups.named(lambda id: names.get(id, ""), len(source), source.key, origin)
 
 
 def _class_of(folder: str, place: str, reader: LabelReader) -> str | None:

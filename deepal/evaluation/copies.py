@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,16 +26,18 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 MOST_COLOUR, MOST_PEAK = 2.5, 24
 MOST_OF_DETAIL = 0.35  # Another shot of the same scene differs by as much as it has fine detail.
 PEAK_FACTOR = 8  # Saving again spreads its error, and a small mark does not.
+CROWD = 4  # An image that is as near to so many is one more shot of a fixed camera.
+LEAST_SIDE = 24  # of an image in an array
 
 
-def are_copies(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """[n], for pairs of thumbnails [n, SIDE, SIDE, 3]."""
+def copy_errors(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """[n], how far pairs of thumbnails [n, SIDE, SIDE, 3] differ. Infinite if more than copies."""
     grey, other = a @ LUMA, b @ LUMA
     detail = _rms(grey - _averaged(grey[..., None], 4)[..., 0].repeat(4, 1).repeat(4, 2))
     error, peak = _rms(grey - other), np.abs(grey - other).max((1, 2), initial=0)
     is_even = peak <= np.minimum(MOST_PEAK, PEAK_FACTOR * error + 3)
     has_colours = _rms(_averaged(a, 8) - _averaged(b, 8)) <= MOST_COLOUR
-    return has_colours & is_even & (error <= MOST_OF_DETAIL * detail)
+    return np.where(has_colours & is_even & (error <= MOST_OF_DETAIL * detail), error, np.inf)
 
 
 def copies_among(known: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -54,7 +57,11 @@ def copies_among(known: np.ndarray, others: np.ndarray) -> np.ndarray:
         some = others[start : start + CHUNK]
         found = tree.query(coarse(some), CANDIDATES, distance_upper_bound=MOST_COLOUR * tree.m**0.5)
         rows, ranks = np.nonzero(found[1] < len(known))
-        mask[start + rows[are_copies(some[rows], known[found[1][rows, ranks]])]] = True
+        errors = np.full(found[1].shape, np.inf)
+        errors[rows, ranks] = copy_errors(some[rows], known[found[1][rows, ranks]])
+        errors.sort(1)
+        is_nearest = errors[:, 0] <= errors[:, CROWD - 1] / 2
+        mask[start : start + CHUNK] = np.isfinite(errors[:, 0]) & is_nearest
     return mask
 
 
@@ -83,8 +90,16 @@ class Marks:
     def _are_pictures(self, ids: Ids) -> bool:
         if self.source.file(int(ids[0])) is not None:
             return True
-        shape, are_bytes = self.source.shape, self.source.dtype == torch.uint8
-        return are_bytes and len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) >= SIDE
+        shape = self.source.shape
+        return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) >= LEAST_SIDE
+
+    @cached_property
+    def _levels(self) -> tuple[float, float]:
+        """The factor and the offset that take an array's values to 0 to 255."""
+        sample = self.source.sample(64)
+        if sample.min() < 0:  # They are standardised.
+            return 48, 128
+        return 255 if sample.is_floating_point() and sample.max() <= 1 else 1, 0
 
     def _digests_of(self, ids: Ids) -> list[str]:
         """Of the rows, rounded to half precision, in which features are often stored."""
@@ -110,7 +125,8 @@ class Marks:
                 return _Thumbnails(files, self.cache).fetch(np.arange(len(ids))).numpy()
             return _shrunk(files.fetch(np.arange(len(ids))))
         if source.file(int(ids[0])) is None:
-            return _shrunk(source.fetch(ids).cpu().expand(-1, 3, -1, -1))
+            factor, offset = self._levels
+            return _shrunk((source.fetch(ids).cpu() * factor + offset).expand(-1, 3, -1, -1))
         pixels = np.zeros((len(ids), *DECODED, 3), np.uint8)
         for row, file in enumerate(map(source.file, ids.tolist())):
             with suppress(images.Damaged):
@@ -138,7 +154,7 @@ def _chunks(ids: Ids, done: Mapping[int, object], size: int = CHUNK) -> list[Ids
 
 def _shrunk(pictures: Tensor) -> np.ndarray:
     small = functional.adaptive_avg_pool2d(pictures.float(), SIDE)
-    return small.round().byte().permute(0, 2, 3, 1).contiguous().numpy()
+    return small.round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def _averaged(pictures: np.ndarray, block: int) -> np.ndarray:

@@ -25,13 +25,15 @@ from deepal.records import Ids, Query
 # Added to each expected loss, since a model can be sure and wrong. It bounds the weights.
 LOSS_FLOOR = 0.1
 NOTABLE_GAP, LEAST_IN_HALF, MOST_COMPARED = 0.15, 15, 5000
+# A test set with more of the pool's groups was not split by group. It counts whole, and says so.
+MOST_RELATED = 0.9
 
 
 @dataclass
 class Evaluator:
     """The only reader of the test set's labels, which are recorded and steer nothing.
 
-    No figure counts a copy of a trained item, or an item of a trained group.
+    No figure counts a copy of a trained item, and the audit no item of a trained group.
     taught: a teacher's label for each test item, where a teacher gives the labels.
     """
 
@@ -58,9 +60,13 @@ class Evaluator:
         everything = np.arange(len(self.test))
         guess, confidence = predict(self.network, self.test, everything, self.chunker)
         usable = ~self.test.failed(everything) & ~is_right(self.test_truth, np.array(REMOVED))
-        copies, of_groups = (mask & usable for mask in self.overlap.in_test_set())
-        found = _counts(test_copies=copies, test_of_trained_groups=of_groups)
-        if not (usable := usable & ~copies & ~of_groups).any():
+        related = usable & self.overlap.test_of_pool_groups
+        if related.sum() > MOST_RELATED * usable.sum():
+            found = _counts(test_shares_groups=related)
+        else:
+            found, usable = _counts(test_of_pool_groups=related), usable & ~related
+        found |= _counts(test_copies=(copies := usable & self.overlap.copies_in_test_set()))
+        if not (usable := usable & ~copies).any():
             return found
         found |= self.task.metrics(guess[usable], confidence[usable], self.test_truth[usable])
         if self.taught is not None:

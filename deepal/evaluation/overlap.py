@@ -1,5 +1,6 @@
 """What a run's figures must leave out, since the model was trained on it or on its group."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ class Overlap:
 
     def __init__(self, store: Store, data: Data, cache: Path) -> None:
         self.store, self.pool = store, Marks(store.pool, cache)
-        self.test, self.test_groups = data.test and Marks(data.test, cache), data.test_groups
+        self.test = data.test and Marks(data.test, cache)
+        self.groups, self.test_groups = data.groups, data.test_groups
 
     def groups_of(self, ids: Ids) -> Ids | None:
         return None if self.store.pool_groups is None else self.store.pool_groups[ids]
@@ -25,14 +27,17 @@ class Overlap:
         trained = self._trained() if trained is None else trained
         return self.pool.copied_in(trained, self.pool, ids)
 
-    def in_test_set(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks of the copies of trained items, and of the other items of trained groups."""
+    def copies_in_test_set(self) -> np.ndarray:
         assert self.test
-        trained, everything = self._trained(), np.arange(len(self.test.source))
-        copies = self.pool.copied_in(trained, self.test, everything)
-        if self.test_groups is None or (groups := self.groups_of(trained)) is None:
-            return copies, np.zeros_like(copies)
-        return copies, np.isin(self.test_groups.codes, groups) & ~copies
+        return self.pool.copied_in(self._trained(), self.test, np.arange(len(self.test.source)))
+
+    @cached_property
+    def test_of_pool_groups(self) -> np.ndarray:
+        """A mask. It holds for every round, so that all are measured on the same items."""
+        assert self.test
+        if not (self.groups and self.test_groups):
+            return np.zeros(len(self.test.source), bool)
+        return np.isin(self.test_groups.codes, self.groups.codes)
 
     def _trained(self) -> Ids:
         store = self.store

@@ -16,9 +16,8 @@ Row = tuple[int | str, dict[str, str]]
 MAX_BYTES = 10**9
 LONGEST_LINE = 10**6
 HEADER_ROWS = 1000  # A worksheet's header must lie within these.
-COLUMNS = {"id": "id", "label": "label", "class": "label", "source": "source"} | dict.fromkeys(
-    ("key", "file", "filename", "path", "image"), "key"
-)
+COLUMNS = {name: name for name in ("id", "label", "source", "group")} | {"class": "label"}
+COLUMNS |= dict.fromkeys(("key", "file", "filename", "path", "image"), "key")
 
 
 _NO_HEADER = 'has no header with "label", and "id" or "key".'

@@ -9,17 +9,20 @@ from deepal.learners.evidence import NOISE
 MOST_POSED = 500
 # An image's two poses tell less than two images would. Chosen on benchmarks/specialist.py's splits.
 REDUNDANCY = 1.5
+HARM_SD = 0.5  # in standard errors
 
 
-def poses_help(upright: Tensor, posed: Tensor, targets: Tensor) -> bool:
-    """Whether ridge regression predicts each upright image better with the others' poses.
+def poses_help(upright: Tensor, posed: Tensor, targets: Tensor) -> Tensor:
+    """[C]: whether ridge regression predicts the upright images better with the others' poses.
 
-    It does not where a pose changes the class, as from a 6 to a 9.
+    The poses must help on the whole. Even then, a class goes without if they clearly harm it,
+    as they do where a pose turns a 6 into a 9.
     upright, posed: [L, D], centred and of length about one. targets: [L, C].
     """
     alone = _left_out_errors(upright[None], targets, 3 * NOISE)
     paired = _left_out_errors(torch.stack([upright, posed]), targets, 3 * NOISE * REDUNDANCY)
-    return bool(paired.square().sum() < alone.square().sum())
+    gains = alone.square() - paired.square()
+    return (gains.sum() > 0) & (gains.sum(0) > -HARM_SD * gains.norm(dim=0))
 
 
 def _left_out_errors(x: Tensor, targets: Tensor, noise: float) -> Tensor:

@@ -32,11 +32,11 @@ KERNEL_PRIOR = 0.1, 0.3, 0.3
 # Those of the names' guesses: plain, evened out, and spread over the graph.
 NAME_WEIGHT_PRIOR = 0.4, 0.0, 0.4
 SOFT_LABEL_MARGIN = 0.5  # A class that trails an item's best by this much has no share in it.
-SHRINKAGE = 0.4
+SHRINKAGE = 0.7
 LOGIT_SCALE = 1.35  # Labels are bought for being hard, so the pool is easier than they suggest.
 NAMES_WEIGHT = 2.0
-LABELS_PER_VARIANCE = 100  # The more labels, the further they may move the head from the guesses.
-RARE, RARE_LIFT = 0.3, 0.8  # Below this share of the mean class, that much of the prior is undone.
+LABELS_PER_VARIANCE = 250  # The more labels, the further they may move the head from the guesses.
+RARE, RARE_LIFT = 0.5, 1.3  # Below this share of the mean class, that much of the prior is undone.
 MOST_WEIGHED = 500
 LEAST_NODES, MOST_FEATURES = 4, 4096
 
@@ -86,12 +86,16 @@ class Probe:
         found = {"trust_neighbours": trust.neighbours, "trust_coverage": trust.coverage}
         if posed is not None:
             others = self._attached(self.network.features(posed))
-            found["trust_poses"] = int(poses_help(known.x, others.x, one_hot - 1 / classes))
+            helped = poses_help(known.x, others.x, one_hot - 1 / classes)[examples.labels]
+            found["trust_poses"] = float(helped.float().mean())
         if found.get("trust_poses"):
-            rows = torch.cat([rows, len(items.x) + torch.arange(len(rows), device=rows.device)])
-            items, gram = _Items.joined([items, others]), gram + others.x.T @ others.x
-            known, one_hot, labels = items[rows], one_hot.repeat(2, 1), labels.repeat(2)
-            evidence.noise *= (redundancy := REDUNDANCY)
+            kept = send(np.flatnonzero(helped), rows.device)
+            others, added = others[kept], torch.arange(len(kept), device=rows.device)
+            rows, gram = torch.cat([rows, len(items.x) + added]), gram + others.x.T @ others.x
+            items = _Items.joined([items, others])
+            known, one_hot = items[rows], torch.cat([one_hot, one_hot[kept]])
+            labels = torch.cat([labels, labels[kept]])
+            evidence.noise *= (redundancy := 1 + (REDUNDANCY - 1) * found["trust_poses"])
         means = _posterior(items, known, one_hot - 1 / classes, evidence)
 
         soft = (means - means.amax(1, keepdim=True) + SOFT_LABEL_MARGIN).clamp_(min=0).square_()

@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 MOST_UNLABELED = 20_000
 MOST_GUESSES = 20_000_000  # The sample's items times the classes. Several such matrices are held.
 LIKELY = 5
+MOST_POSITIVE = 0.8
 
 
 class RoundTrainer:
@@ -108,7 +109,10 @@ class RoundTrainer:
         ids, labels = examples.ids[rows], examples.labels.copy()
         is_open = [[name in unknown[id] for name in self.store.classes] for id in ids.tolist()]
         guesses = predict(network, self.learner.source, ids, Chunker(network))[0]
-        labels[rows] |= guesses * is_open
+        # If a class was only ticked where it shows, the model has not seen what lacks it.
+        whole = np.delete(labels, rows, 0)
+        is_learnt = whole.sum(0) <= MOST_POSITIVE * len(whole)
+        labels[rows] |= guesses * is_open * is_learnt
         return replace(examples, labels=labels)
 
     def train_round(self, round: int, save_to: Path) -> dict[str, float]:
@@ -215,6 +219,11 @@ class RoundTrainer:
         found: dict[int, Prediction] = {}
         for chunk, said in chances(network, self.learner.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in said.decided(task))
+            for row, id in enumerate(chunk.tolist()):
+                if earlier := self.store.earlier.get(id):  # Only its new classes are in question.
+                    known = [name not in self.store.unknown.get(id, ()) for name in classes]
+                    guess[row, known] = task.encode([earlier], classes)[0, known]
+                    confidence[row, known] = 1
             labels, sure = task.decode(guess, classes), overall(confidence).tolist()
             places = said.deciding.topk(min(LIKELY, len(classes))).indices
             best, ranks = said.probabilities.gather(1, places).tolist(), places.tolist()

@@ -16,6 +16,7 @@ from deepal.records import Ids
 # How many of the pool's items are looked at. Images cost a pass through the trunk.
 MOST_VECTORS, MOST_IMAGES, LEAST_ITEMS = 1600, 256, 40
 HELD_SHARE = 0.25
+RARE_SHARE, MOST_RARE = 0.01, 16  # Classes so small that the principal axes may miss them.
 MOST_WIDTH = 16_384
 
 
@@ -34,15 +35,34 @@ def familiarity_of(
     ids = np.union1d(sample, labelled[spread(len(labelled), sample_size(source) // 4)])
     if len(ids) < LEAST_ITEMS or not 0 < network.described_width <= MOST_WIDTH:
         return None
-    vectors = vectors_of(network, source, ids)
+    vectors, guesses = _described(network, source, ids)
     is_sound = vectors.isfinite().all(1).cpu().numpy() & ~source.failed(ids)
     share = max(HELD_SHARE, LEAST_ITEMS / 2 / len(ids))
     own = None if groups is None or ids.max() >= len(groups) else groups[ids]
-    held = held_by_group(own, len(ids), share, rng)
+    if (held := held_by_group(own, len(ids), share, rng)).mean() < share / 2:
+        held = held_by_group(None, len(ids), share, rng)  # One group is nearly all of the pool.
+    sizes = np.bincount(guesses[is_sound], minlength=guesses.max() + 1)
+    rarest = np.flatnonzero((sizes > 0) & (sizes < RARE_SHARE * len(ids)))
+    rarest = rarest[sizes[rarest].argsort(kind="stable")[:MOST_RARE]]
+    held &= ~np.isin(guesses, rarest)
     known, others = (np.flatnonzero(is_sound & part) for part in (~held, held))
     if min(len(known), len(others)) < LEAST_ITEMS // 4:
         return None
-    return Familiarity.of(vectors[known.tolist()], vectors[others.tolist()])
+    rare = [vectors[np.flatnonzero(is_sound & (guesses == c)).tolist()].mean(0) for c in rarest]
+    return Familiarity.of(vectors[known.tolist()], vectors[others.tolist()], rare)
+
+
+@torch.no_grad()
+def _described(network: Network, source: Source, ids: Ids) -> tuple[Tensor, Ids]:
+    """The items' vectors [n, D], and the likeliest class of each."""
+
+    def both(items: Tensor) -> Tensor:
+        logits, vectors = network.logits_and_vectors(items)
+        return torch.cat([vectors, logits.argmax(1, keepdim=True)], 1)
+
+    chunks = Chunker(network).map(both, source, ids, network.anatomy.item_bytes)
+    found = torch.cat([chunk.clone() for _, chunk in chunks])
+    return found[:, :-1], found[:, -1].long().cpu().numpy()
 
 
 @torch.no_grad()

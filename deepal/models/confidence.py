@@ -1,5 +1,7 @@
 """From the logits that decide a label to probabilities that hold on new images."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -30,13 +32,18 @@ class Familiarity(nn.Module):
             self.register_buffer(name, buffers[name].float())
 
     @classmethod
-    def of(cls, known: Tensor, others: Tensor) -> "Familiarity":
-        """known: [M, D]. others: further vectors of the pool, which show what is usual."""
+    def of(cls, known: Tensor, others: Tensor, rare: Sequence[Tensor] = ()) -> "Familiarity":
+        """known: [M, D]. others: further vectors of the pool, which show what is usual.
+
+        rare: the centres of small classes, each of which gets an axis.
+        """
         scale, centre = torch.std_mean(known, 0)
         scale = scale.clamp(min=max(float(scale.median()), float(scale.mean()) / 10, 1e-6))
         x = (known - centre) / scale
         with seeded(0, x.device):
-            axes = torch.svd_lowrank(x, min(AXES, len(x) // 4, x.shape[1]), niter=1)[2].half()
+            axes = torch.svd_lowrank(x, min(AXES, len(x) // 4, x.shape[1]), niter=1)[2]
+        further = [((vector - centre) / scale)[:, None] for vector in rare]
+        axes = torch.linalg.qr(torch.cat([axes, *further], 1)).Q.half()
         rounded = {"axes": axes, "bank": (x @ axes.float()).half()}  # As they are saved.
         made = cls(centre=centre, scale=scale, limits=x.new_zeros(2), **rounded)
         shares = torch.tensor([0.5, 0.95, USUAL_SHARE])

@@ -1,7 +1,7 @@
 """Any `nn.Module`, seen as a trunk that gives features and a head that gives logits."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -105,14 +105,20 @@ class Network:
         self, items: Tensor, traced: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Both are [B, C]. traced: in one whole pass, for an export."""
-        seen: list[Tensor] = []
-        with ExitStack() as hooks:
-            if self.confidence.familiarity and (layer := self._describing):
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
-            logits = self.whole_logits(items) if traced else self.logits(items)
-        vectors = seen[0].flatten(1).float() if seen else None
+        if self.confidence.familiarity and self._describing:
+            logits, vectors = self.logits_and_vectors(items, traced)
+        else:
+            logits, vectors = self.whole_logits(items) if traced else self.logits(items), None
         with torch.autocast(self.device.type, enabled=False):
             return logits, self.confidence(logits, vectors, self.multilabel)
+
+    def logits_and_vectors(self, items: Tensor, traced: bool = False) -> tuple[Tensor, Tensor]:
+        """From one pass. The vectors are those of `described`."""
+        assert self._describing
+        seen: list[Tensor] = []
+        with self._describing.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+            logits = self.whole_logits(items) if traced else self.logits(items)
+        return logits, seen[0].flatten(1).float()
 
     def described(self, items: Tensor) -> Tensor:
         """[B, described_width]: what a `Familiarity` compares items by."""

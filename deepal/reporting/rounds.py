@@ -23,7 +23,7 @@ _COLUMNS = {
 }
 _LEFT_OUT = {
     "test_copies": "test images that are copies of trained ones",
-    "test_of_trained_groups": "test images of groups that were trained on",
+    "test_of_pool_groups": "test images of the pool's groups",
     "audit_copies": "copies of trained images in the audit",
     "checked_copies": "copies of trained images among the checks",
 }
@@ -110,11 +110,12 @@ def estimates(run: RunFolder) -> list[str]:
         )
     if left_out := [f"{found[name]:,} {what}" for name, what in _LEFT_OUT.items() if name in found]:
         lines.append(f"Not counted: {', '.join(left_out)}.")
-    if (
-        run.stopped
-        and not run.groups
-        and (more := min(run.config.loop.audit, run.items) - len(run.audit)) > 0
-    ):
+    if "test_shares_groups" in found:
+        lines.append("The test set is of the pool's own groups, so it says nothing of new ones.")
+    if unused := len(run.labels_for("unused")):
+        lines.append(f"{unused:,} labels are in groups that are held out, and do not train.")
+    more = min(run.config.loop.audit, run.items) - len(run.audit)
+    if run.stopped and more > 0 and not run.held_groups:  # Few groups may hold no more.
         over = len(run.log.labels) - run.config.loop.budget
         by = f"{more + over}" if over > 0 else "that many"
         lines.append(f"The audit lacks {more} items. Raise loop.budget by {by}.")

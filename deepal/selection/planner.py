@@ -45,7 +45,7 @@ class Planner:
                 return Query(bought, np.zeros(len(bought)), round=round)
             return [store.finish_with(since=0)]
         if round and self.reason_to_stop():
-            return self._checks()
+            return (self.room > 0 and self._checks_drawn()) or self._checks()
         if drawn := self._held_out_changes() or self._asked_again():
             return drawn
         # Whatever the selector picks, these are due.
@@ -76,6 +76,8 @@ class Planner:
         store = self.store
         if store.open_audit or store.audit_lacks or store.added_from:
             return None  # A part of the audit proves nothing, nor does one of a part of the pool.
+        if self._strange()[1]:
+            return None
         if len(store.reserved) and not len(self._unlabeled()):
             return "All of the pool is labelled, but for the groups that are held out."
         return fired(self.config.stop, store.measured[store.grown_at :])
@@ -142,10 +144,8 @@ class Planner:
 
     def _picks(self, k: int) -> Query | None:
         """Added items that are unlike the others get half of each batch, up to a whole batch."""
-        store, pool = self.store, self._embedded(self.pool())
-        left = np.setdiff1d(store.strange, self._unlabeled().gone).astype(np.int64)
-        owed = self.schedule.batch - len(store.log.settled.intersection(store.strange))
-        if min(owed, len(left)) < 1 or not isinstance(self.selector, PoolSelector):
+        pool, (left, owed) = self._embedded(self.pool()), self._strange()
+        if not owed:
             return self.selector.pick(pool, k)
         first = self.selector.pick(replace(pool, unlabeled=left), min(owed, (k + 1) // 2))
         assert first
@@ -153,6 +153,13 @@ class Planner:
             self.selector.pick(pool.without(first.ids), k - len(first)) if k > len(first) else None
         )
         return first.joined(rest) if rest else first
+
+    def _strange(self) -> tuple[Ids, int]:
+        """The unlabelled ids that are unlike the earlier pool, and how many are to be asked for."""
+        strange = self.store.strange if isinstance(self.selector, PoolSelector) else []
+        left = np.setdiff1d(strange, self._unlabeled().gone if strange else []).astype(np.int64)
+        owed = self.schedule.batch - len(self.store.log.settled.intersection(strange))
+        return left, max(min(owed, len(left)), 0)
 
     def _asked_again(self) -> list[Event]:
         """Of the labels that predate a class: those that are held out, and for half a batch
@@ -191,6 +198,12 @@ class Planner:
         ids = grown_validation(store, self.schedule.validation, self.seed)
         if ids != store.validation:
             return [ValidationDrawn(ids), *store.grouping(ids)]
+        return self._checks_drawn()
+
+    def _checks_drawn(self) -> list[Event]:
+        store, last = self.store, self.store.query(self.store.round - 1)
+        if last and last.is_check and self.reason_to_stop():
+            return []
         ids = grown_checks(store, self.schedule.check, self.seed)
         return [ChecksDrawn(ids), *store.grouping(ids)] if ids != store.checks else []
 

@@ -40,6 +40,14 @@ class ClassesSet:
 
 
 @dataclass(frozen=True)
+class ClassUnknown:
+    """These items' labels may have been given before that class existed."""
+
+    name: str
+    ids: list[Id]
+
+
+@dataclass(frozen=True)
 class ItemsListed:
     """The pool was matched to the ids, whose keys are now on disk. As in `ItemTable`."""
 
@@ -169,6 +177,7 @@ Event = (
     DataRead
     | ChangesAccepted
     | ClassesSet
+    | ClassUnknown
     | ItemsListed
     | Identified
     | LeftOut

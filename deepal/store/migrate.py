@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from deepal.config.run_config import WITH_LAYERS, RunConfig
 from deepal.config.secrets import MARK, without_secrets
 from deepal.errors import UserError
-from deepal.records import Identity
+from deepal.records import NO_CLASS, Identity
 from deepal.runtime import atomic
 from deepal.store import events, figures
 from deepal.store.classes import Classes
@@ -243,6 +243,7 @@ def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.
     if not (lines := [*_lines(old / LABELS)]) and rows and rows[-1]["labels"]:
         raise UserError(loss_message(old / LABELS))
     yield events.Answered(lines)
+    yield from _unknown_classes(classes, lines) if classes.multilabel else ()
     yield from map(events.RoundEnded, rows)
     if audit := optional("audit.json", OldAudit):
         yield events.AuditDrawn(audit["ids"], audit["of"])
@@ -256,6 +257,17 @@ def _events(old: Path, manifest: Settings, auto_model: bool) -> Iterator[events.
         yield events.FinishSet({"written": None, "owner": None} | finish)
     yield from [events.DoubtsListed()] * manifest.get("doubts_written", 0)
     yield events.Stopped(manifest.get("stopped"))
+
+
+def _unknown_classes(classes: Classes, lines: list[Any]) -> Iterator[events.ClassUnknown]:
+    """When a class was added is not on record, but it was there once an answer named it."""
+    last = {line["id"]: (at, line) for at, line in enumerate(lines) if "change" not in line}
+    for name in classes.added:
+        naming = (at for at, x in enumerate(lines) if name in classes.of(x["label"] or NO_CLASS))
+        first = next(naming, len(lines))
+        yield events.ClassUnknown(
+            name, [id for id, (at, x) in last.items() if at < first and x["label"]]
+        )
 
 
 def _items(old: Path, manifest: Settings, is_outdated: bool) -> tuple["Keys", list[events.Event]]:

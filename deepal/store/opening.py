@@ -65,6 +65,7 @@ def open_store(
             store = Store(root, items)
             store.commit(*(commit + match.events if before else []))
             store.identify([*store.log.latest, *store.asked(store.round)], match.touched)
+            store.commit(*store.grouping(store.held_out))
             yield store
         except Exception as error:
             if is_run(root):

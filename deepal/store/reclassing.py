@@ -59,7 +59,10 @@ def changing(run: RunState, old: str, new: str | None) -> ClassChange:
             raise UserError(f'"{old}" is what this run searches for. Change strategy.target first.')
     classes = run.class_list.changing(old, new)
     lines = relabelled(run, classes)
-    commit: list[Event] = [ClassesSet(classes.record()), Answered(lines)]
+    # Labels that were asked for again only for the sake of this class are whole without it.
+    whole = (id for id in run.earlier if new is None and run.unknown.get(id) == {old})
+    restored = [_restored(run.log.latest[id], run.earlier[id]) for id in whole]
+    commit: list[Event] = [ClassesSet(classes.record()), Answered(lines + restored)]
     commit += [Stopped(None)] * bool(run.finishing or (new is None and lines))
     if new is None:
         others = ", with their other classes" if classes.multilabel else ""
@@ -89,6 +92,10 @@ def asking_again(run: RunState, ids: Sequence[int]) -> list[Event]:
 
 def _taken_back(run: RunState, line: Line, classes: Classes) -> Line:
     return _noted(line, classes) | {"label": None, "status": "undone", "round": run.round}
+
+
+def _restored(line: Line, label: str) -> Line:
+    return {name: value for name, value in line.items() if name != "status"} | {"label": label}
 
 
 def _noted(line: Line, classes: Classes) -> Line:

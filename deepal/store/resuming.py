@@ -83,16 +83,15 @@ def _may_have_moved(run: RunFolder, match: Match) -> bool:
 
 def require_same_groups(run: RunFolder, groups: Ids | None) -> None:
     """Items that were held out by other groups, or by none, would measure nothing true."""
-    for id in run.held_out:
-        if (now := None if groups is None else int(groups[id])) not in (
-            NO_GROUP,
-            run.groups.get(id),
-        ):
-            cure = "Set data.group=false" if now and not run.groups else "Restore its groups"
-            raise UserError(
-                f"{run.root} has held items out by other groups than this data has. {cure}, or "
-                "start a new run, with the labels.csv of `deepal export` as data.labels."
-            )
+    now = {id: None if groups is None else int(groups[id]) for id in run.held_out}
+    pairs = {(run.groups.get(id), code) for id, code in now.items() if code != NO_GROUP}
+    is_renamed_at_most = all(len({pair[side] for pair in pairs}) == len(pairs) for side in (0, 1))
+    if not is_renamed_at_most or any((was is None) != (code is None) for was, code in pairs):
+        raise UserError(
+            f"{run.root} has held items out by other groups than this data has. "
+            f"{'Restore its groups' if run.groups else 'Set data.group=false'}, or start a new "
+            "run, with the labels.csv of `deepal export` as data.labels."
+        )
 
 
 def require_labels_fit(run: RunFolder, match: Match, ids: int, classes: Classes) -> None:

@@ -12,7 +12,7 @@ from deepal.store.classes import Classes
 from deepal.store.figures import Row
 from deepal.store.items import ITEMS, ItemTable
 from deepal.store.labels import LabelLog
-from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, ResumeChange
+from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, LabelLine, ResumeChange
 
 METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
 NOTABLE_GROWTH = 0.02  # of the pool
@@ -26,6 +26,7 @@ class RunState:
     importance: the weight of each id that was asked for with one.
     groups: the code of each id that was asked for or held out, if the pool has groups.
     unknown: for a label of a multilabel run, the classes that came only after it was given.
+    earlier: such a label while it is asked for again. It stays in use until the answer comes.
     added_from: the first id that was added to the pool and has not been looked at yet.
     grown_at: the round in which the pool last changed so much that earlier figures stop nothing.
     stale_reading, stale_weights: after `Outdated`, until the data is read, and the model measured.
@@ -47,6 +48,7 @@ class RunState:
         self.strange: list[int] = []
         self.groups: dict[int, int] = {}
         self.unknown: dict[int, set[str]] = {}
+        self.earlier: dict[int, str] = {}
         self.added_from: int | None = None
         self.embedded: list[int] = []
         self.samples: list[DrawnSample] = []
@@ -74,9 +76,9 @@ class RunState:
                     self.importance |= zip(query["ids"], query.get("importance", ()), strict=False)
                 case events.Answered(lines):
                     for line in lines:
-                        self.log.add(line)
-                        if "change" not in line or line["label"] is None:
-                            self.unknown.pop(line["id"], None)
+                        self._answer(line)
+                case events.ClassUnknown(name, ids):
+                    self.unknown |= {id: {name, *self.unknown.get(id, ())} for id in ids}
                 case events.RoundEnded(row) | events.Remeasured(row):
                     self._set_metrics(row, replaces=isinstance(event, events.Remeasured))
                 case events.AuditDrawn(ids, among):
@@ -107,16 +109,28 @@ class RunState:
         if items is not None and self.items > items:
             self.added_from = self.added_from or items
 
+    def _answer(self, line: LabelLine) -> None:
+        id, is_by_run = line["id"], "change" in line
+        before = self.earlier.pop(id, None) or self.log.latest.get(id, {}).get("label")
+        self.log.add(line)
+        is_asked_again = is_by_run and line["label"] is None and id in self.unknown
+        if is_asked_again and before and self.class_list.fits(before):
+            self.earlier[id] = before
+        elif not is_by_run or line["label"] is None:
+            self.unknown.pop(id, None)
+
     def _set_classes(self, classes: Classes) -> None:
         """With several classes an image, a label says nothing of a class that came after it."""
-        if classes.multilabel and self.log.labels:
+        if classes.multilabel and (labels := self.log.labels | self.earlier):
             before, changes = self.class_list, len(self.class_list.changes)
             offered = {classes.after(name, changes) for name in before.names if before.multilabel}
-            for id, label in self.log.labels.items():
+            for id, label in labels.items():
                 unasked = {classes.after(name, changes) for name in self.unknown.pop(id, ())}
                 said = {classes.after(name, changes) for name in before.of(label)}
                 lacking = {x for x in classes.names if x in unasked or x not in offered} - said
                 self.unknown |= {id: lacking} if lacking else {}
+                if self.earlier.pop(id, None) and None not in said:
+                    self.earlier[id] = classes.label([*map(str, said)])
         self.class_list = classes
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
@@ -294,7 +308,7 @@ class RunState:
             usual = "finish" if since and line.get("finish") == since else usual
             return held_out.get(id) or line.get("purpose", usual)
 
-        labels = self.log.labels.items()
+        labels = sorted((self.log.labels | self.earlier).items())
         return {
             id: label for id, label in labels if id not in left_out and purpose_of(id) == purpose
         }
@@ -306,7 +320,8 @@ class RunState:
         since = {line["id"] for line in lines[count:]} - self.held_out.keys()
         then = {x["id"]: x for x in lines[:count] if x["id"] in since}.values()
         trained = (x for x in then if x["label"] and not (x.get("purpose") or x.get("finish")))
-        return any(line["label"] != self.log.labels.get(line["id"]) for line in trained)
+        now = self.log.labels | self.earlier
+        return any(line["label"] != now.get(line["id"]) for line in trained)
 
     def finish_with(self, **entries: Any) -> events.FinishSet:
         """The event that changes these entries of the finish."""

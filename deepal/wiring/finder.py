@@ -24,7 +24,7 @@ from deepal.models import Classifier, Network
 from deepal.models.text import TextTower, copy_in
 from deepal.pool import Remaining
 from deepal.pool.ranking import Ranking
-from deepal.store import RunFolder
+from deepal.store.writer import Store
 from deepal.wiring.class_names import ENCODERS, is_on_vectors, text_tower
 from deepal.wiring.model_setup import ModelSetup, set_up_model
 from deepal.wiring.run_data import RunData
@@ -38,7 +38,7 @@ OTHER_ENCODER = "data.encoder did not make these features. Name the one that did
 class Finder:
     """With a frozen trunk or ready features, it compares those. Otherwise, the model's own."""
 
-    run: RunFolder
+    run: Store
     setup: ModelSetup
     data: RunData
     network: Network
@@ -57,6 +57,7 @@ class Finder:
         if not sought:
             raise UserError("There is nothing to look for. Give some words, or an example image.")
         gone = [*{*without, *self.run.left_out, *self.run.hidden_from_search}]
+        gone += self.run.reserved.tolist()
         if not len(ids := self._candidates(gone, wait)):
             return []
         device, source = self.network.device, self.data.inputs.train

@@ -110,7 +110,7 @@ def make_learner(
 
 
 def _has_poses(config: RunConfig) -> bool:
-    is_allowed = config.data.augment not in (False, "false") and not config.data.multilabel
+    is_allowed = config.data.augment in (None, True, "true", "turn") and not config.data.multilabel
     return is_allowed and bool(config.layer_names) and config.choices.command == "run"
 
 

@@ -169,3 +169,21 @@ def test_evaluate_gives_what_each_threshold_keeps(tmp_path):
     bins = [*csv.DictReader((found.out / "calibration.csv").open())]
     gaps = (int(x["items"]) * abs(float(x["confidence"]) - float(x["accuracy"])) for x in bins)
     assert sum(gaps) / 300 == pytest.approx(found.figures["ece"], abs=1e-5)
+
+
+def test_a_rare_class_that_lies_apart_is_not_strange(tmp_path):
+    rng, y = np.random.default_rng(0), np.r_[np.arange(1990) % 5, [5] * 10]
+    centres = rng.normal(size=(6, 256))
+    x = (centres[y] + 0.7 * rng.normal(size=(2000, 256))).astype("f")
+    np.save(tmp_path / "new.npy", (centres[5] + 0.7 * rng.normal(size=(50, 256))).astype("f"))
+    result = deepal.run("linear", (x, y), budget=60, out=tmp_path / "run")
+    rows = deepal.predict(result, tmp_path / "new.npy")
+    assert {row[1] for row in rows} == {"5"} and np.mean([row[2] for row in rows]) > 0.7
+
+
+def test_one_group_of_nearly_all_items_still_shows_what_is_strange(blobs, tmp_path):
+    x, y = blobs[:2]
+    data = {"x_train": x, "y_train": y, "group_train": np.arange(len(x)).clip(max=5)}
+    np.save(tmp_path / "far.npy", 30 * x[:5])
+    result = deepal.run("linear", data, budget=20, out=tmp_path / "run")
+    assert max(row[2] for row in deepal.predict(result, tmp_path / "far.npy")) < 0.5

@@ -60,6 +60,44 @@ def test_a_later_class_is_unknown_until_asked_again_and_the_likeliest_come_first
         assert row["source"] != "human" or ("c" in row["label"]) == truth[int(row["id"]), 2]
 
 
+def several_labels(tmp_path):
+    """A run of 100 labels in a and b, to which c is then added. Returns the truth and its call."""
+    rng = np.random.default_rng(0)
+    truth = rng.random((400, 3)) < [0.5, 0.4, 0.15]
+    x = (np.c_[truth * 5.0, np.zeros((400, 13))] + rng.normal(size=(400, 16))).astype("f")
+    np.savez(tmp_path / "pool.npz", x_train=x)
+
+    def run(with_c=()):
+        said = (zip("abc" if id in with_c else "ab", truth[id], strict=False) for id in range(100))
+        labels = ("|".join(name for name, has in row if has) or "none" for row in said)
+        rows = "".join(f"{id},{label}\n" for id, label in enumerate(labels))
+        (tmp_path / "given.csv").write_text("key,label\n" + rows)
+        settings = {"data.multilabel": True, "data.labels": tmp_path / "given.csv"}
+        given = {"classes": ["a", "b"], "budget": 100, "out": tmp_path / "run"}
+        deepal.run("linear", tmp_path / "pool.npz", settings=settings, **given)
+
+    run()
+    deepal.classes(tmp_path / "run", add="c")
+    return truth, run
+
+
+def test_a_class_that_is_only_ticked_where_it_shows_is_not_given_to_all(tmp_path):
+    truth, run = several_labels(tmp_path)
+    run(with_c=np.flatnonzero(truth[:, 2]))
+    guesses = ["c" in row[1] for row in deepal.predict(tmp_path / "run", tmp_path / "pool.npz")]
+    assert np.mean(guesses == truth[:, 2]) > 0.95
+
+
+def test_labels_stay_in_use_while_they_are_asked_for_again(tmp_path):
+    several_labels(tmp_path)
+    labels = RunFolder(out := tmp_path / "run").labels_for("train")
+    deepal.finish(out, error=0.05, out=tmp_path / "all")
+    assert len(RunFolder(out).awaited) == 100 and RunFolder(out).labels_for("train") == labels
+    assert len(deepal.predict(out, tmp_path / "pool.npz")) == 400
+    deepal.classes(out, remove="c")
+    assert RunFolder(out).log.labels == labels and not RunFolder(out).awaited
+
+
 def test_corrections_reach_the_model_in_mid_batch(blobs, tmp_path):
     x, y, _, _ = blobs
     np.savez(file := tmp_path / "pool.npz", x_train=x)

@@ -53,9 +53,22 @@ def test_arrays_of_images_are_compared_as_pictures_and_vectors_by_value():
     images = np.stack([np.array(picture(n)) for n in range(4)])
     noisy = images + np.random.default_rng(0).integers(3, size=images.shape, dtype=np.uint8)
     vectors = np.random.default_rng(0).normal(size=(4, 9)).astype("f")
-    for known, others in ((images, noisy), (vectors, vectors.astype("f2"))):
+    for known, others in (
+        (images, noisy),
+        (images / 255, noisy / 255),
+        (vectors, vectors.astype("f2")),
+    ):
         ours, theirs = Marks(ArraySource(known)), Marks(ArraySource(others))
         assert ours.copied_in(np.arange(2), theirs, np.arange(4)).tolist() == [1, 1, 0, 0]
+
+
+def test_the_shots_of_a_fixed_camera_are_no_copies_of_each_other(tmp_path):
+    rng, scene = np.random.default_rng(0), np.array(picture(0))
+    noise = rng.normal(0, 3, (20, *scene.shape))
+    shots = [Image.fromarray((scene + one).clip(0, 255).astype("u1")) for one in noise]
+    known, others = saved(tmp_path / "a", shots[:10]), saved(tmp_path / "b", shots[8:])
+    found = Marks(known).copied_in(np.arange(10), Marks(others), np.arange(12))
+    assert found.tolist() == [True] * 2 + [False] * 10
 
 
 def test_the_test_set_and_evaluate_leave_copies_out_and_say_so(tmp_path):

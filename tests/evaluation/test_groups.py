@@ -98,7 +98,7 @@ def test_an_audit_cannot_change_its_groups(tmp_path):
     data = bursts()
     run(data, tmp_path, loop_audit=20, budget=40)
     with pytest.raises(UserError, match="held items out by other groups"):
-        run(data | {"group_train": data["group_train"] // 2}, tmp_path, loop_audit=20)
+        run(data | {"group_train": np.arange(600) // 2}, tmp_path, loop_audit=20)
 
 
 def test_added_groups_join_the_audit(tmp_path):
@@ -115,7 +115,7 @@ def test_no_figure_counts_a_trained_group_and_evaluate_lists_the_others(tmp_path
     arrays |= {name.replace("train", "test"): x[is_test] for name, x in data.items()}
     np.savez(file := tmp_path / "data.npz", **arrays)
     last = run(file, tmp_path / "run", budget=180).history[-1]
-    assert last["test_of_trained_groups"] == 20
+    assert last["test_of_pool_groups"] == 20
     for path in (None, file):
         found = deepal.evaluate(tmp_path / "run", path)
         assert (found.figures["items"], found.figures["groups"]) == (100, 10)
@@ -125,6 +125,70 @@ def test_no_figure_counts_a_trained_group_and_evaluate_lists_the_others(tmp_path
     rows = [*csv.DictReader((found.out / "groups.csv").open())]
     assert sorted(int(row["group"]) for row in rows) == [*range(20, 30)]
     assert np.mean([float(row["accuracy"]) for row in rows]) == found.figures["group_accuracy"]
+
+
+def test_a_single_new_group_is_trained_on_before_the_run_stops(tmp_path):
+    rng, y = np.random.default_rng(0), np.r_[np.arange(600) % 3, 3 + np.arange(400) % 2]
+    x = (3 * rng.normal(size=(5, 32))[y] + rng.normal(size=(1000, 32))).astype("f")
+    data = {"x_train": x, "y_train": y, "group_train": np.r_[np.arange(600) // 15, [99] * 400]}
+    for rows in (600, 1000):
+        part = {name: values[:rows] for name, values in data.items()}
+        run(part, tmp_path, 300, loop_audit=30, stop_accuracy=0.9, data_classes=[*"abcde"])
+    folder = RunFolder(tmp_path)
+    assert "stop.accuracy" in folder.stopped and {*folder.labels_for("train").values()} == {
+        *"abcde"
+    }
+
+
+def test_half_of_the_pool_always_stays_for_training(tmp_path):
+    data = bursts(100, 4) | {"group_train": np.r_[[0] * 340, 1 + np.arange(60) // 10]}
+    for seed in range(6):
+        run(data, out := tmp_path / str(seed), 30, loop_audit=20, seed=seed)
+        assert 0 not in data["group_train"][RunFolder(out).audit]
+    settings = {"loop_audit": 40, "loop_validation": 30, "loop_check": 30, "train_steps": 2}
+    run(bursts(40, 25), tmp_path / "all", 120, **settings)
+    assert len(RunFolder(tmp_path / "all").held_groups) <= 15
+    with pytest.raises(UserError, match=r"loop.check needs groups of its own.* 2 groups"):
+        run(bursts(2, 100), tmp_path / "few", loop_audit=20, loop_check=20)
+
+
+def test_checks_that_are_added_to_a_finished_run_are_made(tmp_path):
+    run(bursts(), tmp_path, budget=40)
+    assert run(bursts(), tmp_path, budget=70, loop_check=30).history[-1]["checked_items"] == 30
+
+
+def test_a_held_out_group_may_be_renamed(tmp_path):
+    data = bursts()
+    run(data, tmp_path, loop_audit=20, budget=40)
+    run(data | {"group_train": data["group_train"] + 1}, tmp_path, loop_audit=20)
+    folder, group = RunFolder(tmp_path), data["group_train"]
+    assert not {*group[folder.audit]} & {*group[[*folder.labels_for("train")]]}
+    assert not folder.labels_for("unused")
+
+
+def test_a_test_set_that_was_not_split_by_group_stays_whole_and_says_so(tmp_path):
+    data = bursts(30)
+    data |= {name.replace("train", "test"): x[::3] + 0 for name, x in data.items()}
+    data["x_test"] += 0.01
+    history = run(data, tmp_path, budget=60).history
+    assert [row["test_shares_groups"] for row in history] == [100] * 3
+    assert "nothing of new ones" in describe(RunFolder(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("4", "4.0"), ("007", "7"), ("s4", " S4"), ("0", "0")]
+)
+def test_evaluate_knows_a_trained_group_however_it_is_spelt(ours, theirs, photos, tmp_path):
+    rows = (f"{file},{file.parent.name},{ours}\n" for file in (photos / "train").glob("*/*"))
+    (tmp_path / "pool.csv").write_text("path,label,part\n" + "".join(rows))
+    run(tmp_path / "pool.csv", tmp_path / "run", 20, data_group="part", train_steps=2)
+    files = sorted((photos / "test").glob("*/*"))
+    parts = [theirs] * 4 + ["other"] * (len(files) - 4)
+    rows = "".join(f"{x},{x.parent.name},{part}\n" for x, part in zip(files, parts, strict=True))
+    (photos / "test/labels.csv").write_text("key,label,Group\n" + rows)
+    (tmp_path / "new.csv").write_text("path,label,Part\n" + rows)
+    for path in (photos / "test", tmp_path / "new.csv"):
+        assert "4 items of groups that" in deepal.evaluate(tmp_path / "run", path).summary
 
 
 def test_without_groups_the_far_half_of_the_audit_decides_the_stop(tmp_path):

@@ -29,7 +29,19 @@ def test_poses_help_unless_they_change_the_class(keeps_class):
     centres, y = torch.randn(4, 60), torch.arange(40) % 4
     upright = (centres[y] + 3 * torch.randn(40, 60)) / 24
     other = (centres[y if keeps_class else (y + 1) % 4] + 3 * torch.randn(40, 60)) / 24
-    assert poses_help(upright, other, torch.eye(4)[y] - 0.25) == keeps_class
+    assert poses_help(upright, other, torch.eye(4)[y] - 0.25).any() == keeps_class
+
+
+def test_two_classes_that_a_pose_swaps_go_without():
+    found = []
+    for seed in range(10):
+        torch.manual_seed(seed)
+        centres, y = torch.randn(10, 200), torch.arange(100) % 10
+        swapped = torch.where((y >= 8) & (torch.rand(100) < 4 / 7), 17 - y, y)
+        upright, other = ((centres[of] + 4 * torch.randn(100, 200)) / 58 for of in (y, swapped))
+        found.append(poses_help(upright, other, torch.eye(10)[y] - 0.1).float())
+    used = torch.stack(found).mean(0)
+    assert used[8:].mean() < 0.25 and used[:8].mean() > 0.5
 
 
 @pytest.mark.parametrize(("width", "count"), [(4, 7), (5, 3)])

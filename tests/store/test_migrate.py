@@ -180,3 +180,12 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(command, samples, cli)
     status, _, said = cli(*words.get(command, [command, "pool"]))
     assert status == 2 and "has format 4, and this deepal reads formats 1 to 3" in said
     assert {file: file.read_bytes() for file in before} == before
+
+
+def test_a_class_that_was_added_is_unknown_until_an_answer_names_it(samples):
+    root = samples(2)[0] / "multilabel"
+    manifest = json.loads((root / "manifest.json").read_text())
+    manifest |= {"classes": [*manifest["classes"], "green"], "added_classes": ["green"]}
+    (root / "manifest.json").write_text(json.dumps(manifest))
+    run = RunFolder(root)
+    assert run.log.labels and run.unknown == {id: {"green"} for id in run.log.labels}

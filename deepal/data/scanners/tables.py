@@ -125,8 +125,8 @@ class TableIndexer:
         label = _choose("label", self.label, others, file)
         splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
         name = next(iter(_usual("name", others)), None)
-        usual = (column for column in others if column.lower() == GROUP and column != label)
-        group = self.group if self.group in others else None if self.group else next(usual, None)
+        grouping = (self.group or GROUP).casefold()
+        group = next((x for x in others if x.casefold() == grouping and x != label), None)
         wanted = [*dict.fromkeys(filter(None, (image, label, name, group, *splits)))]
         leave_note(kept_bytes, [image, label, group])
         start, spill = 0, None

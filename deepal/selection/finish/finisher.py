@@ -71,10 +71,8 @@ class Finisher(Planner):
     @property
     def outdated(self) -> list[int]:
         """Ids whose labels must be given again, since the classes have changed."""
-        return [
-            *self.store.awaited,
-            *sorted(self.store.unknown.keys() - self.store.left_out.keys()),
-        ]
+        store = self.store
+        return sorted({*store.awaited, *store.unknown.keys() - store.left_out.keys()})
 
     @property
     def is_done(self) -> bool:
@@ -144,7 +142,9 @@ class Finisher(Planner):
 
     def next(self) -> Step:
         store = self.store
-        if unknown := [id for id in self.outdated if id in store.unknown]:
+        if unknown := [
+            id for id in self.outdated if id in store.unknown and id in store.log.labels
+        ]:
             return asking_again(store, unknown)
         if awaited := store.awaited:  # The model needs them first.
             return Query(awaited, np.zeros(len(awaited)), round=store.round, finishing=True)
