@@ -12,6 +12,8 @@ defaults:
 
 data:
   path: null      # where the data lies
+  name: null      # in folders and reports; null names a report's data after its path
+  imbalance: null # thin a labelled pool, so that its largest class is so many times its smallest
   classes: null   # the class names, where the data does not give them
   multilabel: false  # true: an image has any number of the classes
   descriptions: null  # words for classes whose names say too little, as {SeaLake: open water}
@@ -21,12 +23,14 @@ data:
   size: null      # the side that images are resized to; null keeps small ones as they are
   fit: null       # crop, pad or squash an image of other proportions; null is squash
   range: null     # black and white in files of over 8 bits, as [0,4095]; null takes it from the pool
+  bytes: null     # true gives your own module 0 to 255 if it takes bytes; null gives files as 0 to 1
   augment: null   # false, shift, flip, turn, or true for what is safe; null leaves it to the model
 
 loop:
   initial: 20     # labels in the first query
-  batch: 20       # labels in each later one
-  budget: 200     # labels in all
+  start: strategy # what picks it; random gives every strategy of a seed the same
+  batch: 20       # labels in each later one, or a schedule such as [20,40,80], whose last repeats
+  budget: 200     # labels in all; all is one round on every label
   audit: 0        # labels for a uniform sample that measures the model, and is never trained on
   validation: 0   # labels for a uniform sample that stops training early, at its best weights
   check: 0        # labels for active testing of the final model
@@ -50,6 +54,7 @@ train:            # null leaves it to the model's recipe
   batch: null
   precision: auto     # 32, bf16-mixed or 16-mixed; auto is the fastest that stays true
   warm_start: false   # start each round from the last round's weights
+  trainer: null       # further arguments for Lightning's Trainer, as {gradient_clip_val: 1}
   final: null         # lora or full: fine-tune a frozen trunk once, when training is over
 
 learner: auto         # probe, a linear head in closed form, or lightning; auto is probe where it fits

@@ -1,3 +1,3 @@
 _target_: deepal.data.load_named
-name: cifar10
+dataset: cifar10
 path: data/cifar10

@@ -1,3 +1,3 @@
 _target_: deepal.data.load_named
-name: cifar100
+dataset: cifar100
 path: data/cifar100

@@ -1,3 +1,3 @@
 _target_: deepal.data.load_named
-name: fashion_mnist
+dataset: fashion_mnist
 path: data/fashion_mnist

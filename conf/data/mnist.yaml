@@ -1,3 +1,3 @@
 _target_: deepal.data.load_named
-name: mnist
+dataset: mnist
 path: data/mnist

@@ -1,3 +1,3 @@
 _target_: deepal.data.load_named
-name: svhn
+dataset: svhn
 path: data/svhn

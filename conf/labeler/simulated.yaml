@@ -1,1 +1,2 @@
 _target_: deepal.labelers.Simulated
+noise: null  # the chance that an answer is another class

@@ -104,18 +104,23 @@ def finish(
 
 
 def report(
-    folder: str | PathLike[str] | Result, *, target: float | None = None, trust: bool = False
+    folder: str | PathLike[str] | Result,
+    *,
+    target: float | None = None,
+    baseline: str | None = None,
+    trust: bool = False,
 ) -> Path:
     """Write report.html and summary.csv for the runs in `folder`. Returns the path of the first.
 
-    target: count the labels needed for this accuracy, in place of random's final one.
+    target: count the labels needed for this accuracy, in place of the baseline's final one.
+    baseline: the strategy or the group that the others are set against, in place of random.
     trust: also call the plug-ins that the runs name, to load their data for thumbnails.
     """
     from deepal.reporting.report import build_report  # Its plots are slow to import.
 
     checks.flag("trust", trust)
     root = folder_of(folder)
-    log.info(build_report(root, target, trust))
+    log.info(build_report(root, target, trust, baseline))
     return root / "report.html"
 
 

@@ -1,6 +1,6 @@
 """From the arguments of a Python call to the run that the command line would build."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, TypedDict
 
@@ -12,6 +12,7 @@ from deepal.config.run_config import RunConfig
 from deepal.data.source import class_names
 from deepal.errors import UserError, suggest
 from deepal.labelers import Labeler
+from deepal.learners.trainer_options import recorded
 from deepal.store.folder import trust_config
 from deepal.strategies import Strategy
 from deepal.wiring.builder import RunBuilder
@@ -23,17 +24,19 @@ class Options(TypedDict, total=False):
 
     initial, batch, budget: labels in the first query, in each later one, and in all.
     out, seed, classes, device, accept_changes: as on the command line. verbose: print the rounds.
+    augmented: the pool's Dataset again, with random transforms, to train on.
     test: `(x, y)` or a Dataset. labeler: a name, a `Labeler`, a teacher module, or a function.
     settings: any other config keys, as in `{"train.steps": 500, "strategy.members": 10}`.
     trust: also call the plug-ins that the run of `labeler="teacher"` names.
     """
 
-    budget: int | None
+    budget: int | str | None
     initial: int | None
-    batch: int | None
+    batch: int | list[int] | None
     out: str | PathLike[str] | None
     seed: int
     test: Any
+    augmented: Any
     classes: Iterable[object] | None
     labeler: str | Labeler | Callable[[Tensor], Any]
     device: str | torch.device
@@ -55,6 +58,8 @@ def compose(
     preset, test, labeler = data_preset(data), options.get("test"), options.get("labeler", "auto")
     if preset and test is not None:
         raise UserError("test= goes with arrays or a Dataset. This data holds its own test set.")
+    if (augmented := options.get("augmented")) is not None and preset:
+        raise UserError("augmented= goes with a Dataset. For other data, set data.augment.")
     group, groups = presets.POLICIES[command], {"data": preset or ("python", {})}
     policy = presets.default_name(group) if policy is None else policy
     if not isinstance(policy, str | Strategy if command == "run" else str):
@@ -68,10 +73,11 @@ def compose(
     config = RunConfig.parse(presets.overridden(defaults, _settings(command, options)))
     return RunBuilder(
         trust_config(config, trust),
-        data=None if preset else as_data(data, test, config.data.classes),
+        data=None if preset else as_data(data, test, config.data.classes, augmented),
         model=None if isinstance(model, str) else model,
         policy=None if isinstance(policy, str) else policy,
         labeler=None if isinstance(labeler, str) else labeler,
+        trainer=(options.get("settings") or {}).get("train.trainer"),
     )
 
 
@@ -90,4 +96,6 @@ def _settings(command: str, options: Options) -> dict[str, Any]:
     settings = {k: v for k, v in named.items() if v is not None} | (options.get("settings") or {})
     if isinstance(logger := settings.get("logger"), str):
         settings["logger"] = presets.preset("logger", logger)
+    if isinstance(trainer := settings.get("train.trainer"), Mapping):
+        settings["train.trainer"] = recorded(trainer)
     return settings

@@ -16,7 +16,7 @@ from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive, draw_seed, seeded
 from deepal.strategies import Strategy
 from deepal.strategies.choosing import choose
-from deepal.wiring.from_python import as_source, as_strategy
+from deepal.wiring.from_python import as_source, as_strategy, is_of_pictures
 
 
 def query(
@@ -76,7 +76,8 @@ def query(
         for member in models:
             modes.enter_context(evaluating(member))
         source = laid_out_for(models[0], source)
-        network, *others = (Network(m, source.sample(1), features=features) for m in models)
+        given: Any = {"features": features, "gives_bytes": not is_of_pictures(source)}
+        network, *others = (Network(m, source.sample(1), **given) for m in models)
         policy.check(network)
         chunker = Chunker(network, chunk)
         pool = Pool(source, network, unlabeled, known, None, salt, chunker, others=others)

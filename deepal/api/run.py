@@ -56,8 +56,8 @@ def run(
 
     model: any module that maps a batch to logits, or a name such as "cnn". A module is trained
         in place, and each round starts from the weights that it came with.
-    data: `(x, y)`, `(x, y, x_test, y_test)`, a Dataset of `(x, y)`, the path of an image folder
-        or of arrays, a name such as "digits", or a `Data`.
+    data: `(x, y)`, `(x, y, x_test, y_test)`, a Dataset, a LightningDataModule, the path of an
+        image folder or of arrays, a name such as "digits", or a `Data`.
     strategy: a name from conf/strategy, or a `Strategy`. options: see `Options`.
     """
     return _run_to_end(compose(model, data, "run", strategy, options), options)

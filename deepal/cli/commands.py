@@ -153,4 +153,4 @@ def _write_features(config: "RunConfig") -> None:
 def report(args: Namespace) -> None:
     from deepal.reporting.report import build_report
 
-    print(build_report(args.folder.expanduser(), args.target, args.trust))
+    print(build_report(args.folder.expanduser(), args.target, args.trust, args.baseline))

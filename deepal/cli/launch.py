@@ -100,8 +100,10 @@ class _HydraTask:
         title = " ".join(map(masked, overrides))
         choices = Choices.checked(_choices(self.command))
         # Enough is known to name the job's folder, even if its settings are wrong.
-        seed = OmegaConf.select(composed, "seed", throw_on_resolution_failure=False)
-        root = sweep_root(OmegaConf.select(composed, "out", throw_on_resolution_failure=False))
+        seed, name, out = (
+            OmegaConf.select(composed, key, throw_on_resolution_failure=False)
+            for key in ("seed", "data.name", "out")
+        )
 
         def make_config() -> RunConfig:
             try:
@@ -109,7 +111,7 @@ class _HydraTask:
             except OmegaConfBaseException as error:
                 raise UserError(explain_hydra(error, self.command, [])) from error
 
-        folder = root / (choices.run_name(seed) + suffix)
+        folder = sweep_root(out) / (choices.run_name(seed, name) + suffix)
         lead_or_serve(lambda: run_in_sweep(make_config, folder, title, suffix, parallel))
 
     def _run_share(self, composed: DictConfig, parallel: bool) -> None:

@@ -19,12 +19,12 @@ from deepal.runtime import extras
 from deepal.store.changes import is_free
 
 # These settings hold names, which Hydra would alter: it reads 1.10 as 1.1, and 1_1 as 11.
-_DATA_NAME_KEYS = ("classes", "descriptions", "labels", "path", "images", "image_column")
-NAME_KEYS = (*(f"data.{key}" for key in _DATA_NAME_KEYS), "strategy.target")
+_DATA_NAME_KEYS = ("classes", "descriptions", "labels", "name", "path", "images", "image_column")
+NAME_KEYS = (*(f"data.{key}" for key in _DATA_NAME_KEYS), "strategy.target", "strategy.run")
 _TEXT_PREFIX = "deepal__typed__"  # Hydra reads a word that starts with this as text.
 _WORD = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|([^\s,:\[\]{}()'"][^,:\[\]{}()'"]*)""")
 _NOT_TEXT = re.compile(r"[-+]?([\d_.]+(e[-+]?[\d_]+)?|inf|nan)|true|false|null", re.I)
-_IN_FOLDER_NAME = ("data", "model", *presets.POLICIES.values(), "seed", "out")
+_IN_FOLDER_NAME = ("data", "data.name", "model", *presets.POLICIES.values(), "seed", "out")
 MAX_SUFFIX_BYTES = 120
 
 

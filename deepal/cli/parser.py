@@ -137,6 +137,8 @@ def build_parser() -> ArgumentParser:
     add("folder", type=Path, metavar="DIR", help="holds runs, at any depth")
     about = "count the labels needed for this accuracy (default: random's final accuracy)"
     add("--target", type=float, metavar="ACC", help=about)
+    about = "the strategy or the group that the others are set against (default: random)"
+    add("--baseline", metavar="NAME", help=about)
 
     about = "also call the plug-ins that a run folder names, now and later"
     for name in subparsers.choices.keys() - {"embed"}:

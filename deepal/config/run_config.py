@@ -1,5 +1,6 @@
 """A run's settings, typed and frozen. conf/config.yaml says what each means, and its default."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -58,6 +59,7 @@ def _as_call(value: Any) -> object:
 
 Whole = Annotated[int, Field(ge=0), expects("a whole number of 0 or more")]
 Count = Annotated[int, Field(ge=1), expects("a whole number of 1 or more")]
+Schedule = Annotated[list[Count], Field(min_length=1)]
 TwoOrMore = Annotated[int, Field(ge=2), expects("a whole number of 2 or more")]
 Number = Annotated[float, Field(ge=0, allow_inf_nan=False), expects("a number from 0 up")]
 Share = Annotated[float, Field(ge=0, le=1), expects("a number from 0 to 1")]
@@ -78,6 +80,9 @@ Descriptions = Annotated[
 ]
 
 
+EVERY_ITEM = 10**15  # loop.budget=all, until the size of the pool is known.
+
+_USUAL_NAMES = "", ".", "data", "table", "labels", "metadata", "train", "images", "features"
 _LAYERED = "from_hub", "from_timm", "joined", "resnet18", "linear"
 WITH_LAYERS = tuple(f"deepal.models.{name}" for name in _LAYERED)
 OWN_MODEL_OPTIONS = "layers", "tune"  # deepal applies them to a model once that is built.
@@ -85,6 +90,8 @@ OWN_MODEL_OPTIONS = "layers", "tune"  # deepal applies them to a model once that
 
 class DataConfig(Component):
     path: Text | None
+    name: Text | None
+    imbalance: Annotated[float, Field(ge=1), expects("a ratio of 1 or more")] | None
     classes: Any
     multilabel: Flag
     descriptions: Descriptions | None
@@ -94,6 +101,7 @@ class DataConfig(Component):
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
     range: PixelRange | None
+    bytes: Flag | None
     augment: Any
 
 
@@ -125,14 +133,27 @@ class ModelConfig(Component):
 
 class LoopConfig(Section):
     initial: Count
-    batch: Count
-    budget: Count
+    start: Annotated[str, one_of(("strategy", "random"))]
+    batch: Annotated[Count | Schedule, expects("a whole number of 1 or more, or a list of such")]
+    budget: Annotated[int, Field(ge=1), expects("a whole number of 1 or more, or to all")]
     audit: Whole
     validation: Whole
     check: Whole
     subset: Count | None
     chunk: Count | None
     proceed: Flag
+
+    def size(self, round: int) -> int:
+        """Of that round's query. The last of a schedule repeats."""
+        sizes = [self.initial, *(self.batch if isinstance(self.batch, list) else [self.batch])]
+        return sizes[min(round, len(sizes) - 1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_all_as_a_number(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("budget") == "all"):
+            return given
+        return given | {"budget": EVERY_ITEM, "initial": EVERY_ITEM, "start": "random"}
 
     @model_validator(mode="after")
     def _leaves_labels_to_train_on(self) -> Self:
@@ -161,6 +182,7 @@ class TrainConfig(Section):
     batch: TwoOrMore | None  # BatchNorm needs two.
     precision: Precision
     warm_start: Flag
+    trainer: Annotated[dict[str, Any], expects("arguments, as in {gradient_clip_val: 1}")] | None
     final: Annotated[str, one_of(("lora", "full"))] | None
 
     @model_validator(mode="after")
@@ -173,7 +195,7 @@ class TrainConfig(Section):
 
     @property
     def asks_for_steps(self) -> bool:
-        names = ("lr", "steps", "epochs", "optimizer", "scheduler", "loss", "batch")
+        names = ("lr", "steps", "epochs", "optimizer", "scheduler", "loss", "batch", "trainer")
         return self.warm_start or any(getattr(self, name) is not None for name in names)
 
     @property
@@ -227,8 +249,9 @@ class Choices(Section):
     def picks_by(self) -> str:
         return self.strategy or f"{self.command}-{self.policy}"
 
-    def run_name(self, seed: object) -> str:
-        return f"{self.data}-{self.model}-{self.picks_by}-{seed}".replace("/", "_")
+    def run_name(self, seed: object, data_name: object = None) -> str:
+        data = self.data if data_name is None else re.sub(r"[^\w.-]+", "_", str(data_name))[:80]
+        return f"{data}-{self.model}-{self.picks_by}-{seed}".replace("/", "_")
 
 
 class Resolved(Section):
@@ -313,7 +336,31 @@ class RunConfig(Resolved):
 
     @property
     def name(self) -> str:
-        return self.choices.run_name(self.seed)
+        return self.choices.run_name(self.seed, self.data.name)
+
+    @property
+    def data_name(self) -> str:
+        """`data.name`, or else the telling part of the data's path, or else the `data=` choice."""
+        if self.data.name or not self.data.path or self.data.option("dataset"):
+            return self.data.name or self.choices.data
+        parts = re.split(
+            r"[/\\]", str(without_secrets(self.data.path, mark=None)).partition("?")[0]
+        )
+        stems = (re.sub(r"(\.[a-z]\w*)+$", "", part) for part in reversed(parts))
+        telling = (x for x in stems if x.lower() not in _USUAL_NAMES and not {*x} & {*"*{"})
+        return next(telling, self.choices.data)
+
+    @property
+    def what_trains(self) -> str:
+        """In words, for whoever might take `model=linear` for a plain linear probe."""
+        how = "in closed form" if self.learner == "probe" else "by gradient steps"
+        uses = {
+            "semi-supervised on the pool": self.semi_supervised,
+            "on the labels alone": not self.semi_supervised,
+            "with the class names": self.zero_shot,
+            "with inner layers": self.layer_names,
+        }
+        return f"{self.choices.model}, fitted {how}, {', '.join(x for x in uses if uses[x])}"
 
     @model_validator(mode="after")
     def _has_no_conflicts(self) -> Self:
@@ -357,6 +404,7 @@ class ModelRecord(Resolved):
     size: int | None
     fit: str
     range: list[float] | None
+    bytes: bool | None
     augment: Any
     shape: list[int]
     dtype: str

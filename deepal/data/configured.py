@@ -4,15 +4,17 @@ import logging
 from dataclasses import replace
 
 from deepal.config.run_config import DataConfig
-from deepal.data.decoder import Decoder
+from deepal.data.encoded import decoder_of
+from deepal.data.from_torch import is_data_module, of_data_module
 from deepal.data.groups import Groups, by_pattern
+from deepal.data.imbalance import long_tailed
 from deepal.data.source import Data, Source, class_names
 from deepal.errors import UserError
 
 log = logging.getLogger(__name__)
 
 # These are passed on only if set, since a plug-in may have its own defaults for such names.
-_OPTIONAL_KEYS = ("encoder", "descriptions", "range")
+_OPTIONAL_KEYS = ("name", "encoder", "descriptions", "range")
 
 
 def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
@@ -27,9 +29,17 @@ def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
     if settings.import_path and settings.import_path.startswith("deepal."):
         offers |= {"decoder": decoder_of(settings.range), "cache": cache}
         offers |= {"group": settings.group or None}
-    made = settings.create("data", (Data, Source), **offers)
-    data = made if isinstance(made, Data) else Data(made, class_names(settings.classes or []))
-    return grouped(data, settings.group)
+    data = made = settings.create("data", **offers)
+    if is_data_module(made):
+        data = of_data_module(made, settings.classes)
+    elif isinstance(made, Source):
+        data = Data(made, class_names(settings.classes or []))
+    elif not isinstance(made, Data):
+        raise UserError(
+            f"data._target_ gave a {type(made).__name__}. "
+            "It must give a Data, a Source or a LightningDataModule."
+        )
+    return long_tailed(grouped(data, settings.group), settings.imbalance)
 
 
 def grouped(data: Data, setting: str | bool | None) -> Data:
@@ -50,7 +60,3 @@ def groups_of(source: Source, found: Groups | None, setting: str | bool | None) 
     if not isinstance(setting, str) or (found and found.origin.casefold() == setting.casefold()):
         return None if setting is False else found
     return by_pattern(setting, source.key, len(source))
-
-
-def decoder_of(span: list[float] | None) -> Decoder:
-    return Decoder((span[0], span[1]) if span else None)

@@ -1,30 +1,38 @@
 """Items of a torch `Dataset`, which may be tensors, arrays, images, tuples or dicts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import multiprocessing
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import tee
+from itertools import chain, tee
 from pathlib import Path
+from timeit import repeat
 from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
 from deepal.data.arrays import channels_first
 from deepal.data.decoder import Decoder, Stored, of_image, opened, usual_range
 from deepal.data.source import Source, class_names, spread
 from deepal.errors import UserError
 from deepal.records import Ids
+from deepal.runtime.launched import cores
 from deepal.runtime.seeds import seeded
 
 INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
 LABEL_KEYS = ("label", "labels", "y", "target", "targets")
 SURVEYED = 64  # How many images decide the value range, and whether the set is grey.
+TRIED = 16  # Even a flip shows in so many items.
+SLOW_S, MOST_WORKERS = 5e-4, 8
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -72,18 +80,21 @@ def _is_grey(image: Image.Image) -> bool:
 
 
 class DatasetSource(Source):
-    """The inputs of a data set, as it gives them, loaded by `workers` processes."""
+    """The inputs of a data set, as it gives them.
+
+    workers: how many processes load them. None takes some where loading is slow and can fork.
+    """
 
     varies = True
 
-    def __init__(self, dataset: Any, workers: int = 0) -> None:
+    def __init__(self, dataset: Any, workers: int | None = None) -> None:
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if isinstance(dataset, IterableDataset | Mapping | str) or not indexable:
             raise UserError(
                 f"A {type(dataset).__name__} cannot be read by item number. Pass a tensor, an "
                 "array or a Dataset with __len__ and __getitem__ (of a DataLoader, its .dataset)."
             )
-        self.dataset, self.workers = dataset, workers
+        self.dataset, self.asked_workers = dataset, workers
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -92,21 +103,14 @@ class DatasetSource(Source):
         return _stack([self.dataset[id] for id in ids.tolist()], self.pictures)
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
-        if not self.workers:
-            return super().stream(chunks)
         chunks, ahead = tee(chunks)
-        loader = DataLoader(
-            self.dataset,
-            batch_sampler=(ids.tolist() for ids in ahead),
-            num_workers=self.workers,
-            collate_fn=partial(_stack, pictures=self.pictures),
-        )
-        return zip(chunks, loader, strict=True)
+        loaded = self._load(partial(_stack, pictures=self.pictures), ((ids,) for ids in ahead))
+        return zip(chunks, loaded, strict=True)
 
     @cached_property
     def pictures(self) -> PillowDecoder | None:
         """How the items are decoded, if they are Pillow images."""
-        with seeded(0, torch.device("cpu")):
+        with seeded(0, CPU):
             if not isinstance(_input_of(self.dataset[0]), Image.Image):
                 return None
             sample = spread(len(self), SURVEYED).tolist()
@@ -124,14 +128,75 @@ class DatasetSource(Source):
         return other
 
     def fingerprint(self) -> str:
-        with seeded(0, torch.device("cpu")):
+        with seeded(0, CPU):
             return super().fingerprint()
 
     def labels(self) -> list[Any] | None:
         """Every item's label, or None where items carry none."""
-        if _label_of(self.dataset[0]) is None:
+        if self.label(0) is None:
             return None
-        return [_label_of(self.dataset[id]) for id in range(len(self))]
+        chunks = np.array_split(np.arange(len(self)), len(self) // 256 + 1)
+        return [*chain.from_iterable(self._load(_labels_of, ((ids,) for ids in chunks)))]
+
+    def label(self, id: int) -> Any:
+        with seeded(0, CPU):
+            return _label_of(self.dataset[id])
+
+    def require_plain(self, name: str, cure: str) -> None:
+        """Refuse random transforms, under which one draw would stand for an item."""
+        ids, draws = np.resize(self.sample_ids(TRIED), TRIED), []
+        for seed in (0, 1):
+            with seeded(seed, CPU):
+                draws.append(self.fetch(ids).double())
+        if not torch.allclose(draws[0], draws[1], equal_nan=True):
+            raise UserError(f"{name} has random transforms, so its items vary by chance. {cure}")
+
+    @cached_property
+    def workers(self) -> int:
+        if self.asked_workers is not None:
+            return self.asked_workers
+        can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+        with seeded(0, CPU):
+            seconds = min(repeat(lambda: self.fetch(np.zeros(1, int)), repeat=3, number=1))
+        return min(cores() - 1, MOST_WORKERS) if can_fork and seconds > SLOW_S else 0
+
+    def _load(self, make: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """make(items, *rest) for each job (ids, *rest). The number of workers alters no draw."""
+        first = zlib.crc32(torch.get_rng_state().numpy().data)  # It draws nothing.
+        loader: Any = DataLoader(
+            _Jobs(self.dataset, make),
+            batch_size=None,
+            sampler=enumerate(jobs, first),
+            num_workers=self.workers,
+            collate_fn=_as_it_is,
+            generator=torch.Generator(),
+        )
+        for made in loader:
+            if isinstance(made, UserError):
+                raise made
+            yield made
+
+
+@dataclass
+class _Jobs(Dataset[Any]):
+    dataset: Any
+    make: Callable[..., Any]
+
+    def __getitem__(self, job: Any) -> Any:
+        seed, (ids, *rest) = job
+        try:
+            with seeded(seed, CPU):
+                return self.make([self.dataset[id] for id in ids.tolist()], *rest)
+        except UserError as error:  # A worker would wrap it in a traceback.
+            return error
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _labels_of(items: list[Any]) -> list[Any]:
+    return [*map(_label_of, items)]
 
 
 def _class_list(dataset: Any) -> list[str] | None:
@@ -183,17 +248,21 @@ def _stack(items: list[Any], pictures: PillowDecoder | None) -> Tensor:
     return torch.stack(inputs)
 
 
+def input_key(item: Mapping[str, Any]) -> str:
+    arrays = (k for k, v in item.items() if getattr(v, "ndim", 0) and k not in LABEL_KEYS)
+    keys = [key for key in INPUT_KEYS if key in item][:1] or list(arrays)
+    if len(keys) != 1:
+        raise UserError(
+            f"An item has the keys {list(item)}, but the model gets one tensor. "
+            'Put that under "image" or "x". For several inputs, stack them and wrap the model.'
+        )
+    return keys[0]
+
+
 def _input_of(item: Any) -> Any:
     if isinstance(item, Mapping):
-        arrays = (k for k, v in item.items() if getattr(v, "ndim", 0) and k not in LABEL_KEYS)
-        keys = [key for key in INPUT_KEYS if key in item][:1] or list(arrays)
-        if len(keys) != 1:
-            raise UserError(
-                f"An item has the keys {list(item)}, but the model gets one tensor. "
-                'Put that under "image" or "x". For several inputs, stack them and wrap the model.'
-            )
-        return _input_of(item[keys[0]])
-    if _is_tuple_item(item):
+        return _input_of(item[input_key(item)])
+    if is_tuple_item(item):
         return _input_of(item[0])
     if isinstance(item, Image.Image):
         return item
@@ -211,11 +280,11 @@ def _label_of(item: Any) -> Any:
     label = None
     if isinstance(item, Mapping):
         label = next((item[key] for key in LABEL_KEYS if key in item), None)
-    elif _is_tuple_item(item) and len(item) > 1:
+    elif is_tuple_item(item) and len(item) > 1:
         label = item[1]
     return label.tolist() if isinstance(label, Tensor) else label
 
 
-def _is_tuple_item(item: Any) -> bool:
+def is_tuple_item(item: Any) -> bool:
     """(input, label, …), as opposed to a plain list of numbers."""
     return isinstance(item, tuple | list) and not isinstance(item[0], int | float)

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from deepal.data import storage
-from deepal.data.configured import decoder_of
 from deepal.data.decoder import Decoder
-from deepal.data.encoded import ImageSource
+from deepal.data.encoded import ImageSource, decoder_of
 from deepal.data.reader import Reader
 from deepal.data.source import StoredFile, spread
 from deepal.errors import UserError

@@ -263,3 +263,7 @@ def _content(stored: StoredFile) -> str:
         hasher.update(b"\0")
         return f"{file.seek(0, os.SEEK_END)}-{hasher.hexdigest()[:24]}"
     return GONE
+
+
+def decoder_of(span: list[float] | None) -> Decoder:
+    return Decoder((span[0], span[1]) if span else None)

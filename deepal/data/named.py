@@ -60,10 +60,10 @@ def load_digits(path: None = None, classes: Iterable[object] | None = None) -> D
     return from_arrays(arrays, classes, stamp="digits")
 
 
-def load_named(name: str, path: str | Path, classes: Iterable[object] | None = None) -> Data:
+def load_named(dataset: str, path: str | Path, classes: Iterable[object] | None = None) -> Data:
     """One of `SETS`, from the folder `path`. What is missing there is downloaded into it."""
-    checks.choice("data.name", name, SETS)
-    root = Path(str(path)).expanduser()
+    checks.choice("data.dataset", dataset, SETS)
+    name, root = dataset, Path(str(path)).expanduser()
     if SETS[name][1] == _IDX_ARCHIVES:
         folders = [root, root / SETS[name][0] / "raw"]
         if not _find_idx(folders):

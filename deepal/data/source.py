@@ -241,6 +241,7 @@ class Data:
     encoder: for ready features, the `model` settings that made them, where those are known.
     layers: for ready features with inner layers, the name and the width of each.
     groups, test_groups: which items of the pool, and of the test set, belong together.
+    training: the pool's items again, as a data set gives them for training.
     remarks: what the user should be told of how it was read.
     renamed: what a run has made of the names that its classes had, with None for a removal.
     With `data.multilabel`, a truth is [N, C], of 0 and 1.
@@ -260,6 +261,7 @@ class Data:
     layers: Mapping[str, int] | None = None
     groups: Groups | None = None
     test_groups: Groups | None = None
+    training: Source | None = None
 
     def __post_init__(self) -> None:
         if not len(self.train):
@@ -291,6 +293,7 @@ class Data:
             train=self.train.take(positions, keys),
             truth=None if self.truth is None else self.truth[positions],
             groups=self.groups and self.groups.take(positions),
+            training=self.training and self.training.take(positions),
             initial_labels={id: given[int(positions[id])] for id in labelled},
         )
 

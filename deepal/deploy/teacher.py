@@ -60,10 +60,10 @@ def load_teacher(path: str | None, data: Data, device: torch.device) -> Teacher:
     names, original = trained.classes, {*data.classes} - {*data.renamed.values()} | {*data.renamed}
     if original.issuperset(names):  # It knows the classes as the data names them.
         names = [data.renamed.get(name) or name for name in names]
-    return Teacher(trained.model.to(device), view, names, trained.multilabel)
+    return Teacher(trained.model.to(device), view, names, trained.multilabel, trained.gives_bytes)
 
 
-def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teacher:
+def as_teacher(model: nn.Module, data: Data, multilabel: bool, gives_bytes: bool) -> Teacher:
     """Wrap a module as a teacher. It gets items in the layout that training would give it."""
     wanted = laid_out_for(model, data.train)
 
@@ -75,7 +75,7 @@ def as_teacher(model: nn.Module, data: Data, multilabel: bool = False) -> Teache
     def view(source: Source) -> Source:
         return _Mapped(_with_layers_for(model, source), laid_out)
 
-    return Teacher(model, view, list(data.classes), multilabel)
+    return Teacher(model, view, list(data.classes), multilabel, gives_bytes)
 
 
 def _with_layers_for(model: Any, source: Source) -> Source:

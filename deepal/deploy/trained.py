@@ -1,6 +1,5 @@
 """A run's latest model, made again from its weights file. The run's data is not needed."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from torch import nn
 from deepal.config.run_config import ModelConfig, ModelRecord
 from deepal.config.secrets import with_secrets
 from deepal.data import ArraySource, Data, Source
-from deepal.data.configured import decoder_of
 from deepal.data.decoder import Decoder
+from deepal.data.encoded import decoder_of
 from deepal.data.framing import Framing
 from deepal.errors import UserError
 from deepal.features import Encoder
@@ -22,6 +21,7 @@ from deepal.models.confidence import Confidence
 from deepal.models.configured import build_model, pretrained_digest
 from deepal.models.inner_layers import tap_inner_layers
 from deepal.models.tuning import limit_tuning, untuned_weights
+from deepal.models.users_module import copy_of
 from deepal.models.weights import under_present_names
 from deepal.runtime.paths import cache_folder
 from deepal.store import RunFolder
@@ -63,10 +63,11 @@ class Trained:
     decoder: Decoder
     multilabel: bool
     confidence: Confidence
+    gives_bytes: bool
 
     def network(self, model: nn.Module, example: torch.Tensor) -> Network:
         """model: the whole one, or the frozen one's head, on the device that it is to run on."""
-        network = Network(model, example, multilabel=self.multilabel)
+        network = Network(model, example, multilabel=self.multilabel, gives_bytes=self.gives_bytes)
         network.confidence = self.confidence.to(network.device)
         return network
 
@@ -94,7 +95,7 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
     data = blank(record.shape, getattr(torch, record.dtype))
     framing, frozen = Framing(record.fit), None
     if record.model.import_path is None and module is not None:
-        model = trained = deepcopy(module).cpu()
+        model = trained = copy_of(module).cpu()
     elif record.layer_widths and not record.model.frozen:
         model = trained = on_features(data, 0.0, record.layer_widths)
     else:
@@ -140,4 +141,5 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         decoder_of(record.range),
         record.multilabel,
         confidence_in(notes, TUNED_CONFIDENCE if tuned else CONFIDENCE),
+        bool(record.bytes),
     )

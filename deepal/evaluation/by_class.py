@@ -172,6 +172,6 @@ class Measured:
         """Both are masks. The share of `hits` among those, and the ends of its interval."""
         if not among.any():
             return None, None, None
-        _, low, high, _ = by_group(hits[among], None if self._codes is None else self._codes[among])
-        share = float(hits[among].mean())
+        codes = None if self._codes is None else self._codes[among]
+        share, low, high, _ = by_group(hits[among], codes, by_size=True)
         return share, min(low, share), max(high, share)

@@ -18,12 +18,15 @@ def interval(right: int, total: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def by_group(right: np.ndarray, groups: np.ndarray | None) -> tuple[float, float, float, int]:
+def by_group(
+    right: np.ndarray, groups: np.ndarray | None, by_size: bool = False
+) -> tuple[float, float, float, int]:
     """Return the mean accuracy of a group, the ends of its 95% interval, and the groups' count.
 
     Without groups, each item is one. Each end is a quantile of the groups' mean under uniformly
     random weights, with one more group that is all wrong, or all right. For groups of one item,
     that is the interval above. Groups that agree give a narrower one.
+    by_size: each group counts by its items, so that the mean is that of an item.
 
     >>> [round(x, 3) for x in by_group(np.arange(100) < 90, np.arange(100))]
     [0.9, 0.824, 0.951, 100]
@@ -33,18 +36,21 @@ def by_group(right: np.ndarray, groups: np.ndarray | None) -> tuple[float, float
     if groups is None:
         return float(right.mean()), *interval(int(right.sum()), len(right)), len(right)
     members = np.unique(groups, return_inverse=True)[1]
-    means = np.bincount(members, right) / np.bincount(members)
+    means = np.bincount(members, right) / (sizes := np.bincount(members))
+    weights = np.r_[sizes / sizes.mean() if by_size else np.ones(len(sizes)), 1]
 
     def quantile(further: float, share: float) -> float:
         """Of the beta distribution with the weighted mean's expectation and variance."""
         values = np.r_[means, further]
-        mean, variance = values.mean(), values.var() / (len(values) + 1)
-        if not variance:
+        mean = np.average(values, weights=weights)
+        variance = np.square(weights * (values - mean)).mean() / (len(values) + 1)
+        if variance < 1e-18:
             return further
-        size = mean * (1 - mean) / variance - 1
+        size = max(mean * (1 - mean) / variance - 1, 1)
         return float(betaincinv(mean * size, (1 - mean) * size, share))
 
-    return float(means.mean()), quantile(0.0, TAIL), quantile(1.0, 1 - TAIL), len(means)
+    mean = float(np.average(means, weights=weights[:-1]))
+    return mean, quantile(0.0, TAIL), quantile(1.0, 1 - TAIL), len(means)
 
 
 def weighted_interval(losses: np.ndarray, max_weight: float) -> tuple[float, float]:

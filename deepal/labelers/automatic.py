@@ -117,13 +117,16 @@ class Teacher(_Automatic):
         view: Callable[[Source], Source],
         classes: list[str],
         multilabel: bool = False,
+        gives_bytes: bool = True,
     ) -> None:
         self.model, self.view, self.classes, self.multilabel = model, view, classes, multilabel
+        self.gives_bytes = gives_bytes
         self._present: Callable[[str], str | None] = str
 
     def name(self, source: Source, ids: Ids) -> list[str | None]:
         source = self.view(source)
-        network = Network(self.model, source.fetch(ids[:1]), multilabel=self.multilabel)
+        example, several = source.fetch(ids[:1]), self.multilabel
+        network = Network(self.model, example, multilabel=several, gives_bytes=self.gives_bytes)
         if network.anatomy.classes != len(self.classes):
             raise UserError(
                 f"The teacher has {network.anatomy.classes} outputs, but the data has "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import tee
 
 import numpy as np
 import torch
@@ -56,9 +57,16 @@ class Examples:
         importance = None
         if self.importance is not None:
             importance = send((self.importance / self.importance.mean()).astype(np.float32), device)
-        for rows in shuffled(len(self), size, rng):
+        order, fetched = shuffled(len(self), size, rng), None
+        if source.varies:  # Its workers draw ahead, so the order gets a generator of its own.
+            order, ahead = tee(shuffled(len(self), size, rng.spawn(1)[0]))
+            fetched = source.stream(self.ids[rows] for rows in ahead)
+        for rows in order:
             index = send(rows, device)
-            items = source.fetch(self.ids[rows]).to(device) if kept is None else kept[index]
+            if kept is not None:
+                items = kept[index]
+            else:
+                items = (next(fetched)[1] if fetched else source.fetch(self.ids[rows])).to(device)
             yield items, labels[index], None if importance is None else importance[index]
 
     def in_order(

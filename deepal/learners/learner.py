@@ -1,8 +1,9 @@
 """What fits a model: the closed-form head, or Lightning."""
 
-import copy
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from numpy.random import Generator
@@ -11,12 +12,14 @@ from torch import Tensor, nn
 from deepal.config.run_config import RunConfig
 from deepal.data import Source
 from deepal.data.augment import Augment
+from deepal.data.training_set import TrainingSet
 from deepal.errors import UserError
 from deepal.inference.task import task_for
 from deepal.learners.examples import Examples
 from deepal.learners.own_module import Modes, overrides
 from deepal.models import Classifier, Network
 from deepal.models.names import NameVectors
+from deepal.models.users_module import copy_of
 from deepal.records import Ids
 from deepal.runtime.devices import PRECISIONS, choose_precision
 from deepal.runtime.seeds import seeded
@@ -28,7 +31,12 @@ class Learner(ABC):
 
     names: the class names' vectors, where the model is linear and they are to guide it.
     start: the weights that each fresh fit begins with, as far as they were given.
+    training_set: gives the batches in place of `source`, where the data is a data set.
+    log_folder: for what a module or a callback gives Lightning's logger.
     """
+
+    training_set: TrainingSet | None = None
+    log_folder: Path | None = None
 
     def __init__(
         self,
@@ -48,7 +56,11 @@ class Learner(ABC):
         self.start, self.modes = _starting_weights(model), Modes(model)
         model.to(device).eval()
         several, autocast = config.data.multilabel, PRECISIONS[self.precision]
-        self.network = Network(model, source.sample(1), autocast=autocast, multilabel=several)
+        example, raw = source.sample(1), bool(config.data.bytes)
+        self.network = Network(
+            model, example, autocast=autocast, multilabel=several, gives_bytes=raw
+        )
+        self.trainer_arguments: Mapping[str, Any] = config.train.trainer or {}
         self.task, self.has_own_step = task_for(several), overrides(model, "training_step")
         self.team: Team | None = None
 
@@ -81,9 +93,10 @@ class Learner(ABC):
 
     def twin(self, seed: int) -> Self:
         """A learner with a fresh copy of the model, such as an ensemble needs."""
-        model, device = copy.deepcopy(self.model), self.network.device
+        model, device = copy_of(self.model), self.network.device
         twin = type(self)(model, self.source, self.config, self.augment, device, self.names)
         twin.start, twin.modes = self.start, self.modes
+        twin.training_set, twin.trainer_arguments = self.training_set, self.trainer_arguments
         twin.reset(seed)
         if twin.network.anatomy.head is not None:  # Or copies of a given model would start alike.
             with seeded(seed, device):

@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import cached_property
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from deepal.data.source import spread
+from deepal.data.training_set import with_input
 from deepal.data.transfer import load, send
 from deepal.errors import UserError
 from deepal.learners.early_stopping import EarlyStopping
-from deepal.learners.examples import Batch, Examples
+from deepal.learners.examples import Examples, shuffled
 from deepal.learners.fixmatch import FixMatch
 from deepal.learners.learner import Learner
 from deepal.learners.lightning_fit import FitPlan, run_trainer
 from deepal.learners.optimisation import loss_function, optimisers, try_loss
 from deepal.learners.own_module import Epochs, overrides, require_honoured
 from deepal.learners.propagation import Propagation
+from deepal.learners.trainer_options import built, require_known
 from deepal.models import Classifier
 from deepal.models.classifier import recipe_of
 from deepal.models.names import NameVectors, Prior
@@ -49,6 +53,8 @@ class LightningLearner(Learner):
             require_honoured(config, self.model)
         elif train.optimizer or train.scheduler:
             optimisers(self.model, train, steps=1, epoch=1)
+        if self.trainer_arguments:
+            require_known(self.trainer_arguments)
         if train.loss:
             loss, network = self._loss_function(each=False), self.network
             try_loss(loss, network.anatomy.classes, network.multilabel, network.device)
@@ -117,9 +123,15 @@ class LightningLearner(Learner):
             list(self.model.parameters()),
         )
         recipe = recipe_of(self.model)
-        size = min(train.batch or recipe.batch, max(len(examples), 2))
-        epoch = math.ceil(len(examples) / size)
-        steps = train.steps or (train.epochs or 0) * epoch or recipe.steps(len(examples), size)
+        size, arguments = (
+            min(self._batch_size, max(len(examples), 2)),
+            built(self.trainer_arguments),
+        )
+        each = arguments.get("accumulate_grad_batches", 1)  # Batches to a step of the optimiser.
+        epoch = math.ceil(len(examples) / size / each)
+        steps = (
+            train.steps or (train.epochs or 0) * epoch or recipe.steps(len(examples), size * each)
+        )
         if self.team and self.team.size > 1:  # The ranks split the batch. Each draws its own part.
             ranks, rank = self.team.size, self.team.rank
             size, rng = max(2, math.ceil(size / ranks)), rng.spawn(ranks)[rank]
@@ -130,14 +142,17 @@ class LightningLearner(Learner):
             penalties.append(self.guesser.prepare(examples, unlabeled, rng))
 
         with seeded(draw_seed(rng), device), threads_for(step_bytes), torch.enable_grad():
-            batches = examples.batches(self.source, size, device, rng)
             if self.has_own_step:
-                plan = self._own_plan(batches, steps, epoch, validation)
+                batches = self._own_batches(examples, size, rng)
+                plan = self._own_plan(batches, steps * each, epoch * each, validation)
             else:
                 self.module.set_objective(loss, penalties, epoch)
-                plan = FitPlan(
-                    self.module.train(), (islice(batches, steps),), steps, {"max_steps": steps}
-                )
+                batches = examples.batches(self.training_set or self.source, size, device, rng)
+                loaders, limits = (islice(batches, steps * each),), {"max_steps": steps}
+                plan = FitPlan(self.module.train(), loaders, steps * each, limits)
+            plan.arguments = arguments
+            if self.has_own_step or self.trainer_arguments:
+                plan.has_logger, plan.log_folder = True, self.log_folder
             watch = None
             if validation:
                 watch = EarlyStopping(self.network, self.task, self.source, validation, plan.steps)
@@ -165,25 +180,53 @@ class LightningLearner(Learner):
         prior = names.prior_per_class if self.network.multilabel else names.prior
         return prior(self.model, features, labels)
 
+    @property
+    def _batch_size(self) -> int:
+        own = self.training_set.batch_size if self.training_set else None
+        return self.config.train.batch or own or recipe_of(self.model).batch
+
+    def _own_batches(self, examples: Examples, size: int, rng: Generator) -> Iterator[Any]:
+        """Without end, in the form of the data set's items, or else as (x, y)."""
+        device, inputs = self.network.device, self.network.inputs
+        if (data := self.training_set) is None:
+            pairs = examples.batches(self.source, size, device, rng)
+            return ((inputs(self.augment(x)), y) for x, y, _ in pairs)
+        order = shuffled(len(examples), size, rng.spawn(1)[0])
+        batches = data.labelled((examples.ids[rows], examples.targets[rows]) for rows in order)
+        if data.collate is not default_collate:  # Only its owner knows that form.
+            return batches
+        return (with_input(x, lambda x: inputs(self.augment(x.to(device)))) for x in batches)
+
+    def _validation_batches(self, held: Examples) -> list[Any]:
+        """In the same form, but of the plain items."""
+        size, inputs = self._batch_size, self.network.inputs
+        if self.training_set is None:
+            return [
+                (inputs(x), y) for x, y in held.in_order(self.source, size, self.network.device)
+            ]
+        parts = np.split(np.arange(len(held)), range(size, len(held), size))
+        batches = self.training_set.labelled((held.ids[rows], held.targets[rows]) for rows in parts)
+        if self.training_set.collate is not default_collate:
+            return [*batches]
+        plain = (inputs(self.source.fetch(held.ids[rows])) for rows in parts)
+        return [with_input(batch, lambda _: next(plain)) for batch in batches]
+
     def _own_plan(
-        self, batches: Iterator[Batch], steps: int, epoch: int, validation: Examples | None
+        self, batches: Iterator[Any], steps: int, epoch: int, validation: Examples | None
     ) -> FitPlan:
-        """Whole epochs of (x, y), unless `train.steps` says otherwise."""
-        inputs, epochs = self.network.inputs, math.ceil(steps / epoch)
-        loaders = [Epochs(((inputs(self.augment(x)), y) for x, y, _ in batches), epoch)]
+        """Whole epochs, unless `train.steps` says otherwise. steps, epoch: in batches."""
+        epochs, loaders = math.ceil(steps / epoch), [Epochs(batches, epoch)]
         if validation and overrides(self.model, "validation_step"):
-            size = self.config.train.batch or recipe_of(self.model).batch
-            parts = [*validation.in_order(self.source, size, self.network.device)]
-            loaders.append(Epochs(((inputs(x.clone()), y) for x, y in cycle(parts)), len(parts)))
+            parts = self._validation_batches(validation)
+            loaders.append(Epochs(map(deepcopy, cycle(parts)), len(parts)))
         self.modes.put_back(self.model)
         limits = {"max_epochs": epochs}
         if self.config.train.steps and self.model.automatic_optimization:
             limits["max_steps"] = self.config.train.steps
         if len(loaders) == 1:  # Lightning would take the module's own, whose labels are not bought.
             limits["limit_val_batches"] = 0
-        return FitPlan(
-            self.model, tuple(loaders), self.config.train.steps or epochs * epoch, limits
-        )
+        length = steps if self.config.train.steps else epochs * epoch
+        return FitPlan(self.model, tuple(loaders), length, limits)
 
     def _loss_function(self, each: bool) -> Callable[[Tensor, Tensor], Tensor]:
         given = self.config.train.loss

@@ -1,4 +1,4 @@
-"""One call of Lightning's Trainer that prints nothing, and leaves no files or handlers behind."""
+"""One call of Lightning's Trainer that prints nothing, and leaves no handlers behind."""
 
 import logging
 import math
@@ -7,8 +7,9 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -26,12 +27,19 @@ _LOGGERS = "lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightn
 
 @dataclass
 class FitPlan:
-    """loaders: for training, and any for validation. limits: the Trainer's arguments for length."""
+    """loaders: for training, and any for validation. steps: how many batches train.
+
+    limits: the Trainer's arguments for length. arguments: the user's further ones.
+    has_logger: Lightning's usual one then writes to `log_folder`, or with none to a scratch folder.
+    """
 
     module: Any
     loaders: tuple[Any, ...]
     steps: int
     limits: dict[str, int]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    has_logger: bool = False
+    log_folder: Path | None = None
 
 
 def run_trainer(
@@ -72,21 +80,26 @@ def run_trainer(
         TemporaryDirectory() as scratch,  # Under Slurm it resumes from any hpc_ckpt file there.
     ):
         ddp = team and lightning.strategies.DDPStrategy(find_unused_parameters=foreign)
+        callbacks = [*plan.arguments.get("callbacks", ()), hooks]
+        saves = any(isinstance(x, lightning.callbacks.Checkpoint) for x in callbacks)
+        usual = {
+            "default_root_dir": plan.log_folder or scratch,
+            "num_sanity_val_steps": 0,
+            "logger": plan.has_logger,
+            "log_every_n_steps": min(max(plan.steps // 20, 1), 50),
+            "enable_autolog_hparams": False,  # They may hold secrets.
+            "enable_checkpointing": saves,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+        }
         trainer = lightning.Trainer(
-            **plan.limits,
+            **usual | plan.arguments | plan.limits | {"callbacks": callbacks},
             precision=precision,
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
-            callbacks=[hooks],
             plugins=[_environment(lightning, team)],
             strategy=ddp or "auto",
             num_nodes=team.size if team else 1,
-            default_root_dir=scratch,
-            num_sanity_val_steps=0,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
         )
         try:
             trainer.fit(module, *plan.loaders)

@@ -77,7 +77,8 @@ def _optimizer(model: nn.Module, train: TrainConfig) -> Optimizer:
     for weight, rate in zip(weights, rates, strict=True):
         groups[rate, recipe.weight_decay if weight.ndim > 1 else 0.0].append(weight)
     options = [{"params": x, "lr": lr, "weight_decay": decay} for (lr, decay), x in groups.items()]
-    return torch.optim.AdamW(options, fused=True)
+    clips = "gradient_clip_val" in (train.trainer or {})  # Lightning cannot clip for a fused one.
+    return torch.optim.AdamW(options, fused=not clips)
 
 
 def _rates(model: nn.Module, weights: list[nn.Parameter]) -> list[float]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from types import ModuleType
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from deepal.config.run_config import RunConfig
 from deepal.errors import UserError
@@ -81,11 +82,11 @@ class Modes:
 class Epochs:
     """Endless batches, cut into epochs of `length`, as a module's hooks and schedulers expect."""
 
-    batches: Iterator[tuple[Tensor, Tensor]]
+    batches: Iterator[Any]
     length: int
 
     def __len__(self) -> int:
         return self.length
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Any]:
         return islice(self.batches, self.length)

@@ -128,6 +128,7 @@ class RoundTrainer:
             self.learner.reset(seed)
         network = self.learner.network
         network.confidence = Confidence()
+        self.learner.log_folder = self.store.round_folder(max(round, 0))
         if examples or self._starts_unlabelled:
             others = self._unlabeled(round), self._validation(), fresh
             is_whole = ~np.isin(examples.ids, [*self.store.unknown])

@@ -25,6 +25,7 @@ class Network:
     The trunk runs under `autocast`, if given, and the head always in float32.
     `features` names a layer whose output replaces the head's input as the features.
     multilabel: each logit says yes or no to its own class.
+    gives_bytes: a model that takes both gets items of 8 bits as they are, and not as 0 to 1.
     confidence: makes probabilities of the logits. Whoever trains the model sets it.
     """
 
@@ -36,6 +37,7 @@ class Network:
         autocast: torch.dtype | None = None,
         features: str | None = None,
         multilabel: bool = False,
+        gives_bytes: bool = True,
     ) -> None:
         self.model, self.autocast, self.multilabel = model, autocast, multilabel
         self.confidence = Confidence()
@@ -43,8 +45,11 @@ class Network:
         weight = first_weight(model)
         self.device, self.dtype = weight.device, weight.dtype
         use_prebuilt_operators(self.device)
-        # Raw bytes go to a model that takes them, and as floats in [0, 1] to one that does not.
-        self._takes_raw = prepares_itself(model) or self._accepts_bytes(example)
+        self._takes_raw = prepares_itself(model) or (
+            example.dtype == torch.uint8
+            and self._accepts(example)
+            and (gives_bytes or not self._accepts(example.to(self.dtype) / 255))
+        )
         try:
             with evaluating(model):
                 self.anatomy = dissect(model, self.inputs(example.to(self.device)))
@@ -158,13 +163,11 @@ class Network:
             return items.contiguous().to(self.dtype) / 255
         return items.contiguous().to(self.dtype) if items.is_floating_point() else items
 
-    def _accepts_bytes(self, example: Tensor) -> bool:
-        if example.dtype != torch.uint8:
-            return False
+    def _accepts(self, example: Tensor) -> bool:
         try:
             with evaluating(self.model):
                 self.model(example.to(self.device))
-        except (RuntimeError, TypeError, ValueError):
+        except (RuntimeError, TypeError, ValueError, AssertionError):
             return False
         return True
 

@@ -67,10 +67,19 @@ class Pool:
 
     def offers(self, ids: Ids) -> bool:
         """Whether all of `ids` are unlabelled."""
+        return bool(self.offered(ids).all())
+
+    def offered(self, ids: Ids) -> np.ndarray:
+        """A mask of those of `ids` that are unlabelled."""
         if isinstance(self.unlabeled, Remaining):
-            inside = (ids >= 0) & (ids < self.unlabeled.total)
-            return bool((inside & ~np.isin(ids, self.unlabeled.gone)).all())
-        return bool(np.isin(ids, self.unlabeled).all())
+            return (ids >= 0) & (ids < self.unlabeled.total) & ~np.isin(ids, self.unlabeled.gone)
+        return np.isin(ids, self.unlabeled)
+
+    def known_classes(self) -> Ids:
+        """`labels`, or where the caller gave none, the model's guesses for `labeled`."""
+        if self.labels is not None:
+            return self.labels
+        return self.logits(self.labeled).argmax(1).cpu().numpy()
 
     def sample(self, count: int, rng: Generator) -> Ids:
         """Up to `count` unlabelled ids, drawn uniformly by `rng`, in random order."""

@@ -1,6 +1,7 @@
 """The part of the pool that each round works on, while the rest is still being embedded."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from deepal.features.backlog import Backlog
@@ -19,14 +20,14 @@ FIRST_GPU_SECONDS, LATER_GPU_SECONDS = 2, 10
 
 @dataclass
 class EmbeddedCandidates:
-    """batches: the sizes of the first query and of later ones.
+    """batch: the size of a round's query.
 
     in_background: whether something works through the backlog between rounds.
     """
 
     store: Store
     backlog: Backlog
-    batches: tuple[int, int]
+    batch: Callable[[int], int]
     in_background: bool = False
 
     def ids(self, round: int) -> Ids:
@@ -39,13 +40,13 @@ class EmbeddedCandidates:
             self.store.commit(CandidatesCounted(round, self._count(round)))
         count = self.store.embedded[round]
         # A batch may have been raised since, or files have been left out.
-        count = max(count, len(self.store.taken) + self.batches[round > 0])
+        count = max(count, len(self.store.taken) + self.batch(round))
         self.backlog.embed_up_to(count)
         return self.backlog.order[:count]
 
     def _count(self, round: int) -> int:
         backlog, before = self.backlog, max(self.store.embedded, default=0)
-        choice = max(backlog.first, CANDIDATES_PER_PICK * self.batches[round > 0])
+        choice = max(backlog.first, CANDIDATES_PER_PICK * self.batch(round))
         least = len(self.store.taken) + choice
         if round and not self.in_background:
             least = max(least, before + GROWTH * backlog.first)

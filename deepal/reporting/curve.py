@@ -39,7 +39,7 @@ def draw_curve(run: RunFolder) -> None:
         axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
         axes.set_xlim(0, max(1, len(run.log.labels)))
     choices = run.config.choices
-    title = f"{run.config.choices.picks_by} on {choices.data}, with {choices.model}"
+    title = f"{run.config.choices.picks_by} on {run.config.data_name}, with {choices.model}"
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="labels", ylabel="wholly right, and mean AP" if with_mean_ap else "accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

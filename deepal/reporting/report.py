@@ -1,19 +1,21 @@
-"""From a folder of runs to report.html, whose text is in templates/, and summary.csv."""
+"""From a folder of runs to report.html, whose text is in templates/, and its tables."""
 
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from deepal.config.trust import record, refusal, untrusted
-from deepal.errors import UserError
+from deepal.errors import UserError, suggest
 from deepal.reporting import stats
-from deepal.reporting.comparison import Comparison, GroupResult, compare
-from deepal.reporting.plots import save_plots
-from deepal.reporting.runs import Group, read_runs
+from deepal.reporting.comparison import Comparison, GroupResult, area_gains, compare
+from deepal.reporting.latex import latex_tables
+from deepal.reporting.plots import save_overview, save_plots
+from deepal.reporting.ranks import Standings, standings
+from deepal.reporting.runs import BASELINE, Group, read_runs
 from deepal.reporting.stats import Estimate
 from deepal.reporting.thumbnails import RoundThumbnails, round_thumbnails
 from deepal.runtime import atomic
@@ -28,28 +30,46 @@ COLUMNS = (
     *("accuracy_gain", "accuracy_gain_low", "accuracy_gain_high", "verdict"),
     "balance",
 )
+CURVE_COLUMNS = "data", "group", "strategy", "seed", "finished", "measure", "labels", "accuracy"
+RANK_COLUMNS = "group", "mean_rank", "protocol", "data_sets", "friedman_p"
+PAIR_COLUMNS = "group", "against", "protocol", "area_gain", "holm_p"
 
 
-def build_report(root: Path, target: float | None = None, trust: bool = False) -> str:
-    """Write report.html, summary.csv and report-plots/ in `root`. Returns what to tell the user."""
+def build_report(
+    root: Path, target: float | None = None, trust: bool = False, baseline: str | None = None
+) -> str:
+    """Write report.html, the tables and report-plots/ in `root`. Returns what to tell the user."""
     if target is not None and not 0 < target <= 1:
         raise UserError(f"--target is {target:g}. Give a fraction, such as 0.9 for 90%.")
     runs, remarks = read_runs(root)
     plugins = {plugin for run in runs for plugin in run.folder.plugins()}
     if trust:
         record(plugins)
-    comparisons = compare(runs, target)
+    comparisons = compare(runs, target, baseline or BASELINE)
     groups = [group for comparison in comparisons for group in comparison.groups]
+    names = sorted({name for group in groups for name in (group.strategy, group.name)})
+    if baseline and baseline not in names:
+        raise UserError(
+            f'--baseline is "{baseline}", which is no group. {suggest(baseline, names)}'
+        )
     remarks += [remark for group in groups for remark in group.remarks()]
     remarks.sort(key=lambda remark: remark.name)
 
     write_summary(root / "summary.csv", comparisons)
+    write_csv(root / "curves.csv", CURVE_COLUMNS, _curve_rows(comparisons))
+    write_csv(root / "ranks.csv", RANK_COLUMNS, _rank_rows(ranked := standings(comparisons)))
+    write_csv(root / "pairs.csv", PAIR_COLUMNS, _pair_rows(ranked))
+    atomic.write_text(root / "table.tex", latex_tables(ranked))
     (root / "report-plots").mkdir(exist_ok=True)
     parts = {each: save_plots(each, root / "report-plots") for each in comparisons}
     pages = templates()
     pages.globals |= {"stats": stats, "seconds": _seconds, "thumbnails": _thumbnails}
+    pages.globals |= {"area_gains": area_gains}
+    overview = save_overview(comparisons, root / "report-plots")
     page = pages.get_template("report.html")
-    html = page.render(title=root.resolve().name, parts=parts, remarks=remarks)
+    html = page.render(
+        title=root.resolve().name, parts=parts, remarks=remarks, ranked=ranked, overview=overview
+    )
     atomic.write_text(root / "report.html", html)
 
     lines = [f"Groups: {len(groups)}. Finished runs: {sum(len(g.finished) for g in groups)}."]
@@ -58,7 +78,7 @@ def build_report(root: Path, target: float | None = None, trust: bool = False) -
         lines.append(f"Runs that need a look: {counts}.")
     if refused := untrusted(plugins):
         lines.append(f"Thumbnails may be missing. {refusal(root, refused)}")
-    return "\n".join([*lines, f"Wrote {root / 'report.html'} and {root / 'summary.csv'}."])
+    return "\n".join([*lines, f"Wrote {root / 'report.html'}, with summary.csv and other tables."])
 
 
 def templates() -> Environment:
@@ -91,7 +111,7 @@ def write_summary(path: Path, comparisons: Sequence[Comparison]) -> None:
 
 def _row(comparison: Comparison, result: GroupResult) -> dict[str, object]:
     group, own = result.group, result.own
-    first, last = map(int, comparison.span) if comparison.span and own.area else (None, None)
+    first, last = map(int, result.span) if result.span else (None, None)
     return {
         "data": comparison.name,
         "group": group.name,
@@ -103,7 +123,7 @@ def _row(comparison: Comparison, result: GroupResult) -> dict[str, object]:
         **_estimate_columns("accuracy", own.accuracy),
         "area_from": first,
         "area_to": last,
-        **_estimate_columns("area", own.area),
+        **_estimate_columns("area", result.area),
         "target": result.target,
         "labels_needed": result.needed,
         "saving": result.saving,
@@ -114,6 +134,25 @@ def _row(comparison: Comparison, result: GroupResult) -> dict[str, object]:
         "verdict": result.verdict,
         "balance": own.balance and own.balance.mean,
     }
+
+
+def _curve_rows(comparisons: Sequence[Comparison]) -> Iterator[tuple[object, ...]]:
+    for name, group in ((each.name, group) for each in comparisons for group in each.groups):
+        for run in group.runs:
+            about = name, group.name, group.strategy, run.seed, int(run.finished), run.measure
+            points = zip(run.curve.labels, run.curve.accuracy, strict=True) if run.curve else ()
+            yield from ((*about, int(labels), float(value)) for labels, value in points)
+
+
+def _rank_rows(ranked: Sequence[Standings]) -> Iterator[tuple[object, ...]]:
+    for each in ranked:
+        shared = each.protocol, len(each.results), each.friedman_p
+        yield from ((name, rank, *shared) for name, rank in each.mean_ranks.items())
+
+
+def _pair_rows(ranked: Sequence[Standings]) -> Iterator[tuple[object, ...]]:
+    for each in ranked:
+        yield from ((*pair, each.protocol, *found) for pair, found in sorted(each.pairs.items()))
 
 
 def _estimate_columns(name: str, found: Estimate | None) -> dict[str, float | None]:

@@ -57,8 +57,8 @@ def opening(run: RunFolder, device: object) -> str:
     choices = run.config.choices
     return (
         f"{'Resuming' if run.query(0) else 'Starting'} {run.root}: "
-        f"{run.data['items']:,} items, {len(run.classes)} classes, {choices.model} on "
-        f"{device}, fitted by {run.config.learner}, picks by {choices.policy}."
+        f"{run.data['items']:,} items, {len(run.classes)} classes, picks by {choices.policy}.\n"
+        f"The model is {run.config.what_trains} (learner={run.config.learner}, on {device})."
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ from deepal.store.views import LABELS, MANIFEST
 JOB_LOG = "job.log"
 LOG_LINES = 6
 MEASURES = ("teacher_agreement", "mean_ap", "accuracy", "audit_mean_ap", "audit_accuracy")
-BASELINE = "random"
+BASELINE, CEILING = "random", "all labels"
+PROTOCOL = ("loop.batch=", "loop.budget=", "loop.initial=")
 POLICIES = {*presets.POLICIES.values()}
 Settings = dict[str, Any]
 
@@ -51,7 +53,14 @@ class Run:
         self.seed = config.seed
         self.data = json.dumps([folder.data["fingerprint"], sorted(folder.classes)], sort_keys=True)
         self.settings = _settings(config.plain())
-        self.data_name, self.strategy = config.choices.data, config.choices.policy
+        self.data_name, self.strategy = config.data_name, config.choices.policy
+        if ratio := config.data.imbalance:
+            self.data_name += f" imbalance={ratio:g}"
+        self.is_ceiling = config.loop.initial >= folder.items and not config.stream
+        if self.is_ceiling:  # No strategy has a say in it.
+            kept = (key for key in self.settings if _section(key) not in (*POLICIES, "loop"))
+            self.settings = {key: self.settings[key] for key in kept} | {"strategy": CEILING}
+            self.strategy = CEILING
         self.finished = bool(folder.stopped) and folder.open_query() is None
         self.changes = [line for change in folder.changes for line in change["changed"]]
 
@@ -136,6 +145,8 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """Flatten a config to the command line's names, such as `strategy` and `strategy.members`."""
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
+    if other := named.get("strategy.run"):  # Each seed replays a run of its own.
+        named["strategy.run"] = re.sub(rf"\b{config['seed']}\b", "N", Path(other).name)
     return {
         key: value for key, value in named.items() if value is not None and _affects_results(key)
     }
@@ -162,6 +173,17 @@ class Group:
         return self.runs[0].strategy
 
     @property
+    def is_ceiling(self) -> bool:
+        return self.runs[0].is_ceiling
+
+    @property
+    def protocol_and_rest(self) -> tuple[str, str]:
+        """The part of the name that gives the budget and the batches, and the rest of it."""
+        words = self.name.split(" ")
+        protocol = [word for word in words if word.startswith(PROTOCOL)]
+        return " ".join(protocol), " ".join(word for word in words if word not in protocol)
+
+    @property
     def conditions(self) -> Settings:
         """All the settings but the strategy's."""
         settings = self.runs[0].settings
@@ -186,7 +208,7 @@ class Group:
             progress = f"{len(run.folder.log.labels)} of {run.settings.get('loop.budget')} labels"
             progress += f" and {run.missing}" if run.missing else ""
             yield Remark(run.name, "unfinished", f"It has {progress}, and counts in no statistic.")
-        for run in self.repeats:
+        for run in () if self.is_ceiling else self.repeats:
             yield Remark(run.name, "repeat", f"Seed {run.seed} of {self.name} counts only once.")
         for run in self.finished:
             if run.changes:
@@ -200,17 +222,22 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     for run in runs:
         by_settings[json.dumps(run.settings, sort_keys=True, default=str)].append(run)
     all_settings = [members[0].settings for members in by_settings.values()]
-    groups = [
-        _group(_name(members[0].settings, all_settings), members)
-        for members in by_settings.values()
-    ]
-    return sorted(groups, key=lambda group: (group.strategy != BASELINE, group.name))
+    groups = []
+    for members, own in zip(by_settings.values(), all_settings, strict=True):
+        peers = [x for x in all_settings if (x.get("strategy") == CEILING) == members[0].is_ceiling]
+        groups.append(_group(_name(own, peers), members))
+    return sorted(
+        groups, key=lambda group: (group.is_ceiling, group.strategy != BASELINE, group.name)
+    )
 
 
-def baseline_of(group: Group, groups: Sequence[Group]) -> Group | None:
-    """The group that picks at random under the same conditions. It may be `group` itself."""
-    matches = (g for g in groups if g.strategy == BASELINE and g.conditions == group.conditions)
-    return next(matches, None)
+def baseline_of(group: Group, groups: Sequence[Group], name: str) -> Group | None:
+    """The group of the strategy `name` under the same conditions, or else the group of that name.
+
+    It may be `group` itself.
+    """
+    alike = [g for g in groups if g.strategy == name and g.conditions == group.conditions]
+    return next((g for g in (*alike, *groups) if g in alike or g.name == name), None)
 
 
 def _group(name: str, runs: list[Run]) -> Group:
@@ -248,4 +275,8 @@ def _section(key: str) -> str:
 
 
 def _shown(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(value, default=str, ensure_ascii=False, separators=(",", ":"))
+    )

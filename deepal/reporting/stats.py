@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import entr, stdtrit
+from scipy.special import chdtrc, entr, stdtrit
+from scipy.stats import wilcoxon
 
 Floats = NDArray[np.float64]
 
@@ -115,6 +116,30 @@ def labels_needed(curve: Curve, target: float) -> float | None:
         return None
     step = slice(max(reached[0] - 1, 0), reached[0] + 1)
     return float(np.interp(target, curve.accuracy[step], curve.labels[step]))
+
+
+def friedman(ranks: Floats) -> float:
+    """The p of Friedman's test that all groups rank alike, with ties. ranks: [blocks, groups]."""
+    centred, freedom = ranks - (ranks.shape[1] + 1) / 2, ranks.shape[1] - 1
+    if not (spread := np.square(centred).sum()):
+        return 1.0
+    return float(chdtrc(freedom, freedom * np.square(centred.sum(0)).sum() / spread))
+
+
+def signed_rank(differences: Floats) -> float:
+    """The two-sided p of Wilcoxon's test."""
+    return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def holm(p: Sequence[float]) -> Floats:
+    """Each p, corrected for there being so many.
+
+    >>> holm([0.04, 0.01, 0.03]).round(2).tolist()
+    [0.06, 0.03, 0.06]
+    """
+    order = np.argsort(p)
+    scaled = np.sort(p) * np.arange(len(p), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[order.argsort()]
 
 
 def balance(counts: Floats) -> float:

@@ -56,7 +56,7 @@ class Planner:
             return Query(np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed)))
         # The last query shrinks to fit the budget, less what the final checks need.
         left = self.schedule.budget - self.schedule.check - self.spent - len(owed)
-        k = min(self.schedule.batch if round else self.schedule.initial, left)
+        k = min(self.selector.batch(self.schedule.size(round)), left)
         picks = self._picks(k) if k > 0 else None
         if not len(owed):
             return picks
@@ -158,7 +158,9 @@ class Planner:
         """The unlabelled ids that are unlike the earlier pool, and how many are to be asked for."""
         strange = self.store.strange if isinstance(self.selector, PoolSelector) else []
         left = np.setdiff1d(strange, self._unlabeled().gone if strange else []).astype(np.int64)
-        owed = self.schedule.batch - len(self.store.log.settled.intersection(strange))
+        owed = self.schedule.size(self.store.round) - len(
+            self.store.log.settled.intersection(strange)
+        )
         return left, max(min(owed, len(left)), 0)
 
     def _asked_again(self) -> list[Event]:
@@ -174,7 +176,8 @@ class Planner:
             for id, row in zip(chunk.tolist(), found.probabilities.tolist(), strict=True):
                 pairs = zip(store.classes, row, strict=True)
                 chance[id] = max(p for name, p in pairs if name in store.unknown[id])
-        likeliest = sorted(chance, key=chance.__getitem__)[::-1][: (self.schedule.batch + 1) // 2]
+        half = (self.schedule.size(store.round) + 1) // 2
+        likeliest = sorted(chance, key=chance.__getitem__)[::-1][:half]
         again = [*sorted(unknown & {*store.audit, *store.validation}), *likeliest]
         return asking_again(store, again) if again else []
 

@@ -13,6 +13,7 @@ FREE = (
     "cache",
     "data.images",
     "data.labels",
+    "data.name",
     "data.path",
     "device",
     "devices",
@@ -28,6 +29,8 @@ FREE = (
 
 
 def is_free(key: str) -> bool:
+    if key == "labeler.noise":
+        return False
     return any(key == free or key.startswith(f"{free}.") for free in FREE)
 
 

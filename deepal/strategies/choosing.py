@@ -31,7 +31,7 @@ def choose(
         strategy = Random()
     rng = derive(seed, round, "select")
     query = _checked(strategy, pool, k, rng)
-    if pool.groups is not None and strategy.spreads_over_groups:
+    if pool.groups is not None and strategy.spreads_over_groups and k < len(pool):
         query = _spread(query, pool, pool.groups, lambda rest, n: _checked(strategy, rest, n, rng))
     return replace(query, round=round)
 

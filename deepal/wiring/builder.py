@@ -1,7 +1,7 @@
 """From a `RunConfig` to a loop. Everything is checked before any work."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from functools import partial
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from deepal.config import presets
-from deepal.config.run_config import ModelRecord, RunConfig
+from deepal.config.run_config import EVERY_ITEM, ModelRecord, RunConfig
 from deepal.data import Data, storage
 from deepal.data.encoded import ImageSource
 from deepal.data.groups import NO_GROUP
@@ -31,6 +31,7 @@ from deepal.learners.round_trainer import RoundTrainer
 from deepal.loop import Loop
 from deepal.models import Classifier
 from deepal.models.network import first_weight
+from deepal.models.users_module import from_first_weights
 from deepal.pool.ready import EmbeddedCandidates
 from deepal.records import Ids
 from deepal.runtime.devices import choose_device, determinism
@@ -48,6 +49,7 @@ from deepal.store.writer import Items, Store
 from deepal.wiring import reading
 from deepal.wiring.class_names import embed_names
 from deepal.wiring.finder import Finder
+from deepal.wiring.from_python import is_of_pictures
 from deepal.wiring.model_setup import ModelSetup, keep_resolved, set_up_model, usual_encoder
 from deepal.wiring.run_data import RunData, make_learner, prepare_data
 from deepal.wiring.scenarios import scenario_of
@@ -59,6 +61,7 @@ class RunBuilder:
     """Loads the data, and makes the config's `auto` choices. Objects replace their groups.
 
     policy: the strategy, rule or method. device: in place of the config's, which stays as it is.
+    trainer: `train.trainer` with any objects, which the config only names.
     """
 
     config: RunConfig
@@ -75,6 +78,7 @@ class RunBuilder:
         policy: Any = None,
         labeler: Labeler | Callable[[Tensor], Any] | None = None,
         device: torch.device | None = None,
+        trainer: Mapping[str, Any] | None = None,
     ) -> None:
         if config.devices > 1 and (data is not None or model is not None):
             raise UserError(
@@ -83,6 +87,7 @@ class RunBuilder:
             )
         self.model, self.labeler = model, labeler
         self.objects = {"data": data, "model": model, "policy": policy, "labeler": labeler}
+        self.objects["trainer"] = self.trainer = trainer
         self.device = device or choose_device(config.device)
         self.scenario = scenario_of(config, policy)
         self.labels_file = labels_file(config.data.labels, config.cache)
@@ -98,7 +103,7 @@ class RunBuilder:
             return usual
         for model in presets.names("model"):
             choices = self.config.choices.model_copy(update={"model": model})
-            folder = root / (choices.run_name(self.config.seed) + suffix)
+            folder = root / (choices.run_name(self.config.seed, self.config.data.name) + suffix)
             if is_run(folder) and self._with_model_of(RunFolder(folder)):
                 return folder
         return usual
@@ -121,10 +126,14 @@ class RunBuilder:
             self.scenario.check_classes(data)
             match = reconcile(before.item_table if before else ItemTable(out / ITEMS), data.train)
             numbered = match.renumber(data)
-            labeler = self._labeler(numbered)
+            config = keep_resolved(self.config, before.config if before else None)
+            if config.data.bytes is None:
+                config = config.changed({"data.bytes": not is_of_pictures(data.train)})
+            labeler = self._labeler(numbered, bool(config.data.bytes))
 
             held.enter_context(determinism(self.config.deterministic))
-            config = keep_resolved(self.config, before.config if before else None)
+            if self.model is not None:
+                held.enter_context(from_first_weights(self.model))
             setup = set_up_model(config, data, self.device, self.model)
             config = setup.config
             reading.tell_of(data, setup)
@@ -138,7 +147,7 @@ class RunBuilder:
                 names = embed_names(config, data, setup.tower, width)
             synthetic = self.scenario.synthetic_items(out, before, len(numbered.train))
             forms = prepare_data(setup, numbered, synthetic, _is_gradual(config), team)
-            learner = make_learner(setup, forms, names, team)
+            learner = make_learner(setup, forms, names, team, self.trainer)
             self.scenario.check_model(learner)
 
             same_model = before and before.auto_model and before.config.model.is_same(config.model)
@@ -161,6 +170,8 @@ class RunBuilder:
         return Finisher(**same, model=lambda: loop.model)
 
     def _take(self, config: RunConfig, data: Data) -> None:
+        if config.loop.budget == EVERY_ITEM:
+            config = config.changed(dict.fromkeys(("loop.budget", "loop.initial"), len(data.train)))
         self.asked, self.data = config, for_task(data, config.data.multilabel)
         self.config = self._settled(config, _suited_model(config, data))
         self.scenario.check(self.config)
@@ -180,6 +191,8 @@ class RunBuilder:
         config = config.changed({key: at and storage.absolute(at) for key, at in given.items()})
         if images := config.data.option("images") if config.choices.data == "arrays" else None:
             config = config.changed({"data.images": storage.absolute(images)})
+        if config.choices.strategy == "replay" and (other := config.policy.option("run")):
+            config = config.changed({"strategy.run": storage.absolute(other)})
         config = config.settled("model", model)
         config = config.settled("labeler", self.scenario.default_labeler(self.data))
         if config.semi_supervised is not None:
@@ -189,14 +202,15 @@ class RunBuilder:
         gains &= not (config.data.multilabel and config.asks_for_steps)
         return config.changed({"semi_supervised": gains})
 
-    def _labeler(self, data: Data) -> Labeler:
+    def _labeler(self, data: Data, gives_bytes: bool) -> Labeler:
         given = self.labeler
         if given is None:
             return self.config.labeler.create("labeler", Labeler, data=data, device=self.device)
         if isinstance(given, Labeler):
             return given
-        several = self.config.data.multilabel
-        return as_teacher(given, data, several) if isinstance(given, nn.Module) else Function(given)
+        if isinstance(given, nn.Module):
+            return as_teacher(given, data, self.config.data.multilabel, gives_bytes)
+        return Function(given)
 
     def _loop(
         self,
@@ -212,8 +226,8 @@ class RunBuilder:
             sizes = config.loop.budget, len(self.data.train)
             log.warning("The budget is %d, so the whole pool of %d gets labelled.", *sizes)
         chunker = Chunker(network, config.loop.chunk)
-        batches = config.loop.initial, config.loop.batch
-        ready = None if data.backlog is None else EmbeddedCandidates(store, data.backlog, batches)
+        backlog = data.backlog
+        ready = None if backlog is None else EmbeddedCandidates(store, backlog, config.loop.size)
         changes = len(store.class_list.changes)
         record = ModelRecord.of(config, data.real.shape, data.real.dtype, inputs.classes, changes)
         trainer = RoundTrainer(learner, store, record, ready)

@@ -14,20 +14,26 @@ from torch import Tensor, nn
 from deepal.config import presets
 from deepal.data import ArraySource, Data, Source, from_arrays, storage
 from deepal.data.arrays import NAMES
-from deepal.data.datasets import DatasetSource, class_lists, named_labels
-from deepal.data.labels import numbered, with_labels
+from deepal.data.datasets import DatasetSource
+from deepal.data.encoded import ImageSource
+from deepal.data.from_torch import is_data_module, of_data_module, of_datasets
 from deepal.data.scanners.kinds import files_in, indexed_kind
-from deepal.data.source import class_names, digest
+from deepal.data.source import digest
 from deepal.errors import UserError
 from deepal.models.weights import digest_of
 from deepal.strategies import Strategy
 
 
-def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
-    if isinstance(data, Data | Mapping) and test is not None:
+def as_data(data: Any, test: Any, classes: Iterable[object] | None, augmented: Any = None) -> Data:
+    is_whole = isinstance(data, Data | Mapping) or is_data_module(data)
+    if augmented is not None and (is_whole or _arrays(data)):
+        raise UserError("augmented= goes with a Dataset. For other data, set data.augment.")
+    if is_whole and test is not None:
         raise UserError("test= goes with arrays or a Dataset. Here, put the test set in `data`.")
     if isinstance(data, Data):
         return data
+    if is_data_module(data):
+        return of_data_module(data, classes)
     if isinstance(data, Mapping):
         if "x_train" not in data:
             raise UserError(f"The data has no x_train. Name the arrays {', '.join(NAMES)}.")
@@ -37,31 +43,7 @@ def as_data(data: Any, test: Any, classes: Iterable[object] | None) -> Data:
         if test is not None and not _arrays(test):
             raise UserError("The pool is given as arrays, so give test= as (x, y) too.")
         return from_arrays(dict(named[0]) | dict(named[1]), classes)
-    return _of_datasets(_paired(data), None if test is None else _paired(test), classes)
-
-
-def _of_datasets(train: Any, test: Any, classes: Iterable[object] | None) -> Data:
-    """Class numbers are matched by name wherever two lists of names differ."""
-    pool, held_out = DatasetSource(train), None if test is None else DatasetSource(test)
-    if held_out and pool.pictures and held_out.pictures:
-        held_out.pictures = pool.pictures
-    given = getattr(train, "classes", None) if classes is None else classes
-    names = None if given is None else class_names(given)
-    own, tested = class_lists(train), class_lists(test)
-    lists = [each for each in (*own, *tested) if each]
-    known = [*dict.fromkeys(name for each in lists for name in each)]
-    renames = bool(names and not {name for each in own for name in each or ()} <= set(names))
-    differs = any(each != (lists[0] if renames else names or lists[0]) for each in lists)
-    if not differs or not all(own):
-        if differs and names and all(tested) and held_out:  # Only the test set knows its names.
-            truth = numbered(named_labels(held_out), names)
-            return with_labels(pool, pool.labels(), held_out, truth, names)
-        return with_labels(pool, pool.labels(), held_out, held_out and held_out.labels(), names)
-    order = known if renames or not names else names
-    if classes is None:  # The pool's classes keep their numbers. The test set may not add any.
-        order = [*dict.fromkeys(name for each in own for name in each or ())]
-    y, y_test = (source and numbered(named_labels(source), order) for source in (pool, held_out))
-    return with_labels(pool, y, held_out, y_test, names if renames else order)
+    return of_datasets(_paired(data), _paired(test), classes, augmented)
 
 
 def _paired(data: Any) -> Any:
@@ -93,12 +75,22 @@ def fitting_module(source: DatasetSource, module: nn.Module) -> DatasetSource:
     return source
 
 
+def is_of_pictures(source: Source) -> bool:
+    """Whether deepal decodes the items, so that their owner has not chosen their values."""
+    is_pillow = isinstance(source, DatasetSource) and source.pictures
+    return isinstance(source, ImageSource) or bool(is_pillow)
+
+
 def as_source(dataset: Any, workers: int, module: nn.Module) -> Source:
     if isinstance(dataset, Source):
         return dataset
     if _is_array(dataset):
         return ArraySource(np.asarray(dataset) if hasattr(dataset, "iloc") else dataset)
-    return fitting_module(DatasetSource(dataset, workers), module)
+    source = DatasetSource(dataset, workers)
+    source.require_plain(
+        "The data set", "Pass it without them, with only fixed ones like resizing."
+    )
+    return fitting_module(source, module)
 
 
 def as_strategy(strategy: str | Strategy | None, **options: Any) -> Strategy:

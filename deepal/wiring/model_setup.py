@@ -106,8 +106,8 @@ def keep_resolved(config: RunConfig, saved: RunConfig | None) -> RunConfig:
             config = config.with_layers(saved.model.own_option("layers", "last"))
     if config.zero_shot is None and _read_with(saved) == _read_with(config):
         config = config.changed({"zero_shot": saved.zero_shot})
-    if config.data.fit is None:
-        config = config.changed({"data.fit": saved.data.fit})
+    for name in (name for name in ("fit", "bytes") if getattr(config.data, name) is None):
+        config = config.changed({f"data.{name}": getattr(saved.data, name)})
     same = _tried_on(saved) == _tried_on(config)
     return config.changed({"embedding": saved.embedding}) if same else config
 

@@ -1,16 +1,19 @@
 """Reading a run's data, and telling the user how it was read."""
 
 import logging
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from deepal.config.run_config import RunConfig
 from deepal.data import Data
-from deepal.data.configured import decoder_of, grouped, load_configured
+from deepal.data.configured import grouped, load_configured
 from deepal.data.datasets import DatasetSource
 from deepal.data.decoder import Decoder
-from deepal.data.encoded import ImageSource, remark_on
+from deepal.data.encoded import ImageSource, decoder_of, remark_on
+from deepal.data.imbalance import long_tailed
 from deepal.wiring.from_python import fitting_module
 from deepal.wiring.model_setup import ModelSetup
 
@@ -46,14 +49,21 @@ class Loader:
     def _load(self) -> Data:
         if self.given is None:
             return load_configured(self.config.data, self.config.cache)
-        given = grouped(self.given, self.config.data.group)
+        return long_tailed(self._decoded(self.given), self.config.data.imbalance)
+
+    def _decoded(self, given: Data) -> Data:
+        given = grouped(given, self.config.data.group)
         if not isinstance(pool := given.train, DatasetSource) or not pool.pictures:
             return given
         decoder: Decoder | None = decoder_of(self.config.data.range)
         if not self.config.data.range:
             fitted = fitting_module(pool, self.module) if self.module else pool
             decoder = fitted.pictures.decoder if fitted.pictures else None
-        return given.through(lambda x: x.decoded_by(decoder) if isinstance(x, DatasetSource) else x)
+
+        def decoded(source: Any) -> Any:
+            return source.decoded_by(decoder) if isinstance(source, DatasetSource) else source
+
+        return replace(given.through(decoded), training=decoded(given.training))
 
 
 def tell_of(data: Data, setup: ModelSetup) -> None:

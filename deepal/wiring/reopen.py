@@ -37,7 +37,7 @@ def builder_of(
     given = {
         name: x
         for name, x in objects.items()
-        if x is not None and getattr(run.config, name).import_path is None
+        if x is not None and (name == "trainer" or getattr(run.config, name).import_path is None)
     }
     config, labeler = saved_config(run, {}, given), labeler or given.get("labeler")
     if labeler is None and config.labeler.import_path is None:

@@ -1,6 +1,8 @@
 """A run's data in each form that is needed, and the learner that trains on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import nn
 
@@ -11,6 +13,7 @@ from deepal.data.augment import Augment
 from deepal.data.cache import decode_once
 from deepal.data.encoded import ImageSource
 from deepal.data.joined import Joined
+from deepal.data.training_set import TrainingSet
 from deepal.data.transfer import keep_on
 from deepal.errors import UserError
 from deepal.features.backlog import FIRST_SAMPLE, Backlog
@@ -89,8 +92,13 @@ def prepare_data(
 
 
 def make_learner(
-    setup: ModelSetup, data: RunData, names: NameVectors | None, team: Team | None
+    setup: ModelSetup,
+    data: RunData,
+    names: NameVectors | None,
+    team: Team | None,
+    trainer: Mapping[str, Any] | None = None,
 ) -> Learner:
+    """trainer: in place of the config's `train.trainer`."""
     config, inputs = setup.config, data.inputs
     wanted = recipe_of(data.trained).augment if config.data.augment is None else config.data.augment
     augment = Augment.choose(wanted, inputs.train.shape, inputs.mirrors)
@@ -98,6 +106,11 @@ def make_learner(
     learner = kind(data.trained, inputs.train, config, augment, setup.device, names)
     if isinstance(learner, ClosedFormLearner):
         learner.posed = data.posed
+    learner.trainer_arguments = trainer or learner.trainer_arguments
+    if isinstance(inputs.training, TrainingSet) and not (
+        setup.encoder or data.synthetic is not None
+    ):
+        learner.training_set = inputs.training
     learner.check()
     if (outputs := learner.network.anatomy.classes) != len(inputs.classes):
         raise UserError(

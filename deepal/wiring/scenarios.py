@@ -11,7 +11,7 @@ from deepal.data.source import class_names
 from deepal.errors import UserError
 from deepal.inference.task import task_for
 from deepal.learners.learner import Learner
-from deepal.selection.selector import PoolSelector, Selector
+from deepal.selection.selector import PoolSelector, ReplaySelector, Selector
 from deepal.selection.stream import StreamSelector
 from deepal.selection.synthesis import SynthesisSelector
 from deepal.store import RunFolder
@@ -19,6 +19,7 @@ from deepal.store.synthetic import SyntheticItems
 from deepal.store.writer import Store
 from deepal.strategies import Strategy
 from deepal.strategies.random import Random
+from deepal.strategies.replay import Replay
 from deepal.strategies.search import Search
 from deepal.streaming import Rule
 from deepal.streaming.watch import Inbox
@@ -71,6 +72,8 @@ class PoolScenario:
         return None
 
     def selector(self, store: Store, setup: ModelSetup, data: RunData) -> Selector:
+        if isinstance(self.policy, Replay):
+            return ReplaySelector(store, setup.config.seed, self.policy)
         return PoolSelector(store, setup.config.seed, self.policy, setup.config.loop.subset)
 
 

@@ -86,7 +86,7 @@ def test_each_group_is_paired_with_random_under_its_own_conditions(root, add):
     long, alone = "labeler=simulated loop.budget=40", "margin labeler=files loop.budget=30"
     assert len(rows) == 5
     assert rows[f"margin {long}"]["baseline"] == f"random {long}"
-    assert numbers(rows[f"margin {long}"], "labels", "area_to", "area") == [40, 30, 0.75]
+    assert numbers(rows[f"margin {long}"], "labels", "area_to", "area") == [40, 40, 0.8]
     assert rows[f"margin {long}"]["verdict"] == "too few seeds to tell"
     assert rows[alone]["baseline"] == rows[alone]["target"] == ""
 

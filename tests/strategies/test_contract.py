@@ -9,7 +9,7 @@ from deepal.config import presets
 from deepal.testing import check_strategy
 from deepal.wiring.from_python import as_strategy
 
-UNAIMED = [name for name in presets.names("strategy") if name != "search"]
+UNAIMED = [name for name in presets.names("strategy") if name not in ("search", "replay")]
 VARIANTS = [
     ("search", {"target": 1}),
     ("vote_entropy", {"committee": "ensemble"}),

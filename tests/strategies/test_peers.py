@@ -81,3 +81,15 @@ def test_committee_scores_equal_scikit_activemls():
     np.testing.assert_allclose(ours["vote_entropy"], votes, atol=1e-5)
     divergence = peers.skactiveml.average_kl_divergence(P.double().numpy())
     np.testing.assert_allclose(ours["kl_consensus"], divergence, atol=1e-5)
+
+
+def test_prob_cover_covers_as_much_with_each_pick():
+    from skactiveml.pool import ProbCover
+
+    unit = nn.functional.normalize(X - X[8:].mean(0)).numpy()
+    ours = deepal.query(nn.Linear(6, 3), X, 8, "prob_cover", labeled=range(8), delta=0.8)
+    known = np.where(np.arange(120) < 8, 0, np.nan)
+    for id, gain in zip(ours.ids, ours.scores, strict=True):  # Ties fall differently.
+        theirs = ProbCover(deltas=[0.8]).query(unit, known, return_utilities=True)[1][0]
+        assert gain == theirs[id] == np.nanmax(theirs)
+        known[id] = 0

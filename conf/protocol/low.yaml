@@ -1,0 +1,5 @@
+# @package _global_
+loop:
+  initial: 10
+  batch: 10
+  budget: 100

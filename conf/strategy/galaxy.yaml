@@ -1,0 +1,2 @@
+_target_: deepal.strategies.galaxy.Galaxy
+candidates: 20000
