@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -60,6 +61,7 @@ def _parse_value(key: str, text: str) -> Any:
     return as_typed(key, value, [f"{key}={text}"]) if key in NAME_KEYS else value
 
 
+@cache  # Each job of a sweep has much the same words, and the parser is slow.
 def _parse(word: str) -> Override:
     return OverridesParser.create().parse_overrides([word])[0]
 
@@ -105,7 +107,7 @@ def _values(text: str) -> list[Any]:
 
 def masked(override: str) -> str:
     """Replace each secret with a fixed mark, so that a new secret finds the same job folder."""
-    parsed = OverridesParser.create().parse_override(override)
+    parsed = _parse(override)
     safe = safe_value(parsed, lambda *_: "<secret>")
     return override if safe == parsed.value() else f"{parsed.get_key_element()}={safe}"
 
@@ -131,8 +133,9 @@ def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:
 
 def swept_keys(command: Sequence[str]) -> set[str]:
     overrides = [word for word in command if "=" in word and not word.startswith("-")]
-    parsed = OverridesParser.create().parse_overrides(overrides)
-    return {override.key_or_group for override in parsed if override.is_sweep_override()}
+    return {
+        override.key_or_group for override in map(_parse, overrides) if override.is_sweep_override()
+    }
 
 
 def explain_hydra(error: Exception, command: str, arguments: Sequence[str]) -> str:

@@ -21,14 +21,16 @@ from deepal.errors import UserError, suggest
 POLICIES = {"run": "strategy", "stream": "rule", "synthesize": "method"}
 
 
+@cache
 def conf_dir() -> Path:
     """`conf/` lies inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
-def names(group: str) -> list[str]:
-    return sorted(path.stem for path in (conf_dir() / group).glob("*.yaml"))
+@cache
+def names(group: str) -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in (conf_dir() / group).glob("*.yaml")))
 
 
 def defaults(command: str = "run") -> dict[str, Any]:

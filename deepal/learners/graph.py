@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 from torch import Tensor
 from torch.nn import functional
 
 from deepal.data import Source
-from deepal.data.source import require_finite
+from deepal.data.source import digest, require_finite
 from deepal.data.transfer import load
 from deepal.inference.geometry import WhitenedPCA, neighbours, spans
 from deepal.models import Network
@@ -20,6 +22,7 @@ from deepal.runtime.seeds import seeded
 NEIGHBOURS, AXES, FLATTENING = 15, 128, 0.7
 SMOOTH_AXES, SMOOTHNESS = 256, 0.97
 SMALL_GRAPH = 8000  # Up to this many nodes, building it again costs less than the rest of a round.
+KEPT_GRAPHS = 3
 
 
 def propagate(graph: Tensor, seeds: Tensor, alpha: float, iterations: int) -> Tensor:
@@ -65,8 +68,7 @@ class Nodes:
             self.items = self.load(ids)
             # In a small pool, that many neighbours would reach across classes.
             count = min(NEIGHBOURS, max(3, len(ids) // (5 * self.network.anatomy.classes)))
-            self.whitened = WhitenedPCA(self.items.flatten(1).float(), AXES, FLATTENING)
-            self.graph = Graph(self.whitened.points, count)
+            self.whitened, self.graph = _graph_of(self.items.flatten(1).float(), count)
             self.ids = ids
 
     def load(self, ids: Ids) -> Tensor:
@@ -96,6 +98,7 @@ class Graph:
             matrix = torch.sparse_coo_tensor(edges, weights, size, check_invariants=False)
             self.matrix = matrix.to_sparse_csr()
 
+    @cached_property
     def smooth_features(self) -> Tensor:
         """[n, r]: unit rows whose products approach (I − SMOOTHNESS · matrix)⁻², normalised.
 
@@ -128,3 +131,21 @@ class Graph:
             own = near[part]
             weights[part] += (self.near[own][..., None] == own[:, None, None]).sum((2, 3))
         return weights
+
+
+def _identity(features: Tensor, count: int) -> object:
+    content = digest(features.cpu().numpy().tobytes())
+    return (
+        content,
+        features.shape,
+        features.device,
+        count,
+        torch.are_deterministic_algorithms_enabled(),
+    )
+
+
+@cached(LRUCache(KEPT_GRAPHS), key=_identity)
+def _graph_of(features: Tensor, count: int) -> tuple[WhitenedPCA, Graph]:
+    """The jobs of a sweep on one data set share it, since no seed has a part in it."""
+    whitened = WhitenedPCA(features, AXES, FLATTENING)
+    return whitened, Graph(whitened.points, count)

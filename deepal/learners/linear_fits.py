@@ -54,6 +54,10 @@ def logistic(x: Tensor, labels: Tensor, start: Tensor, variance: float) -> Tenso
 
     Each step is Newton's with a fixed bound on the Hessian (Böhning, 1992), and has momentum.
     """
+    if len(x) < x.shape[1] // 2:  # The weights move only within the span of the rows.
+        axes = torch.linalg.qr(x.T).Q
+        within = axes.T @ start
+        return start + axes @ (logistic(x @ axes, labels, within, variance) - within)
     eye = torch.eye(x.shape[1], device=x.device)
     factor = torch.linalg.cholesky(x.T @ x / 2 + eye / variance)
     offset = lookahead = torch.zeros_like(start)

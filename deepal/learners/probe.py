@@ -142,7 +142,7 @@ class Probe:
             plain = self._named(x)
             spread = functional.normalize(propagate(graph.matrix, plain[0], 0.8, 10), p=1)
             guesses = torch.cat([plain, spread[None]]) - 1 / len(bias)
-        self.sample, self.gram = _Items(x, graph.smooth_features(), guesses), x.T @ x
+        self.sample, self.gram = _Items(x, graph.smooth_features, guesses), x.T @ x
         self.described = self.nodes.ids
 
     def _named(self, x: Tensor) -> Tensor:

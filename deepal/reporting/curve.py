@@ -9,8 +9,8 @@ def draw_curve(run: RunFolder) -> None:
     from matplotlib.figure import Figure  # Slow to load.
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.add_subplot()
+    figure = Figure(figsize=(6.4, 4))
+    axes = figure.add_axes((0.13, 0.12, 0.84, 0.8))  # A layout engine would draw it all twice.
     tested, audited = (
         [row for row in run.measured if row.get(name) is not None]
         for name in ("accuracy", "audit_accuracy")
@@ -40,14 +40,14 @@ def draw_curve(run: RunFolder) -> None:
         axes.set_xlim(0, max(1, len(run.log.labels)))
     choices = run.config.choices
     title = f"{run.config.choices.picks_by} on {run.config.data_name}, with {choices.model}"
-    axes.set_title(title, parse_math=False)
+    axes.set_title(title, parse_math=False, y=1)
     axes.set(xlabel="labels", ylabel="wholly right, and mean AP" if with_mean_ap else "accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     with atomic.replacing(run.root / "curve.png") as scratch:
-        figure.savefig(scratch, dpi=130)
+        figure.savefig(scratch, dpi=130, pil_kwargs={"compress_level": 1})
 
 
 def _columns(rows: list[Row], *names: str) -> list[list[float]]:

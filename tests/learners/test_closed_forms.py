@@ -70,5 +70,5 @@ def test_smooth_features_give_the_graphs_kernel(device):
     graph = Graph(*on(device, RNG(0).normal(size=(30, 3))), 4)
     root = np.linalg.inv(np.eye(30) - SMOOTHNESS * graph.matrix.to_dense().cpu().numpy())
     root /= np.linalg.norm(root, axis=1, keepdims=True)
-    found = graph.smooth_features().cpu().numpy()
+    found = graph.smooth_features.cpu().numpy()
     np.testing.assert_allclose(found @ found.T, root @ root.T, atol=2e-3)

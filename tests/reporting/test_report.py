@@ -192,7 +192,7 @@ def test_a_real_sweep(root, photos, cli):
     assert len(chosen) == 6 and re.findall(r'<figure><img alt="(.*?)"', page) == chosen
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     kinds = ("curves", "gains", "classes")
-    plots = {f"folder-{kind}.{suffix}" for kind in kinds for suffix in ("png", "pdf")}
+    plots = {f"photos-{kind}.{suffix}" for kind in kinds for suffix in ("png", "pdf")}
     assert {path.name for path in (root / "report-plots").iterdir()} == plots
 
     moved = shutil.move(root, root.with_name("moved"))
