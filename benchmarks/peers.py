@@ -21,6 +21,7 @@ SKACTIVEML: dict[str, tuple[Callable[..., Any], dict[str, Any], bool]] = {
     "drop_query": (skactiveml.DropQuery, {"n_dropout_samples": 3}, True),
     "typiclust": (skactiveml.TypiClust, {"k": 20}, False),
     "max_herding": (skactiveml.MaxHerding, {"metric_dict": {"gamma": 1.0}}, False),
+    "prob_cover": (skactiveml.ProbCover, {}, False),
     "k_center": (skactiveml.CoreSet, {}, False),
 }
 
@@ -40,7 +41,9 @@ class Head(SkactivemlClassifier):
         return torch.from_numpy(X @ self.weight.T + self.bias).softmax(1).numpy()
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return (X @ self.weight.T + self.bias).argmax(1)
+        """Their DropQuery zeroes features and does not scale up the rest, as dropout does."""
+        kept = np.count_nonzero(X) / X.size
+        return (X / (kept if kept < 0.5 else 1) @ self.weight.T + self.bias).argmax(1)
 
 
 @dataclass
@@ -48,13 +51,17 @@ class Skactiveml(Strategy):
     name: str
 
     def __post_init__(self) -> None:
-        self.picks_start = self.name in ("drop_query", "typiclust", "max_herding", "k_center")
+        self.picks_start = self.name not in ("margin", "badge")
 
     def select(self, pool: Pool, k: int, rng: Generator) -> Query:
-        make, options, asks = SKACTIVEML[self.name]
+        # With no model yet, no guess changes, and their DropQuery would take the last k rows.
+        name = "typiclust" if self.name == "drop_query" and not pool.trained else self.name
+        make, options, asks = SKACTIVEML[name]
+        if name == "prob_cover":
+            options = {"n_classes": pool.network.anatomy.classes}
         ids = np.concatenate([pool.unlabeled[:], pool.labeled])
         features = pool.features(ids)
-        if self.name in ("typiclust", "max_herding"):  # As their papers ask.
+        if name in ("typiclust", "max_herding", "prob_cover"):  # As their papers ask.
             features = on_sphere(features[: len(pool)], features)[1]
         labels = np.full(len(ids), np.nan)
         labels[len(pool) :] = 0 if pool.labels is None else pool.labels

@@ -13,7 +13,8 @@ from benchmarks.baseline import random_curve
 from benchmarks.timing import interval
 from benchmarks.trials import DEFAULT, LAST, PEER, PLAIN, Results, Trial
 
-PEERS = [PEER + name for name in ("margin", "badge", "typiclust", "drop_query", "max_herding")]
+OTHERS = [PEER + name for name in ("margin", "typiclust", "drop_query", "max_herding")]
+OTHERS += ["badge", "bait", "prob_cover"]  # These are ours.
 LONG = 200  # The labels of the defaults, LAST and PLAIN. The others buy 100.
 FIVE = slice(5)
 
@@ -45,13 +46,15 @@ def against_last_layer(results: Results, names: list[str]) -> None:
 
 def against_others(results: Results, names: list[str], others: list[str]) -> None:
     def means(entrant: str) -> np.ndarray:
-        return 100 * np.mean([results.of(trial(n, entrant))[:, FIVE] for n in names], (0, 2))
+        return 100 * np.mean([results.of(trial(n, entrant))[:, FIVE] for n in names], (1, 2))
 
-    print("\n| entrant | mean accuracy up to 100 labels | the defaults' lead, paired by seed |")
+    print(
+        "\n| entrant | mean accuracy up to 100 labels | the defaults' lead, by case | cases led |"
+    )
     print(f"| {DEFAULT} | {means(DEFAULT).mean():.1f} | |")
     for entrant in sorted([*others, PLAIN], key=lambda entrant: -means(entrant).mean()):
-        lead = interval(means(DEFAULT) - means(entrant))
-        print(f"| {entrant} | {means(entrant).mean():.1f} | {lead} |")
+        leads = means(DEFAULT) - means(entrant)
+        print(f"| {entrant} | {means(entrant).mean():.1f} | {interval(leads)} | {sum(leads > 0)} |")
 
 
 def main() -> None:
@@ -60,7 +63,7 @@ def main() -> None:
     parser.add_argument(
         "--cases", nargs="+", default=cases.names(), help="such as coffee/dinov2/rust"
     )
-    parser.add_argument("--others", nargs="*", default=PEERS, help="further strategies, or peers")
+    parser.add_argument("--others", nargs="*", default=OTHERS, help="further strategies, or peers")
     options = parser.parse_args()
     source = cases.Cases.of(options)
     names = [name for name in options.cases if source.has(name)]

@@ -52,6 +52,7 @@ def main() -> None:
             for n in ("margin", "k_center", "badge", "typiclust", "drop_query")
         ),
         ("max_herding", 5000, 50, Skactiveml("max_herding"), "scikit-activeml"),
+        ("prob_cover", 5000, 50, Skactiveml("prob_cover"), "scikit-activeml"),
         ("batch_bald", 2000, 20, Baal("skactiveml_batch_bald"), "scikit-activeml"),
         ("batch_bald", 2000, 20, Baal("batch_bald"), "Baal"),
         ("epig", 10_000, 100, Baal("epig"), "Baal"),
