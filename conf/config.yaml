@@ -15,6 +15,7 @@ data:
   name: null      # in folders and reports; null names a report's data after its path
   imbalance: null # thin a labelled pool, so that its largest class is so many times its smallest
   classes: null   # the class names, where the data does not give them
+  first_label: null  # 0 or 1: the number in a table or a shard that stands for the first class
   multilabel: false  # true: an image has any number of the classes
   descriptions: null  # words for classes whose names say too little, as {SeaLake: open water}
   encoder: null   # for ready features: the model that made them, such as siglip2
@@ -23,6 +24,7 @@ data:
   size: null      # the side that images are resized to; null keeps small ones as they are
   fit: null       # crop, pad or squash an image of other proportions; null is squash
   range: null     # black and white in files of over 8 bits, as [0,4095]; null takes it from the pool
+  alpha: null     # whether a fourth band is transparency; null judges by the pool
   bytes: null     # true gives your own module 0 to 255 if it takes bytes; null gives files as 0 to 1
   augment: null   # false, shift, flip, turn, or true for what is safe; null leaves it to the model
 

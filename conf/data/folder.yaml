@@ -1,2 +1,2 @@
-# Set data.path to train/<class>/ and test/<class>/, or to any tree of unlabelled images.
+# Set data.path to train/<class>/ and test/<class>/, to any tree of images, or to a zip of one.
 _target_: deepal.data.load_folder

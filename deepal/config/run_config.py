@@ -93,6 +93,7 @@ class DataConfig(Component):
     name: Text | None
     imbalance: Annotated[float, Field(ge=1), expects("a ratio of 1 or more")] | None
     classes: Any
+    first_label: Annotated[Literal[0, 1], expects("0 or 1")] | None
     multilabel: Flag
     descriptions: Descriptions | None
     encoder: Text | None
@@ -101,6 +102,7 @@ class DataConfig(Component):
     size: Count | None
     fit: Annotated[str, one_of(("crop", "pad", "squash"))] | None
     range: PixelRange | None
+    alpha: Flag | None
     bytes: Flag | None
     augment: Any
 
@@ -404,6 +406,7 @@ class ModelRecord(Resolved):
     size: int | None
     fit: str
     range: list[float] | None
+    alpha: bool | None
     bytes: bool | None
     augment: Any
     shape: list[int]

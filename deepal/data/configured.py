@@ -27,8 +27,16 @@ def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
     offers |= {"path": settings.path, "classes": settings.classes}
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
-        offers |= {"decoder": decoder_of(settings.range), "cache": cache}
-        offers |= {"group": settings.group or None}
+        offers |= {"decoder": decoder_of(settings.range, settings.alpha), "cache": cache}
+        offers |= {"group": settings.group or None, "first_label": settings.first_label}
+    if (
+        settings.first_label
+        and settings.import_path == "deepal.data.load_arrays"
+        and not settings.labels
+    ):
+        raise UserError(
+            "The labels of arrays count from 0. Subtract 1, and leave data.first_label out."
+        )
     data = made = settings.create("data", **offers)
     if is_data_module(made):
         data = of_data_module(made, settings.classes)

@@ -22,6 +22,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 from deepal.data.arrays import channels_first
 from deepal.data.decoder import Decoder, Stored, of_image, opened, usual_range
 from deepal.data.source import Source, class_names, spread
+from deepal.data.survey import WITH_ALPHA, is_transparency
 from deepal.errors import UserError
 from deepal.records import Ids
 from deepal.runtime.launched import cores
@@ -49,7 +50,8 @@ class PillowDecoder:
     def for_sample(cls, sample: Sequence[Image.Image]) -> Self:
         deep = [values for image in sample if (values := _stored(image).values) is not None]
         grey = all(map(_is_grey, sample))
-        return cls(Decoder(usual_range(deep) if deep else None), grey)
+        alpha = is_transparency(image for image in sample if image.mode in WITH_ALPHA)
+        return cls(Decoder(usual_range(deep) if deep else None, alpha), grey)
 
     def __call__(self, image: Image.Image) -> Tensor:
         """[C, H, W], of 8 bits."""

@@ -54,6 +54,7 @@ class Stored:
     """A file's first picture: an `image` of 8 bits, or deeper `values` [H, W, 1 or 3].
 
     alpha: [H, W], which goes with `values`. notes: what the user should be told of the file.
+    shown: the `values` from 0 to 1, where the file says how to show them.
     """
 
     image: Image.Image | None = None
@@ -63,13 +64,18 @@ class Stored:
     orientation: Any = None
     profile: bytes | None = None
     notes: list[str] = field(default_factory=list)
+    shown: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """range: the values of black and white in files of more than 8 bits."""
+    """range: the values of black and white in files of more than 8 bits.
+
+    alpha: false if a last band of 8 bits is no transparency, but something such as infrared.
+    """
 
     range: Range | None = None
+    alpha: bool | None = None
 
     def read(
         self, file: BinaryIO, least_side: int | None = None, room: Room = nullcontext
@@ -80,6 +86,8 @@ class Decoder:
 
     def picture(self, stored: Stored, least_side: int | None = None) -> Image.Image:
         image = stored.image or self._eight_bits(stored)
+        if self.alpha is False and image.mode in ("RGBA", "LA"):
+            image = image.convert(image.mode[:-1])
         if image.has_transparency_data:
             image = _on_white(image)
         if image.mode not in ("L", "RGB", "CMYK"):
@@ -102,6 +110,8 @@ class Decoder:
         values = stored.values
         assert values is not None
         default = (0, 65535) if values.dtype == np.uint16 else None
+        if stored.shown is not None and not self.range:
+            values, default = stored.shown, (0, 1)
         black, white = self.range or default or usual_range([values])
         levels = np.nan_to_num((values.astype(np.float32) - black) * (255 / (white - black)))
         sample = levels[:: len(levels) // 256 + 1]
@@ -149,8 +159,11 @@ def _without_outliers(values: np.ndarray) -> np.ndarray:
 @contextmanager
 def opened(file: BinaryIO, least_side: int | None, room: Room) -> Iterator[Stored]:
     """Decode a file's first picture. room: entered with the number of pixels, before decoding."""
-    start = file.read(12)
-    if start[4:] in HEIC_BRANDS and not _is_known(file):
+    if is_dicom(start := file.read(132)):
+        with _opened_by_pydicom(file, room) as stored:
+            yield stored
+        return
+    if start[4:12] in HEIC_BRANDS and not _is_known(file):
         import pillow_heif
 
         pillow_heif.register_heif_opener()
@@ -299,6 +312,54 @@ def _opened_by_tifffile(file: BinaryIO, room: Room) -> Iterator[Stored]:
             if samples.dtype == np.uint8:
                 stored.image, stored.values = Decoder((0, 255))._eight_bits(stored), None
             yield stored
+
+
+def is_dicom(start: bytes) -> bool:
+    return start[128:132] == b"DICM"
+
+
+@contextmanager
+def _opened_by_pydicom(file: BinaryIO, room: Room) -> Iterator[Stored]:
+    """Only pixels come out. Tags are not validated, as a warning could quote a patient."""
+    import pydicom
+    from pydicom import pixels
+
+    pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+    file.seek(0)
+    about = pydicom.dcmread(file, stop_before_pixels=True)
+    if "Rows" not in about:
+        raise ValueError("it is a DICOM file with no picture")
+    with _within_limit(about.Rows * about.Columns, room):
+        file.seek(0)
+        samples, kind = pixels.pixel_array(file, index=0), about.PhotometricInterpretation
+        stored = Stored(inverted=kind == "MONOCHROME1")
+        stored.notes += [PAGES] * (int(about.get("NumberOfFrames") or 1) > 1)
+        if kind.startswith("MONOCHROME"):
+            stored.values = pixels.apply_modality_lut(samples, about).astype(np.float32)[..., None]
+            stored.shown = _through_window(stored.values, about)
+        else:
+            colours = pixels.apply_color_lut(samples, about) if kind == "PALETTE COLOR" else samples
+            bits = about.BitsStored if colours is samples else 8 * colours.itemsize
+            stored.image = Image.fromarray((colours[..., :3] >> max(bits - 8, 0)).astype(np.uint8))
+        yield stored
+
+
+def _through_window(values: np.ndarray, about: Any) -> np.ndarray | None:
+    """From 0 to 1, by the file's first window or lookup table (DICOM PS3.3, C.11.2)."""
+    from pydicom import pixels
+
+    if about.get("WindowCenter") is not None and about.get("WindowWidth"):
+        centre, width = (float(np.ravel(x)[0]) for x in (about.WindowCenter, about.WindowWidth))
+        function = about.get("VOILUTFunction") or "LINEAR"
+        if function == "SIGMOID":
+            return (1 + np.tanh(2 * (values - centre) / width)) / 2
+        if function == "LINEAR":
+            centre, width = centre - 0.5, max(width - 1, 1e-6)
+        return ((values - centre) / width + 0.5).clip(0, 1)
+    if tables := about.get("VOILUTSequence"):
+        return pixels.apply_voi(values.astype(int), about) / (2 ** tables[0].LUTDescriptor[2] - 1)
+    is_as_shown = about.BitsStored == 8 and 0 <= values.min() <= values.max() <= 255
+    return values / 255 if is_as_shown else None
 
 
 def _as_rgb(samples: np.ndarray, page: Any) -> np.ndarray:

@@ -32,8 +32,5 @@ def _copies(place: str, files: list[storage.Listed], cache: str | None) -> Path:
             shutil.rmtree(old, ignore_errors=True)
         for file in (f for f in files if not (f.version and (folder / f.name).exists())):
             with atomic.replacing(folder / file.name) as scratch, scratch.open("wb") as copy:
-                if file.size:
-                    shutil.copyfileobj(storage.opened(file), copy, storage.BLOCK_BYTES)
-                else:  # A web server need not state it.
-                    copy.write(storage.read(file.place))
+                shutil.copyfileobj(storage.opened(file), copy, storage.BLOCK_BYTES)
     return folder

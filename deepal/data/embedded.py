@@ -138,7 +138,7 @@ class Embedded:
             found, span = self.note.get("images", {}).get(array), self.note.get("range")
             if found and keys:
                 root = storage.absolute(found["root"] if root is None else root).rstrip("/")
-                decoder = decoder_of(span)
+                decoder = decoder_of(span, self.note.get("alpha"))
                 return EmbeddedImages(root, keys, [*map(str, found["sample"])], decoder)
         except (AttributeError, LookupError, TypeError) as error:
             assert self.folder

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepal.data import images, storage
+from deepal.data import images, remote
 from deepal.data.decoder import Decoder
 from deepal.data.framing import CENTRE, Framing, Size
 from deepal.data.reader import GONE_VERSION, Reader
@@ -31,7 +31,7 @@ SAMPLED_FILES = 64
 MOST_BYTES_IN_MEMORY = 8 << 20  # of one file
 GONE = "0-gone"  # The contents of a file that is not there.
 _DAMAGED = "%s is damaged (%s), and is left out."
-_GONE = "%s is gone, and is left out."
+_GONE = "%s is gone or cannot be reached, and is left out."
 _TOO_LARGE = "%s has %s. It is left out until you scale it down."
 
 
@@ -135,7 +135,7 @@ class ImageSource(Source):
     def _require_images(self) -> None:
         """If all the images are gone, as with an unplugged disk, none of them is left out."""
         if not self.reader.is_there():
-            raise storage.Outage(
+            raise remote.Outage(
                 f"The images of {self.reader.root} are gone, such as {self.keys[0]}. Restore them, "
                 "correct data.path, or take them out of the data. Nothing is lost."
             )
@@ -236,7 +236,8 @@ class ImageSource(Source):
 
     @property
     def decoding(self) -> str:
-        return f"{images.DECODER_VERSION} {self.decoder} {self.size} {self.framing}"
+        values = self.decoder.range, self.decoder.alpha is not False
+        return f"{images.DECODER_VERSION} {values} {self.size} {self.framing}"
 
 
 def remark_on(key: str, note: str) -> str:
@@ -265,5 +266,5 @@ def _content(stored: StoredFile) -> str:
     return GONE
 
 
-def decoder_of(span: list[float] | None) -> Decoder:
-    return Decoder((span[0], span[1]) if span else None)
+def decoder_of(span: list[float] | None, alpha: bool | None) -> Decoder:
+    return Decoder((span[0], span[1]) if span else None, alpha)

@@ -19,7 +19,9 @@ from deepal.data.decoder import (
     TIFF_STARTS,
     Decoder,
     OverLimit,
+    Stored,
     formats,
+    is_dicom,
     opened,
 )
 from deepal.data.framing import CENTRE, Framing, Size
@@ -40,6 +42,8 @@ SUFFIXES = HEIC | {
     ".bmp",
     ".gif",
     ".avif",
+    ".dcm",
+    ".dicom",
 }
 # These start as images do, but are unfinished, belong to another file, or are raw data.
 _UNFINISHED = ".bak .crdownload .download .filepart .part .partial .swp .temp .tmp"
@@ -105,20 +109,24 @@ def least_side(size: Sequence[int], framing: Framing) -> int:
     return (2 if framing.window else 1) * max(size)
 
 
-def deep_values(path: StoredFile) -> np.ndarray | None:
-    """Up to about a million of the values of a file with more than 8 bits."""
+def as_stored(path: StoredFile) -> Stored:
+    """A file's values or its image, thinned to about a million pixels."""
     with _reading(path) as file, opened(file, 8, _gate.room) as stored:
-        if (values := stored.values) is None:
-            return None
-        step = max(values.shape[:2]) // 1024 + 1
-        return values[::step, ::step].copy()
+        if stored.values is not None:
+            step = max(stored.values.shape[:2]) // 1024 + 1
+            stored.values = stored.values[::step, ::step].copy()
+        if stored.image:
+            stored.image = stored.image.resize((32, 32), Image.Resampling.NEAREST)
+        return Stored(
+            stored.image, stored.values, shown=None if stored.shown is None else np.empty(0)
+        )
 
 
 def is_image(key: str, file_of: Callable[[str], StoredFile]) -> bool:
     """A usual ending is believed until the file is decoded. Any other file's header decides."""
     if (suffix := ending(key)) in SUFFIXES:
         return True
-    if suffix in NEVER_IMAGES or key.endswith(("~", "_original")):
+    if suffix in NEVER_IMAGES or key.endswith(("~", "_original", "DICOMDIR")):
         return False
     return has_image_header(file_of(key))
 
@@ -127,8 +135,8 @@ def has_image_header(path: StoredFile) -> bool:
     """A format without a signature counts only under its own ending."""
     try:
         with path.open("rb") as file, _gate.our_limit(), warnings.catch_warnings(action="ignore"):
-            start, known = file.read(16), formats()
-            if start[:4] in TIFF_STARTS or start[4:12] in HEIC_BRANDS:
+            start, known = file.read(132), formats()
+            if start[:4] in TIFF_STARTS or is_dicom(start) or start[4:12] in HEIC_BRANDS:
                 return True
             own = Image.EXTENSION.get(path.suffix.lower())
             signed = [name for name in known if name == own or name in SIGNED]
@@ -170,6 +178,8 @@ def _reading(path: StoredFile) -> Iterator[BinaryIO]:
     except Exception as error:  # Pillow's decoders raise nearly every kind.
         if getattr(error, "name", None) == "pillow_heif":
             enable_heic()
+        if getattr(error, "name", None) == "pydicom":
+            extras.require("pydicom", "dicom", "Reading DICOM")
         raise Damaged(str(error)) from error
 
 

@@ -19,7 +19,7 @@ from deepal.runtime.launched import own_share
 
 log = logging.getLogger(__name__)
 
-VERSION = "6"
+VERSION = "7"
 COLUMNS = {
     "key": "string",  # The image's own name, or its path.
     "key_hash": "uint64",

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
-from deepal.data import storage
+from deepal.data import remote, storage
 from deepal.data.index import index_rows
 from deepal.data.parquet_images import KEPT_PARQUET_BYTES, ParquetImages
 from deepal.data.source import StoredFile, as_number, digest, spread
@@ -31,7 +31,7 @@ MOST_LISTED = 200_000  # A table's files on this disk are looked at up front, up
 KEPT_BYTES, KEPT_IMAGES = 1 << 30, 4096
 MOST_BATCH, LEAST_BATCH = 512, 16
 SPAN_BYTES = 2 << 20  # Images that follow each other in a remote shard come in one such read.
-SAMPLED_FOR_PRESENCE = 64
+SAMPLED_FOR_PRESENCE, PROBED = 64, 12
 
 
 class Reader:
@@ -49,7 +49,7 @@ class Reader:
         self._kept: LRUCache[int, bytes] = LRUCache(KEPT_BYTES, _room_for)
         self._pending: dict[int, Future[dict[int, bytes]]] = {}
         self._lock, self._parquet, self._has_warned = RLock(), ParquetImages(), False
-        self._threads = ThreadPoolExecutor(storage.CONNECTIONS, "fetch")
+        self._threads = ThreadPoolExecutor(remote.CONNECTIONS, "fetch")
 
     @classmethod
     def of_files(cls, root: str | Path, keys: Sequence[str]) -> Self:
@@ -212,7 +212,7 @@ class Reader:
             with self._lock:
                 self._kept.update(found)
             return found
-        except storage.Outage:
+        except remote.Outage:
             with self._lock:  # Or each waiting read would use up its tries before the command ends.
                 for future in self._pending.values():
                     future.cancel()
@@ -226,7 +226,8 @@ class Reader:
     def _read(self, span: list[int]) -> dict[int, bytes]:
         cell, place = self.index.cell, self._place(first := span[0])
         if not cell("spare", first):
-            return {first: storage.read(place)}
+            with self._gone_if_alone(place):
+                return {first: storage.read(place)}
         start, found = cell("start", first), {}
         with suppress(OSError, IndexError, KeyError, pa.ArrowException):
             if column := cell("column", first):
@@ -238,7 +239,7 @@ class Reader:
                     id: whole[cell("start", id) - start : self._end(id) - start] for id in span
                 }
         if not found or any(zlib.crc32(found[id]) != cell("checksum", id) for id in span):
-            raise storage.Outage(
+            raise remote.Outage(
                 f"{place} is gone, or has changed since it was indexed.\n"
                 "Restore it if need be, and repeat the command. Nothing is lost."
             )
@@ -270,9 +271,24 @@ class Reader:
             return GONE_VERSION
         if path := self._local_path(id):
             return hash(stat) if any(stat := _stat(path)) else GONE_VERSION
-        if (file := storage.described(self._place(id), "")) is None:
-            return GONE_VERSION
-        return file.mark if file.version else _UNSTATED
+        with suppress(FileNotFoundError), self._gone_if_alone(place := self._place(id)):
+            if file := storage.described(place, ""):
+                return file.mark if file.version else _UNSTATED
+        return GONE_VERSION
+
+    @contextmanager
+    def _gone_if_alone(self, place: str) -> Iterator[None]:
+        """A forbidden address, or one on a dead host, is no outage while others answer."""
+        try:
+            yield
+        except remote.Outage as failure:
+            whole = Columns(self.index.parts)  # This reader may have only that one row.
+            rows = spread(len(whole), PROBED).tolist()
+            cells = (whole.cell("file", row) or whole.cell("key", row) for row in rows)
+            others = [storage.below(self.root, cell) for cell in cells]
+            if remote.is_alone(failure, place, [*filter(storage.is_url, others)]):
+                raise FileNotFoundError(str(failure).partition("\n")[0]) from None
+            raise
 
     def _local_path(self, id: int) -> str | None:
         """None unless the image is a whole file on this disk."""

@@ -242,6 +242,7 @@ class Data:
     layers: for ready features with inner layers, the name and the width of each.
     groups, test_groups: which items of the pool, and of the test set, belong together.
     training: the pool's items again, as a data set gives them for training.
+    first_label: the number that stood for the first class, where a file's labels were numbers.
     remarks: what the user should be told of how it was read.
     renamed: what a run has made of the names that its classes had, with None for a removal.
     With `data.multilabel`, a truth is [N, C], of 0 and 1.
@@ -262,6 +263,7 @@ class Data:
     groups: Groups | None = None
     test_groups: Groups | None = None
     training: Source | None = None
+    first_label: int | None = None
 
     def __post_init__(self) -> None:
         if not len(self.train):

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
+from PIL import Image
 
 from deepal.data import images
-from deepal.data.decoder import Decoder, Range, usual_range
+from deepal.data.decoder import Decoder, usual_range
 from deepal.data.framing import Size
 from deepal.data.reader import Reader
 from deepal.data.source import spread
@@ -17,7 +18,8 @@ from deepal.data.storage import ending
 from deepal.errors import UserError
 
 SURVEYED, SURVEYED_FOR_DEPTH = 32, 64
-_NEVER_DEEP = (".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".avif", ".heic", ".heif")
+_ALWAYS_PLAIN = (".jpg", ".jpeg", ".jfif", ".gif", ".avif", ".heic", ".heif")
+WITH_ALPHA, MOST_VEILED = ("RGBA", "LA"), 0.75
 
 
 @dataclass
@@ -52,18 +54,38 @@ def survey(reader: Reader, decoder: Decoder, place: object) -> Survey:
     return found
 
 
-def deep_range(reader: Reader) -> Range | None:
-    """One range for the files of more than 8 bits, if a sample has any."""
+def decoder_for(reader: Reader, given: Decoder) -> Decoder:
+    """With one range for the files of more than 8 bits, and one meaning for a fourth band."""
+    if given.range and given.alpha is not None:
+        return given
     keys, found = reader.keys, []
     named = range(len(keys)) if reader.is_folder else spread(len(keys), 10_000).tolist()
-    able = np.array([id for id in named if ending(keys[id]) not in _NEVER_DEEP], np.int64)
+    able = np.array([id for id in named if ending(keys[id]) not in _ALWAYS_PLAIN], np.int64)
     ids = able[spread(len(able), SURVEYED_FOR_DEPTH)]
     reader.expect(ids := np.union1d(ids, spread(len(keys), 3)))  # The endings may all be wrong.
     for id in ids.tolist():
         with suppress(images.Damaged):
-            if (values := images.deep_values(reader.file(id))) is not None:
-                found.append(values)
-    return usual_range(found) if found else None
+            found.append(images.as_stored(reader.file(id)))
+    deep = [stored.values for stored in found if stored.values is not None]
+    has_windows = any(stored.shown is not None for stored in found)
+    span = given.range or (usual_range(deep) if deep and not has_windows else None)
+    banded = (x.image for x in found if x.image and x.image.mode in WITH_ALPHA)
+    return Decoder(span, is_transparency(banded) if given.alpha is None else given.alpha)
+
+
+def is_transparency(pictures: Iterable[Image.Image]) -> bool:
+    """False if their last band would veil nearly all of them, as an infrared one would.
+
+    A cut-out is clear or opaque almost everywhere, and a drawing has one colour under its alpha.
+    """
+
+    def is_veiled(pixels: np.ndarray) -> bool:
+        band = pixels[..., -1]
+        is_veil = np.mean((band > 5) & (band < 250)) > 0.5 or not band.any()
+        return bool(is_veil and np.ptp(pixels[..., :-1], axis=(0, 1)).any())
+
+    veiled = [is_veiled(np.asarray(picture)) for picture in pictures]
+    return not veiled or bool(np.mean(veiled) < MOST_VEILED)
 
 
 def kinds_of(files: Iterable[str]) -> Counter[str]:

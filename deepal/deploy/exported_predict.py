@@ -1,9 +1,9 @@
 """Classify images with the model in this folder: python predict.py a.jpg b.png
 
 It needs NumPy, Pillow, and onnxruntime for model.onnx or torch for model.pt2; also tifffile for
-unusual TIFFs, and pillow-heif for HEIC. The model takes uint8 images as [batch, channels, height,
-width], and returns a probability for each of the classes in model.json. The label need not be the
-likeliest class, since a rare one is favoured. `load_model` shows how to get it.
+unusual TIFFs, pillow-heif for HEIC and pydicom for DICOM. The model takes uint8 images as [batch,
+channels, height, width], and returns a probability for each of the classes in model.json. The label
+need not be the likeliest class, since a rare one is favoured. `load_model` shows how to get it.
 """
 
 import json

@@ -14,6 +14,7 @@ from deepal.data.downloads import on_this_disk
 from deepal.data.embedded import NOTE, read_embedded
 from deepal.data.encoded import ImageSource
 from deepal.data.reader import Reader
+from deepal.data.scanners.columns import Named
 from deepal.data.scanners.folder import scan_folder
 from deepal.data.scanners.kinds import files_in, indexed_kind
 from deepal.data.scanners.scan import Scan
@@ -50,14 +51,17 @@ def items_at(place: str, trained: Trained, run: RunFolder) -> Source:
 
 def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
     classes, cache = run.class_list.ever, cache_folder(run.config.cache)
+    own = run.config.data
     match kind or indexed_kind(place):
         case "table":
-            scan = _scan_tables(place, classes, cache, run.config.data)
+            scan = _scan_tables(place, classes, cache, own)
         case "webdataset":
-            scan = scan_shards(place, classes, cache, run.config.data.group or None)
+            member = own.option("image_column") if run.config.choices.data == "webdataset" else None
+            scan = scan_shards(place, classes, cache, Named(member, group=own.group or None))
         case _:
-            scan = scan_folder(place, classes)
+            scan = scan_folder(place, classes, cache, own.group or None)
     scan.require_images()
+    scan.first_label = own.first_label
     return scan
 
 
@@ -67,8 +71,10 @@ def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -
     group = own.group or None
     for images, labels in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
-            return scan_tables(place, classes, cache, images, labels, group)
-    return scan_tables(place, classes, cache, None, "false", group)  # No column is clearly labels.
+            return scan_tables(place, classes, cache, Named(images, labels, group))
+    return scan_tables(
+        place, classes, cache, Named(None, "false", group)
+    )  # None is clearly labels.
 
 
 def as_taken(source: Source, trained: Trained) -> Source:

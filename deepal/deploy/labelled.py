@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepal.data import Data, Source
+from deepal.data.archives import is_zip
 from deepal.data.arrays import read_arrays
 from deepal.data.configured import groups_of
 from deepal.data.downloads import on_this_disk
@@ -23,7 +24,6 @@ from deepal.data.scanners.kinds import files_in, indexed_kind
 from deepal.data.scanners.labels import class_numbers
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import Splits
-from deepal.data.scanners.table_files import NoSuchColumn
 from deepal.deploy.inputs import (
     arrays_at,
     as_taken,
@@ -44,8 +44,9 @@ from deepal.records import Ids
 from deepal.store import RunFolder
 from deepal.store.reconcile import Match, reconcile
 
-# Where an image folder of Hugging Face has its labels.
-METADATA = [f"{at}metadata.{kind}" for at in ("", "train/", "test/") for kind in ("csv", "jsonl")]
+# Where an image folder of Hugging Face or Roboflow has its labels.
+_NAMES = "metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv"
+METADATA = [at + name for at in ("", "train/", "test/") for name in _NAMES]
 
 
 @dataclass
@@ -102,12 +103,13 @@ class LabelledSets:
     def _at(self, place: str) -> _Found:
         if holds_arrays(place):
             return self._arrays(arrays_at(place, self.run))
-        if indexed_kind(place):
+        if indexed_kind(place) in ("table", "webdataset"):
             return self._scanned(scan_at(place, self.run))
-        if files_in(place, METADATA) and not files_in(place, ["labels.csv"]):
-            with suppress(NoSuchColumn):
-                if any((scan := scan_at(place, self.run, "table")).labels.values):
-                    return self._scanned(scan)
+        if is_zip(place) or (not files_in(place, ["labels.csv"]) and files_in(place, METADATA)):
+            scan = scan_at(place, self.run)
+            if scan.has_label_cells:
+                return self._scanned(scan)
+            place = scan.root
         return self._folder(place)
 
     def _scanned(self, scan: Scan) -> _Found:

@@ -138,7 +138,7 @@ def load_trained(root: Path, module: nn.Module | None = None) -> Trained:
         data.train.sample(1),
         framing,
         frozen,
-        decoder_of(record.range),
+        decoder_of(record.range, record.alpha),
         record.multilabel,
         confidence_in(notes, TUNED_CONFIDENCE if tuned else CONFIDENCE),
         bool(record.bytes),

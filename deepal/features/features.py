@@ -16,8 +16,8 @@ from deepal.data.cache import Cached
 from deepal.data.eviction import writing
 from deepal.data.nvjpeg import GpuDecoder
 from deepal.data.parts import UNKNOWN, RowsByDigest
+from deepal.data.remote import Outage
 from deepal.data.source import View
-from deepal.data.storage import Outage
 from deepal.data.transfer import send
 from deepal.features.encoder import TRIED_IMAGES, Encoder
 from deepal.records import Ids

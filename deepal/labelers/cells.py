@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 from unicodedata import normalize
 
+from deepal.data.scanners.tags import known_tags
 from deepal.errors import UserError, suggest
 from deepal.records import NO_CLASS, NONE_OF_THESE, as_label
 from deepal.store.classes import Classes
@@ -70,7 +71,7 @@ class LabelReader(NameLookup[str]):
             return self._name(cell)
         if plain(cell) in (NO_CLASS, NONE_OF_THESE):
             return NO_CLASS
-        names = [self._name(part) for part in cell.split("|") if part.strip()]
+        names = [self._name(part) for part in known_tags(cell, self._name)]
         is_valid = names and not {None, NONE_OF_THESE} & {*names}
         return as_label(map(str, names)) if is_valid else None
 
@@ -78,7 +79,7 @@ class LabelReader(NameLookup[str]):
         """Return the cell's label, or None for a skip. Anything else raises a UserError."""
         if (label := self.find(cell)) is not None or plain(cell) in SKIPS:
             return label
-        parts = cell.split("|") if self.classes.multilabel else [cell]
+        parts = known_tags(cell, self._name) if self.classes.multilabel else [cell]
         wrong = next((part for part in parts if part.strip() and not self._name(part)), cell)
         cure = suggest(wrong.strip(), self.classes.names) if hint else ""
         if self.classes.multilabel:

@@ -10,6 +10,7 @@ import numpy as np
 
 from deepal.data import Data, Source
 from deepal.data.downloads import on_this_disk
+from deepal.data.scanners.tables import is_submission
 from deepal.errors import SheetError, UserError
 from deepal.labelers.foreign_sheet import ForeignSheet, by_any_name
 from deepal.labelers.sheet import Sheet, as_one, read_sheets, saved_forms
@@ -31,6 +32,8 @@ def labels_file(setting: object, cache: str | None) -> Path | None:
         return None
     if not (path := on_this_disk(setting, cache).absolute()).is_file():
         raise UserError(f"{path} does not exist. Set data.labels to a sheet of key and label.")
+    if is_submission(path.name):
+        raise UserError(f"{path} is a contest's sample, whose labels are made up. Give train.csv.")
     return path
 
 
@@ -74,6 +77,7 @@ class ImportedSheet(ForeignSheet):
     def __init__(self, path: Path, run: RunFolder, source: Source) -> None:
         items = _nameable(path, run, source)
         super().__init__(path, items, run.class_list, "data.labels", run.config.data.path)
+        self.first_label = run.config.data.first_label
         if missing := {id for id in items if run.left_out.get(id) == "missing"}:
             in_use = {key for id, key in items.items() if id not in missing}
             owners = (id for id in items if id not in missing or items[id] not in in_use)

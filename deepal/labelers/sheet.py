@@ -8,9 +8,10 @@ from pathlib import Path
 from unicodedata import normalize
 
 from deepal.data.csv_format import MISREAD
+from deepal.data.workbook import WORKBOOK_SUFFIXES
 from deepal.errors import MOST_SHOWN, SheetError, UserError, listed
 from deepal.labelers.cells import LabelReader, NameLookup, plain, quoted
-from deepal.labelers.spreadsheet import WORKBOOK_SUFFIXES, Row, is_workbook, read_rows
+from deepal.labelers.spreadsheet import Row, is_workbook, read_rows
 from deepal.records import Answer
 from deepal.store.classes import Classes
 

@@ -1,13 +1,14 @@
 """The rows of an .xlsx or .ods workbook, or of a CSV in any encoding and with any separator."""
 
 import csv
-import zipfile
+import io
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from deepal.data.csv_format import cells, separator_of, start_of
+from deepal.data.workbook import HEADER_ROWS, worksheets
 from deepal.errors import SheetError
 from deepal.labelers.cells import plain
 
@@ -15,15 +16,16 @@ Row = tuple[int | str, dict[str, str]]
 
 MAX_BYTES = 10**9
 LONGEST_LINE = 10**6
-HEADER_ROWS = 1000  # A worksheet's header must lie within these.
 COLUMNS = {name: name for name in ("id", "label", "source", "group")} | {"class": "label"}
 COLUMNS |= dict.fromkeys(("key", "file", "filename", "path", "image"), "key")
 
 
 _NO_HEADER = 'has no header with "label", and "id" or "key".'
 _END = "\ue000"  # A sentinel after the last line. An unclosed quote would swallow it.
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".ods")
-MAX_UNPACKED = 200 * 10**6
+
+
+class NoHeader(SheetError):
+    """No row of the sheet names the columns that it needs."""
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -47,7 +49,7 @@ def has_code_page(path: Path) -> bool:
 def _workbook_rows(path: Path) -> Iterator[Row]:
     """Yield the rows of each worksheet that has a header."""
     found = False
-    for title, rows in _worksheets(path):
+    for title, rows in worksheets(io.BytesIO(path.read_bytes()), path):
         numbered = enumerate(rows, start=1)
         header = next(
             (row for _, row in islice(numbered, HEADER_ROWS) if _column_positions(row)), None
@@ -57,14 +59,14 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
             for number, row in (pair for pair in numbered if pair[1] != header):
                 yield f"{number} of {title}", _by_column(row, positions)
     if not found:
-        raise SheetError(f"{path} {_NO_HEADER} Restore that row.")
+        raise NoHeader(f"{path} {_NO_HEADER} Restore that row.")
 
 
 def _csv_rows(path: Path) -> Iterator[Row]:
     with path.open("rb") as raw:
         encoding, start = start_of(raw)
     if not (separator := separator_of(start, _column_positions)):
-        raise SheetError(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
+        raise NoHeader(f"{path} {_NO_HEADER} Restore that row, and save it as CSV.")
     with path.open(encoding=encoding, errors="replace", newline="") as file:
         number, header, positions = 0, None, None
         try:
@@ -125,32 +127,3 @@ def is_workbook(path: Path) -> bool:
     if start == b"\xd0\xcf\x11\xe0":
         raise SheetError(f"{path} is an .xls file, or has a password. Save it as .xlsx, with none.")
     return start == b"PK\x03\x04"
-
-
-def _worksheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Yield the name and the rows of each visible worksheet. A formula gives its saved value."""
-    import python_calamine as calamine
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(part.file_size for part in archive.infolist() if ".xml" in part.filename)
-        if size > MAX_UNPACKED:
-            raise SheetError(
-                f"{path} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,}. "
-                "Save it as CSV."
-            )
-        with path.open("rb") as file, calamine.load_workbook(file) as book:
-            for about in book.sheets_metadata:
-                if about.visible == calamine.SheetVisibleEnum.Visible:
-                    sheet = book.get_sheet_by_name(about.name)
-                    rows = sheet.iter_rows() if sheet.height else iter(())
-                    yield about.name, ([*map(_text, row)] for row in rows)
-    except (zipfile.BadZipFile, calamine.CalamineError) as error:
-        raise SheetError(
-            f"{path} cannot be read as a workbook ({error}). "
-            "Save it again, with only the cells that you need, or as CSV."
-        ) from error
-
-
-def _text(cell: object) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

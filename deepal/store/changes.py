@@ -7,10 +7,11 @@ from typing import Any
 from deepal.config.presets import flatten
 from deepal.config.secrets import MARK, without_secrets
 
-# None of these alters which items are picked or what is learnt from them.
+# None of these alters which items are picked or what is learnt, but by changing the data.
 FREE = (
     "accept_changes",
     "cache",
+    "data.first_label",
     "data.images",
     "data.labels",
     "data.name",

@@ -173,6 +173,7 @@ def model_settings(setup: Settings) -> Settings:
         return setup
     lacking: Settings = {"zero_shot": False, "descriptions": None, "encoder": None, "fit": "crop"}
     lacking |= {"range": None, "multilabel": False, "class_changes": 0, "bytes": True}
+    lacking["alpha"] = True
     setup = setup | {"train": setup.get("train", {}) | {"trainer": None}}
     return _in_present_terms(lacking | setup, is_first="fit" not in setup)
 
@@ -202,7 +203,9 @@ def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
         kept = header.get("model", {})
         hidden = [k for k in kept if k.lower().endswith(("token", "password", "secret", "key"))]
         saved["model"] = model | {k: kept[k] for k in hidden if MARK.search(str(model.get(k)))}
-    saved["data"] = saved.get("data", {}) | {"group": False, "bytes": True}
+    saved["data"] = saved.get("data", {}) | {"group": False, "bytes": True, "alpha": True}
+    if str(data.get("_target_")).endswith(("load_table", "load_webdataset")):
+        saved["data"]["first_label"] = 0
     config = RunConfig.parse(_in_present_terms(saved, lacks_keys))
     return config, is_outdated, lacks_keys or saved.get("solver") == "steps"
 

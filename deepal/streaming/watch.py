@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deepal.data import Data, storage
+from deepal.data import Data, remote
 from deepal.data.encoded import ImageSource
 from deepal.data.reader import Reader
 from deepal.data.scanners.folder import scan_folder
@@ -52,7 +52,7 @@ class Inbox:
         pool, table = store.pool, store.item_table
         assert isinstance(pool, ImageSource)
         if not Path(self.root).is_dir():
-            raise storage.Outage(f"{self.root} is gone. Restore it, and repeat the command.")
+            raise remote.Outage(f"{self.root} is gone. Restore it, and repeat the command.")
         reader, labels = self._arrived(store.data_classes, known={*table.keys})
         if (files := pool.reading(reader)).stamp() == table.stamp:
             return

@@ -189,7 +189,11 @@ class RunBuilder:
         """Paths are absolute, so that other commands find them from anywhere."""
         given = {"data.path": config.data.path, "data.labels": config.data.labels}
         config = config.changed({key: at and storage.absolute(at) for key, at in given.items()})
-        if images := config.data.option("images") if config.choices.data == "arrays" else None:
+        if (
+            images := config.data.option("images")
+            if config.choices.data in ("arrays", "table")
+            else None
+        ):
             config = config.changed({"data.images": storage.absolute(images)})
         if config.choices.strategy == "replay" and (other := config.policy.option("run")):
             config = config.changed({"strategy.run": storage.absolute(other)})

@@ -70,6 +70,7 @@ def write_features(config: RunConfig, given: Any = None) -> Path | None:
         "size": config.data.size,
         "fit": config.data.fit,
         "range": config.data.range,
+        **({"alpha": False} if config.data.alpha is False else {}),
         "precision": config.embedding,
         "layers": [*zip(config.layer_names or (), config.layer_widths or (), strict=True)],
         "classes": None if data.classes == NO_CLASSES else list(data.classes),

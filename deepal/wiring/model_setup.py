@@ -73,6 +73,11 @@ def set_up_model(
     if isinstance(model, Classifier):
         model.prepare.refit(fit, data.train.dtype)
     resolved: dict[str, object] = {"data.fit": fit}
+    resolved["data.alpha"] = (
+        config.data.alpha is not False and data.train.decoder.alpha is not False
+    )
+    if data.first_label is not None:
+        resolved["data.first_label"] = data.first_label
     if span := data.train.decoder.range:
         resolved["data.range"] = list(span)
     resolved["pretrained_digest"] = pretrained_digest(model, config.model)

@@ -23,7 +23,7 @@ LEAST_KEPT = 0.6  # of an image, by a crop that passes without a word
 
 
 class Loader:
-    """Reads the data, and again if an existing run keeps another `data.range`.
+    """Reads the data, and again if an existing run reads pixels otherwise.
 
     given: data from Python. module: the user's own model, if there is one.
     """
@@ -40,9 +40,13 @@ class Loader:
         if asked.group is None and saved.data.group is False:
             self.config = self.config.changed({"data.group": False})
             self.data = grouped(self.data, False)
-        is_same = decoder_of(saved.data.range).range in (None, self.data.train.decoder.range)
-        if not (asked.range or is_same):
-            self.config = self.config.changed({"data.range": saved.data.range})
+        found, kept = self.data.train.decoder, dict[str, object]()
+        if not (asked.range or decoder_of(saved.data.range, None).range in (None, found.range)):
+            kept["data.range"] = saved.data.range
+        if asked.alpha is None and (saved.data.alpha is False) != (found.alpha is False):
+            kept["data.alpha"] = saved.data.alpha
+        if kept:
+            self.config = self.config.changed(kept)
             self.data = self._load()
         return self.config is not before
 
@@ -55,10 +59,11 @@ class Loader:
         given = grouped(given, self.config.data.group)
         if not isinstance(pool := given.train, DatasetSource) or not pool.pictures:
             return given
-        decoder: Decoder | None = decoder_of(self.config.data.range)
-        if not self.config.data.range:
-            fitted = fitting_module(pool, self.module) if self.module else pool
-            decoder = fitted.pictures.decoder if fitted.pictures else None
+        asked = self.config.data
+        fitted = fitting_module(pool, self.module) if self.module and not asked.range else pool
+        if decoder := fitted.pictures.decoder if fitted.pictures else None:
+            alpha = decoder.alpha if asked.alpha is None else asked.alpha
+            decoder = Decoder(decoder_of(asked.range, None).range or decoder.range, alpha)
 
         def decoded(source: Any) -> Any:
             return source.decoded_by(decoder) if isinstance(source, DatasetSource) else source
@@ -77,6 +82,8 @@ def tell_of(data: Data, setup: ModelSetup) -> None:
         return
     if span := files.decoder.range:
         log.info("In files of over 8 bits, %g is black and %g white. data.range sets that.", *span)
+    if files.decoder.alpha is False:
+        log.info("A fourth band is not taken for transparency. data.alpha sets that.")
     for note, key in files.seen.notes.items():
         log.warning(remark_on(key, note))
     if files.framing.fit != "crop":

@@ -301,7 +301,7 @@ def test_a_shard_goes_by_its_members_bytes_and_counts_the_rest(photos, tmp_path)
 def test_the_columns_are_named_and_a_coordinate_is_no_label(photos):
     data = load_table(written(photos, "filename,x,y", "1,10", "2,20"), ["a", "b"])
     assert data.truth is None and not data.initial_labels
-    assert 'The images are in the column "filename", and no column has labels.' in data.remarks
+    assert 'the column "filename", and no column has labels.' in data.remarks[0]
 
 
 def test_partitions_give_their_columns(photos):

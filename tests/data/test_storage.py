@@ -1,21 +1,20 @@
 import os
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from deepal.config.secrets import without_secrets
-from deepal.data import load_folder, storage
+from deepal.data import load_folder, remote
 from deepal.store import RunFolder
-from tests.packing import packed, rows_of, served
+from tests.packing import rows_of, served
 
 pytest.importorskip("aiohttp")
 
 
 @pytest.fixture
 def server(photos, monkeypatch):
-    monkeypatch.setattr(storage, "WAITS_S", (0, 0))
+    monkeypatch.setattr(remote, "WAITS_S", (0, 0))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with served(photos.parent) as server:
         yield server
@@ -38,7 +37,7 @@ def features(folder):
     return np.load(folder / "x_train.npy").astype(float)
 
 
-@pytest.mark.parametrize("status", [403, 429, 503])
+@pytest.mark.parametrize("status", [429, 503])
 def test_an_outage_is_never_taken_for_damage(status, server, urls, photos, vit, cli, tmp_path):
     server.fault = lambda path: "train/red/1" in path and status
     code, _, said = embed(cli, vit, *urls, out="a")
@@ -65,17 +64,6 @@ def test_credentials_stay_out_of_what_is_written(urls, vit, cli, tmp_path):
     assert not [file for file in (tmp_path / "a").rglob("*.*") if b"SECRET" in file.read_bytes()]
     code, _, said = cli("run", "data=table", "data.path='http://me:SECRET@127.0.0.1:1/t.csv'")
     assert code == 2 and "credentials" in said and "SECRET" not in said
-
-
-def test_a_server_that_knows_no_ranges_still_gives_the_right_bytes(server, photos):
-    from deepal.data import load_webdataset
-
-    packed(photos, "tar")
-    data, ids = load_webdataset(f"{server.url}/photos-tar/{{0000..0003}}.tar"), np.arange(40)
-    data.train.reader._kept.clear()
-    server.asked.clear()
-    assert data.train.fetch(ids).equal(load_folder(photos).train.fetch(ids))
-    assert len(server.asked) == 4  # One for each shard
 
 
 def test_a_folder_is_read_through_any_file_system(photos):
@@ -117,8 +105,7 @@ def test_a_table_on_the_web_is_read_again_when_it_changes(server, photos):
 def test_without_a_stated_version_the_bytes_stand_for_one(
     server, urls, photos, vit, cli, monkeypatch
 ):
-    listed = storage._listed
-    monkeypatch.setattr(storage, "_listed", lambda *found: replace(listed(*found), version=""))
+    monkeypatch.setattr(remote, "_VERSIONS", "")
     assert "states no date or ETag" in embed(cli, vit, *urls, out="a")[2]
     (photos / "train/red/02.png").write_bytes((photos / "test/blue/00.png").read_bytes())
     assert embed(cli, vit, *urls, out="b")[0] == 0

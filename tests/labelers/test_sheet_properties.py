@@ -49,7 +49,7 @@ def gather(answers):
 def imported(path, keys, classes, earlier=()):
     log = LabelLog()
     log.said_by = lambda _: {id: {"key": key, "label": label} for id, key, label in earlier}
-    config = SimpleNamespace(data=SimpleNamespace(path=None))
+    config = SimpleNamespace(data=SimpleNamespace(path=None, first_label=None))
     run = SimpleNamespace(root=path.parent, class_list=Classes(classes), log=log, config=config)
     run.item_table, run.left_out, run.originals = SimpleNamespace(count=0), {}, {}
     source = type("Keys", (list,), {"key": list.__getitem__})(keys)

@@ -4,7 +4,6 @@ import zipfile
 import pytest
 
 from deepal.errors import SheetError
-from deepal.labelers import spreadsheet
 from deepal.labelers.sheet import Sheet, read_sheets
 from deepal.store import RunFolder
 from deepal.store.classes import Classes
@@ -70,7 +69,7 @@ def test_what_is_too_large_or_damaged_is_refused(tmp_path, monkeypatch):
     for name in ("far.xlsx", "other.xlsx"):
         with pytest.raises(SheetError, match="cannot be read as a workbook"):
             answers(tmp_path / name, ["a"])
-    monkeypatch.setattr(spreadsheet, "MAX_UNPACKED", 100)
+    monkeypatch.setattr("deepal.data.workbook.MAX_UNPACKED", 100)
     with pytest.raises(SheetError, match="the limit is 100"):
         answers(tmp_path / "far.xlsx", ["a"])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from deepal.data.csv_format import MISREAD
 from deepal.data.scanners.scan import Scan
+from deepal.data.scanners.tags import known_tags, look_like_tags, parted, separator_in
 from deepal.errors import UserError, suggest
 from deepal.records import as_label, classes_in
 
@@ -35,16 +36,21 @@ def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
     are_numbers = all(map(str.isdecimal, found))
     names = classes or sorted(found, key=lambda name: int(name) if are_numbers else name)
     meant = {name.casefold(): name for name in names} | {name: name for name in names}
-    if are_numbers and not (scan.is_folder or any(map(str.isdecimal, names))):
-        meant |= {str(number): name for number, name in enumerate(names)}
-        if found:
-            log.info('The labels are taken as class numbers, so 0 is "%s".', names[0])
+    if (
+        found
+        and are_numbers
+        and not (scan.is_labelled_by_folders or any(map(str.isdecimal, names)))
+    ):
+        first = scan.first_label = _first_label(scan, {*map(int, found)}, names)
+        meant |= {str(number): name for number, name in enumerate(names, first)}
+        meant |= {x: meant[str(int(x))] for x in found if str(int(x)) in meant}
+        log.info('The labels are taken as class numbers, so %d is "%s".', first, names[0])
     for name in sorted(found - meant.keys()):
         if name.casefold() not in meant:
             raise UserError(
                 f'"{name}" is a label in {scan.root}, and no class. {suggest(name, names)}\n'
                 "Correct it, or list every class in data.classes."
-                + ("" if name.isascii() or scan.is_folder else f" {MISREAD}")
+                + ("" if name.isascii() or scan.is_labelled_by_folders else f" {MISREAD}")
             )
         meant[name] = meant[name.casefold()]
     joined = as_label if multilabel else next
@@ -54,21 +60,47 @@ def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
     return names, np.array([-1 if label is None else places[label] for label in labels], np.int64)
 
 
+def _first_label(scan: Scan, numbers: set[int], names: Sequence[str]) -> int:
+    if scan.first_label is not None or 0 in numbers:
+        return scan.first_label or 0
+    if max(numbers) < len(names):
+        raise UserError(
+            f"The labels in {scan.root} run from {min(numbers)} to {max(numbers)}, so 1 may be "
+            f'"{names[0]}" or "{names[1]}". For the first, set data.first_label=1, and else 0.'
+        )
+    return 1
+
+
 def parsed_labels(scan: Scan, multilabel: bool) -> Parsed:
     """The class names in each of the scan's label values, or None where that is no label."""
     classes, values = scan.classes, scan.labels.values
-    if scan.is_folder:  # A folder called NA or [1] is a class of that name.
+    if scan.is_labelled_by_folders:  # A folder called NA or [1] is a class of that name.
         return [None if x is None else classes_in(x) if multilabel else [x] for x in values]
-    if not multilabel and any(value and _as_list(value) is not None for value in values):
+    lists = {value: _as_list(value) for value in values if value and value not in classes}
+    cells = [value for value, listed in lists.items() if listed is None and value not in NO_LABEL]
+    if not multilabel and any(len(listed or ()) > 1 for listed in lists.values()):
         raise UserError(f"The labels in {scan.root} are lists. Set data.multilabel=true.")
+    if not (multilabel or classes) and look_like_tags(cells):
+        raise UserError(
+            f'The labels in {scan.root} look like several tags each, as "{max(cells, key=len)}" '
+            "does. Set data.multilabel=true, or if each is one class, list them in data.classes."
+        )
+    known = {name.casefold() for label in classes for name in classes_in(label)}
+    separator = separator_in(cells, scan.root) if multilabel and not classes else None
+
+    def tags(value: str) -> list[str]:
+        if re.fullmatch(r"\[.*\]", value) and value not in classes:
+            return value[1:-1].split(",")
+        if separator:
+            return parted(value, separator)
+        return known_tags(value, lambda name: name.casefold() in known or name.isdecimal())
 
     def parts(value: str | None) -> list[str] | None:
         if not value or (value in NO_LABEL and value not in classes):
             return None
-        listed = _as_list(value) if multilabel else [value]
-        if listed is None and re.fullmatch(r"\[.*\]", value) and value not in classes:
-            listed = value[1:-1].split(",")
-        return [name.strip() for name in (classes_in(value) if listed is None else listed)]
+        if (listed := lists.get(value)) is None:
+            listed = tags(value) if multilabel else [value]
+        return [name.strip() for name in listed] if listed or multilabel else None
 
     said = [*map(parts, values)]
     found = {name for some in said for name in some or ()}
@@ -89,7 +121,7 @@ def remarks_on_labels(scan: Scan, names: Sequence[str], numbers: np.ndarray) -> 
     return said[:1] + [
         f'The label "{value}" counts as none. If it is a class, list it in data.classes.'
         for value, number in values
-        if value and number < 0
+        if value and value != "[]" and number < 0
     ]
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from deepal.data import storage
 from deepal.data.decoder import Decoder
 from deepal.data.encoded import ImageSource
+from deepal.data.scanners.columns import Named
 from deepal.data.scanners.folder import scan_folder
 from deepal.data.scanners.labels import class_numbers, remarks_on_labels
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.shards import scan_shards
 from deepal.data.scanners.tables import scan_tables
 from deepal.data.source import Data, class_names
-from deepal.data.survey import deep_range, survey
+from deepal.data.survey import decoder_for, survey
 from deepal.errors import UserError
 from deepal.runtime.paths import cache_folder
 
@@ -24,10 +25,14 @@ def load_folder(
     classes: Iterable[object] | None = None,
     decoder: Decoder | None = None,
     multilabel: bool = False,
+    cache: str | None = None,
+    group: str | None = None,
+    first_label: int | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=folder needs data.path: the folder that holds the images.")
-    return dataset_of(scan_folder(storage.absolute(path), _names(classes)), decoder, multilabel)
+    scan = scan_folder(storage.absolute(path), _names(classes), cache_folder(cache), group)
+    return dataset_of(scan, decoder, multilabel, first_label)
 
 
 def load_table(
@@ -39,12 +44,14 @@ def load_table(
     multilabel: bool = False,
     cache: str | None = None,
     group: str | None = None,
+    first_label: int | None = None,
+    images: str | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=table needs data.path: a CSV, Parquet or JSON Lines file.")
-    columns = image_column, label_column, group
-    scan = scan_tables(storage.absolute(path), _names(classes), cache_folder(cache), *columns)
-    return dataset_of(scan, decoder, multilabel)
+    named, within = Named(image_column, label_column, group), images and storage.absolute(images)
+    scan = scan_tables(storage.absolute(path), _names(classes), cache_folder(cache), named, within)
+    return dataset_of(scan, decoder, multilabel, first_label)
 
 
 def load_webdataset(
@@ -54,19 +61,25 @@ def load_webdataset(
     multilabel: bool = False,
     cache: str | None = None,
     group: str | None = None,
+    first_label: int | None = None,
+    image_column: str | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=webdataset needs data.path: a folder of tar files, or a pattern.")
-    scan = scan_shards(storage.absolute(path), _names(classes), cache_folder(cache), group)
-    return dataset_of(scan, decoder, multilabel)
+    named = Named(image_column, group=group)
+    scan = scan_shards(storage.absolute(path), _names(classes), cache_folder(cache), named)
+    return dataset_of(scan, decoder, multilabel, first_label)
 
 
-def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
+def dataset_of(
+    scan: Scan, decoder: Decoder | None, multilabel: bool, first_label: int | None = None
+) -> Data:
     """If all of the pool has labels, they are the truth. If some has, the run starts from those.
 
-    decoder: without a range, it gets that of the pool.
+    decoder: what it leaves open is taken from the pool.
     """
     scan.require_images()
+    scan.first_label = first_label
     names, numbers = class_numbers(scan, multilabel)
     labelled, distinct = scan.labels.where(numbers >= 0), scan.distinct()
     tested = scan.tested(labelled) & distinct
@@ -79,7 +92,7 @@ def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
         raise UserError(f"All images in {scan.root} are of one class. Add some of another.")
 
     pool = scan.reader(pooled)
-    decoder = decoder if decoder and decoder.range else Decoder(deep_range(pool))
+    decoder = decoder_for(pool, decoder or Decoder())
     seen = survey(pool, decoder, scan.root)
     train = ImageSource(pool, seen.size, decoder=decoder, seen=seen)
     if scan.is_folder and pool.is_local:  # Elsewhere, each start would fetch all the test images.
@@ -98,6 +111,7 @@ def dataset_of(scan: Scan, decoder: Decoder | None, multilabel: bool) -> Data:
         initial_labels={id: names[known[id]] for id in given},
         groups=scan.groups(pooled),
         test_groups=scan.groups(tested),
+        first_label=scan.first_label,
         has_label_cells=scan.has_label_cells,
         remarks=[*scan.remarks, *remarks_on_labels(scan, names, numbers), *remarks],
     )

@@ -37,6 +37,7 @@ class Scan:
     folders: gives the split, and for shards the label, of a row whose cell is empty.
     has_label_cells: whether a label may be taken back by emptying its cell.
     grouped_by: the column or the field that the groups are from, if there is one.
+    first_label: the number that stands for the first class, once it is given or found.
     """
 
     kind: str
@@ -47,6 +48,7 @@ class Scan:
     folders: KeyFolders | None = None
     has_label_cells: bool = False
     grouped_by: str | None = None
+    first_label: int | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -54,6 +56,10 @@ class Scan:
     @property
     def is_folder(self) -> bool:
         return self.kind == "folder"
+
+    @property
+    def is_labelled_by_folders(self) -> bool:
+        return self.is_folder and not self.has_label_cells
 
     @cached_property
     def labels(self) -> Categorical:

@@ -13,10 +13,12 @@ from typing import Any
 from deepal.data import images, storage
 from deepal.data.groups import GROUP
 from deepal.data.index import index_rows, indexed, leave_note, notes_of
+from deepal.data.scanners.columns import Named
 from deepal.data.scanners.key_folders import KeyFolders
+from deepal.data.scanners.members import items_among, sample_and_member
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import Splits, split_of_file
-from deepal.data.storage import InMemory, ending, is_hidden
+from deepal.data.storage import InMemory, is_hidden
 from deepal.data.survey import kinds_of, passed_over
 from deepal.errors import UserError
 from deepal.runtime.keys import BATCH, Columns
@@ -27,16 +29,17 @@ MOST_BYTES = 1 << 30  # of one member
 _SPLITS, _END = Splits(), bytes(tarfile.BLOCKSIZE)
 
 
-def scan_shards(place: str, classes: Sequence[str], cache: Path, group: str | None = None) -> Scan:
+def scan_shards(place: str, classes: Sequence[str], cache: Path, named: Named) -> Scan:
     """A top folder that is named as one of `classes` labels its images.
 
-    group: the field of a sample's JSON that names its group, if not the usual one.
+    named: a sample's image member, and the field of its JSON that names its group.
     """
     root, files = storage.find(place)
     if not (shards := [file for file in files if file.name.lower().endswith(SHARDS)]):
         raise UserError(f"There is no .tar file at {place}. Give a folder of them, or a pattern.")
-    field = group or GROUP
-    indexes = indexed(root, shards, partial(index_shard, field=field), field, cache)
+    field = named.group or GROUP
+    indexer = partial(index_shard, field=field, member=named.image)
+    indexes = indexed(root, shards, indexer, f"{field} {named.image}", cache)
     others = sum(map(Counter[str], notes_of(indexes)), Counter[str]())
     index, remarks = Columns(indexes), [passed_over(others)] if others else []
     scan = Scan("webdataset", root, index, classes, remarks, KeyFolders(index, classes))
@@ -44,16 +47,20 @@ def scan_shards(place: str, classes: Sequence[str], cache: Path, group: str | No
     return scan
 
 
-def index_shard(shard: storage.Listed, beside: Path, field: str = GROUP) -> Iterator[Any]:
+def index_shard(
+    shard: storage.Listed, beside: Path, field: str = GROUP, member: str | None = None
+) -> Iterator[Any]:
     others: Counter[str] = Counter()
-    rows = _rows(shard, others, field)
+    rows = _rows(shard, others, field, member)
     while some := [*islice(rows, BATCH)]:
         columns = {name: [row[name] for row in some] for name in some[0]}
         yield index_rows(**columns, file=shard.address)
     leave_note(beside, others)
 
 
-def _rows(shard: storage.Listed, others: Counter[str], field: str) -> Iterator[dict[str, Any]]:
+def _rows(
+    shard: storage.Listed, others: Counter[str], field: str, wanted: str | None
+) -> Iterator[dict[str, Any]]:
     """others: counts the members that are passed over, by kind. field: that of the groups."""
     found: dict[str, tuple[int, int, int]] = {}
     labels: dict[str, str | None] = {}
@@ -75,17 +82,14 @@ def _rows(shard: storage.Listed, others: Counter[str], field: str) -> Iterator[d
             found[key] = member.offset_data, member.size, zlib.crc32(content)
         else:
             others += kinds_of([key])
-    stems = {key.rpartition(".")[0] for key in found}
-    usual = {key.rpartition(".")[0] for key in found if ending(key) in images.SUFFIXES}
+    items = items_among(found, labels, wanted, shard.place)
     for key, (start, size, checksum) in found.items():
         stem = key.rpartition(".")[0]
-        if stem in usual and ending(key) not in images.SUFFIXES:
-            others += kinds_of([key])  # 1.mask beside 1.png
+        if key not in items:
+            others[f".{sample_and_member(key)[1][:20]}"] += 1
             continue
-        if "." in stem.rpartition("/")[2] and stem.rpartition(".")[0] in stems:
-            continue  # 1.mask.png beside 1.png
         inner = _from_split_on(key)
-        label = labels.get(stem) or labels.get(_sample(key))
+        label = labels.get(stem) or labels.get(sample_and_member(key)[0])
         in_folder = _SPLITS.test_class(inner) or _SPLITS.class_of(inner)
         yield {
             "key": key,
@@ -94,7 +98,7 @@ def _rows(shard: storage.Listed, others: Counter[str], field: str) -> Iterator[d
             "size": size,
             "checksum": checksum,
             "label": label or in_folder or None,
-            "group": groups.get(stem) or groups.get(_sample(key)),
+            "group": groups.get(stem) or groups.get(sample_and_member(key)[0]),
             "split": (in_folder and _SPLITS.of(inner)) or split_of_file(shard.name) or None,
         }
 
@@ -131,15 +135,6 @@ def _members(shard: storage.Listed) -> Iterator[tuple[tarfile.TarInfo, bytes | N
             f"{shard.place} is no whole, uncompressed tar file ({error}).\n"
             "Copy it again, or unpack its compression: images are read from the middle of it."
         ) from error
-
-
-def _sample(key: str) -> str:
-    """
-    >>> _sample("a.b/c.left.png")
-    'a.b/c'
-    """
-    folder, slash, last = key.rpartition("/")
-    return folder + slash + last.partition(".")[0]
 
 
 def _fields(content: bytes, kind: str, name: str) -> dict[str, Any]:

@@ -58,6 +58,13 @@ def paired(folders: Iterable[str]) -> set[str]:
     return {folder for some in sets for folder in some}
 
 
+def _adds_nothing(inner: str, top: str) -> bool:
+    is_generic = re.fullmatch(r"images?|imgs?|data|files|photos|unlabell?ed", inner, re.I)
+    return bool(
+        split_mentioned(top) and (is_generic or split_mentioned(inner) == split_mentioned(top))
+    )
+
+
 def _words_of(folder: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", folder)]
 
@@ -75,15 +82,23 @@ class Splits:
     """classes: those that the user named. A folder with such a name is that class, and no split.
 
     loose: whether a name such as cars_test is a split too, as the data clearly has splits.
+    doubled: the splits whose images all lie one folder deeper, as in train/train/ or test/images/.
     """
 
     classes: Sequence[str] = ()
     loose: bool = False
+    doubled: frozenset[str] = frozenset()
 
     def among(self, keys: Iterable[str]) -> Self:
-        tops = {key.partition("/")[0] for key in keys if "/" in key}
+        below = defaultdict(set)
+        for top, *rest in (key.split("/", 2) for key in keys if "/" in key):
+            below[top].add(rest[0] if len(rest) > 1 else "")
+        tops, sole = [*below], {top: min(x) for top, x in below.items() if len(x) == 1}
+        doubled = {top for top, inner in sole.items() if _adds_nothing(inner, top)}
         has_both = {"train", "test"} <= {*map(split_mentioned, tops)} or bool(paired(tops))
-        return replace(self, loose=has_both or "train" in map(split_named, tops))
+        return replace(
+            self, loose=has_both or "train" in map(split_named, tops), doubled=frozenset(doubled)
+        )
 
     def doubts(self, tops: Iterable[str]) -> list[str]:
         """A remark on a folder in the pool that may have been meant as a test set."""
@@ -117,8 +132,9 @@ class Splits:
 
     def _class_in(self, split: str, key: str) -> str:
         """`cat` in `train/cat/a.jpg`, and nothing in `train/a.jpg`."""
-        parts = key.split("/", 2)
-        return normalize("NFC", parts[1]) if len(parts) == 3 and self.of(key) == split else ""
+        folders = key.split("/")[:-1]
+        inside = folders[2:] if self.doubled.intersection(folders[:1]) else folders[1:]
+        return normalize("NFC", inside[0]) if inside and self.of(key) == split else ""
 
     def _class_of_top(self, key: str) -> str:
         folder, inside, _ = key.partition("/")

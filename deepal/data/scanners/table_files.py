@@ -1,30 +1,40 @@
-"""The columns and the rows of a CSV, Parquet or JSON Lines file."""
+"""The columns and the rows of a table's file."""
 
 import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
-from deepal.data import storage
+from deepal.data import images, storage
 from deepal.data.csv_format import SEPARATORS, cells, separator_of, start_of
 from deepal.data.parquet_images import parquet_file
+from deepal.data.scanners.coco import coco_rows, is_coco
+from deepal.data.scanners.splits import split_mentioned
 from deepal.data.storage import ending
+from deepal.data.workbook import HEADER_ROWS, WORKBOOK_SUFFIXES, worksheets
 from deepal.errors import UserError
 from deepal.runtime.keys import BATCH
 
 PARQUET, JSON_LINES, CSV = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".csv", ".tsv")
-KINDS = PARQUET, JSON_LINES, CSV
+JSON, LISTS = (".json",), (".txt", ".lst")
+KINDS = PARQUET, JSON_LINES, CSV, WORKBOOK_SUFFIXES, JSON, LISTS  # In a folder, the first counts.
 PARTITION = r"([^/=]+)=([^/]*)/"  # A folder that holds a column's value, as in label=cat/
 LONGEST_ROW = 4 << 20  # bytes, in a CSV
 JSON_BYTES = 4 << 20  # at a time
+MOST_WHOLE_BYTES = 250_000_000  # of JSON or a workbook, which cannot be read in pieces
+_ENDINGS = "|".join(suffix[1:] for suffix in sorted(images.SUFFIXES))
+_PATH_AND_LABEL = rf'(?i)^\s*"?(?P<path>.*?\.(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<label>.*?))?\s*$'
+
+IsHeader = Callable[[list[str]], int]
 
 
 class NoSuchColumn(UserError):
@@ -33,17 +43,27 @@ class NoSuchColumn(UserError):
 
 @dataclass
 class TableFile:
-    """batches: of the columns that it is given. classes: the names that a column's numbers have."""
+    """batches: of the columns that it is given. classes: the names that a column's numbers have.
+
+    categories: the classes in their order, where the file lists them.
+    """
 
     columns: list[str]
     batches: Callable[[list[str]], Iterator[Any]]
     classes: dict[str, list[str]] = field(default_factory=dict)
+    categories: list[str] = field(default_factory=list)
 
 
-def open_table(file: storage.Listed, is_header: Callable[[list[str]], object]) -> TableFile:
-    if ending(file.name) in PARQUET:
+def open_table(file: storage.Listed, is_header: IsHeader) -> TableFile:
+    """is_header: 0 for a row that is none, 1 for one that may be, and more for one that is."""
+    suffix = ending(file.name)
+    if suffix in PARQUET:
         return _parquet(file)
-    return _json_lines(file) if ending(file.name) in JSON_LINES else _csv(file, is_header)
+    if suffix in WORKBOOK_SUFFIXES:
+        return _workbook(file, is_header)
+    if suffix in JSON:
+        return _json(file)
+    return _json_lines(file) if suffix in JSON_LINES else _csv(file, is_header)
 
 
 def _parquet(file: storage.Listed) -> TableFile:
@@ -86,16 +106,23 @@ def _class_names(feature: Any) -> list[str] | None:
     return feature.get("names") or _class_names(feature.get("feature"))
 
 
-def _csv(file: storage.Listed, is_header: Callable[[list[str]], object]) -> TableFile:
+def _csv(file: storage.Listed, is_header: IsHeader) -> TableFile:
     opener = partial(storage.opened, file)
     with opener() as raw:
         encoding, start = start_of(raw)
-    if not (separator := separator_of(start, is_header)):
+    if _is_list(start):
+        return _list(file, encoding)
+    least = 2 if separator_of(start, lambda row: is_header(row) > 1) else 1
+
+    def is_the_header(row: list[str]) -> bool:
+        return is_header(row) >= least
+
+    if not (separator := separator_of(start, is_the_header)):
         splits = (next(cells(start.splitlines()[:1], other), []) for other in SEPARATORS)
         return TableFile(max(splits, key=len), lambda columns: iter(()))
     with io.TextIOWrapper(opener(), encoding, newline="") as text:
         rows: Any = cells(text, separator)
-        header = [cell.lstrip("\ufeff").strip() for cell in next(filter(is_header, rows))]
+        header = [cell.lstrip("\ufeff").strip() for cell in next(filter(is_the_header, rows))]
 
     def batches(columns: list[str]) -> Iterator[Any]:
         options = {"skip_rows": rows.line_num, "column_names": header, "use_threads": False}
@@ -121,6 +148,76 @@ def _csv(file: storage.Listed, is_header: Callable[[list[str]], object]) -> Tabl
             yield pa.RecordBatch.from_pylist(some, pa.schema(types))
 
     return TableFile(header, batches)
+
+
+def _is_list(start: str) -> bool:
+    lines = [line for line in start[:2000].splitlines() if line.strip()][:2]
+    return bool(lines) and all(re.match(_PATH_AND_LABEL, line) for line in lines)
+
+
+def _list(file: storage.Listed, encoding: str) -> TableFile:
+    """With no header: a path on each line, and any label after it."""
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        with io.TextIOWrapper(storage.opened(file), encoding) as text:
+            while lines := pa.array([x for x in text.readlines(JSON_BYTES) if x.strip()]):
+                parts = pc.extract_regex(lines, _PATH_AND_LABEL)
+                for line in lines.filter(parts.is_null())[:1].to_pylist():
+                    raise ValueError(f"the line {line.strip()[:80]!r} names no image file")
+                yield pa.RecordBatch.from_struct_array(parts).select(columns)
+
+    return TableFile(["path", "label"], batches)
+
+
+def _workbook(file: storage.Listed, is_header: IsHeader) -> TableFile:
+    """Every worksheet that has a header. A title such as "test" is its rows' split."""
+    records, columns = [], list[str]()
+    for title, rows in worksheets(io.BytesIO(_whole(file, "CSV")), file.place):
+        top = [*islice(rows, HEADER_ROWS)]
+        at = max(range(len(top)), key=lambda at: is_header(top[at]), default=None)
+        if at is not None and is_header(top[at]):
+            header, split = [cell.strip() for cell in top[at]], split_mentioned(title)
+            further = {"split": split} if split else {}
+            below = (row for row in chain(top[at + 1 :], rows) if any(row))
+            records += [further | dict(zip(header, row, strict=False)) for row in below]
+        columns = columns or next(filter(any, top), [])
+    return _of_records(records) if records else TableFile(columns, lambda _: iter(()))
+
+
+def _json(file: storage.Listed) -> TableFile:
+    """COCO's, or a list of objects, or JSON Lines under this ending."""
+    try:
+        content = json.loads(_whole(file, "JSON Lines or Parquet"))
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            return _json_lines(file)
+        raise
+    if is_coco(content):
+        rows, categories = coco_rows(content)
+        table = _of_records(rows)
+        # Its other fields, such as file_name and id, must not compete with these.
+        table.columns = [x for x in table.columns if x not in ("file_name", "id", "coco_url")]
+        return replace(table, categories=categories)
+    if not (isinstance(content, list) and all(isinstance(row, dict) for row in content)):
+        raise ValueError("it is neither COCO JSON nor a list of objects")
+    return _of_records(content)
+
+
+def _whole(file: storage.Listed, other_kind: str) -> bytes:
+    if file.size > MOST_WHOLE_BYTES:
+        raise UserError(
+            f"{file.place} has {file.size:,} bytes, and the limit is {MOST_WHOLE_BYTES:,}. "
+            f"Save its images and labels as {other_kind}."
+        )
+    return storage.read(file.place)
+
+
+def _of_records(records: list[dict[str, Any]]) -> TableFile:
+    def batches(columns: list[str]) -> Iterator[Any]:
+        for some in (records[at : at + BATCH] for at in range(0, len(records), BATCH)):
+            yield pa.record_batch({c: _array([row.get(c) for row in some]) for c in columns})
+
+    return TableFile([*dict.fromkeys(name for row in records for name in row if name)], batches)
 
 
 def _json_lines(file: storage.Listed) -> TableFile:

@@ -6,8 +6,9 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,45 +17,22 @@ import pyarrow.compute as pc
 
 from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
-from deepal.data.groups import GROUP
 from deepal.data.index import by_value, index_rows, indexed, leave_note, notes_of
+from deepal.data.scanners.columns import NO, YES, Named, Roles, roles_of
 from deepal.data.scanners.key_folders import KeyFolders
 from deepal.data.scanners.labels import parsed_labels
+from deepal.data.scanners.locating import Locator
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import split_mentioned, split_named, split_of_file
-from deepal.data.scanners.table_files import KINDS, PARQUET, NoSuchColumn, TableFile, open_table
+from deepal.data.scanners.table_files import JSON, KINDS, LISTS, PARQUET, TableFile, open_table
 from deepal.data.source import class_names
-from deepal.errors import UserError
+from deepal.errors import MOST_SHOWN, UserError
 from deepal.runtime import atomic
 from deepal.runtime.keys import Columns
 
-USUAL_COLUMNS = {
-    "image": [
-        "image",
-        "img",
-        "path",
-        "file",
-        "filename",
-        "filepath",
-        "imagepath",
-        "imgpath",
-        "imagefile",
-        "url",
-        "imageurl",
-        "uri",
-        "imageuri",
-        "imagebytes",
-        "bytes",
-        "jpg",
-        "jpeg",
-        "png",
-        "photo",
-        "picture",
-    ],
-    "label": "label labels class classes classname category target tags y".split(),  # noqa: SIM905
-    "split": ["split", "subset", "set", "partition", "dataset", "phase", "usage"],
-    "name": ["key", "id", "imageid", "name", "filename", "path", "imagepath"],
-}
+# Hugging Face keeps the splits of each subset in a folder of its own.
+_OF_SUBSET = r"([^=]+)/(?:train|test|validation)(?:-\d+-of-\d+[^/]*|/\d{4}\.parquet)"
+_TOTAL = r"^(grand |sub)?(totals?|sum|count):?$"
 # A data URL, or what the base 64 of a JPEG, a PNG, a GIF or a WebP starts with.
 _ENCODED = r"^(data:[^,]*;base64,|/9j/|iVBORw0KGgo|R0lGOD|UklGR)"
 
@@ -63,34 +41,94 @@ def scan_tables(
     place: str,
     classes: Sequence[str],
     cache: Path,
-    image: str | None = None,
-    label: str | None = None,
-    group: str | None = None,
+    named: Named,
+    images: str | None = None,
+    locate: bool = True,
 ) -> Scan:
-    """A folder's files of one kind: Parquet, or else JSON Lines, or else CSV."""
+    """A folder's files of the first of the `KINDS` that it has. images: where those lie."""
     root, files = storage.find(place)
-    kinds = [[file for file in files if storage.ending(file.name) in kind] for kind in KINDS]
-    tables, *others = [*filter(None, kinds)] or [files * (len(files) == 1)]
-    if not tables:
-        raise UserError(f"There is no table at {place}. Give a .csv, .parquet or .jsonl file.")
-    remarks = [f"Passed over tables of another kind, such as {kind[0].name}." for kind in others]
-    indexer = TableIndexer(image, label, group)
-    indexes = indexed(root, tables, indexer, repr(indexer), cache)
-    columns = dict.fromkeys(map(tuple, notes_of(indexes)))
-    for images, labels in dict.fromkeys(names[:2] for names in columns):
-        said = f'the labels in "{labels}"' if labels else "no column has labels"
-        remarks.append(f'The images are in the column "{images}", and {said}.')
-    index, labelled = Columns(indexes), all(labels for _, labels, _ in columns)
-    scan = Scan("table", root, index, classes, remarks, KeyFolders(index, classes), labelled)
-    scan.grouped_by = next((group for *_, group in columns if group), None)
+    tables, remarks = _tables_among(files, place)
+    scan = scan_files(
+        root, tables, classes, cache, named, Locator(root, images) if locate else None
+    )
+    scan.remarks = remarks + scan.remarks
+    return scan
+
+
+def scan_files(
+    root: str,
+    tables: list[storage.Listed],
+    classes: Sequence[str],
+    cache: Path,
+    named: Named,
+    locator: Locator | None,
+) -> Scan:
+    def index(named: Named) -> tuple[list[Path], list[Roles]]:
+        indexes = indexed(root, tables, TableIndexer(named), repr(named), cache)
+        return indexes, [Roles(**note) for note in notes_of(indexes)]
+
+    indexes, roles = index(named)
+    if classes and named.label is None and any(x.unused and not x.label for x in roles):
+        # The classes may tell which columns have the labels. Most tables need no such second pass.
+        indexes, roles = index(replace(named, classes=tuple(classes)))
+    rows = Columns([*map(locator.located, tables, indexes)] if locator else indexes)
+    classes = classes or [*dict.fromkeys(name for x in roles for name in x.categories)]
+    labelled = [bool(x.label or x.flags) for x in roles]
+    remarks = [*dict.fromkeys(map(_in_words, roles))]
+    if sources := [table.name for table, has in zip(tables, labelled, strict=True) if has]:
+        more = f", and {len(sources) - MOST_SHOWN:,} more" * (len(sources) > MOST_SHOWN)
+        remarks.append(f"The labels are from {', '.join(sources[:MOST_SHOWN])}{more}.")
+    scan = Scan("table", root, rows, classes, remarks, KeyFolders(rows, classes), all(labelled))
+    scan.grouped_by = next((x.group for x in roles if x.group), None)
     if not classes and storage.ending(tables[0].name) in PARQUET:
         scan.classes = _stated_classes(scan, tables[0])
     return scan
 
 
+def is_submission(name: str) -> bool:
+    """Whether it is a contest's sample of a submission, whose labels are placeholders."""
+    return bool(re.search(r"submission|sample.?sub", posixpath.basename(name), re.I))
+
+
+def _tables_among(
+    files: list[storage.Listed], place: str
+) -> tuple[list[storage.Listed], list[str]]:
+    if len(files) == 1:
+        return files, []
+    samples = [file.name for file in files if is_submission(file.name)]
+    meant = [file for file in files if may_be_table(file.name) and file.name not in samples]
+    kinds = [[file for file in meant if storage.ending(file.name) in kind] for kind in KINDS]
+    if not any(kinds):
+        raise UserError(f"There is no table at {place}. Give a .csv, .parquet or .jsonl file.")
+    tables, *others = filter(None, kinds)
+    subsets = sorted({found[1] for x in tables if (found := re.fullmatch(_OF_SUBSET, x.name))})
+    if len(subsets) > 1 and not re.search(r"[*?\[{]", place):
+        raise UserError(
+            f"{place} has the subsets {', '.join(subsets[:MOST_SHOWN])}. Set data.path to the "
+            f"folder of one, or for all of them to {place}/**/*{storage.ending(tables[0].name)}"
+        )
+    remarks = [f"Passed over tables of another kind, such as {kind[0].name}." for kind in others]
+    return tables, remarks + [f"Passed over {x}, whose labels are placeholders." for x in samples]
+
+
+def may_be_table(name: str) -> bool:
+    """Most text and JSON files of a data set are none, and only their names tell."""
+    is_told = split_mentioned(name) or re.search("coco|annot|label|instances", name, re.I)
+    return bool(is_told) or storage.ending(name) not in (*JSON, *LISTS)
+
+
+def _in_words(roles: Roles) -> str:
+    said = f'the labels in "{roles.label}"' if roles.label else "no column has labels"
+    if roles.flags:
+        said = f"the labels in a column for each of {len(roles.flags)} classes"
+    elif not roles.label and roles.unused:
+        said += ". If one has, set data.label_column; if each class has its own, data.classes"
+    return f'The images are in the column "{roles.image}", and {said}.'
+
+
 def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
     """The class names in a Parquet file's metadata, in their order, including unused ones."""
-    if not (stated := [*map(class_names, open_table(parquet, bool).classes.values())]):
+    if not (stated := [*map(class_names, open_table(parquet, len).classes.values())]):
         return []
     used = {name for some in parsed_labels(scan, multilabel=True) for name in some or ()}
     return next((names for names in stated if used <= {*names}), [])
@@ -98,15 +136,11 @@ def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
 
 @dataclass(frozen=True)
 class TableIndexer:
-    """image, label, group: the columns, if they were given."""
-
-    image: str | None
-    label: str | None
-    group: str | None
+    named: Named
 
     def __call__(self, file: storage.Listed, kept_bytes: Path) -> Iterator[Any]:
         try:
-            table = open_table(file, self._is_header)
+            table = open_table(file, self.named.is_header)
             yield from self._rows(file, table, kept_bytes)
         except UserError:
             raise
@@ -117,25 +151,27 @@ class TableIndexer:
             ) from error
 
     def _rows(self, file: storage.Listed, table: TableFile, kept_bytes: Path) -> Iterator[Any]:
-        image = _choose("image", self.image, table.columns, file)
-        assert image
-        others = [column for column in table.columns if column != image]
-        if self.label is None and "x" in map(str.lower, others):  # Beside x, y is a coordinate.
-            others = [column for column in others if column.lower() != "y"]
-        label = _choose("label", self.label, others, file)
-        splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
-        name = next(iter(_usual("name", others)), None)
-        grouping = (self.group or GROUP).casefold()
-        group = next((x for x in others if x.casefold() == grouping and x != label), None)
-        wanted = [*dict.fromkeys(filter(None, (image, label, name, group, *splits)))]
-        leave_note(kept_bytes, [image, label, group])
+        def sample(column: str) -> list[str]:
+            cells = (x for batch in islice(table.batches([column]), 1) for x in batch[0][:2000])
+            return [str("" if x.as_py() is None else x.as_py()).strip() for x in cells]
+
+        named = self.named
+        if is_submission(file.name) and named.label is None:
+            named = replace(named, label="false")
+        roles = roles_of(table.columns, named, sample, file.place)
+        roles.categories = table.categories or [*roles.flags]
+        image, label, name, group = roles.image, roles.label, roles.name, roles.group
+        leave_note(kept_bytes, asdict(roles))
         start, spill = 0, None
         with ExitStack() as held:
-            for batch in filter(len, map(_without_blank_rows, table.batches(wanted))):
+            batches = (_only_items(batch, image) for batch in table.batches(roles.columns))
+            for batch in filter(len, batches):
                 content, path = _bytes_and_path(batch[image])
-                found = {"split": _splits({name.lower(): batch[name] for name in splits}, file)}
+                found = {"split": _splits({x.lower(): batch[x] for x in roles.splits}, file)}
                 if label:
                     found["label"] = _labels(batch[label], table.classes.get(label))
+                elif roles.flags:
+                    found["label"] = _flagged(batch, roles.flags)
                 if group:
                     found["group"] = _labels(batch[group], None)
                 rows, start = range(start, start + len(batch)), start + len(batch)
@@ -154,30 +190,6 @@ class TableIndexer:
                     found |= {"file": file.address, "column": image, "start": [*rows]}
                 yield index_rows(**found)
 
-    def _is_header(self, cells: list[str]) -> bool:
-        names = [cell.lstrip("\ufeff").strip() for cell in cells]
-        return self.image in names if self.image else bool(_usual("image", names))
-
-
-def _usual(kind: str, columns: Sequence[str]) -> list[str]:
-    return [name for name in columns if re.sub(r"[\W_]", "", name).lower() in USUAL_COLUMNS[kind]]
-
-
-def _choose(kind: str, given: str | None, columns: list[str], file: storage.Listed) -> str | None:
-    """A column that is simply called image, or label, is a clear choice among several."""
-    if given is False or given == "false":
-        return None
-    found = _usual(kind, columns) if given is None else [c for c in columns if c == str(given)]
-    found = [name for name in found if name.lower() == kind] or found
-    if len(found) == 1 or (not found and given is None and kind == "label"):
-        return next(iter(found), None)
-    trouble = f'no column "{given}"' if given and not found else f"no clear {kind} column"
-    shown = ", ".join(name[:60] for name in columns[:40]) or "none"
-    raise NoSuchColumn(
-        f"{file.place} has {trouble}. Its columns are: {shown}.\n"
-        f"Set data.{kind}_column, or call one of them {kind}."
-    )
-
 
 def _text(column: Any) -> Any:
     """Trim spaces, and the quotes that Arrow's parser keeps if a space precedes them."""
@@ -186,12 +198,31 @@ def _text(column: Any) -> Any:
     return pc.replace_substring_regex(text, '^"(.*)"$', r"\1") if is_quoted else text
 
 
-def _without_blank_rows(batch: Any) -> Any:
-    """A spreadsheet may save blank rows below its last one."""
+def _only_items(batch: Any, image: str) -> Any:
+    """A spreadsheet may have blank rows, and a total below the last item."""
     if not all(pa.types.is_string(column.type) for column in batch.columns):
         return batch
     filled = (pc.not_equal(column.fill_null(""), "") for column in batch.columns)
-    return batch.filter(reduce(pc.or_, filled))
+    batch = batch.filter(reduce(pc.or_, filled))
+    last = pc.utf8_trim_whitespace(batch[image][-3:].fill_null(""))
+    if not pc.any(pc.match_substring_regex(last, _TOTAL, ignore_case=True)).as_py():
+        return batch
+    names = pc.utf8_trim_whitespace(batch[image].fill_null(""))
+    return batch.filter(pc.invert(pc.match_substring_regex(names, _TOTAL, ignore_case=True)))
+
+
+def _flagged(batch: Any, flags: dict[str, str]) -> Any:
+    """The list of classes whose columns say yes. A row that says nothing has no label."""
+
+    def label(row: str) -> str:
+        cells = dict(zip(flags, row.split("\0"), strict=True))
+        for name in (name for name, cell in cells.items() if cell not in (*YES, *NO, "", "nan")):
+            raise ValueError(f'the column of "{name}" has {cells[name]}, which is neither 1 nor 0')
+        is_empty = not {*cells.values()} & {*YES, *NO}
+        return "" if is_empty else repr([name for name, cell in cells.items() if cell in YES])
+
+    texts = (pc.utf8_lower(_text(batch[column]).fill_null("")) for column in flags.values())
+    return by_value(pc.binary_join_element_wise(*texts, "\0"), label)
 
 
 def _splits(columns: dict[str, Any], file: storage.Listed) -> Any:

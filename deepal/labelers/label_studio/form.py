@@ -103,8 +103,9 @@ class TaskImages:
             return None
         if self.folder not in _normalised(path).parents:
             return None  # A table may name files anywhere.
-        if self.desk.source.decoder.range and path.suffix.lower() == ".png":
-            return None  # A browser would take another value for white.
+        decoder = self.desk.source.decoder
+        if (decoder.range and path.suffix.lower() == ".png") or decoder.alpha is False:
+            return None  # A browser would take another value for white, or a band for alpha.
         relative = _normalised(path).relative_to(self.root).as_posix()
         return f"/data/local-files/?d={quote(os.fsencode(relative))}"
 
