@@ -16,7 +16,7 @@ from deepal.learners.trainer_options import recorded
 from deepal.store.folder import trust_config
 from deepal.strategies import Strategy
 from deepal.wiring.builder import RunBuilder
-from deepal.wiring.from_python import as_data, data_preset, describe
+from deepal.wiring.from_python import as_data, data_preset, describe, describe_training
 
 
 class Options(TypedDict, total=False):
@@ -64,16 +64,17 @@ def compose(
     policy = presets.default_name(group) if policy is None else policy
     if not isinstance(policy, str | Strategy if command == "run" else str):
         raise UserError(f"The {group} is a {type(policy).__name__}. Pass the name of one.")
-    for part, given in {"model": model, group: policy, "labeler": labeler}.items():
-        groups[part] = (
-            (given, presets.preset(part, given)) if isinstance(given, str) else describe(given)
-        )
+    for part, x in {"model": model, group: policy, "labeler": labeler}.items():
+        groups[part] = (x, presets.preset(part, x)) if isinstance(x, str) else describe(x)
     defaults = presets.chosen(command, groups)
     checks.flag("trust", trust := options.get("trust", False))
     config = RunConfig.parse(presets.overridden(defaults, _settings(command, options)))
+    given = None if preset else as_data(data, test, config.data.classes, augmented)
+    if given and (further := describe_training(given)):
+        config = config.parse(config.plain() | {"data": config.data.plain() | further})
     return RunBuilder(
         trust_config(config, trust),
-        data=None if preset else as_data(data, test, config.data.classes, augmented),
+        data=given,
         model=None if isinstance(model, str) else model,
         policy=None if isinstance(policy, str) else policy,
         labeler=None if isinstance(labeler, str) else labeler,

@@ -124,7 +124,8 @@ def job_suffix(overrides: Sequence[str], command: Sequence[str]) -> str:
     parts = []
     for override in sorted(overrides, key=lambda override: override.lstrip("+~")):
         key, _, value = override.lstrip("+~").partition("=")
-        if key not in _IN_FOLDER_NAME and (not is_free(key) or key in swept_keys(command)):
+        is_own = not is_free(key) or key in swept_keys(command) or override == "loop.budget=all"
+        if is_own and key not in _IN_FOLDER_NAME:
             parts.append(f"-{key}-{value}")
     exact = "".join(parts)
     safe = re.sub(r"[^\w.-]+", "_", exact).encode()[:MAX_SUFFIX_BYTES].decode(errors="ignore")

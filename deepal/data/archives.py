@@ -47,7 +47,7 @@ def _unpack(file: storage.Listed, into: Path) -> None:
             if (count := _count_of_members(stream)) > MOST_MEMBERS:
                 limit = f"the limit is {MOST_MEMBERS:,}"
                 raise UserError(f"{file.place} has {count:,} files, and {limit}. {_CURE}")
-            with zipfile.ZipFile(stream) as archive:
+            with zipfile.ZipFile(stream, metadata_encoding="utf-8") as archive:
                 members = [member for member in archive.infolist() if _is_shown(member.filename)]
                 size = sum(member.file_size for member in members)
                 if size > (room := min(eviction.cap_bytes(), shutil.disk_usage(into).free)):
@@ -57,7 +57,7 @@ def _unpack(file: storage.Listed, into: Path) -> None:
                     )
                 log.info("Unpacking %s into the cache, once.", file.name)
                 archive.extractall(into, members)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         cause = "it has a password" if "password" in str(error) else error
         raise UserError(f"{file.place} cannot be unpacked ({cause}). {_CURE}") from error
 

@@ -88,6 +88,8 @@ class DatasetSource(Source):
     """
 
     varies = True
+    collate: Callable[[list[Any]], Any] | None = None
+    """The `collate_fn` of the user's loader, if it has its own. It gets the items as they are."""
 
     def __init__(self, dataset: Any, workers: int | None = None) -> None:
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -102,18 +104,25 @@ class DatasetSource(Source):
         return len(self.dataset)
 
     def fetch(self, ids: Ids) -> Tensor:
-        return _stack([self.dataset[id] for id in ids.tolist()], self.pictures)
+        return _stack([self.dataset[id] for id in ids.tolist()], self.pictures, self.collate)
+
+    def take(self, positions: Ids, keys: Sequence[str] | None = None) -> Self:
+        other = copy(self)
+        other.dataset = Subset(self.dataset, positions.tolist())
+        return other
 
     def stream(self, chunks: Iterable[Ids]) -> Iterator[tuple[Ids, Tensor]]:
         chunks, ahead = tee(chunks)
-        loaded = self._load(partial(_stack, pictures=self.pictures), ((ids,) for ids in ahead))
+        loaded = self._load(
+            partial(_stack, pictures=self.pictures, collate=self.collate), ((ids,) for ids in ahead)
+        )
         return zip(chunks, loaded, strict=True)
 
     @cached_property
     def pictures(self) -> PillowDecoder | None:
         """How the items are decoded, if they are Pillow images."""
         with seeded(0, CPU):
-            if not isinstance(_input_of(self.dataset[0]), Image.Image):
+            if self.collate or not isinstance(_input_of(self.dataset[0]), Image.Image):
                 return None
             sample = spread(len(self), SURVEYED).tolist()
             return PillowDecoder.for_sample([_input_of(self.dataset[id]) for id in sample])
@@ -142,7 +151,7 @@ class DatasetSource(Source):
 
     def label(self, id: int) -> Any:
         with seeded(0, CPU):
-            return _label_of(self.dataset[id])
+            return label_of(self.dataset[id])
 
     def require_plain(self, name: str, cure: str) -> None:
         """Refuse random transforms, under which one draw would stand for an item."""
@@ -198,7 +207,7 @@ def _as_it_is(batch: Any) -> Any:
 
 
 def _labels_of(items: list[Any]) -> list[Any]:
-    return [*map(_label_of, items)]
+    return [*map(label_of, items)]
 
 
 def _class_list(dataset: Any) -> list[str] | None:
@@ -239,7 +248,16 @@ def named_labels(source: DatasetSource) -> list[Any] | None:
     return labels
 
 
-def _stack(items: list[Any], pictures: PillowDecoder | None) -> Tensor:
+def _stack(
+    items: list[Any], pictures: PillowDecoder | None, collate: Callable[[list[Any]], Any] | None
+) -> Tensor:
+    if collate:
+        batch = _input_of(collate(items))
+        if not (isinstance(batch, Tensor) and batch.shape[:1] == (len(items),)):
+            raise UserError(
+                "A loader's collate_fn must give the inputs as one tensor, first of all."
+            )
+        return batch
     given = map(_input_of, items)
     inputs = [pictures(x) if pictures and isinstance(x, Image.Image) else x for x in given]
     if len(shapes := {tuple(x.shape) for x in inputs}) > 1:
@@ -278,13 +296,13 @@ def _input_of(item: Any) -> Any:
         ) from error
 
 
-def _label_of(item: Any) -> Any:
+def label_of(item: Any) -> Any:
     label = None
     if isinstance(item, Mapping):
         label = next((item[key] for key in LABEL_KEYS if key in item), None)
     elif is_tuple_item(item) and len(item) > 1:
         label = item[1]
-    return label.tolist() if isinstance(label, Tensor) else label
+    return label.tolist() if isinstance(label, Tensor | np.ndarray) else label
 
 
 def is_tuple_item(item: Any) -> bool:

@@ -54,7 +54,6 @@ class Stored:
     """A file's first picture: an `image` of 8 bits, or deeper `values` [H, W, 1 or 3].
 
     alpha: [H, W], which goes with `values`. notes: what the user should be told of the file.
-    shown: the `values` from 0 to 1, where the file says how to show them.
     """
 
     image: Image.Image | None = None
@@ -64,7 +63,6 @@ class Stored:
     orientation: Any = None
     profile: bytes | None = None
     notes: list[str] = field(default_factory=list)
-    shown: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -110,8 +108,6 @@ class Decoder:
         values = stored.values
         assert values is not None
         default = (0, 65535) if values.dtype == np.uint16 else None
-        if stored.shown is not None and not self.range:
-            values, default = stored.shown, (0, 1)
         black, white = self.range or default or usual_range([values])
         levels = np.nan_to_num((values.astype(np.float32) - black) * (255 / (white - black)))
         sample = levels[:: len(levels) // 256 + 1]
@@ -336,7 +332,9 @@ def _opened_by_pydicom(file: BinaryIO, room: Room) -> Iterator[Stored]:
         stored.notes += [PAGES] * (int(about.get("NumberOfFrames") or 1) > 1)
         if kind.startswith("MONOCHROME"):
             stored.values = pixels.apply_modality_lut(samples, about).astype(np.float32)[..., None]
-            stored.shown = _through_window(stored.values, about)
+            if (shown := _through_window(stored.values, about)) is not None:
+                levels = 255 * (1 - shown if stored.inverted else shown)[..., 0]
+                stored.image, stored.values = Image.fromarray(levels.round().astype(np.uint8)), None
         else:
             colours = pixels.apply_color_lut(samples, about) if kind == "PALETTE COLOR" else samples
             bits = about.BitsStored if colours is samples else 8 * colours.itemsize

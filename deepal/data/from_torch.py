@@ -1,11 +1,12 @@
 """A `Data` from torch's data sets, or from a LightningDataModule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Subset, SubsetRandomSampler
+from torch.utils.data import DataLoader, Subset, default_collate
 
 from deepal.data.datasets import DatasetSource, class_lists, named_labels
 from deepal.data.labels import numbered, with_labels
@@ -14,8 +15,10 @@ from deepal.data.training_set import TrainingSet
 from deepal.errors import UserError
 from deepal.runtime.seeds import seeded
 
+S = TypeVar("S", bound=DatasetSource)
+
 _OF_PAIR = "Pass the data set without them, and this one as augmented=."
-_OF_MODULE = "Give it a predict_dataloader with the training items, without those transforms."
+_OF_MODULE = "Give it a predict_dataloader with the training items in order, without those."
 
 
 def is_data_module(data: Any) -> bool:
@@ -26,9 +29,13 @@ def of_datasets(
     plain: Any, test: Any, classes: Iterable[object] | None, augmented: Any = None
 ) -> Data:
     """augmented: the items of `plain` again, with random transforms for training."""
-    return _of(
-        plain, test, classes, TrainingSet(plain if augmented is None else augmented), _OF_PAIR
-    )
+    pool, training = DatasetSource(plain), TrainingSet(plain if augmented is None else augmented)
+    if not _are_same_items(pool, training):
+        raise UserError(
+            f"The {len(training):,} items of augmented= are not the {len(pool):,} of the pool, in "
+            "the same order. Give the same data set, with other transforms."
+        )
+    return _of(pool, None if test is None else DatasetSource(test), classes, training, _OF_PAIR)
 
 
 def of_data_module(module: Any, classes: Iterable[object] | None) -> Data:
@@ -39,63 +46,64 @@ def of_data_module(module: Any, classes: Iterable[object] | None) -> Data:
                 f"{type(module).__name__}.{hook} would not run when the pool is scored. "
                 "Move its work into the data sets' transforms, or into the model's forward."
             )
-    with seeded(0, torch.device("cpu")):  # A random split must be the same at each start.
-        module.prepare_data()
-        stages = [x for x in ("test", "predict") if _defines(module, f"{x}_dataloader")]
-        for stage in ("fit", *stages):
-            module.setup(stage)
-        train, others = _loader(module, "train"), {x: _loader(module, x) for x in stages}
-    training = TrainingSet(_items_of(train), train.num_workers or None)
-    training.collate, training.batch_size = train.collate_fn, train.batch_size
-    plain, test = (_items_of(others[x]) if x in others else None for x in ("predict", "test"))
-    classes = getattr(module, "classes", None) if classes is None else classes
-    return _of(training.dataset if plain is None else plain, test, classes, training, _OF_MODULE)
+    module.prepare_data()
+    training = _source(module, "fit", TrainingSet)
+    assert training
+    test, pool = (_source(module, stage, DatasetSource) for stage in ("test", "predict"))
+    if not (pool and _are_same_items(pool, training)) or (test and pool.dataset is test.dataset):
+        pool = DatasetSource(training.dataset, training.asked_workers)  # It predicts on others.
+        pool.collate = training.collate
+    if classes is None:
+        classes = getattr(module, "classes", None) or class_lists(training.dataset)[0]
+    return _of(pool, test, classes, training, _OF_MODULE)
 
 
 def _defines(module: Any, hook: str) -> bool:
-    return "lightning" not in getattr(module, hook).__module__.partition(".")[0]
+    owner = next(kind for kind in type(module).__mro__ if hook in vars(kind))
+    return hook in vars(module) or owner.__name__ != "DataHooks"
 
 
-def _loader(module: Any, stage: str) -> DataLoader[Any]:
-    loader = getattr(module, f"{stage}_dataloader")()
+def _source(module: Any, stage: str, kind: type[S]) -> S | None:
+    """The items of a stage's loader, which may last only until the next stage is set up."""
+    hook = f"{'train' if stage == 'fit' else stage}_dataloader"
+    if stage != "fit" and not _defines(module, hook):
+        return None
+    with seeded(0, torch.device("cpu")):  # A random split must be the same each time.
+        module.setup(stage)
+        loader = getattr(module, hook)()
     loader = loader[0] if isinstance(loader, list | tuple) and len(loader) == 1 else loader
     if not isinstance(loader, DataLoader):
-        raise UserError(f"{type(module).__name__}.{stage}_dataloader must give one DataLoader.")
-    return loader
-
-
-def _items_of(loader: DataLoader[Any]) -> Any:
-    if isinstance(loader.sampler, SubsetRandomSampler):
-        return Subset(loader.dataset, [*map(int, loader.sampler.indices)])
-    return loader.dataset
+        raise UserError(f"{type(module).__name__}.{hook} must give one DataLoader.")
+    items, indices = loader.dataset, getattr(loader.sampler, "indices", loader.sampler)
+    if isinstance(indices, Sequence | np.ndarray | torch.Tensor):
+        items = Subset(items, sorted(map(int, indices)))
+    source = kind(items, loader.num_workers or None)
+    source.collate = None if loader.collate_fn is default_collate else loader.collate_fn
+    if isinstance(source, TrainingSet):
+        source.batch_size = loader.batch_size
+    return source
 
 
 def _of(
-    plain: Any, test: Any, classes: Iterable[object] | None, training: TrainingSet, cure: str
+    pool: DatasetSource,
+    test: DatasetSource | None,
+    classes: Iterable[object] | None,
+    training: TrainingSet,
+    cure: str,
 ) -> Data:
-    pool = DatasetSource(plain, training.asked_workers)
     pool.require_plain("The pool", cure)
-    held_out = None if test is None else DatasetSource(test)
-    if held_out:
-        held_out.require_plain("The test set", "Give it only the fixed ones, such as resizing.")
-    if held_out and pool.pictures and held_out.pictures:
-        held_out.pictures = pool.pictures
-    _require_same_items(pool, training)
-    labelled = pool if pool.label(0) is not None else training
-    data = _with_classes(labelled, held_out, classes)
+    if test:
+        test.require_plain("The test set", "Give it only the fixed ones, such as resizing.")
+    if test and pool.pictures and test.pictures:
+        test.pictures = pool.pictures
+    data = _with_classes(pool if pool.label(0) is not None else training, test, classes)
     return replace(data, train=pool, training=training)
 
 
-def _require_same_items(pool: DatasetSource, training: TrainingSet) -> None:
+def _are_same_items(pool: DatasetSource, training: TrainingSet) -> bool:
     """As far as their number and their labels show it."""
-    ids = spread(len(pool), 64).tolist()
-    pairs = ((pool.label(id), training.label(id)) for id in ids)
-    if len(pool) != len(training) or any(a != b for a, b in pairs if None not in (a, b)):
-        raise UserError(
-            f"The {len(pool):,} items to score are not the {len(training):,} items to train on, "
-            "in the same order. The pool must be the training set without its random transforms, "
-            "as a predict_dataloader or beside augmented=."
-        )
+    pairs = ((pool.label(id), training.label(id)) for id in spread(len(pool), 64).tolist())
+    return len(pool) == len(training) and all(a == b for a, b in pairs if None not in (a, b))
 
 
 def _with_classes(

@@ -117,9 +117,7 @@ def as_stored(path: StoredFile) -> Stored:
             stored.values = stored.values[::step, ::step].copy()
         if stored.image:
             stored.image = stored.image.resize((32, 32), Image.Resampling.NEAREST)
-        return Stored(
-            stored.image, stored.values, shown=None if stored.shown is None else np.empty(0)
-        )
+        return stored
 
 
 def is_image(key: str, file_of: Callable[[str], StoredFile]) -> bool:

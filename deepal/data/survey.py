@@ -67,8 +67,7 @@ def decoder_for(reader: Reader, given: Decoder) -> Decoder:
         with suppress(images.Damaged):
             found.append(images.as_stored(reader.file(id)))
     deep = [stored.values for stored in found if stored.values is not None]
-    has_windows = any(stored.shown is not None for stored in found)
-    span = given.range or (usual_range(deep) if deep and not has_windows else None)
+    span = given.range or (usual_range(deep) if deep else None)
     banded = (x.image for x in found if x.image and x.image.mode in WITH_ALPHA)
     return Decoder(span, is_transparency(banded) if given.alpha is None else given.alpha)
 

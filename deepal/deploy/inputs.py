@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from posixpath import dirname
 
 import torch
 
@@ -43,23 +44,25 @@ def items_at(place: str, trained: Trained, run: RunFolder) -> Source:
         raise UserError(f"{place} does not exist. Give images, a table, shards, or an .npy file.")
     if Path(place).is_file() and not indexed_kind(place):
         return images_of(Reader.of_files(Path(place).parent, [Path(place).name]), trained)
-    scan = scan_at(place, run)
+    scan = scan_at(place, run, labelled=False)
     for remark in (remark for remark in scan.remarks if remark.startswith("Passed over")):
         log.info(remark)
     return images_of(scan.reader(scan.distinct()), trained)
 
 
-def scan_at(place: str, run: RunFolder, kind: str | None = None) -> Scan:
+def scan_at(place: str, run: RunFolder, labelled: bool = True) -> Scan:
     classes, cache = run.class_list.ever, cache_folder(run.config.cache)
     own = run.config.data
-    match kind or indexed_kind(place):
+    match indexed_kind(place):
         case "table":
             scan = _scan_tables(place, classes, cache, own)
         case "webdataset":
             member = own.option("image_column") if run.config.choices.data == "webdataset" else None
             scan = scan_shards(place, classes, cache, Named(member, group=own.group or None))
         case _:
-            scan = scan_folder(place, classes, cache, own.group or None)
+            label = own.option("label_column") if run.config.choices.data == "folder" else None
+            named = Named(label=label if labelled else "false", group=own.group or None)
+            scan = scan_folder(place, classes, cache, named)
     scan.require_images()
     scan.first_label = own.first_label
     return scan
@@ -69,11 +72,13 @@ def _scan_tables(place: str, classes: list[str], cache: Path, own: DataConfig) -
     """Use the columns of the run's own table, if this one has them."""
     image, label = (own.option(f"{name}_column") for name in ("image", "label"))
     group = own.group or None
+    is_beside = own.path and {own.path, dirname(own.path)} & {place, dirname(place)}
+    folder = own.option("images") if is_beside else None
     for images, labels in ((image, label or None), (image, None), (None, None)):
         with suppress(NoSuchColumn):
-            return scan_tables(place, classes, cache, Named(images, labels, group))
+            return scan_tables(place, classes, cache, Named(images, labels, group), folder)
     return scan_tables(
-        place, classes, cache, Named(None, "false", group)
+        place, classes, cache, Named(None, "false", group), folder
     )  # None is clearly labels.
 
 

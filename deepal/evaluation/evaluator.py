@@ -130,7 +130,9 @@ class Evaluator:
         own, known = (vectors_of(self.network, self.source, some) for some in (ids, compared))
         order = nearest(*on_sphere(own, known))[0].argsort(stable=True).cpu().numpy()
         near, far = (float(right[half].mean()) for half in np.array_split(order, 2))
-        return {"near_accuracy": near, "far_accuracy": far} if near - far >= NOTABLE_GAP else {}
+        standard_error = 2 * right.std() / np.sqrt(len(right))  # of the gap
+        is_notable = near - far > min(NOTABLE_GAP, 2 * standard_error)
+        return {"near_accuracy": near, "far_accuracy": far} if is_notable else {}
 
 
 def _counts(**masks: np.ndarray) -> dict[str, float]:

@@ -32,7 +32,7 @@ def labels_file(setting: object, cache: str | None) -> Path | None:
         return None
     if not (path := on_this_disk(setting, cache).absolute()).is_file():
         raise UserError(f"{path} does not exist. Set data.labels to a sheet of key and label.")
-    if is_submission(path.name):
+    if is_submission(path.name) and "sample" in path.name.lower():
         raise UserError(f"{path} is a contest's sample, whose labels are made up. Give train.csv.")
     return path
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.utils.data import default_collate
 
 from deepal.data.source import spread
 from deepal.data.training_set import with_input
@@ -53,6 +52,8 @@ class LightningLearner(Learner):
             require_honoured(config, self.model)
         elif train.optimizer or train.scheduler:
             optimisers(self.model, train, steps=1, epoch=1)
+        if self.training_set:
+            self.training_set.require_usable(self.has_own_step)
         if self.trainer_arguments:
             require_known(self.trainer_arguments)
         if train.loss:
@@ -193,7 +194,7 @@ class LightningLearner(Learner):
             return ((inputs(self.augment(x)), y) for x, y, _ in pairs)
         order = shuffled(len(examples), size, rng.spawn(1)[0])
         batches = data.labelled((examples.ids[rows], examples.targets[rows]) for rows in order)
-        if data.collate is not default_collate:  # Only its owner knows that form.
+        if data.collate:  # Only its owner knows that form.
             return batches
         return (with_input(x, lambda x: inputs(self.augment(x.to(device)))) for x in batches)
 
@@ -206,7 +207,7 @@ class LightningLearner(Learner):
             ]
         parts = np.split(np.arange(len(held)), range(size, len(held), size))
         batches = self.training_set.labelled((held.ids[rows], held.targets[rows]) for rows in parts)
-        if self.training_set.collate is not default_collate:
+        if self.training_set.collate:
             return [*batches]
         plain = (inputs(self.source.fetch(held.ids[rows])) for rows in parts)
         return [with_input(batch, lambda _: next(plain)) for batch in batches]

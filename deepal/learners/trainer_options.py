@@ -1,6 +1,7 @@
 """`train.trainer`: the user's further arguments for Lightning's Trainer."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from inspect import signature
 from typing import Any
 
@@ -23,7 +24,7 @@ def recorded(value: Any) -> Any:
 
 
 def built(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """With a new object for each `_target_`, and with `callbacks` as a list."""
+    """With a new object for each `_target_`. Callbacks are copied, as they have state."""
 
     def made(name: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -38,7 +39,7 @@ def built(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     found = {name: made(name, value) for name, value in arguments.items()}
     given = found.get("callbacks") or []
-    return found | {"callbacks": given if isinstance(given, list) else [given]}
+    return found | {"callbacks": deepcopy(given if isinstance(given, list) else [given])}
 
 
 def require_known(arguments: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deepal.data import ArraySource, Source
+from deepal.data.source import Reordered
 from deepal.errors import UserError, suggest
 from deepal.models.anatomy import dissect, logits_of
 from deepal.models.confidence import Confidence
@@ -189,6 +190,8 @@ class Network:
 
 def laid_out_for(model: nn.Module, source: Source) -> Source:
     """An array's rows as they were given if the model takes them so, or else channels first."""
+    if isinstance(source, Reordered):
+        return Reordered(laid_out_for(model, source.base), source.positions, source.keys)
     if not isinstance(source, ArraySource) or prepares_itself(model):
         return source
     given = source.unconverted()

@@ -12,6 +12,8 @@ from deepal.reporting import stats
 from deepal.reporting.comparison import Comparison, GroupResult, area_gains
 from deepal.reporting.stats import Floats
 
+PROTOCOL = frozenset(["loop.initial", "loop.batch", "loop.budget"])
+
 
 @dataclass
 class Standings:
@@ -74,13 +76,19 @@ class Standings:
 
 
 def panels(comparisons: Sequence[Comparison]) -> dict[str, dict[str, dict[str, GroupResult]]]:
-    """The results that have a curve, by protocol, data set, and the rest of the group's name."""
+    """The results that have a curve, by protocol, data set, and the rest of the group's name.
+
+    Those names are the same on every data set: they hold each setting that varies on any.
+    """
+    varied = {key for each in comparisons for group in each.groups for key in group.varied}
     found: dict[str, dict[str, dict[str, GroupResult]]] = defaultdict(lambda: defaultdict(dict))
     for comparison in comparisons:
         for result in comparison.results:
             if result.own.curve and not result.group.is_ceiling:
-                protocol, rest = result.group.protocol_and_rest
-                found[protocol][comparison.name][rest] = result
+                group = result.group
+                protocol = " ".join(group.values_of(varied & PROTOCOL))
+                name = " ".join([group.strategy, *group.values_of(varied - PROTOCOL)])
+                found[protocol][comparison.name][name] = result
     return dict(sorted(found.items(), key=lambda pair: (len(pair[0]), pair[0])))
 
 
@@ -96,3 +104,15 @@ def standings(comparisons: Sequence[Comparison]) -> list[Standings]:
             }
             found.append(Standings(protocol, kept))
     return found
+
+
+def unranked(comparisons: Sequence[Comparison], ranked: Sequence[Standings]) -> list[str]:
+    """The groups with a curve that have no rank, each with its data."""
+    taken = {x for each in ranked for groups in each.results.values() for x in groups.values()}
+    return [
+        f"{result.group.name} on {data}"
+        for by_data in panels(comparisons).values()
+        for data, groups in by_data.items()
+        for result in groups.values()
+        if result not in taken and len(comparisons) > 1
+    ]

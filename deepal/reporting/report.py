@@ -9,12 +9,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from deepal.config.trust import record, refusal, untrusted
-from deepal.errors import UserError, suggest
+from deepal.errors import MOST_SHOWN, UserError, suggest
 from deepal.reporting import stats
 from deepal.reporting.comparison import Comparison, GroupResult, area_gains, compare
 from deepal.reporting.latex import latex_tables
 from deepal.reporting.plots import save_overview, save_plots
-from deepal.reporting.ranks import Standings, standings
+from deepal.reporting.ranks import Standings, standings, unranked
 from deepal.reporting.runs import BASELINE, Group, read_runs
 from deepal.reporting.stats import Estimate
 from deepal.reporting.thumbnails import RoundThumbnails, round_thumbnails
@@ -76,6 +76,9 @@ def build_report(
     if states := Counter(remark.state for remark in remarks):
         counts = ", ".join(f"{state} ({count})" for state, count in states.items())
         lines.append(f"Runs that need a look: {counts}.")
+    if left := unranked(comparisons, ranked):
+        shown = "; ".join(left[:MOST_SHOWN]) + "; and others" * (len(left) > MOST_SHOWN)
+        lines.append(f"Not ranked, as a data set or a rival under that budget is lacking: {shown}.")
     if refused := untrusted(plugins):
         lines.append(f"Thumbnails may be missing. {refusal(root, refused)}")
     return "\n".join([*lines, f"Wrote {root / 'report.html'}, with summary.csv and other tables."])

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,6 @@ JOB_LOG = "job.log"
 LOG_LINES = 6
 MEASURES = ("teacher_agreement", "mean_ap", "accuracy", "audit_mean_ap", "audit_accuracy")
 BASELINE, CEILING = "random", "all labels"
-PROTOCOL = ("loop.batch=", "loop.budget=", "loop.initial=")
 POLICIES = {*presets.POLICIES.values()}
 Settings = dict[str, Any]
 
@@ -56,7 +55,9 @@ class Run:
         self.data_name, self.strategy = config.data_name, config.choices.policy
         if ratio := config.data.imbalance:
             self.data_name += f" imbalance={ratio:g}"
-        self.is_ceiling = config.loop.initial >= folder.items and not config.stream
+        self.is_ceiling = (
+            config.loop.initial >= folder.items and folder.round <= 1 and not config.stream
+        )
         if self.is_ceiling:  # No strategy has a say in it.
             kept = (key for key in self.settings if _section(key) not in (*POLICIES, "loop"))
             self.settings = {key: self.settings[key] for key in kept} | {"strategy": CEILING}
@@ -146,7 +147,9 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     named = {key.removeprefix("choices."): value for key, value in flatten(config)}
     named["model.digest"] = named.pop("pretrained_digest", None)
     if other := named.get("strategy.run"):  # Each seed replays a run of its own.
-        named["strategy.run"] = re.sub(rf"\b{config['seed']}\b", "N", Path(other).name)
+        named["strategy.run"] = re.sub(
+            rf"(?<![\d.]){config['seed']}(?![\d.])", "N", Path(other).name, count=1
+        )
     return {
         key: value for key, value in named.items() if value is not None and _affects_results(key)
     }
@@ -162,11 +165,15 @@ def _affects_results(key: str) -> bool:
 
 @dataclass(eq=False)
 class Group:
-    """runs: one for each seed, in order of seed. repeats: further runs with one of those seeds."""
+    """runs: one for each seed, in order of seed. repeats: further runs with one of those seeds.
+
+    varied: the settings that tell it from the other groups on its data.
+    """
 
     name: str
     runs: list[Run]
     repeats: list[Run]
+    varied: frozenset[str]
 
     @property
     def strategy(self) -> str:
@@ -176,12 +183,10 @@ class Group:
     def is_ceiling(self) -> bool:
         return self.runs[0].is_ceiling
 
-    @property
-    def protocol_and_rest(self) -> tuple[str, str]:
-        """The part of the name that gives the budget and the batches, and the rest of it."""
-        words = self.name.split(" ")
-        protocol = [word for word in words if word.startswith(PROTOCOL)]
-        return " ".join(protocol), " ".join(word for word in words if word not in protocol)
+    def values_of(self, keys: Iterable[str]) -> list[str]:
+        """Those of these settings that it has, as on the command line."""
+        own = self.runs[0].settings
+        return [f"{key}={_shown(own[key])}" for key in sorted(keys) if key in own]
 
     @property
     def conditions(self) -> Settings:
@@ -225,7 +230,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     groups = []
     for members, own in zip(by_settings.values(), all_settings, strict=True):
         peers = [x for x in all_settings if (x.get("strategy") == CEILING) == members[0].is_ceiling]
-        groups.append(_group(_name(own, peers), members))
+        groups.append(_group(_name(own, peers), members, _differing(own, peers)))
     return sorted(
         groups, key=lambda group: (group.is_ceiling, group.strategy != BASELINE, group.name)
     )
@@ -240,12 +245,14 @@ def baseline_of(group: Group, groups: Sequence[Group], name: str) -> Group | Non
     return next((g for g in (*alike, *groups) if g in alike or g.name == name), None)
 
 
-def _group(name: str, runs: list[Run]) -> Group:
+def _group(name: str, runs: list[Run], varied: frozenset[str]) -> Group:
     """Of several runs with one seed, the one that got furthest counts."""
     by_seed: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: (run.seed, not run.finished, -run.folder.round)):
         by_seed.setdefault(run.seed, run)
-    return Group(name, [*by_seed.values()], [run for run in runs if by_seed[run.seed] is not run])
+    return Group(
+        name, [*by_seed.values()], [run for run in runs if by_seed[run.seed] is not run], varied
+    )
 
 
 def _name(settings: Settings, all_settings: Sequence[Settings]) -> str:
@@ -256,6 +263,14 @@ def _name(settings: Settings, all_settings: Sequence[Settings]) -> str:
     >>> _name(many, [random, many]), _name(many, [random, lone, many])
     ('margin', 'margin strategy.members=5')
     """
+    differing = _differing(settings, all_settings)
+    differences = (f"{key}={_shown(settings.get(key))}" for key in sorted(differing))
+    policy = next(iter(POLICIES & settings.keys()))
+    mixed = any(policy not in other for other in all_settings) and policy != "strategy"
+    return " ".join([f"{policy}={settings[policy]}" if mixed else settings[policy], *differences])
+
+
+def _differing(settings: Settings, all_settings: Sequence[Settings]) -> frozenset[str]:
     differing = {
         key
         for other in all_settings
@@ -264,10 +279,7 @@ def _name(settings: Settings, all_settings: Sequence[Settings]) -> str:
         if settings.get(key) != other.get(key)
         and ("." not in key or settings.get(_section(key)) == other.get(_section(key)))
     }
-    differences = (f"{key}={_shown(settings.get(key))}" for key in sorted(differing - POLICIES))
-    policy = next(iter(POLICIES & settings.keys()))
-    mixed = any(policy not in other for other in all_settings) and policy != "strategy"
-    return " ".join([f"{policy}={settings[policy]}" if mixed else settings[policy], *differences])
+    return frozenset(differing - POLICIES)
 
 
 def _section(key: str) -> str:

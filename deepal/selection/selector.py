@@ -61,6 +61,9 @@ class ReplaySelector(Selector):
     store: Store
     replay: Replay
 
+    def __post_init__(self) -> None:
+        self.replay.require_same_rows(self.store)
+
     def batch(self, usual: int) -> int:
         return self.store.items
 

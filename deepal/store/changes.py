@@ -43,6 +43,7 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
     """
     old, new = (dict(flatten(without_secrets(settings))) for settings in (before, now))
     keys = (key for key in old | new if not _alike(old.get(key), new.get(key)))
+    keys = (key for key in keys if key in old or not key.startswith("model.hparams."))
     differing = {key.removeprefix("choices."): key for key in keys}
     return [
         f"{name} was {_shown(old.get(key))} and is now {_shown(new.get(key))}"

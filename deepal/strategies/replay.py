@@ -41,9 +41,20 @@ class Replay(Strategy):
         first = next((at for at, ids in enumerate(left) if len(ids)), 0)
         return np.concatenate(left[: max(round, first) + 1])
 
+    def require_same_rows(self, own: RunFolder) -> None:
+        """Row numbers fit any array, so there the size and the labels must agree too."""
+        runs = own.data, self._other.data
+        marks = {(data["items"], data["fingerprint"]["labelling of the pool"]) for data in runs}
+        if not own.item_table.count and len(marks) > 1:
+            raise UserError(f"{self.run} is of other data. Replay it on the same rows and labels.")
+
+    @cached_property
+    def _other(self) -> RunFolder:
+        return RunFolder(Path(str(self.run)).expanduser())
+
     @cached_property
     def _rounds(self) -> list[dict[int, str]]:
-        run = RunFolder(Path(str(self.run)).expanduser())
+        run = self._other
         trained, seen, rounds = run.labels_for("train"), set[int](), []
         for number in (row["round"] for row in run.history if is_training(row)):
             picks = {id: run.key(id) for id in run.asked(number) if id in trained}

@@ -19,6 +19,7 @@ from deepal.data.encoded import ImageSource
 from deepal.data.from_torch import is_data_module, of_data_module, of_datasets
 from deepal.data.scanners.kinds import files_in, indexed_kind
 from deepal.data.source import digest
+from deepal.data.training_set import TrainingSet
 from deepal.errors import UserError
 from deepal.models.weights import digest_of
 from deepal.strategies import Strategy
@@ -114,12 +115,27 @@ def describe(thing: object) -> tuple[str, dict[str, Any]]:
         fixed = digest_of(weight for weight in thing.parameters() if not weight.requires_grad)
         layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in thing.modules()]
         shapes = [f"{name} {tuple(value.shape)}" for name, value in thing.state_dict().items()]
-        return type(thing).__name__, {"layers": digest(*layers, *shapes), "frozen_weights": fixed}
+        found: dict[str, Any] = {"layers": digest(*layers, *shapes), "frozen_weights": fixed}
+        saved = getattr(thing, "hparams", None)  # As a LightningModule keeps its arguments.
+        plain = _plain_values(saved) if isinstance(saved, Mapping) else {}
+        return type(thing).__name__, found | ({"hparams": plain} if plain else {})
     declared = getattr(thing, "__dataclass_fields__", ())
     values = {name: getattr(thing, name) for name in declared}
-    return type(thing).__name__, {
-        k: v for k, v in values.items() if type(v) in (bool, int, float, str)
-    }
+    return type(thing).__name__, _plain_values(values)
+
+
+def describe_training(data: Data) -> dict[str, str]:
+    """The same for a data set that trains in place of the pool's own."""
+    own, pool = data.training, data.train
+    if not (isinstance(own, TrainingSet) and isinstance(pool, DatasetSource)):
+        return {}
+    if own.dataset is pool.dataset and own.batch_size is None:
+        return {}
+    return {"training": digest(own.take(own.sample_ids(16)).fingerprint(), str(own.batch_size))[:8]}
+
+
+def _plain_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in values.items() if type(v) in (bool, int, float, str)}
 
 
 def data_preset(data: Any) -> tuple[str, dict[str, Any]] | None:

@@ -280,9 +280,9 @@ def test_columns_of_flags_for_several_labels(table):
 def test_an_id_that_fits_two_files_needs_their_folder(tmp_path):
     for number in range(4):
         save(number, tmp_path / f"photos/{number}.png")
-        save(200, tmp_path / f"masks/{number}.png")
+        save(200, tmp_path / f"older/{number}.png")
     file = write(tmp_path / "t.csv", [("id", "label"), *enumerate("abab")])
-    with pytest.raises(UserError, match=r"masks/0\.png.*data\.images"):
+    with pytest.raises(UserError, match=r"older/0\.png.*data\.images"):
         load_table(file)
     assert labels_of(load_table(file, images=tmp_path / "photos")) == [*"abab"]
 
@@ -394,3 +394,89 @@ def test_a_zip_puts_nothing_outside_the_cache(photos, tmp_path):
     before = {*tmp_path.rglob("*.png")}
     load_folder(tmp_path / "a.zip", CLASSES, cache=tmp_path / "own")
     assert all(tmp_path / "own" in file.parents for file in {*tmp_path.rglob("*.png")} - before)
+
+
+def test_metadata_gives_only_clear_labels_and_leaves_the_class_folders_theirs(tmp_path):
+    rows = [(n, ("train", "test")[n // 4], CLASSES[n % 2]) for n in range(6)]
+    as_tree(tmp_path, rows, "{split}/{label}")
+    expected = {number: (split, label) for number, split, label in rows}
+    for column, cell in (("location", lambda n, _: "ab"[n // 2]), ("label", lambda _, y: y)):
+        lines = [(f"{y}/{n}.png", cell(n, y)) for n, _, y in rows[:4]]
+        write(tmp_path / "train/metadata.csv", [("file_name", column), *lines])
+        assert found(load_folder(tmp_path)) == expected
+    write(tmp_path / "train/metadata.csv", [("file_name", "label"), lines[0], (lines[1][0], "ash")])
+    with pytest.raises(UserError, match=r"data\.label_column=false"):
+        load_folder(tmp_path, CLASSES)
+    assert found(load_folder(tmp_path, label_column=False)) == expected
+
+
+def test_a_column_is_not_taken_for_labels_by_chance(table, tmp_path):
+    header = ["Finding Labels", "Spacing[x", "y]"]
+    assert labels_of(load_table(table([("a", 0.1, 0.1), ("b", 0.2, 0.2)], header))) == ["a", "b"]
+    assert labels_of(load_table(table([0, 1, 0, 1], "rotation"), CLASSES)) == [None] * 4
+    write(
+        tmp_path / "s/train.csv",
+        [("path", "flash", "label"), ("../0.png", 0, 1), ("../1.png", 0, 0)],
+    )
+    write(tmp_path / "s/test.csv", [("path", "flash"), ("../2.png", 1), ("../3.png", 1)])
+    write(tmp_path / "s/pixels.csv", [("p0", "p1"), (3, 4)])
+    assert load_table(tmp_path / "s").test is None
+
+
+@pytest.mark.parametrize("names", [[*"ABXY"], ["key", "lock", "set"], ["arrow", "bow", "target"]])
+def test_a_class_with_its_own_column_may_have_any_name(names, table):
+    file = table(np.eye(len(names), dtype=int), names)
+    assert labels_of(load_table(file)) == labels_of(load_table(file, names)) == names
+
+
+def test_an_id_never_means_a_mask_or_an_image_of_another_split(tmp_path):
+    for number in range(3):
+        save(200, tmp_path / f"train_masks/{number}.png")
+        save(100, tmp_path / f"test/{number}.png")
+    save(0, tmp_path / "train/0.png")
+    save(1, tmp_path / "train/1.png")
+    data = load_table(write(tmp_path / "train.csv", [("id", "label"), *enumerate("aba")]))
+    assert [*data.train.keys] == ["train/0.png", "train/1.png", "2"]
+
+
+def test_further_fields_of_a_list_are_a_split_or_are_refused(tmp_path):
+    rows = [(0, "train", "ash"), (1, "train", "yew"), (2, "test", "ash")]
+    as_tree(tmp_path, rows, "all")
+    file = write(tmp_path / "a.csv", [(f"all/{n}.png", y, split) for n, split, y in rows])
+    assert found(load_table(file)) == {number: (split, y) for number, split, y in rows}
+    for between in "\t ":
+        with pytest.raises(UserError, match="Give it a header"):
+            load_table(write(tmp_path / "b.txt", [("all/0.png", "ash", 0, 32, 44)], between))
+
+
+def test_a_shards_members_are_views_only_where_they_recur(tmp_path):
+    views = {
+        f"{n}.{end}": 10 * n + at for n in range(3) for at, end in enumerate(["png", "view2.png"])
+    }
+    views["7.mask.png"] = 70
+    assert [*found(load_webdataset(shard(tmp_path / "a.tar", views), CLASSES))] == [0, 10, 20]
+    names = ["1.jpg", "1.png", "img.flower.0.jpg", "img.flower.1.jpg", "2.png", "3.png"]
+    plain = shard(tmp_path / "b.tar", {name: n for n, name in enumerate(names)})
+    assert len(load_webdataset(plain, CLASSES).train) == 6
+
+
+def test_a_hub_sets_own_class_names_are_never_parted(tmp_path):
+    names = ["golden retriever", "labrador retriever", "tench, Tinca tinca", "pug"]
+    about = {"info": {"features": {"label": {"names": names}}}}
+    for split, numbers in (("train", [0, 1, 2]), ("test", [1])):
+        paths = [str(tmp_path / f"{split}{number}.png") for number in numbers]
+        [picture(number).save(path) for number, path in enumerate(paths)]
+        rows = pa.table(
+            {"image": paths, "label": numbers}, metadata={"huggingface": json.dumps(about)}
+        )
+        (tmp_path / f"hub/{split}").mkdir(parents=True)
+        pq.write_table(rows, tmp_path / f"hub/{split}/{split}-00000-of-00001.parquet")
+    assert load_table(tmp_path / "hub").classes == names
+
+
+def test_a_contests_zip_is_a_table_too(table, tmp_path):
+    file = table(["a", "b"], name="sample_subset.csv")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name in (file.name, "0.png", "1.png"):
+            archive.write(tmp_path / name, name.replace("sample_subset", "train"))
+    assert labels_of(load_table(file)) == labels_of(load_table(tmp_path / "all.zip")) == ["a", "b"]

@@ -9,7 +9,6 @@ import pytest
 import deepal
 from deepal import UserError
 from deepal.data import load_folder
-from deepal.data.decoder import Decoder
 from deepal.data.viewer import Viewer
 
 pydicom = pytest.importorskip("pydicom", reason="needs the dicom extra")
@@ -39,13 +38,11 @@ def test_rescaling_the_first_window_and_inverted_greys(kind, tmp_path):
     ).all()
 
 
-def test_a_given_range_overrules_the_window_and_files_without_one_share_a_range(tmp_path):
-    save(tmp_path / "a/1.dcm", RescaleSlope=1, RescaleIntercept=-100, WindowCenter=0, WindowWidth=9)
-    ranged = load_folder(tmp_path / "a", ["a", "b"], Decoder((-100, 2450))).train
-    np.testing.assert_allclose(ranged.sample(1)[0, 0], STORED / 10, atol=0.51)
+def test_files_without_a_window_share_a_range(tmp_path):
+    save(tmp_path / "b/3.dcm", WindowCenter=0, WindowWidth=9)
     save(tmp_path / "b/1.dcm")
     save(tmp_path / "b/2.dcm", STORED // 2)
-    bright, dim = load_folder(tmp_path / "b", ["a", "b"]).train.sample(2).float()
+    bright, dim = load_folder(tmp_path / "b", ["a", "b"]).train.sample(3)[:2].float()
     np.testing.assert_allclose(bright / 2, dim, atol=1)
 
 

@@ -341,7 +341,8 @@ def test_evaluate_reads_a_data_set_as_the_run_does_after_names_are_swapped(photo
         {"file_name": k.partition("/")[2], "label": c} for k, s, c in rows_of(photos) if s == "test"
     ]
     (photos / "test/metadata.jsonl").write_text("\n".join(map(json.dumps, rows[2:])))
-    assert deepal.evaluate("run", photos / "test").figures["items"] == 8
+    figures = deepal.evaluate("run", photos / "test").figures
+    assert (figures["items"], figures["accuracy"]) == (10, 1)  # two go by their class folders
 
 
 @pytest.mark.parametrize(

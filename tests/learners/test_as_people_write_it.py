@@ -8,7 +8,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, LearningRateMonitor
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, get_worker_info
@@ -114,7 +114,7 @@ def test_random_items_alone_are_refused_with_the_cure(tmp_path):
     for data, cure in ((Items(jitter=0.1), "augmented="), (NoPlain(), "predict_dataloader")):
         with pytest.raises(UserError, match=f"random transforms.*{cure}"):
             run(Module(), data, tmp_path)
-    with pytest.raises(UserError, match="60 items to score are not the 40"):
+    with pytest.raises(UserError, match="predict_dataloader with the training items"):
         run(Module(), Split(), tmp_path)
     with pytest.raises(UserError, match="random transforms"):
         deepal.query(Module(), Items(jitter=0.1), 5)
@@ -220,3 +220,58 @@ def test_a_module_with_any_attributes_predicts_evaluates_and_exports(tmp_path):
     assert deepal.evaluate(result).figures["accuracy"] == 1
     program = torch.export.load(deepal.export(result, out=tmp_path / "model")).module()
     assert torch.equal(program(X).argmax(1), Y)
+
+
+def test_each_round_gets_a_callback_as_it_first_came(tmp_path):
+    class Flat(Module):
+        def on_train_epoch_end(self):
+            self.log("loss", 1.0)
+
+    module, stop = Flat(), EarlyStopping("loss", patience=3, check_on_train_epoch_end=True)
+    run(module, Items(), tmp_path, {"train.trainer": {"callbacks": stop}}, initial=10)
+    assert [len(x) for x, *_ in module.batches] == [10] * 4 + [20] * 4
+
+
+def test_a_loaders_collate_function_and_sampler_hold_for_scoring_too(tmp_path):
+    def shifted(items):
+        x, y, numbers = torch.utils.data.default_collate(items)
+        return x - 9 * torch.eye(6)[0], y, numbers
+
+    class Shared(lightning.LightningDataModule):
+        def setup(self, stage):
+            self.rows = range(40) if stage == "fit" else range(40, 60)
+
+        def train_dataloader(self):
+            return DataLoader(Items(), 10, sampler=self.rows, collate_fn=shifted)
+
+        test_dataloader = predict_dataloader = train_dataloader
+
+    for name, model in (("own", Module()), ("plain", nn.Linear(6, 3))):
+        rate = {"train.steps": 100} | ({"train.lr": 0.1} if name == "plain" else {})
+        result = run(model, Shared(), tmp_path / name, rate)
+        assert RunFolder(result.out).items == 40 and result.history[-1]["accuracy"] > 0.9
+        assert deepal.evaluate(result).figures["items"] == 20
+
+
+def test_other_hyperparameters_or_augmentations_are_another_run(tmp_path):
+    class Saving(Module):
+        def __init__(self, rate):
+            super().__init__()
+            self.save_hyperparameters()
+
+    run(Saving(0.1), Items(), tmp_path)
+    with pytest.raises(UserError, match=r"rate was 0\.1"):
+        run(Saving(0.2), Items(), tmp_path)
+    with pytest.raises(UserError, match=r"data\.training"):
+        run(Saving(0.1), Items(), tmp_path, augmented=Items(jitter=0.1))
+
+
+def test_a_stored_label_keeps_its_shape_and_never_trains_under_another_key(tmp_path):
+    class Squeezing(Module):
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self(batch[0]), batch[1].squeeze(1))
+
+    assert run(Squeezing(), Items(lambda x, y, _: (x, np.array([y]))), tmp_path / "a").history
+    hidden = Items(lambda x, y, _: {"image": x, "class_id": y})
+    with pytest.raises(UserError, match='"class_id" may be a stored label'):
+        run(Module(), hidden, tmp_path / "b", classes=range(3), labeler=lambda x: [0] * len(x))

@@ -78,6 +78,7 @@ def test_a_ceiling_and_a_short_run_leave_the_other_ranges_alone(sweep, tmp_path)
     rows = {row["strategy"]: row for row in table(tmp_path, "summary") if row["data"] == NAMES[0]}
     assert rows["margin"]["area_to"] == "30" and rows["margin"]["verdict"]
     assert rows["typical_herding"]["area_to"] == "20"
+    assert [row["data_sets"] for row in table(tmp_path, "ranks")] == ["3"] * 3
     assert rows["all labels"]["labels"] == "200" and not rows["all labels"]["area"]
 
 

@@ -119,5 +119,5 @@ def test_a_replay_asks_for_the_same_batches_under_another_model(blobs, tmp_path)
     assert a == b and [*map(len, a)] == [7, 5, 9, 9]
     assert "replayed" in RunFolder(tmp_path / "b").stopped
     fewer = blobs[0][:5], np.arange(5) % 3
-    with pytest.raises(UserError, match="which this data lacks"):
+    with pytest.raises(UserError, match="is of other data"):
         deepal.run("mlp", fewer, strategy="replay", out=tmp_path / "c", settings=settings)

@@ -7,19 +7,19 @@ from functools import cache
 
 from deepal.data.groups import GROUP
 from deepal.data.scanners.table_files import NoSuchColumn
-from deepal.records import classes_in
 
 # For each role, the names that are clear, and then those that count where there is none of them.
 _USUAL = {
     "image": (
-        "image img path file filename filepath imagepath imgpath imagefile url imageurl uri "
-        "imageuri imagebytes bytes jpg jpeg png photo picture",
+        "image img path file filename filepath imagepath imgpath imagefile imgfilename "
+        "imagefilename url imageurl uri imageuri imagebytes bytes jpg jpeg png photo picture",
         "imageid imagename imgid imgname fname fileid imageindex isicid idcode key",
         "id name",
     ),
     "label": (
-        "label labels class classes classname category target tags y",
-        "dx diagnosis classid classlabel labelid labelname categoryid findinglabels breed species",
+        "label labels class classes classname category target tags",
+        "dx diagnosis classid classlabel labelid labelname categoryid findinglabels breed "
+        "species disease",
     ),
     "split": ("split subset set partition dataset phase usage",),
     "name": ("key id imageid name filename path imagepath",),
@@ -35,12 +35,16 @@ YES, NO = frozenset(["1", "1.0", "true"]), frozenset(["0", "0.0", "false"])
 
 @dataclass(frozen=True)
 class Named:
-    """What the user has said of the columns. `label` may be "false", for none."""
+    """What the user has said of the columns. `label` may be "false", for none.
+
+    may_guess: whether a table's only other column gives the labels, whatever its name.
+    """
 
     image: str | None = None
     label: str | None = None
     group: str | None = None
     classes: tuple[str, ...] = ()
+    may_guess: bool = True
 
     def is_header(self, cells: list[str]) -> int:
         """0 if the row is none, and more the surer that is."""
@@ -54,7 +58,8 @@ class Named:
 class Roles:
     """flags: by class, a column of 1 and 0, where those stand in place of `label`.
 
-    splits: in their order of precedence. unused: the columns with no role.
+    splits: in their order of precedence. others: all the columns but `image`.
+    is_guessed: whether no more speaks for `label` than that it is the only other column.
     categories: the classes in their order, where the table gives them.
     """
 
@@ -64,13 +69,23 @@ class Roles:
     name: str | None = None
     group: str | None = None
     splits: list[str] = field(default_factory=list)
-    unused: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    is_guessed: bool = False
     categories: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> list[str]:
         used = self.image, self.label, self.name, self.group, *self.splits, *self.flags.values()
         return [*dict.fromkeys(filter(None, used))]
+
+    @property
+    def unused(self) -> list[str]:
+        return [column for column in self.others if column not in self.columns]
+
+    def depend_on(self, classes: Sequence[str]) -> bool:
+        """Whether knowing the classes might give other roles."""
+        are_columns = {*map(_plain, classes)} <= {*map(_plain, self.others)}
+        return are_columns or self.is_guessed or bool(self.unused and not self.label)
 
 
 def roles_of(
@@ -79,35 +94,54 @@ def roles_of(
     """sample: the text of a column's first cells."""
     image = _choose("image", named.image, columns, place)
     assert image
-    others = [column for column in columns if column != image]
-    if named.label is None and "x" in map(str.lower, others):  # Beside x, y is a coordinate.
-        others = [column for column in others if column.lower() != "y"]
-    roles = Roles(image, _choose("label", named.label, others, place))
+    roles, sample = Roles(image, others=[x for x in columns if x != image]), cache(sample)
+    if named.label is None:
+        roles.flags = _flag_columns(roles.others, named.classes, sample)
+    others = roles.unused
+    if not roles.flags:
+        roles.label = _choose("label", named.label, others, place)
     roles.splits = sorted(_usual("split", others), key=lambda column: column.lower() != "split")
     roles.name = next(iter(_usual("name", others)), None)
     grouping = (named.group or GROUP).casefold()
     roles.group = next((x for x in others if x.casefold() == grouping and x != roles.label), None)
-    roles.unused = [column for column in others if column not in roles.columns]
-    if roles.label is None and named.label is None:
-        _find_labels(roles, named.classes, cache(sample))
+    if roles.label or roles.flags or named.label is not None:
+        return roles
+    rest, lower = roles.unused, [*map(str.lower, others)]
+    if "y" in lower and "x" not in lower:  # Beside x, y is a coordinate.
+        roles.label = others[lower.index("y")]
+    elif named.classes:
+        fitting = [column for column in rest if _holds(sample(column), named.classes)]
+        roles.label = fitting[0] if len(fitting) == 1 else None
+    elif named.may_guess and len(rest) == 1 and not _NO_CLASS.search(rest[0]):
+        roles.is_guessed = _are_classes(sample(rest[0]))
+        roles.label = rest[0] if roles.is_guessed else None
     return roles
 
 
-def _find_labels(roles: Roles, classes: Sequence[str], sample: Callable[[str], list[str]]) -> None:
-    """By the columns' contents, where no name tells."""
-    rest = roles.unused
-    by_name = {_plain(column): column for column in rest}
-    if classes and {*map(_plain, classes)} <= by_name.keys():
-        roles.flags = {name: by_name[_plain(name)] for name in classes}
-    elif not classes and len(rest) > 1 and all(_are_flags(sample(column)) for column in rest):
-        roles.flags = {column: column for column in rest}
-    elif len(rest) == 1 and not _NO_CLASS.search(rest[0]) and _are_classes(sample(rest[0])):
-        roles.label = rest[0]
-    elif classes:
-        known = {name.casefold() for name in classes}
-        said = {x: {n for cell in sample(x) for n in classes_in(cell.casefold())} for x in rest}
-        fitting = [x for x in rest if said[x] - {""} and said[x] - {""} <= known]
-        roles.label = fitting[0] if len(fitting) == 1 and not _are_flags([*known]) else None
+def _flag_columns(
+    columns: list[str], classes: Sequence[str], sample: Callable[[str], list[str]]
+) -> dict[str, str]:
+    """A column for each class. A class may be called target, key or Y, so this is asked first."""
+    by_name = {_plain(column): column for column in columns}
+    if classes:
+        are_all_there = {*map(_plain, classes)} <= by_name.keys()
+        return {name: by_name[_plain(name)] for name in classes} if are_all_there else {}
+    if len(columns) < 2 or by_name.keys() & {"label", "labels", "class"}:
+        return {}
+    described = {*_usual("split", columns), *_usual("name", columns), by_name.get(GROUP)}
+    if not all(column in described or _are_flags(sample(column)) for column in columns):
+        return {}
+    flags = [column for column in columns if _are_flags(sample(column))]
+    return {x: x for x in flags} if len(flags) > 1 + bool(_usual("label", flags)) else {}
+
+
+def _holds(cells: list[str], classes: Sequence[str]) -> bool:
+    """Whether most cells name classes. A slip among the others is then an error."""
+    known, filled = {*map(str.casefold, classes)}, [cell.casefold() for cell in cells if cell]
+    fitting = (
+        cell in known or {*filter(None, re.split("[|;, ]", cell))} <= known for cell in filled
+    )
+    return sum(fitting) > len(filled) / 2
 
 
 def _are_flags(cells: list[str]) -> bool:

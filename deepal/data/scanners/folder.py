@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,23 @@ from deepal.data import images, storage
 from deepal.data.archives import is_zip, unpacked
 from deepal.data.index import index_rows
 from deepal.data.scanners.columns import Named
+from deepal.data.scanners.labels import names_in
+from deepal.data.scanners.locating import Locator
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import Splits, split_mentioned, split_named
-from deepal.data.scanners.table_files import NoSuchColumn
+from deepal.data.scanners.table_files import CSV, NoSuchColumn
 from deepal.data.scanners.tables import scan_files
 from deepal.data.survey import kinds_of, passed_over
 from deepal.errors import MOST_SHOWN, UserError
-from deepal.runtime.keys import Columns, as_column
+from deepal.runtime.keys import Columns, Keys, as_column
 
 METADATA = r"(^|/)(metadata\.(csv|jsonl|parquet)|_classes\.csv)$"
 _DESCRIBED = ["key", "label", "split", "group"]
+UNNAMED = Named()
 
 
 def scan_folder(
-    place: str, classes: Sequence[str] = (), cache: Path | None = None, group: str | None = None
+    place: str, classes: Sequence[str] = (), cache: Path | None = None, named: Named = UNNAMED
 ) -> Scan:
     """`test/<class>/…` is the test set, and all else the pool, but for other splits.
 
@@ -41,18 +45,23 @@ def scan_folder(
     rows = {folder: splits.label_and_split(folder) for folder in {*folders}}
     columns["label"] = [rows[folder][0] for folder in folders]
     columns["split"] = [rows[folder][1] for folder in folders]
-    described = cache and _metadata(root, others, classes, cache, group)
+    described = cache and _metadata(root, others, keys, classes, cache, named)
     if described:
         _lay_over(columns, keys, described)
     index = Columns([pa.table(index_rows(as_column(keys), **columns))])
     in_pool = {label for label, split in rows.values() if label and split != "test"}
-    named = in_pool or {label for label, _ in rows.values() if label}
-    scan = Scan("folder", root, index, classes or sorted(named))
+    found = in_pool or {label for label, _ in rows.values() if label}
+    scan = Scan("folder", root, index, classes or sorted(found))
     if described:
         scan.classes, scan.grouped_by = described.classes, described.grouped_by
         scan.has_label_cells, scan.remarks = True, described.remarks
         others = [name for name in others if not re.search(METADATA, name)]
     scan.remarks += _remarks_on_splits(folders, scan, splits)
+    tables = [name for name in others if storage.ending(name) in CSV and "/" not in name]
+    if tables and not any(scan.labels.values):
+        scan.remarks.append(
+            f"If {tables[0]} has labels, give it as data.labels, or set data=table."
+        )
     if dead:
         shown = ", ".join(sorted(dead)[:3])
         scan.remarks.append(f"{len(dead):,} links lead nowhere, and are left out, such as {shown}.")
@@ -69,30 +78,36 @@ def _unzipped(place: str, classes: Sequence[str], cache: Path) -> str:
 
 
 def _metadata(
-    root: str, names: list[str], classes: Sequence[str], cache: Path, group: str | None
+    root: str, names: list[str], keys: list[str], classes: Sequence[str], cache: Path, named: Named
 ) -> Scan | None:
-    """The files in which Hugging Face and Roboflow keep a folder's labels, if any has labels."""
+    """The files in which Hugging Face and Roboflow keep a folder's labels, if any clearly has."""
     found = (storage.described(f"{root}/{x}", x) for x in names if re.search(METADATA, x))
-    with suppress(NoSuchColumn):
-        if tables := [*filter(None, found)]:
-            scan = scan_files(root, tables, classes, cache, Named(group=group), None)
-            return scan if any(scan.labels.values) else None
+    if str(named.label).lower() == "false" or not (tables := [*filter(None, found)]):
+        return None
+    with suppress(*[NoSuchColumn] * (named.label is None)):
+        clear = replace(named, may_guess=False)
+        scan = scan_files(root, tables, classes, cache, clear, Locator(root, None))
+        if any(scan.labels.values) and not {*keys}.isdisjoint(Keys(scan.index)):
+            scan.require_consistent()
+            return scan
     return None
 
 
 def _lay_over(columns: dict[str, Any], keys: list[str], described: Scan) -> None:
-    """What the metadata says of an image counts. One that it does not list has no label."""
+    """What the metadata says of an image counts. Its folder labels it only if that is a class."""
     said = {row["key"]: row for row in described.index.table.select(_DESCRIBED).to_pylist()}
-    if not said.keys() & keys:
-        raise UserError(
-            f"The metadata in {described.root} names none of its images, such as {min(said)}. "
-            "Correct it, or give that file with data=table."
-        )
-    rows = [said.get(key, {}) for key in keys]
-    columns["label"], columns["group"] = ([row.get(x) for row in rows] for x in ("label", "group"))
-    columns["split"] = [
-        x.get("split") or own for x, own in zip(rows, columns["split"], strict=True)
-    ]
+    classes = {*described.classes, *(x for y in described.labels.values if y for x in names_in(y))}
+    columns["group"] = [said.get(key, {}).get("group") for key in keys]
+    for at, (key, folder) in enumerate(zip(keys, columns["label"], strict=True)):
+        row, folder = said.get(key, {}), folder if folder in classes else None
+        given = row.get("label")
+        if folder and given and not given.isdecimal() and folder not in names_in(given):
+            raise UserError(
+                f'{key} lies in the folder of "{folder}", and the metadata says "{given}". Correct '
+                "one of them, or to go by the folders, set data.label_column=false."
+            )
+        columns["label"][at] = given or folder
+        columns["split"][at] = row.get("split") or columns["split"][at]
 
 
 def _listed(place: str, dead: list[str]) -> tuple[str, list[str], list[str], dict[str, Any]]:

@@ -50,6 +50,8 @@ def class_numbers(scan: Scan, multilabel: bool) -> tuple[list[str], np.ndarray]:
             raise UserError(
                 f'"{name}" is a label in {scan.root}, and no class. {suggest(name, names)}\n'
                 "Correct it, or list every class in data.classes."
+                + " If the labels are in another column, set data.label_column."
+                * (scan.kind == "table")
                 + ("" if name.isascii() or scan.is_labelled_by_folders else f" {MISREAD}")
             )
         meant[name] = meant[name.casefold()]
@@ -123,6 +125,12 @@ def remarks_on_labels(scan: Scan, names: Sequence[str], numbers: np.ndarray) -> 
         for value, number in values
         if value and value != "[]" and number < 0
     ]
+
+
+def names_in(value: str) -> list[str]:
+    """Of a label whose names are known to be whole, as a file's own classes are."""
+    listed = _as_list(value)
+    return [name for name in ([value] if listed is None else listed) if name not in NO_LABEL]
 
 
 def _as_list(value: str) -> list[str] | None:

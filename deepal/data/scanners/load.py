@@ -28,10 +28,12 @@ def load_folder(
     cache: str | None = None,
     group: str | None = None,
     first_label: int | None = None,
+    label_column: str | None = None,
 ) -> Data:
     if path is None:
         raise UserError("data=folder needs data.path: the folder that holds the images.")
-    scan = scan_folder(storage.absolute(path), _names(classes), cache_folder(cache), group)
+    named = Named(label=label_column, group=group)
+    scan = scan_folder(storage.absolute(path), _names(classes), cache_folder(cache), named)
     return dataset_of(scan, decoder, multilabel, first_label)
 
 

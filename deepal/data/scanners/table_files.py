@@ -16,9 +16,10 @@ from pyarrow import csv
 
 from deepal.data import images, storage
 from deepal.data.csv_format import SEPARATORS, cells, separator_of, start_of
+from deepal.data.index import by_value
 from deepal.data.parquet_images import parquet_file
 from deepal.data.scanners.coco import coco_rows, is_coco
-from deepal.data.scanners.splits import split_mentioned
+from deepal.data.scanners.splits import split_mentioned, split_named
 from deepal.data.storage import ending
 from deepal.data.workbook import HEADER_ROWS, WORKBOOK_SUFFIXES, worksheets
 from deepal.errors import UserError
@@ -32,7 +33,9 @@ LONGEST_ROW = 4 << 20  # bytes, in a CSV
 JSON_BYTES = 4 << 20  # at a time
 MOST_WHOLE_BYTES = 250_000_000  # of JSON or a workbook, which cannot be read in pieces
 _ENDINGS = "|".join(suffix[1:] for suffix in sorted(images.SUFFIXES))
-_PATH_AND_LABEL = rf'(?i)^\s*"?(?P<path>.*?\.(?:{_ENDINGS}))"?(?:[\s,;|]+(?P<label>.*?))?\s*$'
+_PATH_AND_LABEL = (
+    rf'(?i)^\s*"?(?P<path>.*?\.(?:{_ENDINGS}))"?(?:(?P<between>[\s,;|])[\s,;|]*(?P<label>.*?))?\s*$'
+)
 
 IsHeader = Callable[[list[str]], int]
 
@@ -164,9 +167,28 @@ def _list(file: storage.Listed, encoding: str) -> TableFile:
                 parts = pc.extract_regex(lines, _PATH_AND_LABEL)
                 for line in lines.filter(parts.is_null())[:1].to_pylist():
                     raise ValueError(f"the line {line.strip()[:80]!r} names no image file")
-                yield pa.RecordBatch.from_struct_array(parts).select(columns)
+                rests = pc.binary_join_element_wise(
+                    parts.field("between"), parts.field("label"), ""
+                )
+                found = {"path": parts.field("path")}
+                found["label"] = by_value(rests, lambda rest: _label_and_split(rest)[0])
+                found["split"] = by_value(rests, lambda rest: _label_and_split(rest)[1])
+                yield pa.record_batch(found).select(columns)
 
-    return TableFile(["path", "label"], batches)
+    return TableFile(["path", "label", "split"], batches)
+
+
+def _label_and_split(rest: str) -> tuple[str, str]:
+    """rest: of a line after its path, starting with the separator. Spaces may be in a name."""
+    fields = [*filter(None, next(cells([rest[1:]], rest[0]), []))] if rest else []
+    split = fields.pop() if len(fields) > 1 and split_named(fields[-1]) and rest[0] != " " else ""
+    are_numbers = [bool(re.fullmatch(r"-?[\d.]+", field)) for field in fields]
+    if len(fields) > 1 and not all(are_numbers) and (rest[0] != " " or sum(are_numbers) > 1):
+        raise UserError(
+            f"A list has several fields after a path: {rest.strip()[:80]!r}. Give it a header that "
+            "names them, with one called label."
+        )
+    return " ".join(fields), split
 
 
 def _workbook(file: storage.Listed, is_header: IsHeader) -> TableFile:

@@ -17,14 +17,23 @@ import pyarrow.compute as pc
 
 from deepal.config.secrets import DROPPED_FROM_URL, without_secrets
 from deepal.data import storage
+from deepal.data.archives import is_zip, unpacked
 from deepal.data.index import by_value, index_rows, indexed, leave_note, notes_of
 from deepal.data.scanners.columns import NO, YES, Named, Roles, roles_of
 from deepal.data.scanners.key_folders import KeyFolders
-from deepal.data.scanners.labels import parsed_labels
+from deepal.data.scanners.labels import names_in
 from deepal.data.scanners.locating import Locator
 from deepal.data.scanners.scan import Scan
 from deepal.data.scanners.splits import split_mentioned, split_named, split_of_file
-from deepal.data.scanners.table_files import JSON, KINDS, LISTS, PARQUET, TableFile, open_table
+from deepal.data.scanners.table_files import (
+    JSON,
+    KINDS,
+    LISTS,
+    PARQUET,
+    NoSuchColumn,
+    TableFile,
+    open_table,
+)
 from deepal.data.source import class_names
 from deepal.errors import MOST_SHOWN, UserError
 from deepal.runtime import atomic
@@ -46,8 +55,15 @@ def scan_tables(
     locate: bool = True,
 ) -> Scan:
     """A folder's files of the first of the `KINDS` that it has. images: where those lie."""
-    root, files = storage.find(place)
+    root, files = storage.find(str(unpacked(place, cache)) if is_zip(place) else place)
     tables, remarks = _tables_among(files, place)
+    if 1 < len(tables) <= MOST_SHOWN and storage.ending(tables[0].name) not in PARQUET:
+        strays = [table for table in tables if not _names_images(table, root, named, cache)]
+        if len(strays) < len(tables):
+            tables = [table for table in tables if table not in strays]
+            remarks += [
+                f"Passed over {x.name}, which has no clear column of images." for x in strays
+            ]
     scan = scan_files(
         root, tables, classes, cache, named, Locator(root, images) if locate else None
     )
@@ -68,8 +84,10 @@ def scan_files(
         return indexes, [Roles(**note) for note in notes_of(indexes)]
 
     indexes, roles = index(named)
-    if classes and named.label is None and any(x.unused and not x.label for x in roles):
-        # The classes may tell which columns have the labels. Most tables need no such second pass.
+    if any(x.is_guessed for x in roles) and any(x.label and not x.is_guessed for x in roles):
+        indexes, roles = index(named := replace(named, may_guess=False))
+    if classes and named.label is None and any(x.depend_on(classes) for x in roles):
+        # Most tables need no such second pass, and keep one index whatever the classes.
         indexes, roles = index(replace(named, classes=tuple(classes)))
     rows = Columns([*map(locator.located, tables, indexes)] if locator else indexes)
     classes = classes or [*dict.fromkeys(name for x in roles for name in x.categories)]
@@ -85,16 +103,27 @@ def scan_files(
     return scan
 
 
+def _names_images(table: storage.Listed, root: str, named: Named, cache: Path) -> bool:
+    try:
+        indexed(root, [table], TableIndexer(named), repr(named), cache)
+    except NoSuchColumn as error:
+        return "data.image_column" not in str(error)
+    return True
+
+
 def is_submission(name: str) -> bool:
     """Whether it is a contest's sample of a submission, whose labels are placeholders."""
-    return bool(re.search(r"submission|sample.?sub", posixpath.basename(name), re.I))
+    return bool(re.search(r"(submission|sample.?sub)(?![a-z])", posixpath.basename(name), re.I))
 
 
 def _tables_among(
     files: list[storage.Listed], place: str
 ) -> tuple[list[storage.Listed], list[str]]:
     if len(files) == 1:
-        return files, []
+        is_sample = is_submission(files[0].name)
+        return files, [
+            "A submission's labels count only if data.label_column names them."
+        ] * is_sample
     samples = [file.name for file in files if is_submission(file.name)]
     meant = [file for file in files if may_be_table(file.name) and file.name not in samples]
     kinds = [[file for file in meant if storage.ending(file.name) in kind] for kind in KINDS]
@@ -102,6 +131,7 @@ def _tables_among(
         raise UserError(f"There is no table at {place}. Give a .csv, .parquet or .jsonl file.")
     tables, *others = filter(None, kinds)
     subsets = sorted({found[1] for x in tables if (found := re.fullmatch(_OF_SUBSET, x.name))})
+    subsets = [folder for folder in subsets if not split_named(posixpath.basename(folder))]
     if len(subsets) > 1 and not re.search(r"[*?\[{]", place):
         raise UserError(
             f"{place} has the subsets {', '.join(subsets[:MOST_SHOWN])}. Set data.path to the "
@@ -130,7 +160,7 @@ def _stated_classes(scan: Scan, parquet: storage.Listed) -> list[str]:
     """The class names in a Parquet file's metadata, in their order, including unused ones."""
     if not (stated := [*map(class_names, open_table(parquet, len).classes.values())]):
         return []
-    used = {name for some in parsed_labels(scan, multilabel=True) for name in some or ()}
+    used = {name for value in scan.labels.values if value for name in names_in(value)}
     return next((names for names in stated if used <= {*names}), [])
 
 
@@ -217,7 +247,10 @@ def _flagged(batch: Any, flags: dict[str, str]) -> Any:
     def label(row: str) -> str:
         cells = dict(zip(flags, row.split("\0"), strict=True))
         for name in (name for name, cell in cells.items() if cell not in (*YES, *NO, "", "nan")):
-            raise ValueError(f'the column of "{name}" has {cells[name]}, which is neither 1 nor 0')
+            raise UserError(
+                f'The column of "{name}" has {cells[name]}, which is neither 1 nor 0. Write one of '
+                "those in its place, or leave that class out of data.classes."
+            )
         is_empty = not {*cells.values()} & {*YES, *NO}
         return "" if is_empty else repr([name for name, cell in cells.items() if cell in YES])
 

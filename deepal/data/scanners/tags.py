@@ -41,6 +41,8 @@ def look_like_tags(cells: Collection[str]) -> bool:
     sets = [{*parted(cell, separator)} for cell in cells]
     alone = {tag for tags in sets if len(tags) == 1 for tag in tags}
     is_made_of_others = any(len(tags) > 1 and tags <= alone for tags in sets)
+    if separator in "|;":  # No name has these, but for a path in a taxonomy.
+        return len(set().union(*sets)) < sum(map(len, sets))
     has_any_length = len({*map(len, sets)}) > 2  # Unlike "red car" and "blue van".
     return is_made_of_others or (has_any_length and len(sets) > len(set().union(*sets)))
 

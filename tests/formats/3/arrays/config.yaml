@@ -6,9 +6,12 @@ layer_widths: null
 data:
   _target_: deepal.data.load_arrays
   path: arrays.npz
+  name: null
+  imbalance: null
   classes:
   - red
   - blue
+  first_label: null
   multilabel: false
   descriptions: null
   encoder: null
@@ -17,6 +20,8 @@ data:
   size: null
   fit: squash
   range: null
+  alpha: true
+  bytes: true
   augment: null
   images: null
 model:
@@ -35,6 +40,7 @@ labeler:
   _target_: deepal.labelers.Files
 loop:
   initial: 6
+  start: strategy
   batch: 4
   budget: 18
   audit: 0
@@ -58,6 +64,7 @@ train:
   batch: null
   precision: auto
   warm_start: false
+  trainer: null
   final: null
 learner: lightning
 zero_shot: false

@@ -6,9 +6,12 @@ layer_widths: null
 data:
   _target_: deepal.data.load_folder
   path: photos
+  name: null
+  imbalance: null
   classes:
   - red
   - blue
+  first_label: null
   multilabel: false
   descriptions: null
   encoder: null
@@ -17,7 +20,10 @@ data:
   size: null
   fit: squash
   range: null
+  alpha: true
+  bytes: false
   augment: null
+  label_column: null
 model:
   _target_: deepal.models.linear
   dropout: 0.3
@@ -31,6 +37,7 @@ labeler:
   _target_: deepal.labelers.Files
 loop:
   initial: 6
+  start: strategy
   batch: 4
   budget: 10
   audit: 0
@@ -54,6 +61,7 @@ train:
   batch: null
   precision: auto
   warm_start: false
+  trainer: null
   final: null
 learner: lightning
 zero_shot: false
