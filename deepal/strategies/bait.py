@@ -17,11 +17,12 @@ PRIOR = 0.01
 def fisher_roots(features: Tensor, p: Tensor) -> Tensor:
     """[n, r, P], where an item's Fisher information, (diag p − ppᵀ) ⊗ φφᵀ, is rootᵀ root.
 
-    Past `MOST_CLASSES` it is that of the top class against the rest (Huseljic et al., 2024).
+    Past `MOST_CLASSES`, its trace stands for diag p − ppᵀ. That is largest for an item like no
+    labelled class, which the top class against the rest would pass over.
     """
     if p.shape[1] > MOST_CLASSES:
-        top = p.amax(1, keepdim=True)
-        return ((top * (1 - top)).sqrt() * features)[:, None]
+        trace = (p * (1 - p)).sum(1, keepdim=True)
+        return (trace.sqrt() * features)[:, None]
     eye = torch.eye(p.shape[1], dtype=p.dtype, device=p.device)
     by_class = p.sqrt()[:, :, None] * (eye - p[:, None])
     return (by_class[..., None] * features[:, None, None]).flatten(2)
@@ -101,9 +102,8 @@ class Bait(FeatureStrategy):
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
             positions, losses = bait(fisher_roots(features[rows], p[rows]), fisher, target, count)
-            fisher.add_(
-                information(features[rows[positions]], p[rows[positions]])
-            )  # For the next part.
+            picked = rows[positions]
+            fisher.add_(information(features[picked], p[picked]))  # For the next part.
             return positions, losses
 
         return by_share(ids, self.interleaved(len(ids), k, features.device), k, pick)

@@ -194,6 +194,12 @@ def test_bait_adds_then_removes_by_the_whole_fisher_matrices():
     assert sorted(rows.tolist()) == sorted(chosen)
 
 
+def test_with_many_classes_bait_values_an_item_like_no_known_class_most():
+    p = torch.tensor([[1 / 40] * 40, [0.5, 0.5] + [0] * 38, [1.0] + [0] * 39])
+    traces = fisher.fisher_roots(torch.ones(3, 1), p).square().flatten()
+    assert traces.tolist() == pytest.approx([39 / 40, 0.5, 0])
+
+
 def test_power_sampling_draws_and_reports_the_right_probabilities():
     logits = torch.tensor([[0.0, gap] for gap in (0.1, 0.6, 1.0, 1.5)])
     weights = (2 * special.expit(-logits[:, 1].double().numpy())) ** 2
