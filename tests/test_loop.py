@@ -13,6 +13,9 @@ from deepal.learners.module import ClassifierModule
 from deepal.store.writer import Store
 
 
+CLOSED_FORM = {"train.steps": None}
+
+
 def run(data, out, model="mlp", settings=(), **options):
     options = {"strategy": "margin", "initial": 6, "batch": 6, "budget": 24} | options
     settings = {"train.steps": 15} | dict(settings)
@@ -224,8 +227,9 @@ def test_a_dataset_with_random_transforms_resumes(blobs, tmp_path):
             return torch.from_numpy(x) + 0.01 * torch.randn(6), y
 
     data = Jittered(zip(*blobs[:2], strict=True))
-    run(data, tmp_path, budget=6)
-    assert len(run(data, tmp_path, budget=12).labels) == 12
+    plain = torch.utils.data.TensorDataset(*map(torch.from_numpy, blobs[:2]))
+    run(plain, tmp_path, budget=6, augmented=data)
+    assert len(run(plain, tmp_path, budget=12, augmented=data).labels) == 12
 
 
 @pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
@@ -241,8 +245,8 @@ def test_a_deterministic_resume_is_exact_in_any_precision(photos, tmp_path, devi
 def test_a_dataset_serves_as_the_data(blobs, tmp_path):
     x, y, x_test, y_test = map(torch.from_numpy, blobs)
     pool, test = (torch.utils.data.TensorDataset(*pair) for pair in ((x, y), (x_test, y_test)))
-    run(pool, tmp_path / "dataset", test=test)
-    run(blobs, tmp_path / "arrays")
+    run(pool, tmp_path / "dataset", "linear", CLOSED_FORM, test=test)
+    run(blobs, tmp_path / "arrays", "linear", CLOSED_FORM)
     assert outcome(tmp_path / "dataset") == outcome(tmp_path / "arrays")
 
 

@@ -26,7 +26,7 @@ def test_it_is_frozen_and_a_change_is_a_copy():
 @pytest.mark.parametrize(
     ("key", "value", "said"),
     [
-        ("loop.batch", True, "loop.batch is True. Set it to a whole number of 1 or more."),
+        ("loop.audit", True, "loop.audit is True. Set it to a whole number of 0 or more."),
         ("seed", "1", "seed is '1'. Set it to a whole number of 0 or more."),
         ("train.lr", float("nan"), "train.lr is nan. Set it to a number from 0 up."),
         ("stop.stable", 2, "stop.stable is 2. Set it to a number from 0 to 1."),

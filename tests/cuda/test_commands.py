@@ -48,7 +48,9 @@ def tagged():
 @pytest.mark.parametrize("strategy", presets.names("strategy"))
 def test_each_strategy(strategy, blobs, tmp_path):
     settings = {"strategy.target": 1} if strategy == "search" else {}
-    result = run("linear", blobs, tmp_path, settings, strategy=strategy)
+    if strategy == "replay":
+        settings = {"strategy.run": run("linear", blobs, tmp_path / "first").out}
+    result = run("linear", blobs, tmp_path / "run", settings, strategy=strategy)
     assert result.history[-1]["accuracy"] > 0.7
 
 

@@ -57,7 +57,7 @@ def test_another_fit_is_a_change(run, tmp_path):
 def test_the_learner_is_said_and_kept(cli, blobs_file, tmp_path, words, learner):
     data = "data=arrays", f"data.path={blobs_file}", "model=linear", "loop.budget=10", "out=run"
     status, *said = cli("run", *data, *words)
-    assert status == 0 and "fitted by" in "".join(said)
+    assert status == 0 and f"(learner={learner}," in "".join(said)
     assert cli("status", "run", "--doubts")[0] == 0
     assert RunFolder(tmp_path / "run").config.learner == learner
 
