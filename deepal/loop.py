@@ -113,10 +113,13 @@ class Loop:
             raise ClassAdded
 
     def end_round(self, query: Query) -> None:
-        if query.finishing:
-            self.store.finish_round({"train_s": 0.0, "finishing": 1})
-        else:
-            self.store.finish_round(self.check(query) if query.is_check else self.retrain())
+        store = self.store
+        if query.finishing and not self.planner.learns_from(query):
+            store.finish_round({"train_s": 0.0, "finishing": 1})
+            return
+        if query.finishing:  # What the finish has bought so far becomes training data.
+            store.commit(store.finish_with(since=query.round + 1))
+        store.finish_round(self.check(query) if query.is_check else self.retrain())
 
     def retrain(self) -> Row:
         self.leave_out_changed()

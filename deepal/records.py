@@ -50,7 +50,7 @@ class Query:
     importance: [k], how much each label counts in the loss, where they count unequally.
     round: the number of the round that asks for these items.
     population: in a round of active testing, how many items there were to draw from.
-    finishing: whether `deepal finish` asks, in which case the model is not retrained.
+    finishing: whether `deepal finish` asks, and not the strategy.
     """
 
     ids: Ids

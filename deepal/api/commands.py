@@ -85,6 +85,7 @@ def finish(
     *,
     error: float,
     out: str | PathLike[str],
+    recall: Mapping[str, float] | None = None,
     labeler: Labeler | Callable[[Tensor], Any] | None = None,
     verbose: bool = True,
     trust: bool = False,
@@ -93,14 +94,20 @@ def finish(
 
     run: the run folder, or what `deepal.run` returned. The same call again resumes.
     error: with 95% confidence, at most this share of the labels differs from the labeler's own.
+    recall: for each class in it, also at least this share of its images carries its label.
     out: the folder to write. labeler: replaces the run's own labeler.
     trust: also call the plug-ins that the run folder names.
     """
     if isinstance(error, bool) or not isinstance(error, Real) or not 0 <= float(error) < 1:
         raise UserError(f"--error is {error!r}. Give a fraction below 1, such as 0.03 for 3%.")
+    for name, least in (recall or {}).items():
+        if isinstance(least, bool) or not isinstance(least, Real) or not 0 < float(least) <= 1:
+            raise UserError(f'--recall is {least!r} for "{name}". Give a fraction, such as 0.95.')
+    least_of = {str(name): float(least) for name, least in (recall or {}).items()}
     root, folder = folder_of(run, trust), paths.local(out)
     builder = builder_of(root, labeler, objects_of(run))
-    return folder / "labels.csv" if finish_pool(builder, root, error, folder, verbose) else None
+    is_done = finish_pool(builder, root, error, least_of, folder, verbose)
+    return folder / "labels.csv" if is_done else None
 
 
 def report(

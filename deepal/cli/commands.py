@@ -92,7 +92,7 @@ def search(args: Namespace) -> None:
 
 
 def finish(args: Namespace) -> None:
-    deepal.finish(args.run, error=args.error, out=args.out)
+    deepal.finish(args.run, error=args.error, recall=dict(args.recall), out=args.out)
 
 
 def evaluate(args: Namespace) -> None:

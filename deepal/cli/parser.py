@@ -1,7 +1,8 @@
 """The arguments and the help of every command."""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from textwrap import fill
 from typing import Any
@@ -102,6 +103,8 @@ def build_parser() -> ArgumentParser:
     add = command("finish", "label a run's whole pool, within a stated share of errors", details)
     add("run", **run_folder)
     add("--error", type=float, required=True, metavar="E", help="such as 0.03")
+    about = "at least the share R of that class gets its label, as in crack=0.95; may be repeated"
+    add("--recall", type=_recall, action="append", default=[], metavar="CLASS=R", help=about)
     add("--out", type=Path, required=True, metavar="DIR")
 
     summary = "measure a run's model, class by class, on images that it was not trained on"
@@ -158,3 +161,10 @@ def _epilog(command: str, examples: list[str]) -> str:
             fill(f"{group}: {', '.join(presets.names(group))}", 80, subsequent_indent="  ")
         )
     return "\n".join(lines)
+
+
+def _recall(text: str) -> tuple[str, float]:
+    name, _, least = text.rpartition("=")
+    with suppress(ValueError):
+        return name, float(least)
+    raise ArgumentTypeError(f'"{text}" is no class and fraction, such as crack=0.95')

@@ -221,7 +221,8 @@ class RoundTrainer:
         for chunk, said in chances(network, self.learner.source, ids, Chunker(network)):
             guess, confidence = (part.cpu().numpy() for part in said.decided(task))
             for row, id in enumerate(chunk.tolist()):
-                if earlier := self.store.earlier.get(id):  # Only its new classes are in question.
+                if id in self.store.unknown and (earlier := self.store.earlier.get(id)):
+                    # Only its new classes are in question.
                     known = [name not in self.store.unknown.get(id, ()) for name in classes]
                     guess[row, known] = task.encode([earlier], classes)[0, known]
                     confidence[row, known] = 1

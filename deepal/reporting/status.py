@@ -83,8 +83,8 @@ def _finish(run: RunFolder) -> list[str]:
         return []
     goal, bought = run.finish, len(run.labels_for("finish"))
     return [
-        f"Finish: within an error of {100 * goal['error']:g}%, into {goal['out']}. Its {bought:,} "
-        f"labels are trained on if you raise loop.budget."
+        f"Finish: within an error of {100 * goal['error']:g}%, into {goal['out']}. Its last "
+        f"{bought:,} labels are trained on if you raise loop.budget."
     ]
 
 

@@ -51,7 +51,7 @@ class Planner:
         # Whatever the selector picks, these are due.
         closed = store.closed
         held_out = (id for id in (*store.audit, *store.validation) if id not in closed)
-        owed = np.array([*dict.fromkeys([*held_out, *store.awaited])], int)
+        owed = np.array([*dict.fromkeys([*held_out, *store.awaited, *store.second_opinions])], int)
         if not round and (given := self.trainer.examples()):  # Labels that came with the data.
             return Query(np.concatenate([given.ids, owed]), np.zeros(len(given) + len(owed)))
         # The last query shrinks to fit the budget, less what the final checks need.
@@ -132,6 +132,10 @@ class Planner:
     def room(self) -> int:
         """How many more labels may be bought."""
         return self.budget - self.spent
+
+    def learns_from(self, query: Query) -> bool:
+        """Whether the model trains on the answers to a finish's query."""
+        return False
 
     def describe(self) -> str | None:
         """What the labels are for, where that is not training."""

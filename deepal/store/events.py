@@ -154,6 +154,13 @@ class SampleDrawn:
 
 
 @dataclass(frozen=True)
+class SampleGrown:
+    """Further draws for the last sample."""
+
+    ids: list[Id]
+
+
+@dataclass(frozen=True)
 class DoubtsListed:
     """doubts.csv was written anew, so an answer there counts even if an earlier list had it."""
 
@@ -193,6 +200,7 @@ Event = (
     | CandidatesCounted
     | FinishSet
     | SampleDrawn
+    | SampleGrown
     | DoubtsListed
     | Stopped
     | Outdated

@@ -17,6 +17,7 @@ class LabelLog:
     overruled: each id's last line that another person or source has since replaced.
     settled: the ids that are never asked for again, as they are labelled or skipped.
     asked_again: how often the run itself has taken an id's label back.
+    disputed: the first answer of each id that a finish has asked for again.
     A line with `change` was rewritten by a change of classes. `said` is a label as its source
     spells it, where that differs.
     """
@@ -27,6 +28,7 @@ class LabelLog:
         self.overruled: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
+        self.disputed: dict[int, str] = {}
         self._by_source: dict[int, dict[str | None, Line]] = {}  # The newest comes last.
 
     @cached_property
@@ -67,6 +69,8 @@ class LabelLog:
             before = self.latest.pop(line["id"], None)
             if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
                 self.overruled[line["id"]] = before
+        if first := line.get("disputed"):
+            self.disputed.setdefault(line["id"], first)
         by_source = self._by_source.setdefault(line["id"], {})
         by_source.pop(line.get("source"), None)
         self.latest[line["id"]] = by_source[line.get("source")] = line

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict  # pydantic needs this one on Python 3.1
 from deepal.store.reading import checked
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]
+Rate = Annotated[float, Field(gt=0, lt=1)]
 Pair = Annotated[list[str | None], Field(min_length=2, max_length=2)]
 
 
@@ -42,10 +43,12 @@ class ClassRecord(TypedDict):
 
 
 class FinishRecord(TypedDict):
-    """since: its first round. budget: the run's, at that time. expected: labels, by the end.
+    """since: the first round that its model has not trained on.
 
+    budget: the run's, when it began. expected: labels, by the end.
     owner: where the run lay when it was given `out`. A copy of it does not write there.
     written: a digest of what `out` was last written from.
+    recall: the least for each class, by its name after the first `class_changes` changes.
     """
 
     error: float
@@ -55,11 +58,19 @@ class FinishRecord(TypedDict):
     budget: int
     expected: int
     written: int | None
+    expected_range: NotRequired[list[int]]
+    recall: NotRequired[dict[str, float]]
+    class_changes: NotRequired[int]
 
 
 class DrawnSample(TypedDict):
+    """The fields of `Sample`, by id. class_changes: how many preceded the names in `recalled`."""
+
     ids: list[Id]
     outside: list[Id]
+    rate: NotRequired[Rate]
+    recalled: NotRequired[dict[str, Rate]]
+    class_changes: NotRequired[int]
 
 
 class _Query(TypedDict):

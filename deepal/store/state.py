@@ -100,6 +100,8 @@ class RunState:
                     self.finish = finish
                 case events.SampleDrawn(sample):
                     self.samples.append(sample)
+                case events.SampleGrown(ids):
+                    self.samples[-1] = self.samples[-1] | {"ids": self.samples[-1]["ids"] + ids}
                 case events.DoubtsListed():
                     self.doubt_lists += 1
                 case events.Stopped(reason):
@@ -114,7 +116,7 @@ class RunState:
         before = self.earlier.pop(id, None) or self.log.latest.get(id, {}).get("label")
         self.log.add(line)
         is_asked_again = is_by_run and line["label"] is None and id in self.unknown
-        if is_asked_again and before and self.class_list.fits(before):
+        if (is_asked_again or "disputed" in line) and before and self.class_list.fits(before):
             self.earlier[id] = before
         elif not is_by_run or line["label"] is None:
             self.unknown.pop(id, None)
@@ -131,7 +133,7 @@ class RunState:
                 self.unknown |= {id: lacking} if lacking else {}
                 if self.earlier.pop(id, None) and None not in said:
                     self.earlier[id] = classes.label([*map(str, said)])
-        self.class_list = classes
+        self.class_list, self.earlier = classes, self.earlier if classes.multilabel else {}
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
         """All rows get the same columns. `history` is replaced, so that views see the change."""
@@ -228,6 +230,16 @@ class RunState:
         return [id for id in again if id not in self.left_out]
 
     @property
+    def second_opinions(self) -> list[int]:
+        """Ids whose answers a finish has disputed, and that have had no second one yet."""
+        settled, left_out = self.log.settled, self.left_out
+        return [id for id in self.log.disputed if id not in settled and id not in left_out]
+
+    @property
+    def bought_to_finish(self) -> list[int]:
+        return [id for id in self.log.labels if self.log.latest[id].get("finish")]
+
+    @property
     def left_out(self) -> dict[int, str]:
         """Files that are missing, damaged or copies of others."""
         return self.item_table.left_out
@@ -239,7 +251,7 @@ class RunState:
 
     @property
     def finishing(self) -> int | None:
-        """The round in which a finish began, unless the run has gone back to training since."""
+        """A finish's first round after training, unless the run has gone back to training."""
         since = self.finish and self.finish["since"]
         if not since or figures.latest(self.history).start >= since:
             return None
@@ -254,7 +266,7 @@ class RunState:
     @property
     def taken(self) -> set[int]:
         """Ids that a strategy may not pick: closed, held out, or asked for again anyway."""
-        return self.closed.union(self.held_out, self.awaited)
+        return self.closed.union(self.held_out, self.awaited, self.second_opinions)
 
     @property
     def measuring(self) -> set[int]:
@@ -263,7 +275,7 @@ class RunState:
         drawn = query.ids.tolist() if query and query.is_check else ()
         samples, originals = self.samples if self.finishing else (), self.originals
         blind = (originals.get(id, id) for sample in samples for id in sample["ids"])
-        return {*self.held_out, *self._audited_or_checked(), *drawn, *blind}
+        return {*self.held_out, *self._audited_or_checked(), *drawn, *blind, *self.second_opinions}
 
     @property
     def hidden_from_search(self) -> set[int]:

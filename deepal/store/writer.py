@@ -75,7 +75,7 @@ class Store(WritableRun):
         record |= {"keys": [*map(self.source.key, ids)], "select_s": select_s}
         self.commit(Asked(query.round, record))
 
-    def begin_finish(self, error: float, out: Path) -> None:
+    def begin_finish(self, error: float, recall: Mapping[str, float], out: Path) -> None:
         """A finish that is under way takes the new goal, and keeps its samples and answers."""
         finish = FinishRecord(
             error=float(error),
@@ -85,6 +85,8 @@ class Store(WritableRun):
             budget=self.config.loop.budget,
             expected=0,
             written=None,
+            recall={**recall},
+            class_changes=len(self.class_list.changes),
         )
         self.commit(FinishSet(finish), Stopped(None))
 

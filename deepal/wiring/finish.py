@@ -1,18 +1,25 @@
 """Turning a run from training to finishing its pool, and taking it as far as it goes."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from deepal.errors import ClassAdded, UserError
+from deepal.errors import ClassAdded, UserError, suggest
 from deepal.loop import Loop
 from deepal.selection.finish.certificate import CERTIFICATE, require_ours
-from deepal.selection.finish.finisher import Finisher
+from deepal.selection.finish.finisher import Finisher, span
 from deepal.wiring.builder import RunBuilder
 
-WORTH_SAYING = 0.85  # More training is advised if it should cost less than this share.
 
-
-def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbose: bool) -> bool:
+def finish_pool(
+    builder: RunBuilder,
+    root: Path,
+    error: float,
+    recall: Mapping[str, float],
+    out: Path,
+    verbose: bool,
+) -> bool:
     """True once the labels are written, and false while it waits for answers."""
     if builder.config.choices.command != "run":
         raise UserError(
@@ -24,8 +31,13 @@ def finish_pool(builder: RunBuilder, root: Path, error: float, out: Path, verbos
     require_ours(out)
     while True:
         with suppress(ClassAdded), builder.open(root) as loop:
+            classes = loop.store.classes
+            for name in recall.keys() - {*classes}:
+                raise UserError(
+                    f'--recall names "{name}", which is no class. {suggest(name, classes)}'
+                )
             _end_training(loop)
-            loop.store.begin_finish(error, out.absolute())
+            loop.store.begin_finish(error, recall, out.absolute())
             loop.planner = finisher = builder.finisher(loop)
             loop.bring_up_to_date()  # Any fine-tuning comes before the model is fixed.
             done = _run_with_outlook(loop, finisher) if verbose else loop.run()
@@ -42,7 +54,7 @@ def _end_training(loop: Loop) -> None:
     query = store.open_query()
     if not (store.history or query) or not (store.labels_for("train") or store.config.zero_shot):
         raise UserError(f"{store.root} has no model yet. Label its first query, and finish then.")
-    if query and not query.finishing:
+    if query and not (query.finishing and query.round >= (store.finishing or 0)):
         loop.end_round(query)
 
 
@@ -67,27 +79,21 @@ def _run_with_outlook(loop: Loop, finisher: Finisher) -> bool:
 
 
 def _outlook(finisher: Finisher) -> str:
-    forecast, spent, budget = finisher.forecast(), finisher.spent, finisher.schedule.budget
-    cost, left = forecast.cost, len(forecast.tally.open)
-    lines = [
-        f"{left:,} items have no label. An error of {100 * finisher.error:g}% should take about "
-        f"{cost:,} more labels. That is a forecast, which the answers will correct."
-    ]
-    if spent + cost > budget:
-        lines.append(f"This goes past loop.budget, which is {budget:,}.")
-    more, in_all = forecast.after_training()
-    if in_all < WORTH_SAYING * cost:
-        lines.append(
-            f"More training may be cheaper: about {in_all:,} labels, of which {more:,} train. For "
-            f"that, repeat the run's command with loop.budget={max(spent, budget) + more}."
-        )
-    else:
-        lines.append("More training is unlikely to save much.")
-    return "\n".join(lines)
+    forecast, budget = finisher.forecast(), finisher.schedule.budget
+    said = (
+        f"{len(forecast.tally.open):,} items have no label. An error of {100 * finisher.error:g}% "
+        f"should take about {span(*replace(forecast, recalls=()).cost_range)} more labels."
+    )
+    if forecast.recalls:
+        said += f" With --recall, it should take {span(*forecast.cost_range)} in all."
+    said += " That is a forecast, which the answers will correct."
+    if finisher.spent + forecast.cost > budget:
+        said += f"\nThis goes past loop.budget, which is {budget:,}."
+    return said
 
 
 def _ending(finisher: Finisher) -> str:
-    tally, out = finisher.tally(), finisher.out
+    tally, out = finisher.forecast().tally, finisher.out
     given = tally.labelled - len(tally.open)
     return (
         f"{finisher.reason_to_stop()} The labeler gave {given:,} labels, and the model "

@@ -12,6 +12,7 @@ import deepal
 from deepal import UserError
 from deepal.data.source import spread
 from deepal.labelers import Labeler
+from deepal.loop import Loop
 from deepal.records import Answer
 from deepal.store import RunFolder
 from deepal.store.writer import Store
@@ -47,7 +48,6 @@ def finish(run, error=0.04, **options):
 
 def test_the_pool_is_labelled_by_the_fixed_model_and_the_labeler(run, truth, cli, tmp_path):
     before = run()
-    weights = (before.out / "model.safetensors").read_bytes()
     status, printed, _ = cli("finish", "run", "--error", "0.04", "--out", "out")
     assert status == 0 and "should take about" in printed and "goes past loop.budget" in printed
     table, bought = rows(tmp_path / "out/labels.csv"), RunFolder(before.out).log.labels
@@ -64,8 +64,10 @@ def test_the_pool_is_labelled_by_the_fixed_model_and_the_labeler(run, truth, cli
     assert sum(int(row["model"]) for row in classes) == 1500 - len(bought)
     assert "95% confidence, at most 4%" in (tmp_path / "out/certificate.txt").read_text()
 
+    weights, after = (before.out / "model.safetensors").read_bytes(), RunFolder(before.out)
     assert run().labels == bought and (before.out / "model.safetensors").read_bytes() == weights
-    assert RunFolder(before.out).figures["accuracy"] == before.history[-1]["accuracy"]
+    trained, (sample,) = after.labels_for("train").keys(), after.samples
+    assert len(trained) > 40 and trained <= {*sample["outside"]} - {*sample["ids"]}
     assert cli("status", "run")[0] == cli("report", "run")[0] == 0
 
 
@@ -82,14 +84,14 @@ def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(r
 
     result = run(budget=len(first.log.labels) + 20)
     trained = [row["labels"] for row in result.history if not row.get("finishing")]
-    assert trained == [20, 40, len(first.log.labels), len(result.labels)]
+    assert trained[-2:] == [len(first.log.labels), len(result.labels)]
     assert len(RunFolder(out).labels_for("train")) == len(result.labels)
     finish(out)
     assert len(RunFolder(out).samples) > len(first.samples)
     assert "risk of 4.5%" not in (tmp_path / "out/certificate.txt").read_text()
 
 
-@pytest.mark.parametrize("step", ["SampleDrawn", "Asked", "RoundEnded", "FinishSet"])
+@pytest.mark.parametrize("step", ["SampleDrawn", "Asked", "RoundEnded", "FinishSet", "Answered"])
 def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, monkeypatch):
     whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
     usual = Store.commit
@@ -104,6 +106,86 @@ def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, mo
         with pytest.raises(KeyboardInterrupt):
             finish(out)
     assert finish(out).read_bytes() == finish(whole).read_bytes()
+
+
+def test_a_finish_that_is_killed_while_it_trains_ends_as_an_unbroken_one(
+    run, tmp_path, monkeypatch
+):
+    whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
+
+    def dying(loop):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "retrain", dying)
+        with pytest.raises(KeyboardInterrupt):
+            finish(out)
+    assert finish(out).read_bytes() == finish(whole).read_bytes()
+    assert [row["labels"] for row in RunFolder(out).history[:2]] == [20, 40]
+
+
+def test_a_class_keeps_its_recall_and_the_cost_is_told_first(run, truth, cli, tmp_path):
+    def recall():
+        said = np.array([row["label"] for row in rows(tmp_path / "out/labels.csv")])
+        return np.mean(said[truth == "bee"] == "bee")
+
+    finish(run().out, 0.2)
+    assert recall() < 0.98
+    goal = "finish", "run", "--error", "0.2", "--out", "out", "--recall"
+    assert 'Did you mean "bee"' in cli(*goal, "bea=0.98")[2]
+    assert "fraction" in cli(*goal, "bee=98")[2]
+    assert "With --recall, it should take" in cli(*goal, "bee=0.98")[1]
+    assert recall() >= 0.98 and len(RunFolder(tmp_path / "run").log.labels) < 1400
+    said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
+    assert 'At least 98% of the images of "bee"' in said
+
+
+def test_disputed_answers_are_asked_again_blind_and_the_bound_counts_the_first(
+    run, truth, tmp_path
+):
+    class Hasty(Labeler):
+        """Slips on each tenth item, but only the first time."""
+
+        asked, seen, guessed_again = [], set(), set()
+
+        def submit(self, query):
+            self.asked = query.ids.tolist()
+            self.guessed_again |= self.seen & self.desk.guesses(self.asked).keys()
+
+        def poll(self):
+            ids, self.asked = self.asked, []
+            slips = {id for id in ids if id % 10 == 0} - self.seen
+            self.seen.update(ids)
+            return [Answer(id, NAMES[NAMES.index(truth[id]) - (id in slips)]) for id in ids]
+
+    table = rows(finish(out := run().out, 0.15, labeler=Hasty()))
+    after = RunFolder(out)
+    changed = [id for id, first in after.log.disputed.items() if first != after.log.labels[id]]
+    assert len(changed) > 10 and not Hasty.guessed_again
+    assert all(table[id]["label"] == truth[id] for id in changed)
+    said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
+    assert f"and {len(changed)} changed" in said
+    sampled = after.samples[0]["ids"]
+    held = int(said.split(" held ")[1].split()[0])
+    assert held >= len({*sampled} & {*changed}) > 0
+
+
+def test_disputed_answers_come_in_a_sheet_and_keep_their_labels_meanwhile(run, truth):
+    out, slips = run().out, []
+    run(labeler="files")
+    while not finish(out, 0.1):
+        now = RunFolder(out)
+        answers = {id: truth[id] for id in now.asked(now.round)}
+        assert {*now.second_opinions} <= {*now.labels_for("train"), *now.labels_for("finish")}
+        if now.samples and not slips:
+            slips = [*answers][:4]
+            answers |= {id: NAMES[NAMES.index(truth[id]) - 1] for id in slips}
+        lines = "".join(f"{id},{label}\n" for id, label in answers.items())
+        (now.round_folder(now.round) / "query.csv").write_text("id,label\n" + lines)
+    assert finish(out, 0.1)
+    log = RunFolder(out).log
+    assert (again := log.disputed.keys() & {*slips})
+    assert all(log.labels[id] == truth[id] for id in again)
 
 
 def test_the_sample_is_blind_and_skips_get_no_label(run, truth):

@@ -12,8 +12,10 @@ import numpy as np
 from deepal.records import NONE_OF_THESE
 from deepal.runtime import atomic
 from deepal.selection.finish.by_class import ClassErrors, errors_by_class
+from deepal.selection.finish.disputes import first_answers
 from deepal.selection.finish.forecast import Forecast
 from deepal.selection.finish.ranking import DoubtRanking
+from deepal.selection.finish.recall import RecallTally
 from deepal.selection.finish.tally import RISK, ErrorTally
 from deepal.store.tables import require_replaceable, write_csv
 from deepal.store.writer import Store
@@ -48,7 +50,9 @@ def write_results(out: Path, store: Store, ranking: DoubtRanking, forecast: Fore
     write_csv(out / "classes.csv", header, map(astuple, classes))
     parts = [
         _promise(forecast, store.class_list.multilabel),
+        *map(_recall, forecast.recalls),
         _account(sources, len(store.log.labels.keys() - store.left_out.keys())),
+        *_second_opinions(store),
         _grounds(forecast.tally),
         _classes(classes),
         _assumptions(store),
@@ -96,6 +100,25 @@ def _promise(forecast: Forecast, multilabel: bool) -> str:
     )
 
 
+def _recall(recall: RecallTally) -> str:
+    return (
+        f"Also promised, within the same {1 - RISK:.0%}. At least {100 * recall.target:g}% of the "
+        f'images of "{recall.name}" carry its label: {recall.least_found:,} or more do, and at '
+        f"most {recall.bound:,} do not."
+    )
+
+
+def _second_opinions(store: Store) -> Iterator[str]:
+    if asked := store.log.disputed:
+        first, labels = first_answers(store), store.log.labels
+        changed = sum(first.get(id) != labels.get(id) for id in asked)
+        yield (
+            f"Asked again. The model firmly disputed {len(asked):,} answers, so they were asked "
+            f"for once more, with no guess shown, and {changed:,} changed. labels.csv has the "
+            "second answers. The bound counts the first."
+        )
+
+
 def _account(sources: Counter[str], bought: int) -> str:
     said = f"Counted. The labeler gave {sources['human']:,} labels"
     if (copies := sources["human"] - bought) > 0:
@@ -117,8 +140,8 @@ def _grounds(tally: ErrorTally) -> str:
         for s in tally.answered_samples
     )
     return (
-        f"Grounds. The model's labels were fixed first. {' '.join(samples)} That bounds the errors "
-        "by the exact hypergeometric law. Those that the labeler has found are taken off."
+        f"Grounds. The model was fixed first. {' '.join(samples)} That bounds the errors "
+        "by an exact hypergeometric test. Those that the labeler has found are taken off."
     )
 
 
@@ -153,8 +176,8 @@ def _sha256(path: Path) -> str:
 
 
 _ASSUMED = (
-    "Assumed. The labeler gives an image the same answer whenever asked, and their answers count "
-    "as right. The images have not changed since the model labelled them. The confidence is over "
-    "the draw of the samples, for all that this run folder ever certifies. It does not cover "
-    "picking the best of several runs or copies."
+    "Assumed. The labeler's first answer for an image does not depend on when it is asked for. "
+    "Their answers count as right. The images have not changed since the model labelled them. The "
+    "confidence is over the draw of the samples, for all that this run folder ever certifies. It "
+    "does not cover picking the best of several runs or copies."
 )

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,27 +11,31 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive
 from deepal.selection.finish.certificate import write_results
+from deepal.selection.finish.disputes import disputed, taking_back
 from deepal.selection.finish.forecast import Forecast
+from deepal.selection.finish.ranked_answers import RankedAnswers
 from deepal.selection.finish.ranking import RANKING, DoubtRanking
-from deepal.selection.finish.tally import ErrorTally, Sample, risk_of
+from deepal.selection.finish.tally import ErrorTally, risk_of
 from deepal.selection.planner import Planner, Step
-from deepal.store.events import SampleDrawn
+from deepal.store.events import Event, SampleDrawn, SampleGrown
 from deepal.store.figures import checksum_of, short_digest
 from deepal.store.reclassing import asking_again
-from deepal.store.schemas import FinishRecord
+from deepal.store.schemas import DrawnSample, FinishRecord
 
 log = logging.getLogger(__name__)
+NO_IDS = np.empty(0, np.int64)
 
 
 @dataclass
 class Finisher(Planner):
     """Takes the planner's place once `deepal finish` has set a goal. model: the latest one.
 
-    A copy of a file is an item like any other, and its original's answer is its answer.
+    The model trains on each batch, until a sample is drawn, which fixes it.
     Unlike a planner, it writes: its ranking, its forecast and the results.
     """
 
     model: Callable[[], Evaluator]
+    _ranked: tuple[int | None, DoubtRanking] | None = field(default=None, init=False)
 
     @property
     def goal(self) -> FinishRecord:
@@ -49,6 +52,13 @@ class Finisher(Planner):
         return self.goal["error"]
 
     @property
+    def recall(self) -> dict[str, float]:
+        """The least recall of each class that has one, by its name today."""
+        after, since = self.store.class_list.after, self.goal.get("class_changes", 0)
+        rising = sorted(self.goal.get("recall", {}).items(), key=lambda pair: pair[1])
+        return {now: least for name, least in rising if (now := after(name, since))}
+
+    @property
     def out(self) -> Path:
         return Path(self.goal["out"])
 
@@ -59,6 +69,15 @@ class Finisher(Planner):
         if self.is_done or query is None:
             return self.spent
         return max(self.goal["expected"], self.spent + len(self.wanted(query)))
+
+    @property
+    def budget_range(self) -> tuple[int, int]:
+        """The least and the most that `budget` is likely to come to."""
+        query, budget = self.store.open_query(), self.budget
+        if self.is_done or query is None:
+            return budget, budget
+        low, high = self.goal.get("expected_range", (budget, budget))
+        return max(low, self.spent + len(self.wanted(query))), max(high, budget)
 
     @property
     def room(self) -> int:
@@ -78,8 +97,23 @@ class Finisher(Planner):
     def is_done(self) -> bool:
         if not self.trainer.trained_on or self.trainer.has_other_classes or self.outdated:
             return False  # There is no model to rank with until it is trained again.
-        tally = self.tally()
-        return tally.bound <= tally.allowed(self.error)
+        if self.store.second_opinions or not self.forecast().is_met:
+            return False
+        return not disputed(self.store, self.ranking)
+
+    @property
+    def learns(self) -> bool:
+        """Whether the model is still free to change. `train.final` is too slow for each batch."""
+        return not self.config.train.final and self.ranking.first_sample == len(self.store.samples)
+
+    def learns_from(self, query: Query) -> bool:
+        store = self.store
+        if query.round < self.goal["since"]:  # The training was cut short.
+            return True
+        is_due = store.labels_for("finish") and not (
+            self.outdated or self.trainer.has_other_classes
+        )
+        return bool(is_due) and self.learns and not self.forecast().is_met
 
     def reason_to_stop(self) -> str | None:
         if not self.is_done:
@@ -105,40 +139,20 @@ class Finisher(Planner):
             return f"The labels and their certificate are in {self.out}."
         return f"Finishing within an error of {100 * self.error:g}%."
 
-    @cached_property
+    @property
     def ranking(self) -> DoubtRanking:
-        self.trainer.catch_up()
-        if ready := self.trainer.ready:
-            ready.backlog.embed_up_to(len(ready.backlog))
-        return DoubtRanking.of(self.store, self.model())
-
-    def tally(self) -> ErrorTally:
-        ranking, store = self.ranking, self.store
-        labels, originals, left_out = store.log.labels, store.originals, store.left_out
-        closed = [id for id in store.closed if originals.get(id, id) == id]
-        sources = dict(zip(closed, closed, strict=True))
-        sources |= {copy: id for copy, id in originals.items() if id in sources}
-        ranks = ranking.ranks[np.array([*sources], np.int64)]
-        wrong, unlabelled = {}, set()
-        for rank, id, guess in zip(
-            ranks.tolist(), sources.values(), ranking.labels(ranks), strict=True
-        ):
-            if id not in left_out:
-                wrong[rank] = labels.get(id) != guess
-            if id in left_out or id not in labels:
-                unlabelled.add(rank)
-        samples = [
-            Sample(self._ranks(drawn["ids"]), self._ranks(drawn["outside"]), risk_of(number))
-            for number, drawn in enumerate(store.samples)
-            if number >= ranking.first_sample
-        ]
-        return ErrorTally(store.items, wrong, unlabelled, samples)
+        if self._ranked is None or self._ranked[0] != self.store.finishing:
+            self.trainer.catch_up()
+            if ready := self.trainer.ready:
+                ready.backlog.embed_up_to(len(ready.backlog))
+            self._ranked = self.store.finishing, DoubtRanking.of(self.store, self.model())
+        return self._ranked[1]
 
     def forecast(self) -> Forecast:
-        tally, trained = self.tally(), self.store.labels_for("train").keys()
-        copies = [copy for copy, id in self.store.originals.items() if id in trained]
-        seen, risk = {*self._ranks([*trained, *copies])}, risk_of(len(self.store.samples))
-        return Forecast(tally, self.ranking.doubts, seen, self.error, risk)
+        store, answers = self.store, RankedAnswers(self.store, self.ranking)
+        recalls = [answers.recall_tally(name, least) for name, least in self.recall.items()]
+        model, risk = (self.ranking.doubts, answers.biased), risk_of(len(store.samples))
+        return Forecast(answers.tally, *model, self.error, risk, recalls, self.learns)
 
     def next(self) -> Step:
         store = self.store
@@ -148,34 +162,68 @@ class Finisher(Planner):
             return asking_again(store, unknown)
         if awaited := store.awaited:  # The model needs them first.
             return Query(awaited, np.zeros(len(awaited)), round=store.round, finishing=True)
+        if again := store.second_opinions:
+            log.info("Asking again for %s answers that the model disputes.", f"{len(again):,}")
+            return Query(again, np.zeros(len(again)), round=store.round, finishing=True)
         if self.is_done:
             self._leave_out_changed()
         forecast = self.forecast()
-        if self.is_done:
+        if forecast.is_met:
+            if ids := disputed(store, self.ranking):
+                return [taking_back(store, ids)]
             self._deliver(forecast)
             return None
         ranks, is_sample = self._owed(forecast.tally)
-        if not ranks:
-            step = forecast.step(derive(self.seed, len(store.samples), "finish"))
-            if step.kind == "sample":
-                drawn = self.ranking.ids[step.ranks]
-                outside = self.ranking.ids[forecast.tally.open.gone]
-                return [SampleDrawn({"ids": drawn.tolist(), "outside": outside.tolist()})]
-            ranks = step.ranks.tolist()
-        ids = self._askable(np.array(ranks))
-        expected = max(forecast.cost, len(ids))
-        store.commit(store.finish_with(expected=self.spent + expected))
+        if ranks:
+            return self._query(self._askable(np.array(ranks)), forecast, is_sample=is_sample)
+        if len(doubtful := self._askable(forecast.doubtful())):
+            return self._query(self._to_learn_from(doubtful), forecast, doubtful)
+        return [self._draw(forecast)]
+
+    def _to_learn_from(self, doubtful: Ids) -> Ids:
+        """The run's strategy picks half, as it also finds errors that the model is sure of."""
+        if not self.learns or self.selector.exhausted():
+            return doubtful
+        picks = self._picks((len(doubtful) + 1) // 2)
+        return np.array(
+            [*dict.fromkeys([*(picks.ids if picks else ()), *doubtful])][: len(doubtful)]
+        )
+
+    def _draw(self, forecast: Forecast) -> Event:
+        store, ids = self.store, self.ranking.ids
+        drawn = sum(len(sample["ids"]) for sample in store.samples)
+        sample = forecast.drawn(derive(self.seed, drawn, "finish"))
+        if forecast.growing:
+            return SampleGrown(ids[sample.ranks[len(forecast.growing.ranks) :]].tolist())
+        assert sample.rate
+        record = DrawnSample(
+            ids=ids[sample.ranks].tolist(),
+            outside=ids[[*sample.outside]].tolist(),
+            rate=sample.rate,
+            recalled={**sample.recalled},
+            class_changes=len(store.class_list.changes),
+        )
+        return SampleDrawn(record)
+
+    def _query(
+        self, ids: Ids, forecast: Forecast, doubtful: Ids = NO_IDS, is_sample: bool = False
+    ) -> Query:
+        """Only the `doubtful` have their doubts as scores. It also records the forecast."""
+        store, spent = self.store, self.spent
+        cost, low, high = (max(n, len(ids)) for n in (forecast.cost, *forecast.cost_range))
+        likely = [spent + low, spent + high]
+        store.commit(store.finish_with(expected=spent + cost, expected_range=likely))
         kind = "a blind sample of {:,}" if is_sample else "{:,} doubtful items"
-        log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), f"{expected:,}")
-        doubts = self.ranking.doubts[self.ranking.ranks[ids]]  # A blind sample must not show them.
-        return Query(ids, doubts * (not is_sample), round=store.round, finishing=True)
+        log.info("Asking for %s. About %s labels to go.", kind.format(len(ids)), span(low, high))
+        doubts = self.ranking.doubts[self.ranking.ranks[ids]]
+        return Query(ids, doubts * np.isin(ids, doubtful), round=store.round, finishing=True)
 
     def _owed(self, tally: ErrorTally) -> tuple[list[int], bool]:
         """Unanswered ranks of a sample, or else of the held-out items; and whether of a sample."""
         for sample in tally.samples:
             if owed := [rank for rank in sample.ranks if rank not in tally.closed]:
                 return owed[: max(1000, len(sample.ranks) // 10)], True
-        return self._ranks([*self.store.held_out.keys() - self.store.closed]), False
+        return self.ranking.ranks_of(self.store.held_out.keys() - self.store.closed), False
 
     def _leave_out_changed(self) -> None:
         """The model must not label a file that has gone or been replaced since it was ranked."""
@@ -191,6 +239,7 @@ class Finisher(Planner):
         store = self.store
         state = short_digest(
             self.error,
+            *self.recall.items(),
             [*store.log.labels.items()],
             sorted(store.closed),
             checksum_of(store.root / RANKING),
@@ -204,5 +253,6 @@ class Finisher(Planner):
         ids = (originals.get(id, id) for id in self.ranking.ids[ranks].tolist())
         return np.array([*dict.fromkeys(ids)], np.int64)
 
-    def _ranks(self, ids: list[int]) -> list[int]:
-        return self.ranking.ranks[np.array(ids, np.int64)].tolist()
+
+def span(low: int, high: int) -> str:
+    return f"{low:,} to {high:,}" if low < high else f"{low:,}"

@@ -1,5 +1,6 @@
 """The model's label for every item, fixed on disk before any sample is drawn."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -22,6 +23,7 @@ RANKING = "finish.safetensors"
 class DoubtRanking:
     """ids, guesses, confidence: by rank, the most doubtful first.
 
+    An item that a finish has bought keeps the guess from before the model trained on it.
     classes: the names that the guesses stand for today.
     first_sample, first_round: the run's first sample and query that are about these guesses.
     """
@@ -37,11 +39,12 @@ class DoubtRanking:
     def of(cls, store: Store, model: Evaluator) -> Self:
         """The one on disk, unless the classes, the images or a later training have outdated it."""
         tensors, notes = load_weights(store.root / RANKING)
-        kept = cls._saved(store, tensors, notes)
+        earlier = cls._saved(store, tensors, notes)
+        kept = earlier if notes.get("of") == f"{store.finishing} {store.items}" else None
         none_is_mended = kept and store.left_out.keys() >= {*tensors["damaged"].tolist()}
         if kept and none_is_mended and notes["images"] == _images(store):
             return kept
-        ranking = cls._predicted(store, model)
+        ranking = cls._predicted(store, model, earlier)
         if kept and ranking._agrees_with(kept, store):  # Files were only moved or touched.
             ranking.first_sample, ranking.first_round = kept.first_sample, kept.first_round
         ranking._save(store)
@@ -58,13 +61,23 @@ class DoubtRanking:
     def doubts(self) -> np.ndarray:
         return 1 - self.confidence
 
+    def ranks_of(self, ids: Iterable[int]) -> list[int]:
+        return self.ranks[np.fromiter(ids, np.int64)].tolist()
+
     def labels(self, ranks: Ids) -> list[str]:
         return task_for(self.guesses.ndim > 1).decode(self.guesses[ranks], self.classes)
+
+    def gives(self, name: str) -> np.ndarray:
+        """[N], by rank: whether the guess has this class."""
+        places = [place for place, known in enumerate(self.classes) if known == name]
+        if self.guesses.ndim > 1:
+            return self.guesses[:, places].any(1)
+        return np.isin(self.guesses, places)
 
     @classmethod
     def _saved(cls, store: Store, tensors: dict[str, Tensor], notes: dict[str, str]) -> Self | None:
         """The saved ranking, unless a change of classes could alter a sample's answers."""
-        if notes.get("of") != f"{store.finishing} {store.items}":
+        if len(tensors.get("ids", ())) != store.items:
             return None
         if (tensors["guesses"].ndim > 1) != store.class_list.multilabel:
             return None
@@ -77,11 +90,14 @@ class DoubtRanking:
         return cls(ids, guesses, confidence, [*map(str, names)], *firsts)
 
     @classmethod
-    def _predicted(cls, store: Store, model: Evaluator) -> Self:
+    def _predicted(cls, store: Store, model: Evaluator, earlier: Self | None) -> Self:
         everything = np.arange(store.items)
         guesses, confidence = predict(model.network, model.source, everything, model.chunker)
         store.leave_out_unreadable(np.flatnonzero(model.source.failed(everything)).tolist())
         confidence = overall(confidence)
+        if earlier and earlier.classes == [*model.classes]:
+            ranks = earlier.ranks[bought := store.bought_to_finish]
+            guesses[bought], confidence[bought] = earlier.guesses[ranks], earlier.confidence[ranks]
         for copy, original in store.originals.items():
             guesses[copy], confidence[copy] = guesses[original], confidence[original]
         ids = np.argsort(confidence, kind="stable")
