@@ -104,6 +104,7 @@ class Answer:
     id: the item's permanent number. label: one of the run's classes, or None. With
     `data.multilabel`, it is several joined by "|", or "none".
     by: the person who gave it. searched: whether they found the item in a search.
+    seat: the browser that gave it. undone_by: who restored it, by undoing their correction.
     """
 
     id: int
@@ -113,6 +114,8 @@ class Answer:
     source: str | None = None
     by: str | None = None
     searched: bool = False
+    seat: str | None = None
+    undone_by: str | None = None
 
 
 class SimulatedAnswer(Answer):

@@ -1,12 +1,16 @@
 """Which answers the page waits for, and which of those that arrive may be logged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from deepal.loop import Loop
+from deepal.page.assigner import Visitor
 from deepal.records import NONE_OF_THESE, Answer
 from deepal.store import RunFolder
+from deepal.store.events import Dissented
+from deepal.store.labels import Line
+from deepal.store.people import author_of
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,14 @@ class Verdict:
 class Change:
     """An answer, a correction or an undo. was: what the tab that sends it believes to be logged.
 
-    searched: whether the person found the item in a search.
+    searched: whether the person found the item in a search. undo: whether it takes a change back.
     """
 
     id: int
     to: Verdict
     was: Verdict = Verdict()
     searched: bool = False
+    undo: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,41 +47,35 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Dispute:
-    """`owner` answered `yours` for an item, and `other` then answered `theirs`."""
+    """`owner` answered `yours` for an item, and `others` then answered otherwise, by name."""
 
-    owner: str | None
+    id: int
+    owner: str
     yours: Verdict
-    other: str | None
-    theirs: Verdict
+    others: list[tuple[str | None, Verdict]]
 
 
 def verdict(run: RunFolder, id: int) -> Verdict:
-    line = run.log.latest.get(id)
-    if line is None or line.get("status") == "undone":
-        return Verdict()
-    return Verdict(line["label"], skipped=line["label"] is None)
+    return _verdict_of(run.log.latest.get(id))
 
 
-def record(
-    loop: Loop, changes: Sequence[Change], by: str | None, own: Collection[int] = ()
-) -> tuple[list[Refusal], dict[int, Dispute]]:
+def record(loop: Loop, changes: Sequence[Change], visitor: Visitor) -> list[Refusal]:
     """Log each change that fits the budget and starts from the answer that is in the log.
 
-    Repeats do no harm. Nobody can undo another's answer. Whoever is contradicted gets a dispute.
-    own: the ids that this person answered before they gave their name.
+    Repeats do no harm. Nobody can undo another's answer. An answer that is refused because
+    another's came first is logged as a dissent.
     """
     store, room, hidden = loop.store, loop.planner.room, loop.store.hidden_from_search
     # Answers from a search may not spend the budget of the held-out items and the checks.
     reserved = len({*store.held_out} - store.closed) + loop.planner.schedule.check
     accepted: dict[int, Change] = {}
-    refusals, disputes = [], {}
+    refusals, dissents = [], []
     for change in changes:
         id = change.id
         to, was = _renamed(store, change.to), _renamed(store, change.was)
         now = accepted[id].to if id in accepted else verdict(store, id)
         line = store.log.latest.get(id, {})
-        is_own = id in accepted or now == Verdict() or (id in own and "by" not in line)
-        owner = by if is_own else line.get("by")
+        is_own = id in accepted or now == Verdict() or author_of(line) in visitor.authors
         in_pool = 0 <= id < len(store.source) and id not in store.left_out
         if to is None or not in_pool or (change.searched and id in hidden):
             refusals.append(Refusal(id, "unknown", now))
@@ -84,19 +83,36 @@ def record(
         cost = (to.label is not None) - (now.label is not None)
         if now == to:
             continue
-        if owner != by and to != Verdict() and "source" not in line:
-            disputes[id] = Dispute(owner, now, by, to)
-        undoes_anothers = to == Verdict() and owner != by and "source" not in line
-        if now != (was or Verdict()) or undoes_anothers:
-            refusals.append(Refusal(id, "conflict", now, owner))
+        is_undo, is_anothers = change.undo or to == Verdict(), not (is_own or "source" in line)
+        if now != (was or Verdict()) or (is_undo and is_anothers):
+            by = visitor.name if is_own else store.people.name_of(line)
+            refusals.append(Refusal(id, "conflict", now, by))
+            if is_anothers and not is_undo:
+                dissents.append(_dissent(line, to, visitor))
         elif cost > max(room - change.searched * reserved, 0):
             refusals.append(Refusal(id, "budget", now))
         else:
             searched = change.searched or bool(now.label and line.get("searched"))
             accepted[id] = replace(change, to=to, searched=searched)
             room -= cost
-    store.append([_as_answer(change, _author(store, change, by)) for change in accepted.values()])
-    return refusals, disputes
+    store.append([_as_answer(store, change, visitor) for change in accepted.values()])
+    store.commit(*[Dissented(dissents)] * bool(dissents))
+    return refusals
+
+
+def disputes(run: RunFolder) -> Iterator[Dispute]:
+    """Yield everyone's open disagreements. An answer of a removed class counts for nothing."""
+    people = run.people
+    for (owner, id), later in people.unread.items():
+        lines = people.opinions[id]
+        said = {who: _renamed(run, _verdict_of(line)) for who, line in lines.items()}
+        others = [
+            (people.name_of(lines[who]), theirs)
+            for who, theirs in said.items()
+            if who in later and theirs and theirs != said[owner]
+        ]
+        if others and (yours := said[owner]) and id not in run.left_out:
+            yield Dispute(id, owner, yours, others)
 
 
 def taken_back(loop: Loop) -> list[int]:
@@ -128,14 +144,28 @@ def _renamed(run: RunFolder, answer: Verdict) -> Verdict | None:
     return Verdict(label) if label and run.class_list.fits(label) else None
 
 
-def _author(run: RunFolder, change: Change, by: str | None) -> str | None:
-    """Whoever takes back their correction restores the label's earlier author too."""
-    earlier, latest = run.log.overruled.get(change.id, {}), run.log.latest.get(change.id, {})
-    label = earlier.get("label") and run.class_list.present(earlier["label"])
-    is_reversal = label and label == change.to.label and latest.get("label")
-    return earlier.get("by") if is_reversal and latest.get("by") == by else by
+def _verdict_of(line: Line | None) -> Verdict:
+    if line is None or line.get("status") == "undone":
+        return Verdict()
+    return Verdict(line["label"], skipped=line["label"] is None)
 
 
-def _as_answer(change: Change, by: str | None) -> Answer:
+def _dissent(standing: Line, to: Verdict, visitor: Visitor) -> Line:
+    who = {"by": visitor.name, "seat": visitor.seat}
+    line = {name: standing[name] for name in ("id", "key", "round")} | {"label": to.label}
+    return line | {name: value for name, value in who.items() if value}
+
+
+def _as_answer(run: RunFolder, change: Change, visitor: Visitor) -> Answer:
+    """Whoever takes back their correction restores the answer's earlier author too."""
     status: Literal["skipped", "undone"] = "skipped" if change.to.skipped else "undone"
-    return Answer(change.id, change.to.label, status=status, by=by, searched=change.searched)
+    answer = Answer(change.id, change.to.label, status=status, searched=change.searched)
+    latest = run.log.latest.get(change.id)
+    if latest and (me := author_of(latest)) in visitor.authors:
+        for line in run.people.overruled(latest):
+            if _renamed(run, _verdict_of(line)) == change.to:
+                by = run.people.name_of(line)
+                return replace(answer, by=by, seat=line.get("seat"), undone_by=me)
+        if change.to == Verdict():
+            return replace(answer, by=visitor.name, seat=latest.get("seat"))
+    return replace(answer, by=visitor.name, seat=visitor.seat)

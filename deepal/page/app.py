@@ -121,17 +121,27 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
 
     @app.post("/api/classes")
     async def classes(name: Annotated[str, Body(embed=True, max_length=100)], who: Who) -> Response:
-        return await state_after(who, lambda: session.add_class(name))
+        return await state_after(who, lambda: session.add_class(name, who))
 
     @app.post("/api/classes/rename")
     async def rename(
         old: Name, new: Name, who: Who, merge: Annotated[bool, Body()] = True
     ) -> Response:
-        return await state_after(who, lambda: session.change_class(old, new, merge))
+        return await state_after(who, lambda: session.rename_class(old, new, merge, who))
 
     @app.post("/api/classes/remove")
-    async def remove(name: Name, who: Who) -> Response:
-        return await state_after(who, lambda: session.change_class(name, None))
+    async def remove(
+        name: Name, who: Who, most_labels: Annotated[int | None, Body()] = None
+    ) -> Response:
+        return await state_after(who, lambda: session.remove_class(name, most_labels, who))
+
+    @app.post("/api/classes/restore")
+    async def restore(name: Name, who: Who) -> Response:
+        return await state_after(who, lambda: session.restore_class(name, who))
+
+    @app.post("/api/name")
+    async def take_name(who: Who) -> Response:
+        return await state_after(who, lambda: session.take_name(who))
 
     @app.post("/api/budget")
     async def budget(budget: Annotated[int, Body(embed=True, le=10**9)], who: Who) -> Response:
@@ -143,7 +153,7 @@ def create_app(session: Session, token: str, origin: str | None = None) -> FastA
 
     @app.post("/api/disputes")
     async def dismiss(ids: Annotated[list[int], Body(embed=True)], who: Who) -> Response:
-        return await state_after(who, lambda: session.dismiss_disputes(ids))
+        return await state_after(who, lambda: session.dismiss_disputes(ids, who))
 
     @app.post("/api/leave")
     async def leave(visitor: Who) -> Response:

@@ -11,6 +11,7 @@ from time import monotonic
 
 from deepal.errors import UserError
 from deepal.runtime import atomic
+from deepal.store.people import author
 from deepal.store.reading import read_json
 
 GONE_S = 20  # A browser that sends nothing for this long has gone.
@@ -31,6 +32,12 @@ class Visitor:
     seat: str | None = None
     want: int = 0
     idle: bool = False
+
+    @property
+    def authors(self) -> list[str]:
+        """Itself, and for a browser also its name, which is all that a program's answers have."""
+        by_name = [author(None, self.name)] if self.seat and self.name else []
+        return [author(self.seat, self.name), *by_name]
 
 
 @dataclass

@@ -4,7 +4,6 @@ Other threads hand it jobs, and read `state`, which is replaced whole and never 
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -24,15 +23,16 @@ from deepal.features.background import Background
 from deepal.labelers import LabelerContext
 from deepal.labelers.base import NullLabeler
 from deepal.loop import Loop
-from deepal.page.answers import Change, Dispute, Refusal, Verdict, pending, record, taken_back
+from deepal.page.answers import Change, Refusal, Verdict, pending, record, taken_back
 from deepal.page.assigner import Assigner, Visitor
 from deepal.page.view import Filter, Json, answers_so_far, describe, matches, seen_by
 from deepal.records import Prediction
 from deepal.reporting.curve import draw_curve
 from deepal.store import RunFolder
+from deepal.store.events import BudgetRaised, ClassesEdited, DisputesDismissed, Named
 from deepal.store.figures import notes_of
 from deepal.store.folder import is_run, trust_config
-from deepal.store.reclassing import adding, changing
+from deepal.store.reclassing import ClassChange, adding, changing, restoring
 from deepal.streaming.watch import POLL_S
 from deepal.wiring.builder import RunBuilder
 from deepal.wiring.reopen import saved_config
@@ -40,7 +40,7 @@ from deepal.wiring.reopen import saved_config
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MAX_DOUBTS, MAX_DISPUTES, MAX_PREPARED = 24, 200, 500
+MAX_DOUBTS, MAX_PREPARED = 24, 500
 NO_VISITOR = Visitor()
 PLUGIN_KEYS = ("._target_", "labeler.function", "train.optimizer", "train.scheduler", "train.loss")
 
@@ -75,9 +75,6 @@ class Session:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._background: Background | None = None
         self._guesses: dict[int, Prediction] = {}
-        self._disputes: dict[int, Dispute] = {}
-        # For each seat, the ids that it answered before its person gave a name.
-        self._anonymous: defaultdict[str, set[int]] = defaultdict(set)
         self.assigner = Assigner(root / "page.json")
         self._unprepared: list[int] = []
         self._error: str | None = None
@@ -126,11 +123,7 @@ class Session:
     def answer(self, changes: Sequence[Change], visitor: Visitor = NO_VISITOR) -> list[Refusal]:
         loop = self._opened()
         loop.store.leave_out_changed(change.id for change in changes if change.id >= 0)
-        own = self._anonymous[visitor.seat] if visitor.seat else set()
-        refusals, disputes = record(loop, changes, visitor.name, own)
-        if not visitor.name:
-            own |= {change.id for change in changes} - {refusal.id for refusal in refusals}
-        self._disputes = dict([*(self._disputes | disputes).items()][-MAX_DISPUTES:])
+        refusals = record(loop, changes, visitor)
         undone = {change.id for change in changes if change.to == Verdict()}
         self.assigner.give(visitor, undone - {refusal.id for refusal in refusals})
         # A head in closed form is quick enough to follow each correction while people label.
@@ -141,8 +134,15 @@ class Session:
             loop.measure_again()
         return refusals
 
-    def dismiss_disputes(self, ids: Sequence[int]) -> None:
-        self._disputes = {id: one for id, one in self._disputes.items() if id not in ids}
+    def dismiss_disputes(self, ids: Sequence[int], visitor: Visitor) -> None:
+        store = self._opened().store
+        for who in visitor.authors:
+            if unread := [id for id in ids if (who, id) in store.people.unread]:
+                store.commit(DisputesDismissed(who, unread))
+
+    def take_name(self, visitor: Visitor) -> None:
+        if visitor.seat and visitor.name:
+            self._opened().store.commit(Named(visitor.seat, visitor.name))
 
     def browse(self, wanted: Filter) -> Json:
         return answers_so_far(self._opened().store, wanted)
@@ -177,26 +177,43 @@ class Session:
         loop.leave_out_changed()
         self._due = self._due or bool(loop.store.open_query() and not pending(loop))
 
-    def add_class(self, name: str) -> str:
+    def add_class(self, name: str, visitor: Visitor) -> str:
         """The model gains its output at the next training."""
-        commit, said = adding(store := self._opened().store, name)
-        store.commit(*commit)
+        store = self._opened().store
+        said = self._edit_classes(adding(store, name), visitor)
         self._due = self._due or bool(store.finishing)  # A new class voids a finish's sample.
         return said
 
-    def change_class(self, old: str, new: str | None, may_merge: bool = True) -> str:
-        store, new = self._opened().store, new and normalize("NFC", new)
+    def rename_class(self, old: str, new: str, may_merge: bool, visitor: Visitor) -> str:
+        store, new = self._opened().store, normalize("NFC", new)
         if new in store.classes and new != old and not may_merge:
             raise UserError(f'"{new}" has become a class meanwhile. Merge, or choose another name.')
-        commit, said = changing(store, old, new)
-        store.commit(*commit)
+        return self._relabel(changing(store, old, new), visitor)
+
+    def remove_class(self, name: str, most_labels: int | None, visitor: Visitor) -> str:
+        """most_labels: how many labels the person has agreed to lose."""
+        store = self._opened().store
+        if most_labels is not None and (count := store.class_counts()[name]) > most_labels:
+            raise UserError(f'"{name}" has {count:,} labels by now. To remove it, use Edit.')
+        return self._relabel(changing(store, name, None), visitor)
+
+    def restore_class(self, name: str, visitor: Visitor) -> str:
+        return self._relabel(restoring(self._opened().store, name), visitor)
+
+    def _relabel(self, change: ClassChange, visitor: Visitor) -> str:
         self._guesses, self._due = {}, True
+        return self._edit_classes(change, visitor)
+
+    def _edit_classes(self, change: ClassChange, visitor: Visitor) -> str:
+        commit, said = change
+        self._opened().store.commit(*commit, ClassesEdited(visitor.seat, visitor.name, said))
         return said
 
     def raise_budget(self, budget: int) -> None:
-        config = self._builder.config
+        store, config = self._opened().store, self._builder.config
         if budget <= config.loop.budget:
             raise UserError(f"The budget is {config.loop.budget} already. Give a larger one.")
+        store.commit(BudgetRaised(config.loop.budget, budget))
         self._builder.config = config.changed({"loop.budget": budget})
         self._close()
         self._due = True
@@ -267,7 +284,7 @@ class Session:
         return self._background.paused() if self._background else nullcontext()
 
     def _publish(self) -> None:
-        shown = describe(self._loop, self._guesses, self._disputes) if self._loop else self.state
+        shown = describe(self._loop, self._guesses) if self._loop else self.state
         self.state = shown | {"working": self._due, "error": None if self._due else self._error}
 
     def _draw_curve(self) -> None:

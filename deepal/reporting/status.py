@@ -42,7 +42,9 @@ def describe(run: RunFolder) -> str:
 
 
 def _labelled_by(run: RunFolder) -> list[str]:
-    counts = Counter(filter(None, (run.log.latest[id].get("by") for id in run.log.labels)))
+    counts = Counter(
+        filter(None, (run.people.name_of(run.log.latest[id]) for id in run.log.labels))
+    )
     shown = (f"{name} {count}" for name, count in counts.most_common(MAX_CLASSES))
     return [f"Labelled by: {', '.join(shown)}."] if counts else []
 

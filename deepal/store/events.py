@@ -48,6 +48,23 @@ class ClassUnknown:
 
 
 @dataclass(frozen=True)
+class ClassKnown:
+    """These items' labels were given while that class existed, before it was removed."""
+
+    name: str
+    ids: list[Id]
+
+
+@dataclass(frozen=True)
+class ClassesEdited:
+    """Who changed the classes on the page, and what was done, in words."""
+
+    seat: str | None
+    by: str | None
+    said: str
+
+
+@dataclass(frozen=True)
 class ItemsListed:
     """The pool was matched to the ids, whose keys are now on disk. As in `ItemTable`."""
 
@@ -84,6 +101,37 @@ class Asked:
 @dataclass(frozen=True)
 class Answered:
     lines: list[LabelLine]
+
+
+@dataclass(frozen=True)
+class Dissented:
+    """Answers that were refused, since another person had answered otherwise."""
+
+    lines: list[LabelLine]
+
+
+@dataclass(frozen=True)
+class DisputesDismissed:
+    """This author has read what others said of these items."""
+
+    author: str
+    ids: list[Id]
+
+
+@dataclass(frozen=True)
+class Named:
+    """A browser's person gave their name, which also labels their earlier answers."""
+
+    seat: str
+    name: str
+
+
+@dataclass(frozen=True)
+class BudgetRaised:
+    """On the page, so the command that started the run still names the budget that `was`."""
+
+    was: int
+    budget: int
 
 
 @dataclass(frozen=True)
@@ -178,11 +226,17 @@ Event = (
     | ChangesAccepted
     | ClassesSet
     | ClassUnknown
+    | ClassKnown
+    | ClassesEdited
     | ItemsListed
     | Identified
     | LeftOut
     | Asked
     | Answered
+    | Dissented
+    | DisputesDismissed
+    | Named
+    | BudgetRaised
     | RoundEnded
     | Remeasured
     | AuditDrawn

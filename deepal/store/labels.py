@@ -14,7 +14,6 @@ class LabelLog:
     """The lines of labels.jsonl, and what they add up to.
 
     latest: each id's last line, which is the one that counts, in the order of the log.
-    overruled: each id's last line that another person or source has since replaced.
     settled: the ids that are never asked for again, as they are labelled or skipped.
     asked_again: how often the run itself has taken an id's label back.
     A line with `change` was rewritten by a change of classes. `said` is a label as its source
@@ -24,7 +23,6 @@ class LabelLog:
     def __init__(self) -> None:
         self.lines: list[Line] = []
         self.latest: dict[int, Line] = {}
-        self.overruled: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
         self._by_source: dict[int, dict[str | None, Line]] = {}  # The newest comes last.
@@ -64,9 +62,7 @@ class LabelLog:
     def add(self, line: Line) -> None:
         self.lines.append(line)
         if "change" not in line:
-            before = self.latest.pop(line["id"], None)
-            if before and any(before.get(who) != line.get(who) for who in ("by", "source")):
-                self.overruled[line["id"]] = before
+            self.latest.pop(line["id"], None)
         by_source = self._by_source.setdefault(line["id"], {})
         by_source.pop(line.get("source"), None)
         self.latest[line["id"]] = by_source[line.get("source")] = line

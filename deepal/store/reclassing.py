@@ -5,7 +5,7 @@ from unicodedata import normalize
 
 from deepal.errors import UserError
 from deepal.store.classes import Classes
-from deepal.store.events import Answered, ClassesSet, Event, Stopped
+from deepal.store.events import Answered, ClassesSet, ClassKnown, Event, Stopped
 from deepal.store.labels import Line
 from deepal.store.state import RunState
 
@@ -69,6 +69,24 @@ def changing(run: RunState, old: str, new: str | None) -> ClassChange:
         return commit, f'Removed "{old}". Its {len(lines):,} images are asked for again{others}.'
     done = f'Merged "{old}" into' if new in run.classes else f'Renamed "{old}" to'
     return commit, f'{done} "{new}", with its {len(lines):,} labels.'
+
+
+def restoring(run: RunState, name: str) -> ClassChange:
+    """Undo a removal. An image that has been answered since keeps its new answer."""
+    if name not in run.before_removal or run.class_list.now(name) is not None:
+        raise UserError(f'"{name}" is not a removed class, so there is nothing to restore.')
+    classes, log = run.class_list.adding(name), run.log
+    lines, unchanged = [], []
+    for line in run.before_removal[name]:
+        id, label = line["id"], classes.present(line["label"])
+        if label and name in classes.of(label) and log.is_awaited(id):
+            lines.append(_noted(line, classes) | {"label": label})
+        elif label == log.labels.get(id) and id not in run.earlier:
+            unchanged.append(id)
+    commit: list[Event] = [ClassesSet(classes.record()), Answered(lines)]
+    commit += [ClassKnown(name, unchanged)] * classes.multilabel
+    commit += [Stopped(None)] * bool(run.finishing)
+    return commit, f'Restored "{name}", with its {len(lines):,} labels.'
 
 
 def relabelled(run: RunState, classes: Classes) -> list[Line]:

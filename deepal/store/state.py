@@ -11,7 +11,8 @@ from deepal.store import events, figures
 from deepal.store.classes import Classes
 from deepal.store.figures import Row
 from deepal.store.items import ITEMS, ItemTable
-from deepal.store.labels import LabelLog
+from deepal.store.labels import LabelLog, Line
+from deepal.store.people import People
 from deepal.store.schemas import DataRecord, DrawnSample, FinishRecord, LabelLine, ResumeChange
 
 METRICS = ("round", "labels", "accuracy", "train_s", "select_s")
@@ -27,6 +28,9 @@ class RunState:
     groups: the code of each id that was asked for or held out, if the pool has groups.
     unknown: for a label of a multilabel run, the classes that came only after it was given.
     earlier: such a label while it is asked for again. It stays in use until the answer comes.
+    class_history: each `class_list` so far. class_edits: those changes that were made on the page.
+    before_removal: for a removed class, the labels' lines that then said whether it was present.
+    raised: the budget that a command gave, and what the page has made of it.
     added_from: the first id that was added to the pool and has not been looked at yet.
     grown_at: the round in which the pool last changed so much that earlier figures stop nothing.
     stale_reading, stale_weights: after `Outdated`, until the data is read, and the model measured.
@@ -39,6 +43,11 @@ class RunState:
     def __init__(self, root: Path, config: RunConfig) -> None:
         self.root, self.config = root, config
         self.item_table, self.log = ItemTable(root / ITEMS), LabelLog()
+        self.people = People()
+        self.class_history: list[Classes] = []
+        self.class_edits: list[events.ClassesEdited] = []
+        self.before_removal: dict[str, list[Line]] = {}
+        self.raised: events.BudgetRaised | None = None
         self.history: list[Row] = []
         self.queries: dict[int, dict[str, Any]] = {}
         self.importance: dict[int, float] = {}
@@ -77,6 +86,22 @@ class RunState:
                 case events.Answered(lines):
                     for line in lines:
                         self._answer(line)
+                case events.Dissented(lines):
+                    for line in lines:
+                        self.people.add(line | {"refused": True})
+                case events.DisputesDismissed(author, ids):
+                    self.people.dismiss(author, ids)
+                case events.Named(seat, name):
+                    self.people.names[seat] = name
+                case events.BudgetRaised(was, budget):
+                    given = self.raised.was if self.raised and self.raised.budget == was else was
+                    self.raised = events.BudgetRaised(given, budget)
+                case events.ClassesEdited():
+                    self.class_edits.append(event)
+                case events.ClassKnown(name, ids):
+                    for id in ids:
+                        if rest := self.unknown.pop(id, set()) - {name}:
+                            self.unknown[id] = rest
                 case events.ClassUnknown(name, ids):
                     self.unknown |= {id: {name, *self.unknown.get(id, ())} for id in ids}
                 case events.RoundEnded(row) | events.Remeasured(row):
@@ -113,6 +138,7 @@ class RunState:
         id, is_by_run = line["id"], "change" in line
         before = self.earlier.pop(id, None) or self.log.latest.get(id, {}).get("label")
         self.log.add(line)
+        self.people.add(line)
         is_asked_again = is_by_run and line["label"] is None and id in self.unknown
         if is_asked_again and before and self.class_list.fits(before):
             self.earlier[id] = before
@@ -121,6 +147,11 @@ class RunState:
 
     def _set_classes(self, classes: Classes) -> None:
         """With several classes an image, a label says nothing of a class that came after it."""
+        news = classes.changes[len(self.class_list.changes) :] if self.class_history else ()
+        for name in (old for old, new in news if new is None):
+            known = (id for id in self.log.labels if name not in self.unknown.get(id, ()))
+            self.before_removal[name] = [self.log.latest[id] for id in known]
+        self.class_history.append(classes)
         if classes.multilabel and (labels := self.log.labels | self.earlier):
             before, changes = self.class_list, len(self.class_list.changes)
             offered = {classes.after(name, changes) for name in before.names if before.multilabel}
@@ -281,6 +312,10 @@ class RunState:
     def held_groups(self) -> set[int]:
         """The codes of the groups that nothing is trained on."""
         return {self.groups[id] for id in self.held_out if id in self.groups}
+
+    def keeps_raise(self, budget: int) -> bool:
+        """Whether `budget` is one that the page has raised to the run's present budget."""
+        return self.raised == events.BudgetRaised(budget, self.config.loop.budget)
 
     def key(self, id: int) -> str:
         """An answered item's key, as it is now."""

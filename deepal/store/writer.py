@@ -256,6 +256,8 @@ class Store(WritableRun):
             "finish": None if self.log.is_awaited(id) else bought_in,  # Those are for training.
             "source": answer.source,
             "by": answer.by,
+            "seat": answer.seat,
+            "undone_by": answer.undone_by,
             "searched": answer.searched,
             "simulated": isinstance(answer, SimulatedAnswer),
             "status": answer.label is None and answer.status,

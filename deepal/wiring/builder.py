@@ -119,6 +119,10 @@ class RunBuilder:
                 self._take(self.loader.config, self.loader.data)
             if before and (kept := self._with_model_of(before)):
                 self.config = kept.changed({"loop.budget": self.config.loop.budget})
+            if before and before.keeps_raise(self.config.loop.budget):
+                budget = before.config.loop.budget
+                log.info("The budget stays at %d, as it was raised on the page.", budget)
+                self.config = self.config.changed({"loop.budget": budget})
             as_read = self.scenario.adapt(self.data, before)
             known = before.class_list if before else Classes(as_read.classes)
             classes = known.with_data(as_read.classes, self.config.data.multilabel)

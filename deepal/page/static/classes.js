@@ -1,39 +1,17 @@
 // The class buttons: their keys, pictures and counts, the likeliest few, and the search.
 
 import { imageUrl } from "./api.js";
-import { $, el, percent, redraw } from "./dom.js";
+import { $, el, percent, redraw, wrappable } from "./dom.js";
 import { matching, resembling } from "./match.js";
 
-// Digits, then the letters that are not commands.
-const KEYS = [..."1234567890qwertyiopadfjklxcvb"];
 const MOST_SHOWN = 100;
 /** Up to this many classes are all in view, and need no list of the likeliest. */
 const FEW = 6;
 const EXAMPLE_SIDE = 96;
 
-/** Key → class, for the life of the tab, so that no change of classes moves a key under a finger. */
-const given = new Map();
-let known = [];
-
-/** A class named like a key has that one, so the digit 3 is never on key 4. */
-export function classKeys({ classes, none }) {
-  const names = classes.map(({ name }) => name).filter((name) => name !== none);
-  for (const [key, name] of given) {
-    const renamed = names.length === known.length && names[known.indexOf(name)];
-    if (!names.includes(name)) given.set(key, renamed && !known.includes(renamed) ? renamed : null);
-  }
-  known = names;
-  const keyless = () => names.filter((name) => ![...given.values()].includes(name));
-  for (const name of keyless()) {
-    const key = name.toLowerCase();
-    if (KEYS.includes(key) && !given.has(key)) given.set(key, name);
-  }
-  const free = KEYS.filter((key) => !given.has(key));
-  keyless()
-    .slice(0, free.length)
-    .forEach((name, at) => given.set(free[at], name));
-  return new Map([...given].filter(([, name]) => name !== null));
-}
+/** With more classes than keys, every letter starts the search, and a command takes Alt. */
+export const lettersSearch = ({ classes, none }) =>
+  classes.some(({ name, key }) => key === null && name !== none);
 
 /** What is typed in the search, and the row that Enter takes. Only a true match starts marked. */
 export class ClassSearch {
@@ -56,8 +34,9 @@ export class ClassSearch {
     return this.#moved ?? (matching(classes, this.text).length ? 0 : -1);
   }
 
+  /** The arrows reach a new class only if no class is offered, so that no slip adds one. */
   move(classes, stride) {
-    const last = this.rows(classes).length - 1;
+    const last = this.rows(classes).filter(({ isNew }) => !isNew).length - 1;
     this.#moved = Math.max(0, Math.min(this.marked(classes) + stride, last));
   }
 
@@ -66,11 +45,11 @@ export class ClassSearch {
   }
 }
 
-/** likely: [name, chance] pairs. marked: the classes that Enter would give. */
-export function drawClasses(state, search, { likely, marked }, actions) {
-  const { classes } = state;
-  const keyOf = new Map([...classKeys(state)].map(([key, name]) => [name, key]));
-  const row = (each, note = String(each.count)) => classButton(each, keyOf, note, actions);
+let listedFor = null;
+
+/** likely: [name, chance] pairs. marked: the classes that Enter would give, to the `subject`. */
+export function drawClasses({ classes }, search, { likely, marked, subject }, actions) {
+  const row = (each, note = String(each.count)) => classButton(each, note, actions);
   const source = imageUrl(0, 0);
   const best = search.text || classes.length <= FEW ? [] : likely;
 
@@ -90,6 +69,9 @@ export function drawClasses(state, search, { likely, marked }, actions) {
     ];
   });
 
+  if (subject !== null && subject !== listedFor) $("classes").parentNode.scrollTop = 0;
+  listedFor = subject;
+
   const cursor = search.text ? search.marked(classes) : null;
   for (const list of [$("likely"), $("classes")]) {
     [...list.querySelectorAll("button")].forEach((node, at) => {
@@ -99,7 +81,7 @@ export function drawClasses(state, search, { likely, marked }, actions) {
   if (cursor !== null) $("classes").children[cursor]?.scrollIntoView({ block: "nearest" });
 }
 
-function classButton({ name, example }, keyOf, note, { choose }) {
+function classButton({ name, example, key }, note, { choose }) {
   const picture =
     example === null
       ? el("i")
@@ -109,11 +91,16 @@ function classButton({ name, example }, keyOf, note, { choose }) {
     "button",
     { className: "class", title: name, onclick: (event) => choose(name, event) },
     picture,
-    el("span", {}, name),
+    el("span", {}, ...wrappable(name)),
     el("small", {}, note),
-    keyOf.has(name) && el("kbd", {}, keyOf.get(name)),
+    key && el("kbd", {}, key),
   );
 }
 
 const addButton = ({ name }, { add }) =>
-  el("button", { className: "add", onclick: () => add(name) }, `Add the class “${name}”`);
+  el(
+    "button",
+    { className: "add", onclick: () => add(name) },
+    `Add the class “${name}” `,
+    el("kbd", {}, "⇧↵"),
+  );

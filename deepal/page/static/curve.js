@@ -1,6 +1,7 @@
 // Accuracy against labels, or what can be said where nothing measures it.
 
 import { $, el, percent, redraw } from "./dom.js";
+import { command } from "./ending.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [300, 124, 36, 290, 8, 104];
 const SERIES = {
@@ -9,12 +10,12 @@ const SERIES = {
   audit_accuracy: "on this pool, by the audit",
 };
 
-export function drawCurve({ curve, guessed, budget, multilabel }) {
-  redraw($("curve"), [curve, guessed, budget], () => {
+export function drawCurve({ curve, guessed, budget, multilabel, audit_command }) {
+  redraw($("curve"), [curve, guessed, budget, audit_command], () => {
     const series = Object.keys(SERIES)
       .map((name) => [name, curve.filter((row) => row[name] !== null)])
       .filter(([, rows]) => rows.length);
-    if (!series.length) return unmeasured(curve, guessed);
+    if (!series.length) return unmeasured(curve, guessed, audit_command);
     const last = curve.at(-1);
     const headlines = series
       .filter(([name]) => last[name] !== null)
@@ -52,15 +53,12 @@ function auditNote(row) {
   return note(`${count}${groups}. 95% interval: ${low}% to ${high}%.${far}`);
 }
 
-function unmeasured(curve, { right, of }) {
+function unmeasured(curve, { right, of }, audit) {
   if (!curve.length) return note("The model first trains when this batch is complete.");
   return [
     of > 0 && headline(`${right} of ${of}`, "recent guesses matched yours"),
     of > 0 && note("It asks about hard images, so expect better on the rest."),
-    note(
-      "There is no test set. To measure accuracy, restart with ",
-      el("code", {}, "loop.audit=50 accept_changes=true"),
-    ),
+    audit && note("There is no test set. To measure accuracy, restart with", command(audit)),
   ];
 }
 

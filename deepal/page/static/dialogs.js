@@ -1,18 +1,18 @@
-// The two forms that open over the page: one changes a class, and one asks for a name.
+// The forms that open over the page: to change a class, to confirm its removal, and for a name.
 
 import { $, el, plural } from "./dom.js";
 import { person } from "./person.js";
 
-export const formIsOpen = () => $("editor").open || $("welcome").open;
+export const formIsOpen = () => ["editor", "removal", "welcome"].some((id) => $(id).open);
 
 /** Enter only renames. What merges or removes takes a click on a button that says so. */
-export function openEditor(classes, command) {
+export function openEditor(classes, editClasses) {
   const options = classes.map(({ name }) => el("option", { value: name }, name));
   $("old").replaceChildren(...options);
   $("names").replaceChildren(...options.map((option) => option.cloneNode(true)));
   const send = (route, body) => {
     $("editor").close();
-    command(`classes/${route}`, body);
+    editClasses(`classes/${route}`, body);
   };
   const rename = (merge) =>
     send("rename", { old: $("old").value, new: $("new").value.trim(), merge });
@@ -25,7 +25,7 @@ export function openEditor(classes, command) {
     $("rename").disabled = merges || !name || name === old;
     $("merge").hidden = !merges;
     $("merge").textContent = `Merge its ${labels} into “${name}”`;
-    $("remove").textContent = `Remove “${old}”, and ask again for its ${labels}`;
+    $("remove").textContent = `Remove “${old}”…`;
   };
   $("old").onchange = () => {
     $("new").value = $("old").value;
@@ -37,10 +37,21 @@ export function openEditor(classes, command) {
     rename(false);
   };
   $("merge").onclick = () => rename(true);
-  $("remove").onclick = () => send("remove", { name: $("old").value });
+  $("remove").onclick = () => {
+    const { name, count } = classes.find((each) => each.name === $("old").value);
+    $("editor").close();
+    confirmRemoval(name, count, () => send("remove", { name, most_labels: count }));
+  };
   $("editor-close").onclick = () => $("editor").close();
   $("old").onchange();
   $("editor").showModal();
+}
+
+function confirmRemoval(name, count, remove) {
+  $("removal-title").textContent = `Remove “${name}” and its ${plural(count, "label")}?`;
+  $("removal-keep").onclick = () => $("removal").close();
+  $("removal-confirm").onclick = () => ($("removal").close(), remove());
+  $("removal").showModal();
 }
 
 export function askName(onNamed) {

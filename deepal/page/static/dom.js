@@ -10,6 +10,10 @@ export function el(tag, properties = {}, ...children) {
 
 export const button = (text, onclick, className = "") => el("button", { onclick, className }, text);
 
+/** A name's nodes, which may wrap between its words also where they are joined, as in SeaLake. */
+export const wrappable = (text) =>
+  text.split(/(?<=[_/.])|(?<=\p{Ll})(?=\p{Lu})/u).flatMap((word) => [word, el("wbr")]);
+
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
 export const plural = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;

@@ -1,20 +1,22 @@
 // Brings the document in line with a tab.
 
 import { imageUrl } from "./api.js";
-import { drawClasses } from "./classes.js";
+import { drawClasses, lettersSearch } from "./classes.js";
 import { drawCurve } from "./curve.js";
 import { $, percent, plural, redraw } from "./dom.js";
 import { drawEmbedding } from "./embedding.js";
+import { ending } from "./ending.js";
 import { classesIn, labelled, spoken } from "./labels.js";
 import { keepLensOn } from "./lens.js";
 import { drawNotices } from "./notices.js";
 import { nameOf, person } from "./person.js";
 import { drawRecent } from "./recent.js";
 import { forgetRemoved, isInSight } from "./sight.js";
-import { drawTiles, ending, grid, message, preload, single, waiting } from "./stage.js";
+import { message, preload, single, waiting } from "./stage.js";
+import { drawTiles, grid } from "./tiles.js";
 import { drawToolbar } from "./toolbar.js";
 
-export const VIEWS = ["one", "grid", "search", "labels", "doubts"];
+export const VIEWS = ["one", "grid", "search", "labels", "doubts", "disputes"];
 
 /** For each listing: its hint, what it says while it loads, and what if it is empty. */
 const WORDS = {
@@ -25,19 +27,32 @@ const WORDS = {
     "Checking each label against the others…",
     "The model doubts none of your labels.",
   ],
+  disputes: [
+    "Others answered these otherwise. To change one, select it and choose its class.",
+    "Loading…",
+    "You have no open disagreements.",
+  ],
+};
+
+/** Why an image shows no guess, for each purpose that it was drawn for. */
+const BLIND = {
+  audit: "An audit measures the model's accuracy",
+  validation: "Validation images measure the model",
+  check: "A check measures the model's accuracy",
+  finish: "A blind sample measures how often the model's labels are wrong",
 };
 
 export function draw(tab, search, actions) {
   const { state, trouble, ledger } = tab.link;
-  drawNotices(tab.link, tab.notice, actions);
   freeze(Boolean(trouble));
+  drawNotices(tab, actions);
   if (!state) return;
   drawHeader(tab);
   drawToolbar(tab, actions);
+  drawTools(tab); // They come first, since the tiles fit the room that is left.
+  drawRecent(ledger.recent);
   drawStage(tab, actions);
   forgetRemoved();
-  drawTools(tab);
-  drawRecent(ledger.recent);
   drawClasses(state, search, suggested(tab), actions);
   drawEmbedding(state.embedding);
   drawCurve(state);
@@ -61,20 +76,32 @@ function suggested(tab) {
   const each = targets.map((item) =>
     link.state.multilabel ? classesIn(tab.ticked(item)) : [tab.proposal(item)],
   );
-  const likely = showGuess && targets.length === 1 ? (targets[0].likely ?? []) : [];
-  return { likely, marked: (each[0] ?? []).filter((x) => each.every((own) => own.includes(x))) };
+  // The list must not move while the pointer only passes over the tiles.
+  const subject = tab.view === "one" || tab.selection.size ? (targets[0]?.id ?? null) : null;
+  const likely = showGuess && subject !== null && targets.length === 1 ? targets[0].likely : null;
+  const marked = (each[0] ?? []).filter((x) => each.every((own) => own.includes(x)));
+  return { likely: likely ?? [], marked, subject };
+}
+
+/** "20 to 50", for what a finish expects beyond `less` labels. */
+function forecast({ budget_range }, less) {
+  return [...new Set(budget_range.map((total) => Math.max(total - less, 0)))].join(" to ");
 }
 
 function drawHeader({ link: { state }, view }) {
   document.title = `${state.name} · deepal`;
   $("name").textContent = state.name;
   const about = state.finishing && !state.stopped ? "about " : "";
-  $("spent").textContent = `${state.spent} of ${about}${state.budget} labels`;
+  const total = state.budget_range && !state.stopped ? forecast(state, 0) : state.budget;
+  $("spent").textContent = `${state.spent} of ${about}${total} labels`;
   Object.assign($("budget"), { max: state.budget, value: state.spent });
   const others = state.others.length ? ` +${state.others.length}` : "";
   $("person").textContent = (person.name || "Your name") + others;
   $("person").title = state.others.map(({ name }) => nameOf(name)).join(", ");
   for (const name of VIEWS) $(`view-${name}`).setAttribute("aria-pressed", name === view);
+  $("view-disputes").hidden = !state.disputes.length && view !== "disputes";
+  document.body.dataset.view = view;
+  document.body.classList.toggle("letters-search", lettersSearch(state));
 }
 
 function drawStage(tab, actions) {
@@ -86,16 +113,17 @@ function drawStage(tab, actions) {
     preload(tab.open.slice(0, 4));
   } else if (shown.length) {
     show([view, source], grid);
-    drawTiles(tab);
+    drawTiles(tab, actions);
   } else if (listing) {
     const [, loading, empty] = WORDS[view];
     const { found } = listing;
     show([view, found], () => (found ? !found.failed && message(empty) : waiting(loading)));
   } else {
     const [words, isWait] = pause(tab.link);
-    const { stopped, needs_budget, budget, spent } = tab.link.state;
+    const { stopped, needs_budget, budget, spent, next_steps } = tab.link.state;
+    const inputs = [stopped, needs_budget, budget, spent, next_steps];
     if (words) show(words, () => (isWait ? waiting : message)(words));
-    else show([stopped, needs_budget, budget, spent], () => ending(tab.link.state, actions.raise));
+    else show(inputs, () => ending(tab.link.state, actions.raise));
   }
 }
 
@@ -121,7 +149,14 @@ export function drawTools(tab) {
     ? "Saving…"
     : ledger.refused.length
       ? "Not all saved"
-      : "Saved";
+      : tab.unconfirmed.length
+        ? `${plural(tab.unconfirmed.length, "image")} to confirm`
+        : "Saved";
+  const purposes = [...new Set(tab.shown.map(({ blind }) => blind))].filter(Boolean);
+  $("why").textContent = purposes
+    .map((purpose) => `${BLIND[purpose]}, so it shows no guess that could sway you.`)
+    .join(" ");
+  $("sizing").hidden = tab.view === "one" || !tab.shown.length;
   $("accept-text").textContent = acceptText(tab);
   $("skip-text").textContent = state.skip;
   $("hide-text").textContent = tab.showGuess ? "Hide guess" : "Show guess";
@@ -138,9 +173,10 @@ function hint({ view, open, listing, link: { state } }) {
   if (listing) return WORDS[view][0];
   if (!open.length) return "";
   const goal = state.finishing?.replace(/\.$/, "") ?? `Batch ${state.round + 1}`;
-  const left = `${goal} · ${state.left - state.items.length + open.length} left`;
-  if (view === "grid")
-    return `${left} · Select wrong ones and choose their class, then confirm the rest.`;
+  const inBatch = state.left - state.items.length + open.length;
+  const count = state.budget_range ? `about ${forecast(state, state.spent)}` : inBatch;
+  const left = `${goal} · ${count} left`;
+  if (view === "grid") return `${left} · Point at a wrong one and give its class. Confirm the rest.`;
   return state.multilabel ? `${left} · Tick all the classes that apply, then confirm.` : left;
 }
 

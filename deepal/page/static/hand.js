@@ -1,8 +1,9 @@
 // Which of this person's open images are on the stage. None slips in or out unasked.
 
+import { isOpen } from "./labels.js";
 import { DWELL } from "./sight.js";
 
-export const MOST_TILES = 40;
+export const MOST_TILES = 100;
 
 export class Hand {
   /** How long the single image must be in view. One that follows an answer is expected. */
@@ -11,6 +12,8 @@ export class Hand {
   #answered = false;
   /** The grid's items, by id. It keeps those that were answered, for an undo. */
   #page = new Map();
+  /** The answers of tiles that stay in place until the next Enter, so that no other tile moves. */
+  #placed = new Map();
   #undone = [];
 
   /** The one image to show. If another tab has answered it, it stays, and an answer conflicts. */
@@ -30,12 +33,27 @@ export class Hand {
    *  A new page waits until the server has `dealt` all that it will. */
   grid(open, lost, touched, dealt) {
     const fresh = new Map(open.map((item) => [item.id, item]));
-    const tiles = () =>
-      [...this.#page.values()]
-        .filter(({ id }) => fresh.has(id) || (touched(id) && !lost.includes(id)))
-        .map((item) => fresh.get(item.id) ?? item);
-    if (!tiles().length && open.length && dealt) this.#turnTo(open.slice(0, MOST_TILES));
-    return tiles();
+    const waits = ({ id }) => fresh.has(id) || (touched(id) && !lost.includes(id));
+    if (![...this.#page.values()].some(waits)) {
+      this.clearAnswered();
+      if (open.length && dealt) this.#turnTo(open.slice(0, MOST_TILES));
+    }
+    for (const item of open) if (this.#page.has(item.id)) this.#page.set(item.id, item);
+    return [...this.#page.values()]
+      .filter((item) => waits(item) || this.#placed.has(item.id))
+      .map((item) => (fresh.has(item.id) ? item : { ...item, ...this.#placed.get(item.id) }));
+  }
+
+  /** Show what has since been said of its tiles. A change is {item, to}. */
+  reflect(changes) {
+    for (const { item, to } of changes) {
+      if (isOpen(to)) this.#placed.delete(item.id);
+      else this.#placed.set(item.id, { now: to });
+    }
+  }
+
+  clearAnswered() {
+    this.#placed.clear();
   }
 
   answered(items) {

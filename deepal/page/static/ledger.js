@@ -1,5 +1,6 @@
 // This tab's answers: those not yet acknowledged, those to undo, and those that were refused.
 // All outlive a reload. A change is {item, was, to}, and a step is the changes of one key.
+// A change of the classes is undone by a request, {route, body}.
 
 import { isOpen, OPEN } from "./labels.js";
 
@@ -19,13 +20,22 @@ export class Ledger {
     Object.assign(this, JSON.parse(sessionStorage.getItem(this.#name)));
   }
 
-  /** In any tab of this browser. Without a name, nothing else shows whose the last answer is. */
-  get hasAnswered() {
-    return localStorage.getItem(this.#name) !== null;
+  /** The request that the next undo makes, if it is one. */
+  get request() {
+    return this.undoable.at(-1)?.route && this.undoable.at(-1);
+  }
+
+  willUndoBy(request) {
+    this.undoable.push(request);
+    this.#keep();
+  }
+
+  forget(request) {
+    this.undoable = this.undoable.filter((other) => other !== request);
+    this.#keep();
   }
 
   give(step) {
-    localStorage.setItem(this.#name, "");
     this.unsent.push(step);
     this.undoable = [...this.undoable, step].slice(-MOST_UNDOS);
     this.#note(step);
@@ -34,7 +44,7 @@ export class Ledger {
   /** Reverse the last step, or if there is none the log's `last` answer. Returns the reversal. */
   undo(last) {
     const step = this.undoable.pop() ?? [{ item: last, was: OPEN, to: last.now }];
-    const reversal = step.map(({ item, was, to }) => ({ item, was: to, to: was }));
+    const reversal = step.map(({ item, was, to }) => ({ item, was: to, to: was, undo: true }));
     this.unsent.push(reversal);
     this.#note(reversal.map((change) => ({ ...change, undone: true })));
     return reversal;
@@ -49,8 +59,8 @@ export class Ledger {
       const noted = this.recent.find(({ item }) => item.id === id);
       if (noted) Object.assign(noted, { refused: true, undone: false });
       this.undoable = this.undoable
-        .map((changes) => changes.filter(({ item }) => item.id !== id))
-        .filter((changes) => changes.length);
+        .map((each) => (each.route ? each : each.filter(({ item }) => item.id !== id)))
+        .filter((each) => each.route || each.length);
     }
     this.#keep();
   }

@@ -30,6 +30,13 @@ export class Link {
     return this.state.said;
   }
 
+  /** Resolves once all answers are logged, or cannot be. */
+  async drained() {
+    while (this.ledger.unsent.length && !this.trouble) {
+      await new Promise((resolve) => setTimeout(resolve, BUSY_MS));
+    }
+  }
+
   async run() {
     for (;;) {
       try {
@@ -46,10 +53,11 @@ export class Link {
   async #exchange() {
     const step = this.ledger?.unsent[0];
     if (step) {
-      const changes = step.map(({ item, was, to }) => ({
+      const changes = step.map(({ item, was, to, undo }) => ({
         id: item.id,
         was,
         to,
+        undo,
         searched: item.searched,
       }));
       this.state = await request("answers", { changes });

@@ -1,4 +1,4 @@
-// The views that list images of their own: a search, the labels so far, and the doubted ones.
+// The views that list images of their own: a search, the labels, doubts and disagreements.
 
 import { request } from "./api.js";
 import { labelled } from "./labels.js";
@@ -7,6 +7,7 @@ const asDoubt = ({ id, key, current, guess }) => ({ id, key, guess, now: labelle
 
 const FETCH = {
   doubts: async () => ({ items: (await request("doubts")).map(asDoubt) }),
+  disputes: async () => ({ items: (await request("state")).disputes }),
   labels: (filter) => request("labels", undefined, filter),
   async search(sought) {
     if (!Object.keys(sought).length) return { items: [] };

@@ -1,15 +1,15 @@
 // Wires keys and buttons to the tab.
 
 import { leave } from "./api.js";
-import { classKeys, ClassSearch } from "./classes.js";
+import { ClassSearch, lettersSearch } from "./classes.js";
 import { askName, formIsOpen, openEditor } from "./dialogs.js";
 import { $ } from "./dom.js";
 import { draw, drawTools, VIEWS } from "./draw.js";
 import { closeLens, lensIsOpen, openLens } from "./lens.js";
 import { person } from "./person.js";
 import { isDoubleClick, lookAgain } from "./sight.js";
-import { columns, tiles } from "./stage.js";
 import { Tab } from "./tab.js";
+import { chooseSize, columns, sizeTiles, tiles } from "./tiles.js";
 
 const search = new ClassSearch();
 let greeted = false;
@@ -43,15 +43,20 @@ const actions = {
   insist: (refusal) => tab.insist(refusal),
   giveUp: (refusal) => tab.giveUp(refusal),
   tell: (text) => tab.tell(text),
-  name: () => askName(() => tab.command("state")),
-  edit: () => openEditor(tab.link.state.classes, (route, body) => tab.command(route, body)),
+  name: () => askName(() => tab.command("name", {})),
+  edit: () => openEditor(tab.link.state.classes, (route, body) => tab.editClasses(route, body)),
   choose(name, event) {
     leaveSearch();
     tab.choose(name, press(event));
   },
+  chooseFor(id, name, event) {
+    tab.choose(name, press(event), [tab.shown.find((item) => item.id === id)]);
+  },
+  pick: (id, extend) => tab.pick(id, extend),
+  selectGroup: (group) => tab.select(tab.shown.filter((x) => x.group === group).map((x) => x.id)),
   add(name) {
     leaveSearch();
-    tab.command("classes", { name });
+    tab.editClasses("classes", { name });
   },
 };
 
@@ -65,10 +70,7 @@ const COMMANDS = {
   z: actions.zoom,
   h: actions.hide,
   g: () => tab.show(tab.view === "grid" ? "one" : "grid"),
-  "/"() {
-    closeLens(); // It would keep the focus, and the name would be taken as commands.
-    $("search").focus();
-  },
+  "/": () => startSearch(""),
   escape: () => (lensIsOpen() ? closeLens() : tab.back()),
 };
 
@@ -83,6 +85,16 @@ const STRIDES = {
 let searchLeft = -Infinity;
 const SEARCH_BOUNCE_MS = 300;
 
+/** The tile under the pointer is selected, so that the mouse is free to choose a class. */
+function startSearch(text) {
+  closeLens(); // It would keep the focus, and the name would be taken as commands.
+  const { selection } = tab;
+  if (!selection.size && selection.pointed !== null) selection.toggle(selection.pointed);
+  $("search").focus();
+  $("search").value += text;
+  tab.onChange();
+}
+
 function leaveSearch() {
   if (search.text) searchLeft = performance.now();
   $("search").value = "";
@@ -93,34 +105,39 @@ function leaveSearch() {
 
 function moveSelection(stride, extend) {
   const all = tiles();
-  const from = all.findIndex((tile) => Number(tile.dataset.id) === [...tab.selected].at(-1));
-  const tile = all[from < 0 ? 0 : from + stride];
-  if (!tile) return;
-  const id = Number(tile.dataset.id);
-  const kept = extend ? [...tab.selected].filter((other) => other !== id) : [];
-  tile.scrollIntoView({ block: "nearest" });
-  tab.select([...kept, id]);
+  const from = tab.shown.findIndex(({ id }) => id === tab.selection.cursor);
+  const to = from < 0 ? 0 : from + stride;
+  if (!all[to]) return;
+  all[to].scrollIntoView({ block: "nearest" });
+  tab.selection.moveTo(tab.shown[to].id, tab.shown, extend);
+  tab.onChange();
 }
 
-/** A new class takes an arrow key or a click first, so that no typo becomes one. */
-function inSearch(key) {
+/** A new class takes Shift, an arrow key or a click, so that no typo becomes one. */
+function inSearch(key, shiftKey) {
   const { classes } = tab.link.state;
   if (key === "escape") return leaveSearch;
   if (!search.text) return null;
   if (key === "arrowdown" || key === "arrowup") {
     return () => (search.move(classes, key === "arrowup" ? -1 : 1), tab.onChange());
   }
-  const row = key === "enter" && search.rows(classes)[search.marked(classes)];
+  const rows = key === "enter" ? search.rows(classes) : [];
+  const row = (shiftKey && rows.find(({ isNew }) => isNew)) || rows[search.marked(classes)];
   return row && ((event) => (row.isNew ? actions.add : actions.choose)(row.name, event));
 }
 
 /** What a key press does, if anything. */
-function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeStamp }, target) {
-  key = key.toLowerCase();
+function meaning(event, target) {
+  const { code, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeStamp } = event;
+  const key = event.key.toLowerCase();
   if (!tab.link.state || isComposing || formIsOpen()) return null;
-  if (target === $("search")) return inSearch(key);
+  if (target === $("search")) return inSearch(key, shiftKey);
   if (target.matches("input, select")) return key === "escape" ? () => target.blur() : null;
-  if (ctrlKey || metaKey || altKey) {
+  if (altKey && !ctrlKey && !metaKey) {
+    // On a Mac, Alt changes the letter.
+    return COMMANDS[/^[a-z]$/.test(key) ? key : code.match(/^Key(.)$/)?.[1].toLowerCase()];
+  }
+  if (ctrlKey || metaKey) {
     const selectAll = tiles().length && (() => tab.select(tab.shown.map(({ id }) => id)));
     return altKey || shiftKey ? null : { z: actions.undo, a: selectAll }[key];
   }
@@ -132,8 +149,9 @@ function meaning({ key, shiftKey, ctrlKey, metaKey, altKey, isComposing, timeSta
     const stride = STRIDES[key]();
     return tiles().length ? () => moveSelection(stride, shiftKey) : () => tab.proposeNext(stride);
   }
-  const name = classKeys(tab.link.state).get(key);
-  return name === undefined ? COMMANDS[key] : (event) => tab.choose(name, press(event));
+  if (/^\p{L}$/u.test(key) && lettersSearch(tab.link.state)) return () => startSearch(event.key);
+  const keyed = tab.link.state.classes.find((each) => each.key === key);
+  return keyed ? () => tab.choose(keyed.name, press(event)) : COMMANDS[key];
 }
 
 document.addEventListener("keydown", (event) => {
@@ -161,7 +179,7 @@ document.addEventListener(
 
 // The Enter that closes a form must not go on to confirm what lay behind it.
 const FORM_BOUNCE_MS = 300;
-for (const id of ["editor", "welcome"]) {
+for (const id of ["editor", "removal", "welcome"]) {
   $(id).onsubmit = $(id).onclose = () => void lookAgain(FORM_BOUNCE_MS);
 }
 
@@ -172,7 +190,7 @@ document.addEventListener(
 );
 
 addEventListener("beforeunload", (event) => {
-  if (tab.link.ledger?.unsent.length || tab.ticksOnShow) event.preventDefault();
+  if (tab.link.ledger?.unsent.length || tab.unconfirmed.length) event.preventDefault();
 });
 addEventListener("pagehide", leave);
 
@@ -180,6 +198,15 @@ const BUTTONS = ["accept", "undo", "none", "skip", "zoom", "like", "hide", "proc
 for (const id of BUTTONS) $(id).onclick = actions[id];
 for (const view of VIEWS) $(`view-${view}`).onclick = () => tab.show(view);
 $("stage").addEventListener("seen", () => drawTools(tab));
+$("stage").onpointermove = ({ target, pointerType }) => {
+  const tile = pointerType === "mouse" && target.closest(".tile");
+  tab.point(tile ? Number(tile.dataset.id) : null);
+};
+$("stage").onpointerleave = $("stage").onscroll = () => tab.point(null);
+$("size").oninput = () => chooseSize($("size").value);
+$("size").onpointerup = () => $("size").blur();
+$("fit").onclick = () => chooseSize(null);
+addEventListener("resize", sizeTiles);
 $("person").onclick = actions.name;
 $("search").oninput = () => (search.restart(), tab.onChange());
 

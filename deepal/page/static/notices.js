@@ -1,6 +1,7 @@
 // What needs the person's attention: a lost server, a failed training, a conflict.
 
 import { $, button, el, plural, redraw } from "./dom.js";
+import { budgetForm } from "./ending.js";
 import { isOpen, spoken } from "./labels.js";
 import { nameOf, person } from "./person.js";
 import { picture, SIDE } from "./stage.js";
@@ -9,15 +10,39 @@ const notice = (text, ...parts) => el("div", { className: "notice" }, el("p", {}
 
 const named = (verdict) => (verdict.label === null ? spoken(verdict) : `“${spoken(verdict)}”`);
 
-export function drawNotices({ trouble, state, ledger }, told, actions) {
+export function drawNotices(tab, actions) {
+  const [{ trouble, state, ledger }, told] = [tab.link, tab.notice];
   const [refused, disputes] = [ledger?.refused ?? [], state?.disputes ?? []];
   const unsent = trouble ? (ledger?.unsent.flat().length ?? 0) : 0;
   const kept = unsent ? ` Keep this tab open: it holds ${plural(unsent, "unsaved answer")}.` : "";
   const nameless = state?.others.length > 0 && !person.name;
-  redraw($("notices"), [trouble, unsent, state?.error, told, refused, disputes, nameless], () => [
+  const edits = state ? tab.unreadEdits : [];
+  const ticked = tab.unconfirmed.filter(({ id }) => !tab.shown.some((item) => item.id === id));
+  const isBuying = tab.view === "search" || refused.some(({ reason }) => reason === "budget");
+  const spent = isBuying && state?.needs_budget && !state.finishing && state.budget;
+  const reversal = told && ledger?.request?.said === told;
+  const inputs = [trouble, unsent, state?.error, told, reversal, refused, disputes, nameless];
+  redraw($("notices"), [...inputs, edits, ticked, spent], () => [
     trouble && notice(trouble + kept),
     state?.error && notice(state.error, button("Try again", actions.retry)),
-    told && notice(told, button("Dismiss", () => actions.tell(null))),
+    told &&
+      notice(
+        told,
+        reversal && button("Undo", actions.undo),
+        button("Dismiss", () => actions.tell(null)),
+      ),
+    edits.length > 0 &&
+      notice(
+        edits.map(({ by, said }) => `${nameOf(by)} changed the classes: ${said}`).join("\n"),
+        button("Dismiss", () => tab.readEdits()),
+      ),
+    ticked.length > 0 &&
+      notice(
+        `Not saved yet: the ticks of ${plural(ticked.length, "image")} in another view.`,
+        button("Confirm them", () => tab.confirmDrafts(ticked)),
+        button("Discard", () => tab.discardDrafts(ticked)),
+      ),
+    spent && notice("The budget is spent. Raise it to go on.", budgetForm(state, actions.raise)),
     nameless && notice("Others label here too.", button("Give your name", actions.name)),
     refused.length > 0 && refusal(refused, actions),
     disputes.length > 0 && dispute(disputes, actions),
@@ -50,11 +75,13 @@ function refusal(all, { insist, giveUp }) {
   return pictured(item, node);
 }
 
-function dispute(all, { dismiss }) {
-  const [{ id, key, now, yours, other, theirs }] = all;
+function dispute(all, { dismiss, show }) {
+  const [{ id, key, now, yours, others: opinions }] = all;
+  const theirs = opinions.map(([name, said]) => `${nameOf(name)} said ${named(said)}`);
   const node = notice(
-    `You said ${named(yours)} of ${key}, and ${nameOf(other)} said ${named(theirs)}. ` +
+    `You said ${named(yours)} of ${key}, and ${theirs.join(", and ")}. ` +
       `It is now ${named(now)}.${others(all)}`,
+    button("List them", () => show("disputes")),
     button("Dismiss", () => dismiss([id])),
     all.length > 1 && button("Dismiss all", () => dismiss(all.map((each) => each.id))),
   );

@@ -4,7 +4,7 @@
 /** Milliseconds that a picture must have been in view. Nobody decides faster. */
 export const DWELL = { next: 120, unannounced: 250, grid: 500, selected: 0 };
 /** The same key within this time is a bounce. */
-const BOUNCE_MS = 220;
+const BOUNCE_MS = 200;
 /** A click this soon after another, and this near it, is a double click. */
 const DOUBLE = { ms: 400, pixels: 24 };
 
@@ -12,7 +12,7 @@ const DOUBLE = { ms: 400, pixels: 24 };
 const [HALF, WHOLE] = [0.5, 0.95];
 
 const watched = new Map();
-let lastKey = { key: null, time: -Infinity };
+let lastTaken = { key: null, time: -Infinity };
 let lastClick = { timeStamp: -Infinity };
 let changed = -Infinity;
 
@@ -71,12 +71,14 @@ export const wasSeen = (item, time, dwell) => time - Math.max(seenSince(item), c
 /** The stage, or what Enter would do to it, has changed. Each wait starts again, after `pause`. */
 export const lookAgain = (pause = 0) => (changed = performance.now() + pause);
 
-/** A press is {key, time}, with no key for a click. It is noted, so a third bounce is one too. */
-export function bounces(press) {
-  const last = lastKey;
-  lastKey = press;
-  return press.key !== null && press.key === last.key && press.time - last.time < BOUNCE_MS;
-}
+/** A press is {key, time}, with no key for a click. Only one that counted can bounce. */
+export const bounces = ({ key, time }) =>
+  key !== null && key === lastTaken.key && time - lastTaken.time < BOUNCE_MS;
+
+export const noteTaken = (press) => (lastTaken = press);
+
+/** An Enter this soon after an answer is meant for that answer, and not for all the rest. */
+export const followsAnswer = ({ time }) => time - lastTaken.time < DWELL.grid;
 
 /** Whatever has come under the pointer since the first click. */
 export function isDoubleClick(click) {

@@ -7,10 +7,19 @@ import { classesIn, isOpen, labelled, SKIPPED, withClass } from "./labels.js";
 import { Link } from "./link.js";
 import { Listing } from "./listing.js";
 import { person } from "./person.js";
-import { bounces, DWELL, isInSight, lookAgain, wasSeen } from "./sight.js";
+import { Selection } from "./selection.js";
+import { bounces, DWELL, followsAnswer, isInSight, lookAgain, noteTaken, wasSeen } from "./sight.js";
 
 /** How many images each view of the batch takes. One by one, the next few load ahead. */
 const WANTED = { one: 4, grid: MOST_TILES };
+
+/** For each change of the classes, the request that undoes it. A merge has none. */
+const REVERSALS = {
+  classes: ({ name }) => ({ route: "classes/remove", body: { name, most_labels: 0 } }),
+  "classes/remove": ({ name }) => ({ route: "classes/restore", body: { name } }),
+  "classes/rename": ({ old, new: name, merge }) =>
+    !merge && { route: "classes/rename", body: { old: name, new: old, merge } },
+};
 
 export class Tab {
   /** "one" or "grid" for the batch, or that of the `listing`. */
@@ -19,14 +28,15 @@ export class Tab {
   showGuess = localStorage.getItem("guess") !== "hidden";
   /** The items that were last drawn. A key or a click applies to no others. */
   shown = [];
-  selected = new Set();
-  drafts = new Drafts();
+  selection = new Selection();
+  drafts = null;
   /** What the last command said, or why it failed. */
   notice = null;
   /** Why the last press labelled nothing. */
   slip = null;
   #hand = new Hand();
   #classChanges = null;
+  #lastEdit = null;
   #reflected = new WeakSet();
 
   constructor(draw) {
@@ -46,24 +56,40 @@ export class Tab {
 
   /** The items that a class key is for. */
   get targets() {
-    return this.view === "one" ? this.shown : this.shown.filter(({ id }) => this.selected.has(id));
+    return this.view === "one" ? this.shown : this.selection.targets(this.shown);
   }
 
   /** The items that Enter is for: the selected and the ticked, or else all in the batch's grid. */
   get acceptable() {
-    const all = this.view === "one" || (this.view === "grid" && !this.targets.length);
+    const all = this.view === "one" || this.#acceptsRest;
     const items = this.shown.filter(({ id }) => all || this.#isTouched(id));
     return items.filter((item) => this.proposal(item) && this.proposal(item) !== item.now.label);
   }
 
-  get canUndo() {
-    const { state, ledger } = this.link;
-    const isOwn = state.last !== null && (person.name !== "" || ledger.hasAnswered);
-    return ledger.undoable.length > 0 || (isOwn && !ledger.unsent.length);
+  get #acceptsRest() {
+    return this.view === "grid" && !this.shown.some(({ id }) => this.selection.has(id));
   }
 
-  get ticksOnShow() {
-    return this.link.state?.multilabel && this.shown.some(({ id }) => this.drafts.has(id));
+  get canUndo() {
+    const { state, ledger } = this.link;
+    return ledger.undoable.length > 0 || (state.last !== null && !ledger.unsent.length);
+  }
+
+  /** The items, in any view, whose ticks are not saved yet. */
+  get unconfirmed() {
+    return this.link.state?.multilabel ? this.drafts.items : [];
+  }
+
+  /** What others have done to the classes, since this browser first came or dismissed it. */
+  get unreadEdits() {
+    const { run, edits } = this.link.state;
+    const read = Number(localStorage.getItem(`edits ${run}`));
+    return edits.filter(({ number, own }) => number > read && !own);
+  }
+
+  readEdits() {
+    localStorage.setItem(`edits ${this.link.state.run}`, this.#lastEdit);
+    this.onChange();
   }
 
   /** The label that Enter would give. Only a second look sets a guess against an answer. */
@@ -78,9 +104,11 @@ export class Tab {
   }
 
   /** Give the class. Where an image may have several, tick it or untick it. */
-  choose(name, press) {
-    if (!this.link.state.multilabel) return this.#answer(this.targets, () => labelled(name), press);
-    const items = this.#seen(this.targets, press, DWELL.selected);
+  choose(name, press, targets = this.targets) {
+    if (!targets.length && this.shown.length) return this.drop("point at an image, or select one");
+    if (!this.link.state.multilabel) return this.#answer(targets, () => labelled(name), press);
+    const items = this.#seen(targets, press, DWELL.selected);
+    this.selection.used ||= items.length > 0;
     const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
     for (const item of items) this.drafts.set(item, withClass(this.ticked(item), name, lacking));
     this.onChange();
@@ -96,7 +124,27 @@ export class Tab {
   }
 
   accept(press) {
-    this.#answer(this.acceptable, (item) => labelled(this.proposal(item)), press);
+    const isForRest = this.#acceptsRest;
+    // A tick needs its Enter, but a class key does not.
+    if (isForRest && press.key && followsAnswer(press) && !this.unconfirmed.length) {
+      return this.drop("that Enter came right after an answer. Press it again for the rest");
+    }
+    const taken = this.#answer(this.acceptable, (item) => labelled(this.proposal(item)), press);
+    if (!taken || !isForRest) return;
+    this.#hand.clearAnswered();
+    lookAgain(); // The other tiles move up.
+    this.onChange();
+  }
+
+  /** Each was seen when it was ticked. */
+  confirmDrafts(items) {
+    const { label, was } = this.drafts;
+    this.#give(items.map((item) => ({ item, was: was(item), to: labelled(label(item.id)) })));
+  }
+
+  discardDrafts(items) {
+    for (const { id } of items) this.drafts.delete(id);
+    this.onChange();
   }
 
   /** Propose the next likeliest class of the single image, or the one before. */
@@ -111,6 +159,7 @@ export class Tab {
 
   undo() {
     if (!this.canUndo || this.link.trouble) return;
+    if (this.link.ledger.request) return this.#undoEdit(this.link.ledger.request);
     const reversal = this.link.ledger.undo(this.link.state.last);
     const reopened = reversal.filter(({ item, to }) => isOpen(to) && !item.searched);
     if (reopened.length) {
@@ -118,6 +167,22 @@ export class Tab {
       this.#hand.reopened(reopened.map(({ item, to }) => ({ ...item, now: to })));
     }
     this.#sent(reversal);
+  }
+
+  /** Add, rename, merge or remove a class. */
+  editClasses(route, body) {
+    return this.#attempt(async () => {
+      const said = await this.link.command(route, body);
+      const reversal = REVERSALS[route](body);
+      if (reversal) this.link.ledger.willUndoBy({ ...reversal, said });
+      return said;
+    });
+  }
+
+  async #undoEdit(request) {
+    this.link.ledger.forget(request);
+    await this.link.drained();
+    await this.command(request.route, request.body);
   }
 
   /** Send a refused change again, now in the knowledge of what it overrules. */
@@ -133,19 +198,28 @@ export class Tab {
   }
 
   select(ids) {
-    this.selected = new Set(ids);
+    this.selection.set(ids);
     this.onChange();
   }
 
   /** Leave the selection, or with none discard what is not confirmed. */
   back() {
-    const dropped = this.selected.size ? [] : this.shown.filter(({ id }) => this.drafts.delete(id));
+    const drafted = this.selection.size ? [] : this.shown;
+    const dropped = drafted.filter(({ id }) => this.drafts.delete(id));
     if (dropped.length) this.slip = `Discarded: ${plural(dropped.length, "unconfirmed label")}.`;
     this.select([]);
   }
 
-  toggle({ id }) {
-    if (!this.selected.delete(id)) this.selected.add(id);
+  /** A click on a tile. With `extend`, it selects a range. */
+  pick(id, extend) {
+    if (extend) this.selection.moveTo(id, this.shown, true);
+    else this.selection.toggle(id);
+    this.onChange();
+  }
+
+  point(id) {
+    if (id === this.selection.pointed) return;
+    this.selection.pointed = id;
     this.onChange();
   }
 
@@ -158,13 +232,13 @@ export class Tab {
 
   /** `asked` is the filter of the labels, or what a search is for. */
   async show(view, asked) {
-    const ticked = this.shown.filter(({ id }) => this.drafts.has(id)).length;
-    this.slip = ticked ? `Kept, but not confirmed: ${plural(ticked, "label")}.` : null;
+    this.slip = null;
+    this.selection = new Selection();
     this.view = view;
     this.#hand.clear();
     this.listing = view in WANTED ? null : new Listing(view, asked);
     person.want = WANTED[view] ?? 0;
-    this.select([]);
+    this.onChange();
     if (this.listing) return this.#attempt(() => this.listing.load());
     sessionStorage.setItem("view", view);
     await this.#attempt(() => this.link.command("state"));
@@ -194,12 +268,17 @@ export class Tab {
 
   /** Decide what is on the stage. Only this changes `shown`, and a drawing always follows. */
   #settle() {
-    const { lost, changes, working } = this.link.state;
+    const { run, lost, changes, edits, working } = this.link.state;
+    this.drafts ??= new Drafts(run);
     const touched = (id) => this.#isTouched(id);
     const before = this.shown;
     const dealt = !this.link.ledger.unsent.length && this.link.state.want === person.want;
     this.#followClasses(changes.slice(this.#classChanges ?? changes.length));
     this.#classChanges = changes.length;
+    const lastEdit = edits.at(-1)?.number ?? 0;
+    if (lastEdit > (this.#lastEdit ?? lastEdit)) this.#showEdit();
+    this.#lastEdit = lastEdit;
+    if (localStorage.getItem(`edits ${run}`) === null) localStorage.setItem(`edits ${run}`, lastEdit);
     this.#reflectRefusals();
     if (this.listing) this.shown = this.listing.items;
     else if (this.view === "one") this.shown = this.#hand.single(this.open, lost);
@@ -217,57 +296,70 @@ export class Tab {
     if (ticked) this.notice = `${plural(ticked, "unconfirmed image")} went to someone else.`;
   }
 
-  /** Among its like, a wrong guess stands out. */
+  /** Among its like, a wrong guess stands out. A group stays together, at its first guess. */
   #sorted(tiles) {
-    const byGuess = (a, b) => (a.guess ?? "").localeCompare(b.guess ?? "");
-    return this.showGuess ? tiles.sort(byGuess) : tiles;
+    const first = (item) => (item.group && tiles.find(({ group }) => group === item.group)) || item;
+    const byGuess = (a, b) => (first(a).guess ?? "").localeCompare(first(b).guess ?? "");
+    return this.showGuess ? tiles.toSorted(byGuess) : tiles;
   }
 
   /** What is drafted or listed may name a class that is no more. */
   #followClasses(changes) {
-    if (!changes.length) return;
     for (const [old, name] of changes) {
       if (this.drafts.follow(old, name)) this.notice = `“${old}” was removed. Choose again.`;
       this.listing?.follow(old, name);
     }
-    this.notice ??= "The classes have changed.";
+  }
+
+  #showEdit() {
+    this.#hand.clearAnswered();
     this.listing?.load().catch(() => {}).then(this.onChange);
   }
 
   #reflectRefusals() {
     const fresh = this.link.ledger.refused.filter((refusal) => !this.#reflected.has(refusal));
     for (const refusal of fresh) this.#reflected.add(refusal);
-    this.listing?.reflect(fresh.map(({ item, was, by }) => ({ item, to: was, by })));
+    this.#reflect(fresh.map(({ item, was, by }) => ({ item, to: was, by })));
+  }
+
+  #reflect(changes) {
+    if (this.listing) this.listing.reflect(changes);
+    else if (this.view === "grid") this.#hand.reflect(changes);
   }
 
   #isTouched(id) {
-    return this.selected.has(id) || this.drafts.has(id);
+    return this.selection.has(id) || this.drafts.has(id);
   }
 
   #release(id) {
-    this.selected.delete(id);
+    this.selection.delete(id);
     this.drafts.delete(id);
   }
 
+  /** Returns whether the press counted for any of them. */
   #answer(items, verdictOn, press) {
-    if (!items.length || this.link.trouble) return;
+    if (!items.length || this.link.trouble) return false;
     const unselected = this.view === "one" ? this.#hand.dwell : DWELL.grid;
-    const dwell = this.selected.size ? DWELL.selected : unselected;
-    const seen = this.#seen(items, press, dwell);
-    if (!seen.length) return this.onChange();
-    // The next Enter would be for all the others.
-    if (this.view === "grid" && press.key === "enter") lookAgain();
-    this.#give(seen.map((item) => ({ item, was: this.drafts.was(item), to: verdictOn(item) })));
+    const seen = this.#seen(items, press, this.selection.size ? DWELL.selected : unselected);
+    const step = seen.map((item) => ({ item, was: this.drafts.was(item), to: verdictOn(item) }));
+    if (step.length) this.#give(step);
+    else this.onChange();
+    return step.length > 0;
   }
 
   /** Those of `items` that a press counts for. `slip` tells of the rest. */
   #seen(items, press, dwell) {
-    const seen = bounces(press) ? [] : items.filter((item) => wasSeen(item, press.time, dwell));
+    if (bounces(press)) {
+      this.slip = "Not taken: that was a double press.";
+      return [];
+    }
+    const seen = items.filter((item) => wasSeen(item, press.time, dwell));
     const isAway = this.view !== "one" && !items.some(isInSight);
     const why = isAway ? "it is not in view" : "that came before you could have seen it";
     const rest = items.length - seen.length;
     const slip = seen.length ? `Still to look at: ${plural(rest, "image")}.` : `Not taken: ${why}.`;
     this.slip = rest ? slip : null;
+    if (seen.length) noteTaken(press);
     return seen;
   }
 
@@ -279,7 +371,7 @@ export class Tab {
 
   #sent(step) {
     for (const { item } of step) this.#release(item.id);
-    this.listing?.reflect(step.map((change) => ({ ...change, by: person.name })));
+    this.#reflect(step.map((change) => ({ ...change, by: person.name })));
     this.link.flush();
     this.onChange();
   }

@@ -88,7 +88,7 @@ function filters(choices, tab, { show }) {
       ...options.map(([value, text]) => el("option", { value }, text)),
     );
     node.onchange = () => {
-      const { [key]: _, start, ...others } = tab.listing.asked;
+      const { [key]: _, start, before, ...others } = tab.listing.asked;
       show("labels", node.value === "*" ? others : { ...others, [key]: node.value.slice(1) });
     };
     return node;
@@ -96,22 +96,21 @@ function filters(choices, tab, { show }) {
   return [...menus, el("span", { id: "pager" })];
 }
 
-function showFilters(asked, { total, page }, { show }) {
+function showFilters(asked, { items, start, total, page }, { show }) {
   for (const menu of $("toolbar").querySelectorAll("select")) {
     const value = menu.name in asked ? `=${asked[menu.name]}` : "*";
     if (menu.value !== value) menu.value = value;
     // Such as a person whose labels have all been corrected.
     if (menu.value !== value) menu.add(el("option", { value, selected: true }, asked[menu.name]));
   }
-  const start = asked.start ?? 0;
-  const turn = (text, to) =>
-    Object.assign(
-      button(text, () => show("labels", { ...asked, start: to })),
-      { disabled: to < 0 || to >= total },
-    );
-  redraw($("pager"), [asked, total], () => [
-    el("small", {}, total ? `${start + 1}–${Math.min(start + page, total)} of ${total}` : ""),
-    total > page && turn("Newer", start - page),
-    total > page && turn("Older", start + page),
+  const { start: _, before, ...filter } = asked;
+  const turn = (text, to, disabled) =>
+    el("button", { disabled, onclick: () => show("labels", { ...filter, ...to }) }, text);
+  const [end, isPaged] = [start + items.length, items.length < total];
+  const last = items.at(-1)?.position;
+  redraw($("pager"), [asked, start, total, last], () => [
+    el("small", {}, items.length ? `${start + 1}–${end} of ${total}` : ""),
+    isPaged && turn("Newer", { start: Math.max(start - page, 0) }, start === 0),
+    isPaged && turn("Older", { before: last }, end >= total),
   ]);
 }
