@@ -28,7 +28,9 @@ from deepal.store import RunFolder
 from deepal.wiring.reopen import reopened
 
 RIGHT, WRONG = 85, 15
+STEP = 40  # labels between two looks at the model's accuracy
 LOOK_MS = 700
+LOADED = "() => [...document.querySelectorAll('.tile img')].every(x => x.complete)"
 ROWS_READ = 5  # of the class list, while typing
 
 
@@ -39,7 +41,7 @@ def label_grid(page: Page, truth: dict[str, str], images: int) -> Counter[str]:
     page.click("#view-grid")
     while images:
         page.wait_for_selector(".tile[data-seen]")
-        page.wait_for_function("() => [...document.images].every(x => x.complete || x.loading)")
+        page.wait_for_function(LOADED)
         page.wait_for_timeout(LOOK_MS)
         seen = page.locator(".tile[data-seen]").evaluate_all(
             "tiles => tiles.map(x => [x.dataset.id, x.title, x.querySelector('b').textContent])"
@@ -89,8 +91,8 @@ def write_embedded(photos: Path, features: Path, array: str, folder: Path) -> di
 
 def ask_batch(data: Path, run: Path, truth: dict[str, str], seed: int) -> int:
     """Train a run, and open the batch in it. Returns how many labels it has."""
-    for labels in range(20, len(truth) // 2, 20):
-        options = {"strategy": "random", "initial": 20, "batch": 20, "budget": labels}
+    for labels in range(STEP, len(truth) // 2, STEP):
+        options = {"strategy": "random", "initial": STEP, "batch": STEP, "budget": labels}
         deepal.run("linear", data, **options, seed=seed, out=run, verbose=False)
         with reopened(run) as loop:
             loop.trainer.catch_up()

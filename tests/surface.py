@@ -44,7 +44,7 @@ MEMBERS = {
 # Arguments that only the loop passes.
 INTERNAL = {
     "Query.__init__": ("importance", "round", "population", "finishing"),
-    "Answer.__init__": ("status", "source", "by", "searched"),
+    "Answer.__init__": ("status", "source", "by", "searched", "seat", "undone_by"),
     "Data.__init__": (
         "mirrors",
         "initial_labels",

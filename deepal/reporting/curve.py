@@ -35,7 +35,8 @@ def draw_curve(run: RunFolder) -> None:
     if tested or audited:
         axes.legend(frameon=False, loc="lower right")
     else:
-        note = "There is no test set. loop.audit=100 would measure the model."
+        note = "There is no test set."
+        note += " loop.audit=100 would measure the model." * (not run.finishing)
         axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
         axes.set_xlim(0, max(1, len(run.log.labels)))
     choices = run.config.choices

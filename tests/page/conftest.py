@@ -71,6 +71,19 @@ def serve():
         yield call
 
 
+@pytest.fixture
+def guessing(start, serve):
+    """A server whose open batch has guesses, and 4 labels from before."""
+
+    def call(batch=4):
+        server = serve(start(budget=40, settings={"loop.batch": batch}))
+        server.label_batch()
+        server.settled()
+        return server
+
+    return call
+
+
 @pytest.fixture(scope="module")
 def chromium():
     playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
@@ -89,9 +102,9 @@ def visit(chromium):
 
     contexts, errors = [], []
 
-    def call(server, name=None, width=1280, height=760):
+    def call(server, name=None, width=1280, height=760, **options):
         contexts.append(
-            context := chromium.new_context(viewport={"width": width, "height": height})
+            context := chromium.new_context(viewport={"width": width, "height": height}, **options)
         )
         context.on("weberror", lambda error: errors.append(error.error))
         context.set_default_timeout(60_000)

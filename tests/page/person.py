@@ -58,6 +58,13 @@ class Person:
             [key, gap],
         )
 
+    def tile(self, name):
+        return self.locator(f'.tile[title="{name}"]')
+
+    def give_name(self, name):
+        self.fill("#your-name", name)
+        self.keys("Enter")
+
     def saved(self):
         self.reads("#saved", "Saved")
 

@@ -85,7 +85,9 @@ def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve,
     ann.lists(".caption", ["?"] * 4)
     ann.keys("h")
     names, guesses = ann.look_over(), ann.locator(".caption b").all_inner_texts()
-    ann.keys("ArrowRight", "3", "Enter")
+    ann.keys("ArrowRight", "3")
+    ann.look_over()
+    ann.keys("Enter")
     ann.saved()
     assert logged()[-4:] == list(zip(names, [markup, *guesses[1:]], strict=True))
 
@@ -105,20 +107,20 @@ def test_a_new_class_a_stale_tab_the_grid_and_a_second_look(start, visit, serve,
 def test_a_grid_gains_no_unseen_tile_and_unsaved_answers_hold_the_tab(
     start, visit, serve, logged, tmp_path
 ):
-    np.savez(tmp_path / "blank.npz", x_train=np.zeros((50, 4, 4), np.uint8))
-    settings = {"loop.initial": 50, "data.classes": ["red", "blue"]}
-    ann = visit(serve(start(50, settings, tmp_path / "blank.npz")), width=2000, height=1200)
+    np.savez(tmp_path / "blank.npz", x_train=np.zeros((110, 4, 4), np.uint8))
+    settings = {"loop.initial": 110, "data.classes": ["red", "blue"]}
+    ann = visit(serve(start(110, settings, tmp_path / "blank.npz")), width=2000, height=1200)
     ann.say("g")
-    assert len(ann.look_over()) == 40
+    assert len(ann.look_over()) == 100
     ann.keys("ArrowRight", "1")
     ann.saved()
-    ann.has(".tile", 39)
+    ann.has(".tile:not(.answered)", 99)
     ann.keys("u")
     ann.saved()
-    assert len(ann.look_over()) == 40
+    assert len(ann.look_over()) == 100
     ann.keys("Control+a", "2")
     ann.saved()
-    assert len(ann.look_over()) == 10 and len(logged()) == 42
+    assert len(ann.look_over()) == 10 and len(logged()) == 102
 
     ann.route("**/api/answers*", lambda route: None)
     ann.keys("ArrowRight", "1")
@@ -142,6 +144,7 @@ def test_classes_are_renamed_merged_and_removed_and_junk_has_a_key(start, visit,
     edit("navy", "blue", "#merge")
     ann.reads("#notices", "Merged")
     edit("pink", "", "#remove")
+    ann.click("#removal-confirm")
     ann.lists("#classes span", ["red", "blue", "none of these"])
     assert names[3] in [item["key"] for item in server.settled()["items"]]
     said = ["red", "blue", "blue", "undone", "none of these"]
@@ -154,7 +157,9 @@ def test_several_classes_are_ticked_and_confirmed(start, visit, serve, logged):
     given += [(ann.say("1", "2", "1", "Enter"), "blue"), (ann.say("1", "Enter"), "red")]
     ann.say("g")
     names, guesses = ann.look_over(), ann.locator(".caption b").all_inner_texts()
-    ann.keys("ArrowRight", "1", "Escape", "Enter")
+    ann.keys("ArrowRight", "1", "Escape")
+    ann.look_over()
+    ann.keys("Enter")
     ann.saved()
     guesses[0] = " | ".join(sorted({*guesses[0].split(" | ")} - {"none"} ^ {"red"})) or "none"
     assert logged() == [*given, *zip(names, (g.replace(" ", "") for g in guesses), strict=True)]
@@ -206,6 +211,6 @@ def test_long_names_are_whole_with_the_likeliest_first(start, visit, serve, widt
     assert ann.locator(".class span").all_inner_texts()[:6] == [*likely, juices[0]]
     assert ann.locator("#classes img").count() == 1 and not ann.evaluate(cut)
     assert ann.evaluate("document.documentElement.scrollWidth") == width
-    ann.keys("g")
+    ann.keys("Alt+g")
     ann.look_over()
     assert not ann.evaluate(cut) and "%" in ann.locator(".caption").first.inner_text()

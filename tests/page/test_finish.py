@@ -19,7 +19,8 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     ann = visit(server := serve(run), "Ann")
     for _ in range(4):
         ann.answer()
-    ann.reads("#stage", "deepal finish")
+    ann.reads("#stage", f"deepal finish {run} --error 0.05 --out labelled")
+    ann.reads("#curve", f"deepal label {run} loop.audit=50 loop.budget=54 accept_changes=true")
     serve.stop()
     assert deepal.finish(run, error=0.2, out=tmp_path / "out", verbose=False) is None
 
@@ -27,6 +28,7 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     serve(run, port=port)
     sample = {*RunFolder(run).samples[0]["ids"]}
     ann.reads("#hint", "Finishing within an error of 20%")
+    ann.reads("#why", "A blind sample measures")
     for count in range(len(sample)):
         if count == 5:
             ann.saved()
@@ -36,6 +38,7 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
         blind.append(ann.inner_text("#accept-text") == "No guess")
         ann.answer()
     ann.reads("#stage", "The whole pool is labelled, within an error of 20%")
+    ann.lists(".command", [f"deepal export {run} --format onnx --out model"])  # and no audit
     table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
     assert len(table) == 120 and all(row["key"].startswith(row["label"]) for row in table)
     assert all(blind) and sum(row["source"] == "human" for row in table) == 4 + len(sample)

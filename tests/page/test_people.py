@@ -53,7 +53,8 @@ def test_undo_is_for_ones_own_answers_and_both_hear_of_a_conflict(start, serve):
 
     assert bob.change(mine, "blue") == ["conflict"]
     (told,) = ann.settled()["disputes"]
-    assert (told["other"], told["theirs"]["label"], told["now"]["label"]) == ("Bob", "blue", "red")
+    assert told["others"] == [["Bob", {"label": "blue", "skipped": False}]]
+    assert told["now"]["label"] == "red"
     assert not bob.change(mine, "blue", was="red")
     assert ann.settled()["disputes"][0]["now"]["label"] == "blue" and not bob.settled()["disputes"]
     assert not ann.post("/api/disputes", json={"ids": [mine["id"]]}).json()["disputes"]

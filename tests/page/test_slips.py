@@ -1,21 +1,6 @@
 """Nothing is labelled before it was on the screen, and no slip of the hand costs a label."""
 
-import pytest
-
 from deepal.store import RunFolder
-
-
-@pytest.fixture
-def guessing(start, serve):
-    """A server whose open batch has guesses, and 4 labels from before."""
-
-    def call(batch=4):
-        server = serve(start(budget=40, settings={"loop.batch": batch}))
-        server.label_batch()
-        server.settled()
-        return server
-
-    return call
 
 
 def test_a_double_key_or_click_or_a_held_enter_answers_one_image(start, serve, visit, logged):
@@ -59,7 +44,7 @@ def test_an_image_that_has_not_loaded_takes_no_answer(guessing, visit, logged):
 
 
 def test_enter_confirms_only_the_tiles_in_view_and_a_second_one_nothing(guessing, visit, logged):
-    ann = visit(guessing(batch=30))
+    ann = visit(guessing(batch=30), height=560)
     ann.say("g")
     ann.look_over()
     seen = [tile.get_attribute("title") for tile in ann.locator(".tile[data-seen]").all()]
@@ -188,7 +173,7 @@ def test_a_word_goes_on_after_the_server_was_away(start, serve, visit, logged):
 
 
 def test_tiles_that_flashed_past_are_not_confirmed(guessing, visit):
-    ann = visit(guessing(batch=30))
+    ann = visit(guessing(batch=30), height=480)
     ann.say("g")
     ann.look_over()
     seen = ann.locator(".tile[data-seen]").count()

@@ -176,7 +176,7 @@ function hint({ view, open, listing, link: { state } }) {
   const inBatch = state.left - state.items.length + open.length;
   const count = state.budget_range ? `about ${forecast(state, state.spent)}` : inBatch;
   const left = `${goal} · ${count} left`;
-  if (view === "grid") return `${left} · Point at a wrong one and give its class. Confirm the rest.`;
+  if (view === "grid") return `${left} · Point at or tap a wrong one, and give its class.`;
   return state.multilabel ? `${left} · Tick all the classes that apply, then confirm.` : left;
 }
 

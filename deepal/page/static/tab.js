@@ -124,12 +124,12 @@ export class Tab {
   }
 
   accept(press) {
-    const isForRest = this.#acceptsRest;
-    // A tick needs its Enter, but a class key does not.
-    if (isForRest && press.key && followsAnswer(press) && !this.unconfirmed.length) {
-      return this.drop("that Enter came right after an answer. Press it again for the rest");
-    }
-    const taken = this.#answer(this.acceptable, (item) => labelled(this.proposal(item)), press);
+    // Right after a class key, Enter is meant for that image, and at most confirms its ticks.
+    const isHasty = this.#acceptsRest && press.key !== null && followsAnswer(press);
+    const isForRest = this.#acceptsRest && !isHasty;
+    const items = this.acceptable.filter(({ id }) => !isHasty || this.drafts.has(id));
+    if (isHasty && !items.length) return this.drop("that Enter came right after an answer");
+    const taken = this.#answer(items, (item) => labelled(this.proposal(item)), press);
     if (!taken || !isForRest) return;
     this.#hand.clearAnswered();
     lookAgain(); // The other tiles move up.
