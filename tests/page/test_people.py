@@ -110,9 +110,8 @@ def test_a_newcomer_gives_a_name_and_gets_the_images_of_one_who_leaves(start, se
     ann.goto("about:blank")
     assert bob.answer()[0] in held[1:]
     bob.saved()
-    server.as_person("Cy", want=0).change(
-        server.as_person("Bob", 0).settled()["last"], "none of these"
-    )
+    (his,) = server.get("/api/labels", params={"token": "secret", "by": "Bob"}).json()["items"]
+    server.as_person("Cy", want=0).change(his, "none of these")
     bob.reads("#notices", f"and Cy said “none of these”. It is now “{logged()[-1][1]}”")
 
 

@@ -124,7 +124,8 @@ def test_the_advised_audit_is_asked_for_and_says_why_it_is_blind(start, serve, v
     serve.stop()
     server = serve(run, parse_settings(settings))
     blind = {item["id"] for item in server.settled()["items"] if item.get("blind") == "audit"}
-    assert folder == str(run) and blind == set(RunFolder(run).audit) != set()
+    saved = RunFolder(run)
+    assert folder == str(run) and blind == set(saved.audit) - saved.closed != set()
     ann = visit(server)
     ann.click("#view-grid")
     ann.reads("#why", "An audit measures the model's accuracy, so it shows no guess")

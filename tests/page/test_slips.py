@@ -88,7 +88,7 @@ def test_the_class_search_forgives(start, serve, visit, logged):
     ann.say("/", *"mlik", "Enter", "Enter", "Escape")
     ann.say("/", *"oat milk")
     ann.twice("Enter")
-    ann.say("/", *"milk", "ArrowDown", "ArrowDown", "ArrowUp", "Enter")
+    ann.say("/", *"milk", "ArrowDown", "ArrowUp", "ArrowDown", "ArrowDown", "Enter")
     ann.say("/", *"lake sea", "Enter")
     ann.say("/", *"sour mlik", "Enter", "ArrowDown", "Enter")
     ann.saved()

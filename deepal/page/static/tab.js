@@ -268,17 +268,12 @@ export class Tab {
 
   /** Decide what is on the stage. Only this changes `shown`, and a drawing always follows. */
   #settle() {
-    const { run, lost, changes, edits, working } = this.link.state;
+    const { run, lost, working } = this.link.state;
     this.drafts ??= new Drafts(run);
     const touched = (id) => this.#isTouched(id);
     const before = this.shown;
     const dealt = !this.link.ledger.unsent.length && this.link.state.want === person.want;
-    this.#followClasses(changes.slice(this.#classChanges ?? changes.length));
-    this.#classChanges = changes.length;
-    const lastEdit = edits.at(-1)?.number ?? 0;
-    if (lastEdit > (this.#lastEdit ?? lastEdit)) this.#showEdit();
-    this.#lastEdit = lastEdit;
-    if (localStorage.getItem(`edits ${run}`) === null) localStorage.setItem(`edits ${run}`, lastEdit);
+    this.#followClasses(this.link.state);
     this.#reflectRefusals();
     if (this.listing) this.shown = this.listing.items;
     else if (this.view === "one") this.shown = this.#hand.single(this.open, lost);
@@ -304,14 +299,18 @@ export class Tab {
   }
 
   /** What is drafted or listed may name a class that is no more. */
-  #followClasses(changes) {
-    for (const [old, name] of changes) {
+  #followClasses({ run, changes, edits }) {
+    const news = changes.slice(this.#classChanges ?? changes.length);
+    const lastEdit = edits.at(-1)?.number ?? 0;
+    const isTold = lastEdit !== this.#lastEdit; // A change by `deepal classes` has no author.
+    [this.#classChanges, this.#lastEdit] = [changes.length, lastEdit];
+    localStorage[`edits ${run}`] ??= lastEdit;
+    if (!news.length) return;
+    for (const [old, name] of news) {
       if (this.drafts.follow(old, name)) this.notice = `“${old}” was removed. Choose again.`;
       this.listing?.follow(old, name);
     }
-  }
-
-  #showEdit() {
+    if (!isTold) this.notice ??= "The classes have changed.";
     this.#hand.clearAnswered();
     this.listing?.load().catch(() => {}).then(this.onChange);
   }
