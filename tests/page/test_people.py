@@ -53,7 +53,8 @@ def test_undo_is_for_ones_own_answers_and_both_hear_of_a_conflict(start, serve):
 
     assert bob.change(mine, "blue") == ["conflict"]
     (told,) = ann.settled()["disputes"]
-    assert (told["other"], told["theirs"]["label"], told["now"]["label"]) == ("Bob", "blue", "red")
+    assert told["others"] == [["Bob", {"label": "blue", "skipped": False}]]
+    assert told["now"]["label"] == "red"
     assert not bob.change(mine, "blue", was="red")
     assert ann.settled()["disputes"][0]["now"]["label"] == "blue" and not bob.settled()["disputes"]
     assert not ann.post("/api/disputes", json={"ids": [mine["id"]]}).json()["disputes"]
@@ -109,9 +110,8 @@ def test_a_newcomer_gives_a_name_and_gets_the_images_of_one_who_leaves(start, se
     ann.goto("about:blank")
     assert bob.answer()[0] in held[1:]
     bob.saved()
-    server.as_person("Cy", want=0).change(
-        server.as_person("Bob", 0).settled()["last"], "none of these"
-    )
+    (his,) = server.get("/api/labels", params={"token": "secret", "by": "Bob"}).json()["items"]
+    server.as_person("Cy", want=0).change(his, "none of these")
     bob.reads("#notices", f"and Cy said “none of these”. It is now “{logged()[-1][1]}”")
 
 
