@@ -1,6 +1,6 @@
 """The audit beside a test set of other groups, when the run knows the groups and when it does not.
 
-scripts/bench-audit EMBEDDED
+scripts/bench audit EMBEDDED
 
 EMBEDDED holds what `deepal embed` wrote for each set, from a table with a `group` column.
 """

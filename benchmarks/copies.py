@@ -1,6 +1,6 @@
 """How many copies of real photos are found, and how many different photos are taken for copies.
 
-scripts/bench-copies PHOTOS
+scripts/bench copies PHOTOS
 
 PHOTOS holds a folder for each set. A copy has half the size, and JPEG quality 70. For the false
 alarms, each tenth of a pool is compared with the rest of it.

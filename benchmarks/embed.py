@@ -1,7 +1,7 @@
 """From JPEG files to stored features: deepal beside plain transformers, and OpenVINO alone.
 
-scripts/bench-embed PHOTOS              images a second, with all contestants taking turns
-scripts/bench-embed PHOTOS --fidelity   all of train/ and test/: cosines, and a probe's accuracy
+scripts/bench embed PHOTOS              images a second, with all contestants taking turns
+scripts/bench embed PHOTOS --fidelity   all of train/ and test/: cosines, and a probe's accuracy
 """
 
 import argparse

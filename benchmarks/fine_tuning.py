@@ -1,6 +1,6 @@
 """Fine-tuning on random labels with flips and turns: the test accuracy of one round, and its time.
 
-scripts/bench-fine-tuning PHOTOS [--validation]
+scripts/bench fine-tuning PHOTOS [--validation]
 """
 
 import argparse
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="with train/<class>/ and test/<class>/")
     parser.add_argument("--arms", nargs="+", default=[*ARMS], choices=ARMS)
     parser.add_argument("--labels", type=int, default=400)
-    parser.add_argument("--validation", action="store_true", help="as in bench-specialist")
+    parser.add_argument("--validation", action="store_true", help="as for specialist")
     options = parser.parse_args()
     data = load_folder(options.photos)
     data = validation_split(data, options.photos, 0) if options.validation else data

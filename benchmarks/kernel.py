@@ -149,7 +149,7 @@ def tabulate(result: dict[str, Any]) -> Table:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/bench-kernel", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench kernel", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="less data and fewer repeats")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, help="torch's own count by default")

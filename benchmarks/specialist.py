@@ -1,6 +1,6 @@
 """The defaults on real image sets, beside the trunk's last layer alone and beside random labels.
 
-scripts/bench-specialist PHOTOS [--size PIXELS] [--validation]
+scripts/bench specialist PHOTOS [--size PIXELS] [--validation]
 
 PHOTOS holds a folder for each set, with train/ and test/. Its features are kept in the cache.
 --validation measures on a third of the pool's groups, which leave the pool, and never reads the

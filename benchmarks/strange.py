@@ -1,6 +1,6 @@
 """Whether a model is unsure of images that are unlike its pool, and what that costs on its own.
 
-scripts/bench-strange EMBEDDED [--validation]
+scripts/bench strange EMBEDDED [--validation]
 
 EMBEDDED holds what `deepal embed` wrote for each set, with SigLIP 2. A model of each set sees the
 test images of the others, and black, white and noise frames. --validation measures on a third of

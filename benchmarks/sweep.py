@@ -1,6 +1,6 @@
 """The CPU time of a sweep of 45 small jobs on ready features.
 
-scripts/bench-sweep DATA [--beside CHECKOUT]
+scripts/bench sweep DATA [--beside CHECKOUT]
 
 DATA is as for benchmarks/cases.py. Three sets, three strategies and five seeds buy 100 labels each.
 """

@@ -4,6 +4,7 @@ import shlex
 
 from deepal.evaluation.stopping import fired
 from deepal.loop import Loop
+from deepal.selection.finish.finisher import Finisher
 
 AUDIT_SIZE = 50
 
@@ -15,7 +16,9 @@ def next_steps(loop: Loop) -> list[tuple[str, list[str]]]:
     is_delivered = goal and goal["owner"] == str(store.root.resolve())
     if config.choices.command == "run" and not is_delivered and (goal or store.open_items):
         error = goal["error"] if goal else 0.05
-        finish = _command(loop, "finish", "--error", str(error), "--out", "labelled")
+        recall = loop.planner.recall if isinstance(loop.planner, Finisher) else {}
+        flags = (f"--recall={name}={least}" for name, least in recall.items())
+        finish = _command(loop, "finish", "--error", str(error), *flags, "--out", "labelled")
         words = "Label the whole pool. First stop this page with Ctrl-C."
         steps.append((words, [finish, _command(loop, "label")]))
     if config.choices.data == "folder" and not goal:

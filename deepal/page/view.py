@@ -61,6 +61,7 @@ def describe(loop: Loop, guesses: Guesses) -> Json:
         "edits": _class_edits(store),
         "spent": len(labels),
         "budget": planner.budget,
+        "budget_range": planner.budget_range,
         "finishing": planner.describe(),
         "stopped": stopped,
         "next_steps": [] if ids else next_steps(loop),
@@ -107,7 +108,7 @@ def _open_items(store: Store, ids: list[int], guesses: Guesses) -> list[Json]:
     for id in ids:
         shown = item(store, id, guesses)
         if id in measuring:
-            shown["blind"] = held_out.get(id, drawn_for)
+            shown["blind"] = "again" if id in store.log.disputed else held_out.get(id, drawn_for)
         if codes is not None and id < len(codes) and codes[id] != NO_GROUP:
             shown["group"] = str(codes[id])  # JavaScript would round so large a number.
         groups.setdefault(shown.get("group", id), []).append(shown)

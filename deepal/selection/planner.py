@@ -129,6 +129,11 @@ class Planner:
         return self.schedule.budget
 
     @property
+    def budget_range(self) -> tuple[int, int] | None:
+        """Where `budget` is a forecast, the least and the most that it is likely to come to."""
+        return None
+
+    @property
     def room(self) -> int:
         """How many more labels may be bought."""
         return self.budget - self.spent

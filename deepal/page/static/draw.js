@@ -40,6 +40,7 @@ const BLIND = {
   validation: "Validation images measure the model",
   check: "A check measures the model's accuracy",
   finish: "A blind sample measures how often the model's labels are wrong",
+  again: "The model disputes an earlier answer. This is a second look",
 };
 
 export function draw(tab, search, actions) {

@@ -72,7 +72,6 @@ class Finisher(Planner):
 
     @property
     def budget_range(self) -> tuple[int, int]:
-        """The least and the most that `budget` is likely to come to."""
         query, budget = self.store.open_query(), self.budget
         if self.is_done or query is None:
             return budget, budget
