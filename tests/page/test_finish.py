@@ -25,23 +25,24 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     assert deepal.finish(run, error=0.2, out=tmp_path / "out", verbose=False) is None
 
     port, blind = server.base_url.port, []
-    serve(run, port=port)
-    sample = {*RunFolder(run).samples[0]["ids"]}
-    ann.reads("#hint", "Finishing within an error of 20%")
-    ann.reads("#why", "A blind sample measures")
-    for count in range(len(sample)):
-        if count == 5:
-            ann.saved()
+    server = serve(run, port=port)
+    ann.reads("#hint", "Finishing within an error of 20% · about ")
+    while items := server.settled()["items"]:
+        if len(blind) == 5:
             serve.stop()
-            serve(run, port=port)
+            server = serve(run, port=port)
+        if items[0].get("blind"):
+            ann.reads("#why", "A blind sample measures")
         ann.look()
         blind.append(ann.inner_text("#accept-text") == "No guess")
         ann.answer()
+        ann.saved()
     ann.reads("#stage", "The whole pool is labelled, within an error of 20%")
     ann.lists(".command", [f"deepal export {run} --format onnx --out model"])  # and no audit
     table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
     assert len(table) == 120 and all(row["key"].startswith(row["label"]) for row in table)
-    assert all(blind) and sum(row["source"] == "human" for row in table) == 4 + len(sample)
+    assert sum(blind) == len(RunFolder(run).samples[0]["ids"])
+    assert sum(row["source"] == "human" for row in table) == 4 + len(blind)
 
 
 def test_a_class_is_split_on_the_page_during_a_finish(serve, tmp_path):
