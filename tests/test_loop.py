@@ -12,7 +12,6 @@ from deepal import Answer, Labeler, UserError
 from deepal.learners.module import ClassifierModule
 from deepal.store.writer import Store
 
-
 CLOSED_FORM = {"train.steps": None}
 
 

@@ -44,5 +44,6 @@ def label_errors(trainer: RoundTrainer, count: int) -> list[Doubt]:
         guesses = task.decide(task.probabilities(logits)).numpy()
         now, other = (task.decode(targets, store.classes) for targets in (labels, guesses))
         found += map(Doubt, ids.tolist(), map(source.key, ids.tolist()), now, chances, other)
-    disputed = [doubt for doubt in found if doubt.guess != doubt.current]
+    blind = {*store.second_opinions}
+    disputed = [doubt for doubt in found if doubt.guess != doubt.current and doubt.id not in blind]
     return sorted(disputed, key=lambda doubt: doubt.probability)[:count]

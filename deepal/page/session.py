@@ -158,7 +158,8 @@ class Session:
         finder, store = self._builder.finder, self._opened().store
         if not self._has_guess(id):
             return {"heat": False, "nearest": []}
-        labels, nearest = store.log.labels, finder.nearest_labelled(id)
+        labels = store.log.labels  # It lacks those that are being asked for again.
+        nearest = filter(labels.__contains__, finder.nearest_labelled(id))
         shown = [{"id": id, "key": store.source.key(id), "label": labels[id]} for id in nearest]
         return {"heat": finder.has_heat_maps, "nearest": shown}
 

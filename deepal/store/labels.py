@@ -16,7 +16,7 @@ class LabelLog:
     latest: each id's last line, which is the one that counts, in the order of the log.
     settled: the ids that are never asked for again, as they are labelled or skipped.
     asked_again: how often the run itself has taken an id's label back.
-    disputed: the first answer of each id that a finish has asked for again.
+    disputed: for each id that a finish has asked for again, the line that holds its first answer.
     A line with `change` was rewritten by a change of classes. `said` is a label as its source
     spells it, where that differs.
     """
@@ -26,7 +26,7 @@ class LabelLog:
         self.latest: dict[int, Line] = {}
         self.settled: set[int] = set()
         self.asked_again: Counter[int] = Counter()
-        self.disputed: dict[int, str] = {}
+        self.disputed: dict[int, Line] = {}
         self._by_source: dict[int, dict[str | None, Line]] = {}  # The newest comes last.
 
     @cached_property
@@ -65,8 +65,8 @@ class LabelLog:
         self.lines.append(line)
         if "change" not in line:
             self.latest.pop(line["id"], None)
-        if first := line.get("disputed"):
-            self.disputed.setdefault(line["id"], first)
+        if "disputed" in line:
+            self.disputed.setdefault(line["id"], line)
         by_source = self._by_source.setdefault(line["id"], {})
         by_source.pop(line.get("source"), None)
         self.latest[line["id"]] = by_source[line.get("source")] = line

@@ -164,7 +164,11 @@ class RunState:
                 self.unknown |= {id: lacking} if lacking else {}
                 if self.earlier.pop(id, None) and None not in said:
                     self.earlier[id] = classes.label([*map(str, said)])
-        self.class_list, self.earlier = classes, self.earlier if classes.multilabel else {}
+        elif self.earlier:
+            since = len(self.class_list.changes)
+            renamed = ((id, classes.after(label, since)) for id, label in self.earlier.items())
+            self.earlier = {id: label for id, label in renamed if label}
+        self.class_list = classes
 
     def _set_metrics(self, row: Row, replaces: bool) -> None:
         """All rows get the same columns. `history` is replaced, so that views see the change."""

@@ -138,6 +138,9 @@ def test_a_class_keeps_its_recall_and_the_cost_is_told_first(run, truth, cli, tm
     assert recall() >= 0.98 and len(RunFolder(tmp_path / "run").log.labels) < 1400
     said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
     assert 'At least 98% of the images of "bee"' in said
+    bought = len(RunFolder(tmp_path / "run").log.labels)
+    deepal.classes(tmp_path / "run", rename={"bee": "wasp"})
+    assert cli(*goal, "wasp=0.98")[0] == 0 and len(RunFolder(tmp_path / "run").log.labels) == bought
 
 
 def test_disputed_answers_are_asked_again_blind_and_the_bound_counts_the_first(
@@ -160,7 +163,7 @@ def test_disputed_answers_are_asked_again_blind_and_the_bound_counts_the_first(
 
     table = rows(finish(out := run().out, 0.15, labeler=Hasty()))
     after = RunFolder(out)
-    changed = [id for id, first in after.log.disputed.items() if first != after.log.labels[id]]
+    changed = [id for id, x in after.log.disputed.items() if x["disputed"] != after.log.labels[id]]
     assert len(changed) > 10 and not Hasty.guessed_again
     assert all(table[id]["label"] == truth[id] for id in changed)
     said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
@@ -168,6 +171,37 @@ def test_disputed_answers_are_asked_again_blind_and_the_bound_counts_the_first(
     sampled = after.samples[0]["ids"]
     held = int(said.split(" held ")[1].split()[0])
     assert held >= len({*sampled} & {*changed}) > 0
+    deepal.classes(out, rename={"ant": "wasp"})
+    deepal.classes(out, rename={"bee": "ant"})
+    finish(out, 0.15, labeler=Hasty())
+    said = " ".join((tmp_path / "out/certificate.txt").read_text().split())
+    assert f"held {held} errors" in said and f"and {len(changed)} changed" in said
+
+
+def test_a_skipped_second_asking_keeps_the_first_answer_and_the_audit_is_left_alone(run):
+    noisy = {"labeler": "simulated", "labeler.noise": 0.15, "loop.audit": 100}
+    out = run(budget=200, settings=noisy).out
+    first = RunFolder(out).log.labels
+
+    class Tired(Labeler):
+        asked, seen = [], {*first}
+
+        def submit(self, query):
+            self.asked = query.ids.tolist()
+
+        def poll(self):
+            ids, self.asked = self.asked, []
+            guesses = self.desk.run.source.fetch(np.array(ids, int))[:, :3].argmax(1) if ids else []
+            said = [
+                None if id in self.seen else NAMES[n] for id, n in zip(ids, guesses, strict=True)
+            ]
+            self.seen.update(ids)
+            return [*map(Answer, ids, said)]
+
+    table, after = rows(finish(out, 0.2, labeler=Tired())), RunFolder(out)
+    assert after.log.disputed.keys() & first.keys()
+    assert not after.log.disputed.keys() & {*after.audit}
+    assert {id: table[id]["label"] for id in first} == first
 
 
 def test_disputed_answers_come_in_a_sheet_and_keep_their_labels_meanwhile(run, truth):

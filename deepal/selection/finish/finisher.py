@@ -11,7 +11,7 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.records import Ids, Query
 from deepal.runtime.seeds import derive
 from deepal.selection.finish.certificate import write_results
-from deepal.selection.finish.disputes import disputed, taking_back
+from deepal.selection.finish.disputes import disputed, restoring_skipped, taking_back
 from deepal.selection.finish.forecast import Forecast
 from deepal.selection.finish.ranked_answers import RankedAnswers
 from deepal.selection.finish.ranking import RANKING, DoubtRanking
@@ -164,6 +164,8 @@ class Finisher(Planner):
         if again := store.second_opinions:
             log.info("Asking again for %s answers that the model disputes.", f"{len(again):,}")
             return Query(again, np.zeros(len(again)), round=store.round, finishing=True)
+        if restored := restoring_skipped(store):
+            return restored
         if self.is_done:
             self._leave_out_changed()
         forecast = self.forecast()

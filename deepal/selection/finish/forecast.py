@@ -156,7 +156,7 @@ class Forecast:
             share = sizes / rest  # Of all that are not drawn yet, with an answer or without.
             drawn = len(answered) + share * (population - len(answered))
             seen = seen + share * (found - seen) + met
-            rate, risk = sample.rate, risk_of_each(sample.risk, len(sample.recalled))
+            rate, risk = np.array(sample.rate), risk_of_each(sample.risk, len(sample.recalled))
         else:
             population, drawn, seen, found = rest, sizes, met, 0
             rate, risk = limit.rate(rest), risk_of_each(self.risk, len(self.recalls))

@@ -66,10 +66,16 @@ class RankedAnswers:
         return RecallTally(name, least, self.tally, self.ranking.gives(name), first, len(final))
 
     def _sample(self, drawn: DrawnSample, risk: float) -> Sample:
-        """A change of the classes alters what a miss is, so it ends the bounds on recall."""
-        recalled = drawn.get("recalled", {})
-        if drawn.get("class_changes") != len(self.store.class_list.changes):
-            risk, recalled = risk_of_each(risk, len(recalled)), {}
+        """A merge alters what a miss is, so it ends the bound on that class's recall."""
+        classes, since = self.store.class_list, drawn.get("class_changes", 0)
+        rates = drawn.get("recalled", {})
+        recalled = {
+            now: rate
+            for name, rate in rates.items()
+            if (now := classes.after(name, since))
+            and (since == len(classes.changes) or self.ranking.classes.count(now) == 1)
+        }
+        risk = risk_of_each(risk, len(rates)) / risk_of_each(1, len(recalled))
         ranks, outside = map(self.ranking.ranks_of, (drawn["ids"], drawn["outside"]))
         return Sample(ranks, outside, risk, drawn.get("rate"), recalled)
 

@@ -71,7 +71,7 @@ class DoubtRanking:
         """[N], by rank: whether the guess has this class."""
         places = [place for place, known in enumerate(self.classes) if known == name]
         if self.guesses.ndim > 1:
-            return self.guesses[:, places].any(1)
+            return self.guesses[:, places].sum(1) > 0
         return np.isin(self.guesses, places)
 
     @classmethod
