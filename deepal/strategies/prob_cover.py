@@ -13,14 +13,37 @@ from deepal.records import Query
 from deepal.strategies.base import ANY_TASK
 from deepal.strategies.shortlist import FeatureStrategy, by_score
 
+STRIP = 256
 
-def pure_radius(distances: Tensor, cluster: Tensor, purity: float) -> Tensor:
-    """The largest radius at which that share of the balls hold items of only one cluster.
 
-    distances: [n, n]. cluster: [n]. Both the distances and the radius are squared.
-    """
-    to_other = distances.masked_fill(cluster[:, None] == cluster, 4).amin(1)
+def upper_distances(features: Tensor) -> dict[int, Tensor]:
+    """Squared. They are symmetric, so each strip of rows has only the columns from its start."""
+    return {
+        start: squared_distances(features[start : start + STRIP], features[start:])
+        for start in range(0, len(features), STRIP)
+    }
+
+
+def pure_radius(strips: dict[int, Tensor], cluster: Tensor, purity: float) -> Tensor:
+    """The largest squared radius at which that share of the balls hold only one cluster's items."""
+    to_other = strips[0].new_full(cluster.shape, 4)
+    for start, strip in strips.items():
+        rows, columns = slice(start, start + STRIP), slice(start, None)
+        apart = strip.masked_fill(cluster[rows, None] == cluster[columns], 4)
+        to_other[rows].clamp_(max=apart.amin(1))
+        to_other[columns].clamp_(max=apart.amin(0))
     return to_other.quantile(1 - purity, interpolation="lower") * (1 - 1e-6)
+
+
+def within(strips: dict[int, Tensor], radius: Tensor | float) -> Tensor:
+    """[n, n]: whether two items lie within the squared radius."""
+    count = strips[0].shape[1]
+    edges = strips[0].new_empty((count, count), dtype=torch.bool)
+    for start, strip in strips.items():
+        is_near = strip <= radius
+        edges[start:, start : start + STRIP] = is_near.T
+        edges[start : start + STRIP, start:] = is_near
+    return edges.fill_diagonal_(True)
 
 
 def prob_cover(edges: Tensor, is_open: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -65,12 +88,12 @@ class ProbCover(FeatureStrategy):
         to_labelled, classes = nearest(features, labelled)[0], pool.network.anatomy.classes
 
         def pick(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            distances = squared_distances(part := features[rows], part).fill_diagonal_(0)
+            distances = upper_distances(part := features[rows])
             if self.delta is None:
                 cluster = k_means(part, min(classes, len(part)), rng)[1]
                 radius: Tensor | float = pure_radius(distances, cluster, self.purity)
             else:
                 radius = self.delta**2
-            return prob_cover(distances <= radius, to_labelled[rows] > radius, count)
+            return prob_cover(within(distances, radius), to_labelled[rows] > radius, count)
 
         return by_score(ids, self.regions(features, k), k, pick)

@@ -12,7 +12,7 @@ from deepal import UserError
 from deepal.store import RunFolder
 from deepal.strategies.alfa_mix import least_mix
 from deepal.strategies.galaxy import bisection
-from deepal.strategies.prob_cover import prob_cover, pure_radius
+from deepal.strategies.prob_cover import prob_cover, pure_radius, upper_distances, within
 
 
 def test_prob_cover_is_the_greedy_cover():
@@ -29,14 +29,16 @@ def test_prob_cover_is_the_greedy_cover():
 
 
 def test_the_radius_is_the_largest_that_is_pure_enough():
-    x = torch.rand(200, 2, generator=torch.Generator().manual_seed(0))
+    x = torch.rand(600, 2, generator=torch.Generator().manual_seed(0))
     distances, cluster = torch.cdist(x, x).square(), (x[:, 0] > 0.5).long()
 
     def purity(radius):
         return 1 - ((distances <= radius) & (cluster[:, None] != cluster)).any(1).float().mean()
 
-    radius = pure_radius(distances, cluster, 0.9)
-    assert purity(radius) >= 0.9 and purity(radius * 1.2) < 0.9
+    radius = pure_radius(strips := upper_distances(x), cluster, 0.9)
+    assert purity(radius * 0.999) >= 0.9 and purity(radius * 1.2) < 0.9
+    is_clear = (distances - radius).abs() > 1e-5
+    assert torch.equal(within(strips, radius)[is_clear], (distances <= radius)[is_clear])
 
 
 @pytest.mark.parametrize("epsilon", [0.02, 0.1, 0.3])
