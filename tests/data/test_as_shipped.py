@@ -480,3 +480,11 @@ def test_a_contests_zip_is_a_table_too(table, tmp_path):
         for name in (file.name, "0.png", "1.png"):
             archive.write(tmp_path / name, name.replace("sample_subset", "train"))
     assert labels_of(load_table(file)) == labels_of(load_table(tmp_path / "all.zip")) == ["a", "b"]
+
+
+def test_a_trailing_separator_is_no_class(tmp_path):
+    for number in range(2):
+        save(number, tmp_path / f"{number}.png")
+    rows = [("image", "ash", "yew", ""), ("0.png", 1, 0, ""), ("1.png", 0, 1, "")]
+    data = load_table(write(tmp_path / "t.csv", rows))
+    assert [*data.classes] == labels_of(data) == ["ash", "yew"]

@@ -96,7 +96,7 @@ def roles_of(
     assert image
     roles, sample = Roles(image, others=[x for x in columns if x != image]), cache(sample)
     if named.label is None:
-        roles.flags = _flag_columns(roles.others, named.classes, sample)
+        roles.flags = _flag_columns([*filter(None, roles.others)], named.classes, sample)
     others = roles.unused
     if not roles.flags:
         roles.label = _choose("label", named.label, others, place)
