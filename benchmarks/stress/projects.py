@@ -136,7 +136,10 @@ class Projects:
                 kept, killed = saved_lines(out), killed + bool(command.status)
                 if not command.status:
                     break
-            assert len(kept.splitlines()) == len(RunFolder(out).log.labels), "Bought twice."
+            log = RunFolder(out).log  # A disputed answer is taken back, and given again.
+            assert len(kept.splitlines()) == len(log.labels) + 2 * len(log.disputed), (
+                "Bought twice."
+            )
             assert "Promised." in (out / "done/certificate.txt").read_text()
             assert not [*out.rglob(".*partial*")], f"{out} holds scratch files."
             return (out / "done/labels.csv").read_bytes(), killed

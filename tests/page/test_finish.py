@@ -41,7 +41,8 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     ann.lists(".command", [f"deepal export {run} --format onnx --out model"])  # and no audit
     table = list(csv.DictReader((tmp_path / "out/labels.csv").read_text().splitlines()))
     assert len(table) == 120 and all(row["key"].startswith(row["label"]) for row in table)
-    assert sum(blind) == len(RunFolder(run).samples[0]["ids"])
+    after = RunFolder(run)  # It ends as soon as the bound is met, also in mid-batch.
+    assert sum(blind) == len(after.log.labels.keys() & {*after.samples[0]["ids"]}) > 10
     assert sum(row["source"] == "human" for row in table) == 4 + len(blind)
 
 
