@@ -81,9 +81,8 @@ class Loop:
                 continue
             trained_on = self.store.labels_for("train").keys()
             self.store.commit(*step)
-            if (
-                trained_on - self.store.labels_for("train").keys()
-            ):  # They are held out, or asked again.
+            # Labels leave training when they are held out, or asked for again.
+            if trained_on - self.store.labels_for("train").keys():
                 self.trainer.start_over()
         return None
 

@@ -12,11 +12,9 @@ AUDIT_SIZE = 50
 def next_steps(loop: Loop) -> list[tuple[str, list[str]]]:
     """What can follow once nothing more is asked for: each purpose, with its commands."""
     store, config, steps = loop.store, loop.store.config, []
-    goal = store.finish if loop.planner.describe() else None
-    is_delivered = goal and goal["owner"] == str(store.root.resolve())
-    if config.choices.command == "run" and not is_delivered and (goal or store.open_items):
-        error = goal["error"] if goal else 0.05
-        recall = loop.planner.recall if isinstance(loop.planner, Finisher) else {}
+    goal = loop.planner if isinstance(loop.planner, Finisher) else None
+    if config.choices.command == "run" and (not goal.owns_out if goal else store.open_items):
+        error, recall = (goal.error, goal.recall) if goal else (0.05, {})
         flags = (f"--recall={name}={least}" for name, least in recall.items())
         finish = _command(loop, "finish", "--error", str(error), *flags, "--out", "labelled")
         words = "Label the whole pool. First stop this page with Ctrl-C."

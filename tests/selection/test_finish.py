@@ -46,6 +46,15 @@ def finish(run, error=0.04, **options):
     return deepal.finish(run, error=error, out=run.with_name("out"), verbose=False, **options)
 
 
+def assert_resumes_as_unbroken(out, owner, method, dying):
+    whole = shutil.copytree(out, out.with_name("copy") / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, method, dying)
+        with pytest.raises(KeyboardInterrupt):
+            finish(out)
+    assert finish(out).read_bytes() == finish(whole).read_bytes()
+
+
 def test_the_pool_is_labelled_by_the_fixed_model_and_the_labeler(run, truth, cli, tmp_path):
     before = run()
     status, printed, _ = cli("finish", "run", "--error", "0.04", "--out", "out")
@@ -92,8 +101,7 @@ def test_another_goal_keeps_the_sample_and_more_training_spends_a_smaller_risk(r
 
 
 @pytest.mark.parametrize("step", ["SampleDrawn", "Asked", "RoundEnded", "FinishSet", "Answered"])
-def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, monkeypatch):
-    whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
+def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run):
     usual = Store.commit
 
     def dying(store, *events):
@@ -101,26 +109,14 @@ def test_a_finish_that_is_killed_ends_as_an_unbroken_one(step, run, tmp_path, mo
         if step in (type(event).__name__ for event in events):
             raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Store, "commit", dying)
-        with pytest.raises(KeyboardInterrupt):
-            finish(out)
-    assert finish(out).read_bytes() == finish(whole).read_bytes()
+    assert_resumes_as_unbroken(run().out, Store, "commit", dying)
 
 
-def test_a_finish_that_is_killed_while_it_trains_ends_as_an_unbroken_one(
-    run, tmp_path, monkeypatch
-):
-    whole = shutil.copytree(out := run().out, tmp_path / "copy" / "run")
-
+def test_a_finish_that_is_killed_while_it_trains_ends_as_an_unbroken_one(run):
     def dying(loop):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Loop, "retrain", dying)
-        with pytest.raises(KeyboardInterrupt):
-            finish(out)
-    assert finish(out).read_bytes() == finish(whole).read_bytes()
+    assert_resumes_as_unbroken(out := run().out, Loop, "retrain", dying)
     assert [row["labels"] for row in RunFolder(out).history[:2]] == [20, 40]
 
 

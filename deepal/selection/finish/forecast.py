@@ -84,7 +84,7 @@ class Forecast:
     @property
     def cost_range(self) -> tuple[int, int]:
         """The cost if the model errs half as often as expected, and twice as often."""
-        costs = [replace(self, scale=scale).cost for scale in (0.5, 1, 2)]
+        costs = [self.cost, *(replace(self, scale=scale).cost for scale in (0.5, 2))]
         return min(costs), max(costs)
 
     @cached_property
