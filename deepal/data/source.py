@@ -271,7 +271,8 @@ class Data:
         if not self.classes:
             raise NoClasses(
                 "The data has no labels, so it does not name its classes.\n"
-                "Name them, as in: 'data.classes=[cat,dog]'"
+                "Name them, as in 'data.classes=[cat,dog]', or put labelled images in "
+                "train/<class>/."
             )
         if len(self.classes) < 2:
             raise UserError(

@@ -20,6 +20,10 @@ from deepal.errors import UserError
 SURVEYED, SURVEYED_FOR_DEPTH = 32, 64
 _ALWAYS_PLAIN = (".jpg", ".jpeg", ".jfif", ".gif", ".avif", ".heic", ".heif")
 WITH_ALPHA, MOST_VEILED = ("RGBA", "LA"), 0.75
+_NAMING = (
+    "\nA table's row must name one file, by its path or its name, and data.images says where "
+    "those lie. Merge channels that are separate files, and join tables that go by number."
+)
 
 
 @dataclass
@@ -50,7 +54,8 @@ def survey(reader: Reader, decoder: Decoder, place: object) -> Survey:
         found.coloured |= bool(np.ptp(np.asarray(image.resize((8, 8))), axis=2).any())
         found.notes = dict.fromkeys(image.info.get("notes", ()), reader.keys[id]) | found.notes
     if not found.sizes:
-        raise UserError(f"No image in {place} can be read ({cause}). Check the files.")
+        cure = "" if reader.is_folder else _NAMING
+        raise UserError(f"No image in {place} can be read ({cause}). Check the files.{cure}")
     return found
 
 

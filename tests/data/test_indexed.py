@@ -148,6 +148,9 @@ def test_a_shard_that_changes_under_a_run_is_not_taken_for_damage(photos):
         ("path,label\ntrain/red/00.png,a\n,b", "row 2 names no image"),
         ("path,label\ntrain/red/00.png,a\ntrain/red/00.png,b", "is in two rows"),
         ("path,label\n", "hold no images"),
+        ("path,label\ntrain/red/0\x000.png,a", "red/0\ufffd0.png: it is gone"),
+        ("red/00\nred/01", "without a header needs a path and its class"),
+        ("Id,Target\n00a1-bb,0\n00a2-bb,1", "must name one file"),
     ],
 )
 def test_an_unclear_table_is_refused(text, said, photos):

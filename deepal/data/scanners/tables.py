@@ -271,8 +271,9 @@ def _splits(columns: dict[str, Any], file: storage.Listed) -> Any:
 
 
 def _tidied(paths: Any) -> Any:
-    if not pc.any(pc.match_substring_regex(paths, r"\\|^\./")).as_py():
+    if not pc.any(pc.match_substring_regex(paths, r"\\|^\./|\x00")).as_py():
         return paths
+    paths = pc.replace_substring(paths, "\0", "\ufffd")  # No file has it, and `open` would raise.
     return pc.replace_substring_regex(pc.replace_substring(paths, "\\", "/"), r"^\./", "")
 
 
