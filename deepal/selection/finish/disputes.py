@@ -6,7 +6,7 @@ from deepal.store.events import Answered, Event
 from deepal.store.labels import Line
 from deepal.store.writer import Store
 
-FIRM = 0.7  # The model's confidence in another label.
+FIRM_DOUBT = 0.3  # A guess with no more doubt than this disputes another answer.
 
 
 def disputed(store: Store, ranking: DoubtRanking) -> list[int]:
@@ -19,8 +19,8 @@ def disputed(store: Store, ranking: DoubtRanking) -> list[int]:
     ids = [id for id in labels if id < store.items and id not in passed]
     ids = [id for id in ids if "purpose" not in lines[id]]
     ranks = ranking.ranks[ids]
-    found = zip(ids, ranking.labels(ranks), ranking.confidence[ranks], strict=True)
-    return [id for id, guess, confidence in found if confidence >= FIRM and guess != labels[id]]
+    found = zip(ids, ranking.labels(ranks), ranking.doubts[ranks], strict=True)
+    return [id for id, guess, doubt in found if doubt <= FIRM_DOUBT and guess != labels[id]]
 
 
 def taking_back(store: Store, ids: list[int]) -> Answered:

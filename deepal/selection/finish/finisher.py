@@ -182,10 +182,10 @@ class Finisher(Planner):
         return [self._draw(forecast)]
 
     def _to_learn_from(self, doubtful: Ids) -> Ids:
-        """The run's strategy picks half, as it also finds errors that the model is sure of."""
+        """The run's strategy picks a third, as it also finds errors that the model is sure of."""
         if not self.learns or self.selector.exhausted():
             return doubtful
-        picks = self._picks((len(doubtful) + 1) // 2)
+        picks = self._picks((len(doubtful) + 2) // 3)
         return np.array(
             [*dict.fromkeys([*(picks.ids if picks else ()), *doubtful])][: len(doubtful)]
         )

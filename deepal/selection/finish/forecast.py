@@ -15,11 +15,11 @@ from deepal.selection.finish.tally import ErrorTally, Sample, evidence, risk_of_
 
 PILOT = 40  # A first batch of so many checks the model's confidence before it is fixed.
 MIN_QUERY, USUAL_MAX_QUERY = 10, 500
-SHARE_ASKED = 0.5  # Of what is planned. The answers then correct the plan.
+SHARE_ASKED = 0.5  # Of the doubtful items that are planned. The answers then correct the plan.
 POINTS = 32  # Cuts of the ranking to try, on a linear and again on a logarithmic scale.
 PRIOR_MEAN, PRIOR_PRECISION = (0.0, 1.0, 0.75), (0.5, 20.0, 20.0)  # For the calibration's weights.
 LEARNING_EXPONENT = 0.5  # The errors that are left fall with this power of the labels.
-EXPECTED_SHARE = 0.35  # Of the errors allowed. A sample is quickest if about so many are left.
+EXPECTED_SHARE = 0.3  # Of the errors allowed. A sample is quickest if about so many are left.
 GROWTH = 0.15  # While the model learns, a batch adds about this share to its labels.
 PLANNED_PRECISION = 0.8  # The share of a class's guesses that a sample is expected to prove.
 PRIOR_MISSES = 5  # A class has its share of the pool among so many imagined errors.
@@ -56,7 +56,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Forecast:
-    """doubts: [N], by rank, the model's own probability of being wrong.
+    """doubts: [N], by rank, the chance of a wrong guess, before it is calibrated.
 
     biased: the ranks whose answers would give a wrong idea of its calibration.
     error: the allowed share of wrong labels. risk: the chance that a new sample may mislead.
@@ -115,10 +115,13 @@ class Forecast:
         return self.tally.open[: min(count, self._most_needed)]
 
     def drawn(self, rng: Generator) -> Sample:
-        """The growing sample with further draws, which may have answers already, or a new one."""
+        """The growing sample, or a new one, with the draws that suffice if the model has all right.
+
+        So hardly any is bought in vain. A draw may have its answer already.
+        """
         sample, tally = self.growing or self._new_sample(), self.tally
         rest = Remaining(tally.total, [*sample.outside, *sample.ranks])
-        wanted = max(MIN_QUERY, SHARE_ASKED * self.plan.sample) * len(rest) / len(tally.open)
+        wanted = max(MIN_QUERY, replace(self, scale=0).plan.sample) * len(rest) / len(tally.open)
         more = rest[rng.choice(len(rest), min(ceil(wanted), len(rest)), replace=False)]
         return replace(sample, ranks=[*sample.ranks, *more.tolist()])
 

@@ -13,6 +13,7 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right, overall, task_for
 from deepal.records import NONE_OF_THESE, Ids
+from deepal.selection.finish.doubts import doubts_among, nearest_items
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -21,8 +22,9 @@ RANKING = "finish.safetensors"
 
 @dataclass
 class DoubtRanking:
-    """ids, guesses, confidence: by rank, the most doubtful first.
+    """ids, guesses, confidence, doubts: by rank, the most doubtful first.
 
+    A doubt is 1 − confidence, unless the item's neighbours have a say too.
     An item that a finish has bought keeps the guess from before the model trained on it.
     classes: the names that the guesses stand for today.
     first_sample, first_round: the run's first sample and query that are about these guesses.
@@ -31,6 +33,7 @@ class DoubtRanking:
     ids: Ids
     guesses: Ids
     confidence: np.ndarray
+    doubts: np.ndarray
     classes: list[str]
     first_sample: int
     first_round: int
@@ -56,10 +59,6 @@ class DoubtRanking:
         ranks = np.empty_like(self.ids)
         ranks[self.ids] = np.arange(len(self.ids))
         return ranks
-
-    @cached_property
-    def doubts(self) -> np.ndarray:
-        return 1 - self.confidence
 
     def ranks_of(self, ids: Iterable[int]) -> list[int]:
         return self.ranks[np.fromiter(ids, np.int64)].tolist()
@@ -87,7 +86,8 @@ class DoubtRanking:
             return None
         ids, guesses, confidence = (tensors[n].numpy() for n in ("ids", "guesses", "confidence"))
         firsts = int(notes["first_sample"]), int(notes.get("first_round", 0))
-        return cls(ids, guesses, confidence, [*map(str, names)], *firsts)
+        doubts = tensors["doubts"].numpy() if "doubts" in tensors else 1 - confidence
+        return cls(ids, guesses, confidence, doubts, [*map(str, names)], *firsts)
 
     @classmethod
     def _predicted(cls, store: Store, model: Evaluator, earlier: Self | None) -> Self:
@@ -95,15 +95,17 @@ class DoubtRanking:
         guesses, confidence = predict(model.network, model.source, everything, model.chunker)
         store.leave_out_unreadable(np.flatnonzero(model.source.failed(everything)).tolist())
         confidence = overall(confidence)
+        doubts = _doubts(store, model, guesses, confidence)
         if earlier and earlier.classes == [*model.classes]:
             ranks = earlier.ranks[bought := store.bought_to_finish]
             guesses[bought], confidence[bought] = earlier.guesses[ranks], earlier.confidence[ranks]
-        for copy, original in store.originals.items():
-            guesses[copy], confidence[copy] = guesses[original], confidence[original]
-        ids = np.argsort(confidence, kind="stable")
+            doubts[bought] = earlier.doubts[ranks]
+        for column in (guesses, confidence, doubts):
+            column[[*store.originals]] = column[[*store.originals.values()]]
+        ids = np.argsort(-doubts, kind="stable")
         guesses = guesses.astype(np.int8 if guesses.ndim > 1 else np.int32)
         firsts = len(store.samples), store.round + (store.open_query() is not None)
-        return cls(ids, guesses[ids], confidence[ids], [*model.classes], *firsts)
+        return cls(ids, guesses[ids], confidence[ids], doubts[ids], [*model.classes], *firsts)
 
     def _agrees_with(self, other: Self, store: Store) -> bool:
         """Whether both give the same label to every item that is still there."""
@@ -117,6 +119,8 @@ class DoubtRanking:
         unread = (id for id, why in store.left_out.items() if why not in ("missing", "duplicate"))
         damaged = np.fromiter(unread, np.int64)
         columns = {"ids": self.ids, "guesses": self.guesses, "confidence": self.confidence}
+        if not np.array_equal(self.doubts, 1 - self.confidence):
+            columns["doubts"] = self.doubts
         save_weights(
             store.root / RANKING,
             {name: torch.from_numpy(x) for name, x in (columns | {"damaged": damaged}).items()},
@@ -127,6 +131,14 @@ class DoubtRanking:
             first_sample=str(self.first_sample),
             first_round=str(self.first_round),
         )
+
+
+def _doubts(store: Store, model: Evaluator, guesses: Ids, confidence: np.ndarray) -> np.ndarray:
+    if (near := nearest_items(model)) is None:
+        return 1 - confidence
+    trained = store.labels_for("train")
+    answers = model.task.encode(trained.values(), model.classes)
+    return doubts_among(near, guesses, confidence, np.fromiter(trained, np.int64), answers)
 
 
 def _images(store: Store) -> str:
