@@ -93,5 +93,5 @@ class Confidence(nn.Module):
         if self.familiarity is None or vectors is None:
             return chances
         even = 1 / 2 if multilabel else 1 / logits.shape[1]
-        kept = self.familiarity(vectors)[:, None]
-        return kept * chances + (1 - kept) * even
+        strangeness = (1 - self.familiarity(vectors)[:, None]).square()  # A little costs little.
+        return (1 - strangeness) * chances + strangeness * even

@@ -50,6 +50,16 @@ def test_a_strange_item_keeps_its_label_and_loses_its_confidence(model, classes,
     np.testing.assert_allclose(chances.sum(1), 1, atol=1e-5)
 
 
+def test_an_item_that_is_a_little_strange_stays_behind_those_that_may_have_the_class():
+    confidence = Confidence(familiarity=lambda vectors: vectors)
+    logits, familiarity = (
+        torch.tensor([[0.1], [1e-4], [1e-4]]).logit(),
+        torch.tensor([1, 0.7, 0.02]),
+    )
+    possible, unusual, strange = confidence(logits, familiarity, True).flatten().tolist()
+    assert unusual < possible == pytest.approx(0.1) and strange == pytest.approx(0.5, abs=0.03)
+
+
 def test_the_page_doubts_a_strange_item_that_was_added_and_the_run_asks_for_it(tmp_path, caplog):
     x, y = clusters([150, 150], 1)
     np.savez(file := tmp_path / "pool.npz", x_train=x, y_train=y)
