@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from inspect import signature
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -86,9 +87,14 @@ _USUAL_NAMES = "", ".", "data", "table", "labels", "metadata", "train", "images"
 _LAYERED = "from_hub", "from_timm", "joined", "resnet18", "linear"
 WITH_LAYERS = tuple(f"deepal.models.{name}" for name in _LAYERED)
 OWN_MODEL_OPTIONS = "layers", "tune"  # deepal applies them to a model once that is built.
+# deepal applies these to a plug-in's data, unless it has arguments of those names.
+APPLIED_TO_DATA = "imbalance", "group", "first_label", "alpha", "bytes"
 
 
 class DataConfig(Component):
+    """arguments: those of a plug-in that have the name of one of `APPLIED_TO_DATA`."""
+
+    arguments: dict[str, Any] = Field({}, alias="_arguments_")
     path: Text | None
     name: Text | None
     imbalance: Annotated[float, Field(ge=1), expects("a ratio of 1 or more")] | None
@@ -105,6 +111,19 @@ class DataConfig(Component):
     alpha: Flag | None
     bytes: Flag | None
     augment: Any
+
+
+def with_arguments(data: dict[str, Any], taken: Collection[str] | None = None) -> dict[str, Any]:
+    """The `data` settings, with a plug-in's arguments set apart from deepal's of the same names.
+
+    taken: the names of its arguments. By default the plug-in is imported, so it must be trusted.
+    """
+    given = {key: data[key] for key in APPLIED_TO_DATA if data.get(key) is not None}
+    if not given or str(target := data.get("_target_") or "deepal.").startswith("deepal."):
+        return data
+    taken = taken or signature(presets.resolve("data", target)).parameters.keys()
+    arguments = {key: value for key, value in given.items() if key in taken}
+    return data | dict.fromkeys(arguments) | ({"_arguments_": arguments} if arguments else {})
 
 
 class ModelConfig(Component):

@@ -30,7 +30,9 @@ def describe(run: RunFolder) -> str:
         lines.append(f"Left out: {', '.join(f'{count} {why}' for why, count in unused.items())}.")
     if run.unknown:
         cure = " Raise loop.budget, and they are asked for again." * bool(run.stopped)
-        lines.append(f"{len(run.unknown):,} labels predate a class, so it is unknown there.{cure}")
+        lines.append(
+            f"{len(run.unknown):,} labels may predate a class, so it is unknown there.{cure}"
+        )
     if "mean_ap" in (found := run.figures):
         lines.append(
             f"Test set: mean AP {found['mean_ap']:.3f}, F1 {found['f1']:.3f}, "

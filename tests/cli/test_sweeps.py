@@ -164,6 +164,27 @@ def model(num_classes): return torch.nn.Linear(1, num_classes)
 """
 
 
+SITES = """
+import numpy as np
+from deepal.data import from_arrays
+
+def load(group="", alpha=1.0):
+    y = np.arange(100 + len(group) + int(10 * alpha)) % 2
+    return from_arrays({"x_train": np.random.default_rng(0).normal(size=(len(y), 3)), "y_train": y})
+"""
+
+
+def test_a_data_plugin_gets_the_settings_that_it_names_and_deepal_the_rest(cli, tmp_path):
+    (tmp_path / "own/data").mkdir(parents=True)
+    (tmp_path / "own/sites.py").write_text(SITES)
+    (tmp_path / "own/data/own.yaml").write_text("_target_: sites.load\ngroup: north\nalpha: 0.3")
+    words = "run", "--config-dir", "own", "data=own", *SMALL
+    assert cli(*words, "out=run")[0] == cli(*words, "out=run", "loop.budget=45")[0] == 0
+    assert RunFolder(tmp_path / "run").items == 108
+    assert cli(*words, "data.imbalance=2", "out=thin")[0] == 0
+    assert RunFolder(tmp_path / "thin").items == 54 + 27
+
+
 def test_a_source_a_model_and_a_labeler_plug_in(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("ORACLE", "hunter2")
     configs = {
