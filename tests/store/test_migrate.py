@@ -14,6 +14,7 @@ from deepal.runtime import atomic
 from deepal.store import RunFolder, migrate
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.committing import WritableRun
+from deepal.store.event_log import decoded
 from deepal.store.views import manifest
 from tests.formats.oracle import by_colour
 
@@ -85,6 +86,15 @@ def test_a_run_opens_whole_and_goes_on(format, name, samples, cli):
         assert then.items() <= now.items()
 
 
+def test_every_kind_of_event_is_read_as_format_3_wrote_it():
+    logs = (FORMATS / "3").rglob("*events.jsonl")
+    lines = [line for log in logs for line in log.read_bytes().splitlines()]
+    for line in lines:
+        for event, record in zip(decoded(line), json.loads(line), strict=True):
+            assert {"event": type(event).__name__} | vars(event) == record
+    assert len({type(event) for line in lines for event in decoded(line)}) == 29
+
+
 @pytest.mark.parametrize("format", [2, 3])
 def test_a_finish_goes_on_with_its_sample(format, samples):
     folder, _ = samples(format)
@@ -147,6 +157,20 @@ def test_an_upgrade_takes_secrets_out_of_the_weights_and_gives_flags_back(sample
     assert WritableRun(root).config.model.option("class_token") is False
     assert not any(b"hush" in content for content in files(root).values())
     assert all(tensors[name].equal(x) for name, x in load_weights(weights)[0].items())
+
+
+def test_arguments_that_have_the_names_of_later_settings_stay_arguments(samples):
+    config = samples(2)[0] / "table/config.yaml"
+    saved = yaml.safe_load(config.read_text())
+
+    def upgraded(**data):
+        config.write_text(yaml.safe_dump(saved | {"data": saved["data"] | data}))
+        return RunFolder(config.parent).config.data
+
+    own = upgraded(_target_="mine.load", alpha=0.3, imbalance=0.01)
+    assert own.arguments == {"alpha": 0.3, "imbalance": 0.01} and own.imbalance is None
+    named = upgraded(_target_="deepal.data.load_named", name="svhn")
+    assert named.option("dataset") == "svhn" and named.name is None
 
 
 def test_every_moved_target_exists():
