@@ -33,12 +33,15 @@ def serve(
             "Give --proxy as https://HOST or https://HOST:PORT. "
             "Without TLS, the token and the images would cross the network in the clear."
         )
+    flags = ["--port", str(port)] if port else []
+    flags += ["--proxy", proxy] if proxy else []
+    flags += [] if browser else ["--no-browser"]
     token = secrets.token_urlsafe(24)
     # Windows' registry can give scripts a type under which browsers refuse to run them.
     mimetypes.add_type("text/javascript", ".js")
     with (
         listen(port) as listener,
-        Session(root, settings) as session,
+        Session(root, settings, flags) as session,
         serving(create_app(session, token, proxy), listener),
     ):
         address = f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"

@@ -46,13 +46,16 @@ PLUGIN_KEYS = ("._target_", "labeler.function", "train.optimizer", "train.schedu
 
 
 class Session:
-    """Holds the run's lock while entered. `work` runs the jobs, and trains between them."""
+    """Holds the run's lock while entered. `work` runs the jobs, and trains between them.
+
+    flags: those of `deepal label` that the advised commands must repeat.
+    """
 
     state: Json
     desk: LabelerContext
 
-    def __init__(self, root: Path, settings: dict[str, Any]) -> None:
-        self.root = root
+    def __init__(self, root: Path, settings: dict[str, Any], flags: Sequence[str] = ()) -> None:
+        self.root, self._flags = root, flags
         self._is_new = not is_run(root)
         if self._is_new and "data" not in settings:
             raise UserError(
@@ -285,7 +288,7 @@ class Session:
         return self._background.paused() if self._background else nullcontext()
 
     def _publish(self) -> None:
-        shown = describe(self._loop, self._guesses) if self._loop else self.state
+        shown = describe(self._loop, self._guesses, self._flags) if self._loop else self.state
         self.state = shown | {"working": self._due, "error": None if self._due else self._error}
 
     def _draw_curve(self) -> None:

@@ -1,6 +1,6 @@
 """What the page shows of a run, as JSON: its state, the answers so far and search results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import isfinite
 from pathlib import Path
@@ -14,7 +14,7 @@ from deepal.errors import UserError
 from deepal.loop import Loop
 from deepal.page.answers import disputes, pending, verdict
 from deepal.page.assigner import Assigner, Visitor
-from deepal.page.commands import audit_command, next_steps
+from deepal.page.commands import Commands
 from deepal.page.keys import class_keys
 from deepal.records import NO_CLASS, NONE_OF_THESE, Prediction
 from deepal.store.labels import Line
@@ -34,7 +34,7 @@ CURVE_COLUMNS = ("labels", "accuracy", "mean_ap", *AUDIT_COLUMNS, *AUDIT_SCOPE)
 PAGE_SIZE = 60
 
 
-def describe(loop: Loop, guesses: Guesses) -> Json:
+def describe(loop: Loop, guesses: Guesses, label_flags: Sequence[str]) -> Json:
     """Return the state that all visitors share. `seen_by` narrows it to one of them."""
     store, planner, ids = loop.store, loop.planner, pending(loop)
     labels, schedule, multilabel = store.log.labels, planner.schedule, store.class_list.multilabel
@@ -42,6 +42,7 @@ def describe(loop: Loop, guesses: Guesses) -> Json:
     hits, examples = hits[-RECENT_GUESSES:], _examples(store)
     exhausted, keys = planner.selector.exhausted(), class_keys(store.class_history)
     stopped = None if ids else planner.reason_to_stop()
+    commands = Commands(loop, label_flags)
     return {
         "run": str(store.root.resolve()),
         "name": store.root.resolve().name,
@@ -64,8 +65,8 @@ def describe(loop: Loop, guesses: Guesses) -> Json:
         "budget_range": planner.budget_range,
         "finishing": planner.describe(),
         "stopped": stopped,
-        "next_steps": [] if ids else next_steps(loop),
-        "audit_command": audit_command(loop),
+        "next_steps": [] if ids else commands.next_steps(),
+        "audit_command": commands.audit(),
         "needs_budget": len(labels) >= schedule.budget - schedule.check and not exhausted,
         "curve": [
             {name: row.get(name) for name in CURVE_COLUMNS}
