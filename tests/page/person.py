@@ -58,6 +58,14 @@ class Person:
             [key, gap],
         )
 
+    def at_once(self, *keys):
+        """With no time between them, however busy the machine is."""
+        press = "document.dispatchEvent(new KeyboardEvent('keydown', {key}))"
+        self.evaluate(f"(keys) => keys.map((key) => {press})", keys)
+
+    def point_at(self, name):
+        self.tile(name).locator("img").hover()
+
     def tile(self, name):
         return self.locator(f'.tile[title="{name}"]')
 

@@ -27,6 +27,7 @@ def test_a_pool_is_finished_in_the_browser_with_a_restart(start, serve, visit, t
     port, blind = server.base_url.port, []
     server = serve(run, port=port)
     ann.reads("#hint", "Finishing within an error of 20% · about ")
+    assert ann.locator("#curve").locator("..").is_hidden()  # It has nothing to say.
     while items := server.settled()["items"]:
         if len(blind) == 5:
             serve.stop()

@@ -39,14 +39,20 @@ def test_nameless_people_differ_and_disagreements_outlast_a_restart(
         serve.stop()
         server = serve(run, port=port, origin=proxy.origin)
         ann.reload()
-        ann.reads("#notices", f"“red” of {hers}, and Someone said “blue”, and Cy said “pink”")
-        bob.reads("#notices", f"You said “blue” of {hers}, and Cy said “pink”")
-    assert not server.settled()["disputes"]  # A nameless newcomer gets nobody's notice.
+        ann.reads("#notices", f"{hers}: you said “red”, and Someone said “blue”, and Cy said")
+        bob.reads("#notices", f"{hers}: you said “blue”, and Cy said “pink”")
+    newcomer = visit(server)
+    newcomer.reads("#spent", "1 of 12")
+    newcomer.has("#notices img", 0)
 
     ann.click("#view-disputes")
     ann.lists(".opinion", ["You: red", "Someone: blue", "Cy: pink"])
+    ann.set_viewport_size({"width": 390, "height": 844})
+    tab = ann.locator("#view-disputes").bounding_box()
+    assert tab["x"] + tab["width"] <= 390
     ann.get_by_text("Dismiss", exact=True).click()
     ann.has("#notices img", 0)
+    ann.reads("#stage", "no open disagreements")
     assert len(RunFolder(run).people.unread) == 1
     assert logged() == [(hers, colour) for colour in COLOURS]
 
@@ -69,6 +75,57 @@ def test_an_undo_gives_the_credit_back_and_a_refused_one_is_no_opinion(start):
             for shown in map(session.shown, (ANN, BOB, CY))
         ]
     assert told == [[("Bob", "blue"), ("Cy", "pink")], [("Cy", "pink")], []]
+
+
+def test_skipping_anothers_label_and_undoing_that_leaves_it_theirs(start, serve, visit):
+    server = serve(run := start(batch=12))
+    ann, bob = visit(server, "Ann"), visit(server, "Bob")
+    hers = ann.say("1")
+    ann.saved()
+    bob.click("#view-labels")
+    bob.look_over()
+    bob.keys("ArrowRight", "s")
+    ann.reads("#notices", f"{hers}: you said “red”, and Bob skipped it.")
+    bob.keys("u")
+    bob.lists(".caption small", ["Batch 1 · Ann"])
+    ann.has(".notice", 0)
+    serve.stop()
+    serve(run, port=server.base_url.port)
+    bob.reload()
+    bob.click("#view-labels")
+    bob.lists(".caption small", ["Batch 1 · Ann"])
+    assert bob.is_disabled("#undo")
+
+
+def test_a_refused_undo_is_shown_to_nobody_as_an_opinion(start, serve, visit, logged):
+    server = serve(run := start(batch=12, classes=COLOURS))
+    ann, bob = visit(server, "Ann"), visit(server, "Bob")
+    hers = ann.say("1")
+    ann.saved()
+    bob.click("#view-labels")
+    bob.look_over()
+    bob.keys("ArrowRight", "2")
+    bob.saved()
+    ann.keys("u")
+    ann.reads("#notices", f"Your undo for {hers} is not saved: it was changed by Bob")
+    serve.stop()
+    serve(run, port=server.base_url.port)
+    ann.click("#view-disputes")
+    ann.lists(".opinion", ["You: red", "Bob: blue"])
+    bob.reload()
+    bob.look()
+    bob.has(".notice", 0)
+    assert logged() == [(hers, "red"), (hers, "blue")]
+
+
+def test_a_merge_moves_no_key_after_a_reload(start, serve, visit, logged):
+    ann = visit(server := serve(start(classes=COLOURS)))
+    server.post("/api/classes/rename", json={"old": "red", "new": "blue"}).raise_for_status()
+    server.settled()
+    ann.reload()
+    name = ann.say("1", "3")
+    ann.saved()
+    assert logged() == [(name, "pink")]
 
 
 def test_a_removal_asks_first_is_told_and_undone_and_moves_no_key(start, serve, visit, logged):
@@ -127,6 +184,25 @@ def test_ticks_go_to_one_image_and_outlast_a_reload(start, serve, visit, logged)
     assert logged()[2:] == list(zip(names, ["blue|red", "pink|red"], strict=True))
 
 
+def test_after_a_tick_the_next_key_goes_to_the_pointed_tile(start, serve, visit):
+    ann = visit(serve(start(classes=COLOURS, settings={"data.multilabel": True})))
+    ann.say("g")
+    names = ann.look_over()
+    ann.tile(names[0]).locator("img").click()
+    ann.keys("1")
+    ann.point_at(names[1])
+    ann.click('#classes [title="blue"]')  # The mouse only passed over the second tile.
+    ann.point_at(names[2])
+    ann.keys("3")
+    ann.has(".tile[aria-pressed=true]", 0)
+    for word in ("red", "blue"):  # A search stays with its tile, wherever the mouse goes.
+        ann.wait_for_timeout(350)
+        ann.keys("/", *word)
+        ann.point_at(names[3])
+        ann.click(f'#classes [title="{word}"]')
+    ann.lists(".caption b", ["blue | red", "blue | pink | red"])
+
+
 def test_older_skips_no_label_after_corrections(start, serve, visit, tmp_path):
     np.savez(tmp_path / "blank.npz", x_train=np.zeros((70, 4, 4), np.uint8))
     settings = {"loop.initial": 70, "data.classes": ["red", "blue"]}
@@ -156,7 +232,9 @@ def test_search_raises_a_spent_budget_and_the_same_command_keeps_it(start, serve
     ann.reads("#spent", "4 of 8")
     server.post("/api/budget", json={"budget": 9}).raise_for_status()
     serve.stop()
-    assert serve(run, {"loop.budget": 4}).settled()["budget"] == 9
+    serve(run, {"loop.budget": 4}, port=server.base_url.port)
+    ann.reload()
+    ann.reads("#spent", "4 of 9")
     serve.stop()
     assert RunFolder(start(budget=4)).config.loop.budget == 9
     assert RunFolder(start(budget=6)).config.loop.budget == 6

@@ -2,12 +2,16 @@
 
 import shlex
 
+import pytest
+
 from deepal.cli.overrides import parse_settings
 from deepal.page.keys import class_keys
 from deepal.store import RunFolder
 from deepal.store.classes import Classes
+from tests.page.proxy import tls_proxy
 
-MANY = ["Oatly-Oat-Milk", "Kiwi", "Satsumas", *(f"HerbaceousVegetation{n}" for n in range(78))]
+MANY = ["Oatly-Oat-Milk", "Kiwi", "Satsumas", "Pomegranate"]
+MANY += [f"HerbaceousVegetation{n}" for n in range(77)]
 # The words of the captions that lie on more than one line.
 BROKEN_WORDS = """() => [...document.querySelectorAll(".caption b, .caption small")]
     .flatMap((x) => [...x.childNodes].filter((node) => node.data))
@@ -34,10 +38,8 @@ def test_a_key_goes_to_the_pointed_tile_and_no_tile_moves(guessing, visit, logge
     ann.has(".tile[data-seen]", 30)
     guesses = ann.locator(".caption b").all_inner_texts()
     ann.tile(names[3]).locator("img").hover()
-    ann.evaluate(
-        "['2', 'Enter'].map((key) => document.dispatchEvent(new KeyboardEvent('keydown', {key})))"
-    )
-    ann.reads("#slip", "right after an answer")
+    ann.at_once("2", "Enter")
+    ann.reads("#slip", "right after another press")
     offered = ann.tile(names[0]).locator(".other")
     said = {names[3]: "blue", names[0]: offered.inner_text()}
     offered.click()
@@ -59,6 +61,38 @@ def test_a_key_goes_to_the_pointed_tile_and_no_tile_moves(guessing, visit, logge
     assert dict(logged()[4:]) == dict(zip(names, guesses, strict=True)) | said
 
 
+def test_a_search_or_a_zoom_holds_the_pointed_tile_only_while_it_is_open(guessing, visit, logged):
+    ann = visit(guessing(batch=8))
+    ann.say("g")
+    names = ann.look_over()
+    ann.point_at(names[0])
+    ann.keys("/", "b", "Escape")
+    ann.point_at(names[1])
+    ann.keys("z")
+    ann.mouse.move(600, 400, steps=3)
+    ann.has("#lens[open]", 1)
+    ann.keys("z")
+    ann.has(".tile[aria-pressed=true]", 0)
+    ann.point_at(names[2])
+    ann.keys("1")
+    ann.point_at(names[3])
+    ann.keys("z", "/", "b")
+    ann.point_at(names[4])
+    ann.keys("Enter")
+    ann.saved()
+    assert logged()[4:] == [(names[2], "red"), (names[3], "blue")]
+
+
+def test_an_enter_right_after_a_key_that_missed_confirms_nothing(guessing, visit, logged):
+    ann = visit(guessing())
+    ann.say("g")
+    for key in "1s":
+        ann.look_over()
+        ann.at_once(key, "Enter")
+        ann.reads("#slip", "right after another press")
+    assert len(logged()) == 4
+
+
 def test_a_group_lies_together_and_takes_one_answer(start, serve, visit, logged):
     ann = visit(serve(start(batch=12, settings={"data.group": "^(red|blue)-"})))
     ann.say("g")
@@ -76,7 +110,7 @@ def test_a_steady_key_is_no_double_press(start, serve, visit, logged):
     ann.say("g")
     ann.look_over()
     ann.evaluate(
-        """() => [0, 200, 400, 500, 600].map((ms) => ["ArrowRight", "1"].map((key) => {
+        """() => [0, 200, 400, 590, 700].map((ms) => ["ArrowRight", "1"].map((key) => {
             const press = new KeyboardEvent("keydown", {key});
             window.first ??= Math.ceil(press.timeStamp);
             document.dispatchEvent(Object.defineProperty(press, "timeStamp", {value: first + ms}));
@@ -84,8 +118,7 @@ def test_a_steady_key_is_no_double_press(start, serve, visit, logged):
         }))"""
     )
     ann.saved()
-    assert len(logged()) == 4
-    assert ann.evaluate("[...slips]") == ["", "Not taken: that was a double press."]
+    assert len(logged()) == 5 and ann.evaluate("[...slips]") == [""]
 
 
 def test_with_81_classes_letters_search_and_no_slip_adds_a_class(start, serve, visit, logged):
@@ -111,9 +144,12 @@ def test_with_81_classes_letters_search_and_no_slip_adds_a_class(start, serve, v
     ann.reads("#notices", 'Removed "oat"')
     assert RunFolder(run).classes == MANY
 
-    server.change(server.settled()["items"][-1], MANY[-1])
+    for item, name in zip(server.settled()["items"], ["Pomegranate", MANY[-1]], strict=False):
+        server.change(item, name)
+    ann.set_viewport_size({"width": 1280, "height": 800})
     ann.click("#view-labels")
-    ann.has(".tile", 5)
+    ann.has(".tile", 6)
+    ann.fill("#size", "92")  # The least that is ever chosen for them.
     assert not ann.evaluate(BROKEN_WORDS)
 
 
@@ -129,10 +165,33 @@ def test_the_advised_audit_is_asked_for_and_says_why_it_is_blind(start, serve, v
     ann = visit(server)
     ann.click("#view-grid")
     ann.reads("#why", "An audit measures the model's accuracy, so it shows no guess")
+    ann.has(".caption:has-text('No guess')", len(blind))
+    ann.keys("h")
+    ann.reads("#hint", "tap an image")  # With no guess on show, none can be wrong.
 
     def with_range(route):
         route.fulfill(json=route.fetch().json() | {"budget_range": [24, 54]})
 
     ann.route("**/api/state*", with_range)
     ann.reads("#hint", "about 20 to 50 left")
+    ann.reads("#spent", "4 of 24–54 labels")
     ann.unroute_all(behavior="ignoreErrors")
+
+
+@pytest.mark.slow
+def test_the_end_screen_repeats_the_flags_that_colleagues_need(start, serve, visit, tmp_path):
+    from benchmarks.page import labelling
+
+    (server := serve(run := start(budget=4))).label_batch()
+    serve.stop()
+    with tls_proxy(tmp_path) as proxy:
+        proxy.target = server.base_url.port
+        flags = f"--port {proxy.target} --proxy {proxy.origin}"
+        with labelling(run, *flags.split()) as address:
+            address = f"{proxy.origin}/?{address.partition('?')[2]}"
+            bob = visit(address, width=390, ignore_https_errors=True)
+            bob.reads("#stage", f"deepal label {run} {flags} --no-browser")
+            bob.reads("#curve", f"accept_changes=true {flags} --no-browser")
+            assert bob.is_hidden("#accept")
+            lines = "(words) => words.map((word) => word.getClientRects().length)"
+            assert {*bob.locator(".command span").evaluate_all(lines)} == {1}

@@ -40,7 +40,7 @@ const BLIND = {
   validation: "Validation images measure the model",
   check: "A check measures the model's accuracy",
   finish: "A blind sample measures how often the model's labels are wrong",
-  again: "The model disputes an earlier answer. This is a second look",
+  again: "The model disputes an earlier answer. The image is asked for again",
 };
 
 export function draw(tab, search, actions) {
@@ -73,28 +73,27 @@ function freeze(frozen) {
 
 /** The classes to put first and to mark, for the single image or the selected ones. */
 function suggested(tab) {
-  const { targets, showGuess, link } = tab;
+  const { targets, shown, selection, showGuess, link } = tab;
   const each = targets.map((item) =>
     link.state.multilabel ? classesIn(tab.ticked(item)) : [tab.proposal(item)],
   );
   // The list must not move while the pointer only passes over the tiles.
-  const subject = tab.view === "one" || tab.selection.size ? (targets[0]?.id ?? null) : null;
-  const likely = showGuess && subject !== null && targets.length === 1 ? targets[0].likely : null;
+  const chosen = shown.filter(({ id }) => tab.view === "one" || selection.has(id));
+  const likely = showGuess && chosen.length === 1 ? chosen[0].likely : null;
   const marked = (each[0] ?? []).filter((x) => each.every((own) => own.includes(x)));
-  return { likely: likely ?? [], marked, subject };
+  return { likely: likely ?? [], marked, subject: chosen[0]?.id ?? null };
 }
 
-/** "20 to 50", for what a finish expects beyond `less` labels. */
+/** The least and the most that a finish expects beyond `less` labels, or one if they are equal. */
 function forecast({ budget_range }, less) {
-  return [...new Set(budget_range.map((total) => Math.max(total - less, 0)))].join(" to ");
+  return [...new Set(budget_range.map((total) => Math.max(total - less, 0)))];
 }
 
 function drawHeader({ link: { state }, view }) {
   document.title = `${state.name} · deepal`;
   $("name").textContent = state.name;
-  const about = state.finishing && !state.stopped ? "about " : "";
-  const total = state.budget_range && !state.stopped ? forecast(state, 0) : state.budget;
-  $("spent").textContent = `${state.spent} of ${about}${total} labels`;
+  const total = state.budget_range && !state.stopped ? forecast(state, 0).join("–") : state.budget;
+  $("spent").textContent = `${state.spent} of ${total} labels`;
   Object.assign($("budget"), { max: state.budget, value: state.spent });
   const others = state.others.length ? ` +${state.others.length}` : "";
   $("person").textContent = (person.name || "Your name") + others;
@@ -161,6 +160,7 @@ export function drawTools(tab) {
   $("accept-text").textContent = acceptText(tab);
   $("skip-text").textContent = state.skip;
   $("hide-text").textContent = tab.showGuess ? "Hide guess" : "Show guess";
+  $("accept").hidden = !tab.shown.length;
   $("accept").disabled = !acceptable.length;
   $("undo").disabled = !tab.canUndo;
   $("none").hidden = !state.none;
@@ -170,14 +170,15 @@ export function drawTools(tab) {
   $("proceed").disabled = state.working || !state.left || state.spent <= trainedOn;
 }
 
-function hint({ view, open, listing, link: { state } }) {
+function hint({ view, open, shown, showGuess, listing, link: { state } }) {
   if (listing) return WORDS[view][0];
   if (!open.length) return "";
   const goal = state.finishing?.replace(/\.$/, "") ?? `Batch ${state.round + 1}`;
   const inBatch = state.left - state.items.length + open.length;
-  const count = state.budget_range ? `about ${forecast(state, state.spent)}` : inBatch;
+  const count = state.budget_range ? `about ${forecast(state, state.spent).join(" to ")}` : inBatch;
   const left = `${goal} · ${count} left`;
-  if (view === "grid") return `${left} · Point at or tap a wrong one, and give its class.`;
+  const which = showGuess && shown.some(({ guess }) => guess) ? "a wrong one" : "an image";
+  if (view === "grid") return `${left} · Point at or tap ${which}, and give its class.`;
   return state.multilabel ? `${left} · Tick all the classes that apply, then confirm.` : left;
 }
 

@@ -3,7 +3,11 @@
 import { el } from "./dom.js";
 import { message } from "./stage.js";
 
-export const command = (text) => el("code", { className: "command" }, text);
+/** Each word is a box, so that no line ends within a flag. */
+export function command(text) {
+  const words = text.split(" ").flatMap((word) => [" ", el("span", {}, word)]);
+  return el("code", { className: "command" }, ...words.slice(1));
+}
 
 export function ending(state, onRaise) {
   const { stopped, needs_budget, spent, finishing, next_steps } = state;

@@ -7,7 +7,7 @@ import { $ } from "./dom.js";
 import { draw, drawTools, VIEWS } from "./draw.js";
 import { closeLens, lensIsOpen, openLens } from "./lens.js";
 import { person } from "./person.js";
-import { isDoubleClick, lookAgain } from "./sight.js";
+import { isDoubleClick, lookAgain, noteKey } from "./sight.js";
 import { Tab } from "./tab.js";
 import { chooseSize, columns, sizeTiles, tiles } from "./tiles.js";
 
@@ -32,22 +32,25 @@ const actions = {
   none: (event) => tab.none(press(event)),
   undo: () => tab.undo(),
   hide: () => tab.toggleGuess(),
-  zoom: () =>
-    lensIsOpen() ? closeLens() : tab.targets.length && openLens(tab.targets[0], tab.showGuess),
+  zoom() {
+    if (lensIsOpen()) return closeLens();
+    tab.hold();
+    if (tab.targets.length) openLens(tab.targets[0], tab.showGuess);
+  },
   like: () => tab.targets.length && tab.show("search", { like: tab.targets[0].id }),
   show: (view, asked) => tab.show(view, asked),
   proceed: () => tab.command("train", { proceed: true }),
   retry: () => tab.command("train", { proceed: false }),
   raise: (budget) => tab.command("budget", { budget }),
-  dismiss: (ids) => tab.command("disputes", { ids }),
+  dismiss: (ids) => tab.dismiss(ids),
   insist: (refusal) => tab.insist(refusal),
   giveUp: (refusal) => tab.giveUp(refusal),
   tell: (text) => tab.tell(text),
   name: () => askName(() => tab.command("name", {})),
   edit: () => openEditor(tab.link.state.classes, (route, body) => tab.editClasses(route, body)),
   choose(name, event) {
-    leaveSearch();
     tab.choose(name, press(event));
+    leaveSearch();
   },
   chooseFor(id, name, event) {
     tab.choose(name, press(event), [tab.shown.find((item) => item.id === id)]);
@@ -85,14 +88,11 @@ const STRIDES = {
 let searchLeft = -Infinity;
 const SEARCH_BOUNCE_MS = 300;
 
-/** The tile under the pointer is selected, so that the mouse is free to choose a class. */
 function startSearch(text) {
   closeLens(); // It would keep the focus, and the name would be taken as commands.
-  const { selection } = tab;
-  if (!selection.size && selection.pointed !== null) selection.toggle(selection.pointed);
   $("search").focus();
   $("search").value += text;
-  tab.onChange();
+  tab.hold();
 }
 
 function leaveSearch() {
@@ -100,7 +100,7 @@ function leaveSearch() {
   $("search").value = "";
   $("search").blur();
   search.restart();
-  tab.onChange();
+  tab.letGo();
 }
 
 function moveSelection(stride, extend) {
@@ -158,6 +158,7 @@ document.addEventListener("keydown", (event) => {
   // A key that is held down would label image after image, also through a focused button.
   const held = event.repeat && !event.key.startsWith("Arrow");
   const action = meaning(event, document.activeElement);
+  noteKey(press(event));
   if (action || (held && ["Enter", " "].includes(event.key) && event.target.matches("button"))) {
     event.preventDefault();
   }
@@ -203,6 +204,7 @@ $("stage").onpointermove = ({ target, pointerType }) => {
   tab.point(tile ? Number(tile.dataset.id) : null);
 };
 $("stage").onpointerleave = $("stage").onscroll = () => tab.point(null);
+$("lens").onclose = () => void (document.activeElement === $("search") || tab.letGo());
 $("size").oninput = () => chooseSize($("size").value);
 $("size").onpointerup = () => $("size").blur();
 $("fit").onclick = () => chooseSize(null);

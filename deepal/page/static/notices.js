@@ -51,7 +51,7 @@ export function drawNotices(tab, actions) {
 
 const pictured = (item, node) => (node.prepend(picture(item, SIDE.tile)), node);
 
-const others = (all) => (all.length > 1 ? ` There are ${all.length - 1} more.` : "");
+const others = (all) => (all.length > 1 ? ` (${all.length - 1} more)` : "");
 
 function refusal(all, { insist, giveUp }) {
   const [change] = all;
@@ -75,11 +75,13 @@ function refusal(all, { insist, giveUp }) {
   return pictured(item, node);
 }
 
+const opinion = (verdict) => (verdict.skipped ? "skipped it" : `said ${named(verdict)}`);
+
 function dispute(all, { dismiss, show }) {
   const [{ id, key, now, yours, others: opinions }] = all;
-  const theirs = opinions.map(([name, said]) => `${nameOf(name)} said ${named(said)}`);
+  const theirs = opinions.map(([name, said]) => `${nameOf(name)} ${opinion(said)}`);
   const node = notice(
-    `You said ${named(yours)} of ${key}, and ${theirs.join(", and ")}. ` +
+    `${key}: you ${opinion(yours)}, and ${theirs.join(", and ")}. ` +
       `It is now ${named(now)}.${others(all)}`,
     button("List them", () => show("disputes")),
     button("Dismiss", () => dismiss([id])),

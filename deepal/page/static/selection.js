@@ -5,9 +5,11 @@ export class Selection {
   pointed = null;
   /** Where the arrows go on from. It stays there after an answer. */
   cursor = null;
-  /** Whether the selected tiles have had a tick. The next click then starts a new selection. */
-  used = false;
   #ids = new Set();
+  /** Whether the selected tiles have had a tick. A click or a key on another then starts anew. */
+  #isTicked = false;
+  /** Whether the selection lasts only until `letGo`. */
+  #isHeld = false;
   /** Where a range starts. */
   #anchor = null;
 
@@ -20,17 +22,36 @@ export class Selection {
 
   targets(shown) {
     const selected = shown.filter(({ id }) => this.has(id));
-    return selected.length ? selected : shown.filter(({ id }) => id === this.pointed);
+    const pointed = shown.filter(({ id }) => id === this.pointed && !this.has(id));
+    return !selected.length || (this.#isTicked && pointed.length) ? pointed : selected;
+  }
+
+  /** Select the tiles that a key is for, so that the mouse is free for the classes or the zoom. */
+  hold(shown) {
+    if (this.size && !this.#isTicked) return;
+    const ids = this.targets(shown).map(({ id }) => id);
+    this.set(ids);
+    this.#isHeld = true;
+    if (ids.length === 1) this.cursor = this.#anchor = ids[0];
+  }
+
+  letGo() {
+    if (this.#isHeld) this.set([]);
+  }
+
+  noteTick(items) {
+    if (items.some(({ id }) => this.has(id))) [this.#isTicked, this.#isHeld] = [true, false];
+    else if (items.length) this.set([]);
   }
 
   set(ids) {
-    [this.#ids, this.used] = [new Set(ids), false];
+    [this.#ids, this.#isTicked, this.#isHeld] = [new Set(ids), false, false];
   }
 
   toggle(id) {
-    if (this.used) this.set([id]);
+    if (this.#isTicked) this.set([id]);
     else if (!this.delete(id)) this.#ids.add(id);
-    this.cursor = this.#anchor = id;
+    [this.cursor, this.#anchor, this.#isHeld] = [id, id, false];
   }
 
   /** Select `id` alone, or with `extend` all from the anchor to it. */

@@ -13,6 +13,7 @@ const [HALF, WHOLE] = [0.5, 0.95];
 
 const watched = new Map();
 let lastTaken = { key: null, time: -Infinity };
+let lastTried = -Infinity;
 let lastClick = { timeStamp: -Infinity };
 let changed = -Infinity;
 
@@ -77,8 +78,15 @@ export const bounces = ({ key, time }) =>
 
 export const noteTaken = (press) => (lastTaken = press);
 
-/** An Enter this soon after an answer is meant for that answer, and not for all the rest. */
-export const followsAnswer = ({ time }) => time - lastTaken.time < DWELL.grid;
+/** After another key, such as an arrow, the same key again is no bounce. */
+export function noteKey({ key }) {
+  if (key !== lastTaken.key) lastTaken = { ...lastTaken, key: null };
+}
+
+export const noteTried = ({ time }) => (lastTried = time);
+
+/** An Enter this soon after an answer, taken or not, is meant for it and not for all the rest. */
+export const followsAnswer = ({ time }) => time - Math.max(lastTaken.time, lastTried) < DWELL.grid;
 
 /** Whatever has come under the pointer since the first click. */
 export function isDoubleClick(click) {

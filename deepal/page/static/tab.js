@@ -8,7 +8,16 @@ import { Link } from "./link.js";
 import { Listing } from "./listing.js";
 import { person } from "./person.js";
 import { Selection } from "./selection.js";
-import { bounces, DWELL, followsAnswer, isInSight, lookAgain, noteTaken, wasSeen } from "./sight.js";
+import {
+  bounces,
+  DWELL,
+  followsAnswer,
+  isInSight,
+  lookAgain,
+  noteTaken,
+  noteTried,
+  wasSeen,
+} from "./sight.js";
 
 /** How many images each view of the batch takes. One by one, the next few load ahead. */
 const WANTED = { one: 4, grid: MOST_TILES };
@@ -105,10 +114,10 @@ export class Tab {
 
   /** Give the class. Where an image may have several, tick it or untick it. */
   choose(name, press, targets = this.targets) {
-    if (!targets.length && this.shown.length) return this.drop("point at an image, or select one");
+    if (!this.#aim(targets, press)) return;
     if (!this.link.state.multilabel) return this.#answer(targets, () => labelled(name), press);
     const items = this.#seen(targets, press, DWELL.selected);
-    this.selection.used ||= items.length > 0;
+    this.selection.noteTick(items);
     const lacking = items.some((item) => !classesIn(this.ticked(item)).includes(name));
     for (const item of items) this.drafts.set(item, withClass(this.ticked(item), name, lacking));
     this.onChange();
@@ -116,11 +125,13 @@ export class Tab {
 
   none(press) {
     const { none } = this.link.state;
-    if (none) this.#answer(this.targets, () => labelled(none), press);
+    if (none && this.#aim(this.targets, press)) {
+      this.#answer(this.targets, () => labelled(none), press);
+    }
   }
 
   skip(press) {
-    this.#answer(this.targets, () => SKIPPED, press);
+    if (this.#aim(this.targets, press)) this.#answer(this.targets, () => SKIPPED, press);
   }
 
   accept(press) {
@@ -128,7 +139,7 @@ export class Tab {
     const isHasty = this.#acceptsRest && press.key !== null && followsAnswer(press);
     const isForRest = this.#acceptsRest && !isHasty;
     const items = this.acceptable.filter(({ id }) => !isHasty || this.drafts.has(id));
-    if (isHasty && !items.length) return this.drop("that Enter came right after an answer");
+    if (isHasty && !items.length) return this.drop("that Enter came right after another press");
     const taken = this.#answer(items, (item) => labelled(this.proposal(item)), press);
     if (!taken || !isForRest) return;
     this.#hand.clearAnswered();
@@ -217,6 +228,16 @@ export class Tab {
     this.onChange();
   }
 
+  hold() {
+    this.selection.hold(this.shown);
+    this.onChange();
+  }
+
+  letGo() {
+    this.selection.letGo();
+    this.onChange();
+  }
+
   point(id) {
     if (id === this.selection.pointed) return;
     this.selection.pointed = id;
@@ -246,6 +267,12 @@ export class Tab {
 
   command(route, body) {
     return this.#attempt(() => this.link.command(route, body));
+  }
+
+  /** Close these disagreements. */
+  async dismiss(ids) {
+    await this.command("disputes", { ids });
+    if (this.view === "disputes") await this.show(this.view);
   }
 
   drop(what) {
@@ -335,6 +362,13 @@ export class Tab {
     this.drafts.delete(id);
   }
 
+  /** Note a press that is meant as an answer, and return whether it has any target. */
+  #aim(targets, press) {
+    noteTried(press);
+    if (!targets.length && this.shown.length) this.drop("point at an image, or select one");
+    return targets.length > 0;
+  }
+
   /** Returns whether the press counted for any of them. */
   #answer(items, verdictOn, press) {
     if (!items.length || this.link.trouble) return false;
@@ -370,7 +404,8 @@ export class Tab {
 
   #sent(step) {
     for (const { item } of step) this.#release(item.id);
-    this.#reflect(step.map((change) => ({ ...change, by: person.name })));
+    const author = ({ item, undo }) => (undo ? item.by : person.name);
+    this.#reflect(step.map((change) => ({ ...change, by: author(change) })));
     this.link.flush();
     this.onChange();
   }

@@ -19,7 +19,7 @@ export const columns = () =>
 
 /** Tiles change in place, which keeps the scroll, the focus, and how long each has been seen. */
 export function drawTiles(tab, actions) {
-  const { shown, selection } = tab;
+  const { shown, selection, targets } = tab;
   const holder = $("stage").firstChild;
   const old = new Map(tiles().map((node) => [Number(node.dataset.id), node]));
   const nodes = shown.map((item) => old.get(item.id) ?? tile(item, actions));
@@ -28,7 +28,7 @@ export function drawTiles(tab, actions) {
     const item = shown[at];
     if (holder.children[at] !== node) holder.insertBefore(node, holder.children[at] ?? null);
     node.setAttribute("aria-pressed", selection.has(item.id));
-    node.classList.toggle("pointed", !selection.size && item.id === selection.pointed);
+    node.classList.toggle("pointed", targets.includes(item) && !selection.has(item.id));
     node.classList.toggle("cursor", item.id === selection.cursor);
     node.classList.toggle("answered", !isOpen(item.now) && ["grid", "search"].includes(tab.view));
     const members = item.group ? shown.filter(({ group }) => group === item.group) : [];
@@ -82,9 +82,16 @@ function tile(item, actions) {
 
 const small = (text, className = "") => el("small", { className }, ...wrappable(text));
 
+/** The style shrinks a name until its longest word fits on one line. */
+function name(verdict, className = "") {
+  const node = el("b", { className }, ...wrappable(spoken(verdict)));
+  const words = [...node.childNodes].flatMap(({ textContent }) => textContent.split(/[ -]/));
+  node.style.setProperty("--letters", Math.max(...words.map(({ length }) => length)));
+  return node;
+}
+
 function caption(item, { proposal, drafted, offers, group }) {
   const { now, confidence, likely = [], round, by, purpose, blind, yours, others = [] } = item;
-  const name = (verdict, className = "") => el("b", { className }, ...wrappable(spoken(verdict)));
   const badge = group && Object.assign(small(group, "group"), { title: "Select the group" });
   if (drafted) return [name(labelled(proposal)), small("to confirm"), badge];
   const alternatives = likely
@@ -103,7 +110,7 @@ function caption(item, { proposal, drafted, offers, group }) {
       badge,
     ];
   }
-  if (!proposal) return [small(blind ? `Blind: ${blind}` : "?"), badge];
+  if (!proposal) return [small(blind ? "No guess" : "?"), badge];
   const sure = small(percent(confidence), "chance");
   return [name(labelled(proposal), "guess"), sure, ...alternatives, badge];
 }
