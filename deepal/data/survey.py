@@ -22,7 +22,7 @@ _ALWAYS_PLAIN = (".jpg", ".jpeg", ".jfif", ".gif", ".avif", ".heic", ".heif")
 WITH_ALPHA, MOST_VEILED = ("RGBA", "LA"), 0.75
 _NAMING = (
     "\nA table's row must name one file, by its path or its name, and data.images says where "
-    "those lie. Merge channels that are separate files, and join tables that go by number."
+    "those lie. Merge channels that are separate files, and replace image numbers by names."
 )
 
 

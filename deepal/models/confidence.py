@@ -93,5 +93,6 @@ class Confidence(nn.Module):
         if self.familiarity is None or vectors is None:
             return chances
         even = 1 / 2 if multilabel else 1 / logits.shape[1]
-        strangeness = (1 - self.familiarity(vectors)[:, None]).square()  # A little costs little.
-        return (1 - strangeness) * chances + strangeness * even
+        # Squared, so that an item that is only unusual keeps most of its confidence.
+        lost = (1 - self.familiarity(vectors)[:, None]).square()
+        return (1 - lost) * chances + lost * even

@@ -14,7 +14,7 @@ CONFIDENCE = np.array([0.9, 0.8, 0.6, 0.5])
 
 @pytest.mark.parametrize("encoded", [np.array, lambda labels: np.eye(2, dtype=int)[labels]])
 def test_neighbours_support_a_guess_by_their_confidence_or_their_answer(encoded):
-    found = doubts.doubts_among(NEAR, encoded([0, 0, 1, 0]), CONFIDENCE, [3], encoded([1]))
+    found = doubts.with_neighbours(NEAR, encoded([0, 0, 1, 0]), CONFIDENCE, [3], encoded([1]))
     support = np.array([0.8 + 0, 0.9 + 0, 0 + 1, 0.8 + 0]) / 2
     assert found == pytest.approx(1 - (CONFIDENCE + support) / 2)
 

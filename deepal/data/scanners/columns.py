@@ -174,8 +174,8 @@ def _choose(role: str, given: str | None, columns: list[str], place: str) -> str
         return next(iter(found), None)
     trouble = f'no column "{given}"' if given and not found else f"no clear {role} column"
     shown = ", ".join(name[:60] for name in columns[:40]) or "none"
-    headless = " A list without a header needs a path and its class on each line."
+    no_header = " A list without a header needs a path and its class on each line."
     raise NoSuchColumn(
         f"{place} has {trouble}. Its columns are: {shown}.\n"
-        f"Set data.{role}_column, or call one of them {role}.{headless * (len(columns) == 1)}"
+        f"Set data.{role}_column, or call one of them {role}.{no_header * (len(columns) == 1)}"
     )

@@ -10,7 +10,7 @@ from deepal.learners.graph import AXES, FLATTENING
 from deepal.records import Ids
 
 NEIGHBOURS = 3
-MOST_ITEMS, MOST_WIDTH = 20_000, 4096  # Every item is compared with every other.
+MOST_ITEMS, MOST_FEATURES = 20_000, 4096  # All are held in memory, and every pair is compared.
 
 
 def nearest_items(model: Evaluator) -> Ids | None:
@@ -18,7 +18,7 @@ def nearest_items(model: Evaluator) -> Ids | None:
     network, count = model.network, len(model.source)
     if not network.anatomy.ends_in_head or not NEIGHBOURS < count <= MOST_ITEMS:
         return None
-    if network.head.in_features > MOST_WIDTH:
+    if network.head.in_features > MOST_FEATURES:
         return None
     item_bytes = network.anatomy.item_bytes
     chunks = model.chunker.map(network.hidden, model.source, np.arange(count), item_bytes)
@@ -27,15 +27,16 @@ def nearest_items(model: Evaluator) -> Ids | None:
     return neighbours(points, NEIGHBOURS)[1].cpu().numpy()
 
 
-def doubts_among(
-    near: Ids, guesses: Ids, confidence: np.ndarray, known: Ids, answers: Ids
+def with_neighbours(
+    nearest: Ids, guesses: Ids, confidence: np.ndarray, known: Ids, answers: Ids
 ) -> np.ndarray:
-    """[N]: one minus the mean of an item's confidence and of its neighbours' support.
+    """[N] doubts: one minus the mean of an item's confidence and of its neighbours' support.
 
     A neighbour with the same label gives its confidence as support, and any other gives none.
-    near: [N, k]. known: the items whose `answers`, as targets, replace their guesses.
+    nearest: [N, k], from `nearest_items`.
+    known: the items whose `answers`, as targets, replace their guesses.
     """
     labels, weights = guesses.copy(), confidence.copy()
     labels[known], weights[known] = answers, 1
-    support = [is_right(guesses, labels[column]) * weights[column] for column in near.T]
+    support = [is_right(guesses, labels[column]) * weights[column] for column in nearest.T]
     return 1 - (confidence + np.mean(support, 0)) / 2

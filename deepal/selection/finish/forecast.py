@@ -15,7 +15,7 @@ from deepal.selection.finish.tally import ErrorTally, Sample, evidence, risk_of_
 
 PILOT = 40  # A first batch of so many checks the model's confidence before it is fixed.
 MIN_QUERY, USUAL_MAX_QUERY = 10, 500
-SHARE_ASKED = 0.5  # Of the doubtful items that are planned. The answers then correct the plan.
+SHARE_ASKED, SHARE_DRAWN = 1 / 2, 1 / 3  # Of what is planned. The answers then correct the plan.
 POINTS = 32  # Cuts of the ranking to try, on a linear and again on a logarithmic scale.
 PRIOR_MEAN, PRIOR_PRECISION = (0.0, 1.0, 0.75), (0.5, 20.0, 20.0)  # For the calibration's weights.
 LEARNING_EXPONENT = 0.5  # The errors that are left fall with this power of the labels.
@@ -115,13 +115,12 @@ class Forecast:
         return self.tally.open[: min(count, self._most_needed)]
 
     def drawn(self, rng: Generator) -> Sample:
-        """The growing sample, or a new one, with the draws that suffice if the model has all right.
-
-        So hardly any is bought in vain. A draw may have its answer already.
-        """
+        """The growing sample with further draws, which may have answers already, or a new one."""
         sample, tally = self.growing or self._new_sample(), self.tally
         rest = Remaining(tally.total, [*sample.outside, *sample.ranks])
-        wanted = max(MIN_QUERY, replace(self, scale=0).plan.sample) * len(rest) / len(tally.open)
+        if_flawless = replace(self, scale=0).plan.sample  # So many are needed in any case.
+        step = max(MIN_QUERY, if_flawless, SHARE_DRAWN * self.plan.sample)
+        wanted = step * len(rest) / len(tally.open)
         more = rest[rng.choice(len(rest), min(ceil(wanted), len(rest)), replace=False)]
         return replace(sample, ranks=[*sample.ranks, *more.tolist()])
 

@@ -13,7 +13,7 @@ from deepal.evaluation.evaluator import Evaluator
 from deepal.inference.predictions import predict
 from deepal.inference.task import is_right, overall, task_for
 from deepal.records import NONE_OF_THESE, Ids
-from deepal.selection.finish.doubts import doubts_among, nearest_items
+from deepal.selection.finish.doubts import nearest_items, with_neighbours
 from deepal.store.checkpoints import load_weights, save_weights
 from deepal.store.writer import Store
 
@@ -134,11 +134,11 @@ class DoubtRanking:
 
 
 def _doubts(store: Store, model: Evaluator, guesses: Ids, confidence: np.ndarray) -> np.ndarray:
-    if (near := nearest_items(model)) is None:
+    if (nearest := nearest_items(model)) is None:
         return 1 - confidence
     trained = store.labels_for("train")
     answers = model.task.encode(trained.values(), model.classes)
-    return doubts_among(near, guesses, confidence, np.fromiter(trained, np.int64), answers)
+    return with_neighbours(nearest, guesses, confidence, np.fromiter(trained, np.int64), answers)
 
 
 def _images(store: Store) -> str:
