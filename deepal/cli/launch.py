@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -22,7 +23,7 @@ from deepal.cli.hiding import hidden
 from deepal.cli.job import JobFailed, lead_or_serve, run_alone, run_in_sweep, run_task, sweep_root
 from deepal.cli.overrides import NAME_KEYS, as_typed, explain_hydra, job_suffix, masked, swept_keys
 from deepal.config import presets
-from deepal.config.run_config import Choices, RunConfig, with_arguments
+from deepal.config.run_config import Choices, RunConfig, with_arguments_apart
 from deepal.errors import UserError
 from deepal.runtime.launched import as_task
 from deepal.store.folder import trust_config
@@ -153,8 +154,9 @@ def _resolved(composed: DictConfig, command: str, words: Sequence[str]) -> RunCo
         if name in (section := settings.get(group) or {}):
             section[name] = as_typed(f"{group}.{name}", section[name], words)
     settings["out"] = as_typed("out", settings.get("out"), words)
-    if isinstance(settings.get("data"), dict):
-        settings["data"] = with_arguments(settings["data"])
+    if isinstance(data := settings.get("data"), dict):
+        is_argument = partial(presets.takes, "data", data.get("_target_"))
+        settings["data"] = with_arguments_apart(data, is_argument)
     return RunConfig.parse(settings | {"choices": _choices(command)})
 
 

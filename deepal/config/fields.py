@@ -31,12 +31,16 @@ class Component(Section):
     model_config = ConfigDict(extra="allow")
     import_path: str | None = Field(None, alias="_target_")
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
     def option(self, name: str) -> Any:
-        return (self.model_extra or {}).get(name)
+        return self.options.get(name)
 
     def create(self, group: str, kind: type | tuple[type, ...] = object, /, **offers: Any) -> Any:
         """Call it with its own options, and with any `offers` in its signature."""
-        own = {"_target_": self.import_path} | (self.model_extra or {})
+        own = {"_target_": self.import_path} | self.options
         return presets.create(group, own, kind, **offers)
 
 

@@ -154,6 +154,11 @@ def resolve(group: str, import_path: Any) -> Any:
         ) from error
 
 
+def takes(group: str, import_path: Any, keyword: str) -> bool:
+    parameters = signature(resolve(group, import_path)).parameters
+    return keyword in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+
+
 def require_fit(group: str, target: Any, arguments: Sequence[Any], options: dict[str, Any]) -> None:
     """Raise a UserError if the settings do not match the signature of `target`."""
     parameters = signature(target)

@@ -1,8 +1,7 @@
 """A run's settings, typed and frozen. conf/config.yaml says what each means, and its default."""
 
 import re
-from collections.abc import Collection, Iterable
-from inspect import signature
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -112,17 +111,19 @@ class DataConfig(Component):
     bytes: Flag | None
     augment: Any
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | self.arguments
 
-def with_arguments(data: dict[str, Any], taken: Collection[str] | None = None) -> dict[str, Any]:
-    """The `data` settings, with a plug-in's arguments set apart from deepal's of the same names.
 
-    taken: the names of its arguments. By default the plug-in is imported, so it must be trusted.
-    """
-    given = {key: data[key] for key in APPLIED_TO_DATA if data.get(key) is not None}
-    if not given or str(target := data.get("_target_") or "deepal.").startswith("deepal."):
+def with_arguments_apart(
+    data: dict[str, Any], is_argument: Callable[[str], bool]
+) -> dict[str, Any]:
+    """The `data` settings, with a plug-in's arguments set apart from deepal's of the same names."""
+    if str(data.get("_target_") or "deepal.").startswith("deepal."):
         return data
-    taken = taken or signature(presets.resolve("data", target)).parameters.keys()
-    arguments = {key: value for key, value in given.items() if key in taken}
+    given = (key for key in APPLIED_TO_DATA if data.get(key) is not None)
+    arguments = {key: data[key] for key in given if is_argument(key)}
     return data | dict.fromkeys(arguments) | ({"_arguments_": arguments} if arguments else {})
 
 

@@ -24,7 +24,7 @@ def load_configured(settings: DataConfig, cache: str | None = None) -> Data:
                 "data.classes holds %s as a value. To keep a name as typed, quote it.", name
             )
     offers = {k: v for k in _OPTIONAL_KEYS if (v := getattr(settings, k)) is not None}
-    offers |= {"path": settings.path, "classes": settings.classes} | settings.arguments
+    offers |= {"path": settings.path, "classes": settings.classes}
     offers |= {"multilabel": True} if settings.multilabel else {}
     if settings.import_path and settings.import_path.startswith("deepal."):
         offers |= {"decoder": decoder_of(settings.range, settings.alpha), "cache": cache}

@@ -16,7 +16,7 @@ import yaml
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from deepal.config.run_config import APPLIED_TO_DATA, WITH_LAYERS, RunConfig, with_arguments
+from deepal.config.run_config import WITH_LAYERS, RunConfig, with_arguments_apart
 from deepal.config.secrets import MARK, without_secrets
 from deepal.errors import UserError
 from deepal.records import NO_CLASS, Identity
@@ -203,7 +203,7 @@ def _config(root: Path, text: str) -> tuple[RunConfig, bool, bool]:
         kept = header.get("model", {})
         hidden = [k for k in kept if k.lower().endswith(("token", "password", "secret", "key"))]
         saved["model"] = model | {k: kept[k] for k in hidden if MARK.search(str(model.get(k)))}
-    saved["data"] = with_arguments(saved.get("data", {}), APPLIED_TO_DATA)
+    saved["data"] = with_arguments_apart(saved.get("data", {}), is_argument=lambda _: True)
     saved["data"] |= {"group": False, "bytes": True, "alpha": True}
     if str(data.get("_target_")).endswith("load_named"):
         saved["data"] |= {"dataset": data.get("name"), "name": None}

@@ -168,6 +168,8 @@ SITES = """
 import numpy as np
 from deepal.data import from_arrays
 
+def load_any(**options): return load(**options)
+
 def load(group="", alpha=1.0):
     y = np.arange(100 + len(group) + int(10 * alpha)) % 2
     return from_arrays({"x_train": np.random.default_rng(0).normal(size=(len(y), 3)), "y_train": y})
@@ -183,6 +185,8 @@ def test_a_data_plugin_gets_the_settings_that_it_names_and_deepal_the_rest(cli, 
     assert RunFolder(tmp_path / "run").items == 108
     assert cli(*words, "data.imbalance=2", "out=thin")[0] == 0
     assert RunFolder(tmp_path / "thin").items == 54 + 27
+    assert cli(*words, "data._target_=sites.load_any", "out=any")[0] == 0
+    assert RunFolder(tmp_path / "any").items == 108
 
 
 def test_a_source_a_model_and_a_labeler_plug_in(cli, tmp_path, monkeypatch):
