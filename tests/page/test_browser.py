@@ -141,7 +141,7 @@ def test_classes_are_renamed_merged_and_removed_and_junk_has_a_key(start, visit,
 
     edit("rde", "red", "#rename")
     ann.reads("#notices", 'Renamed "rde" to "red", with its 1 labels')
-    edit("navy", "blue", "#merge")
+    edit("navy", "blue", "#merge:has-text('cannot be undone')")
     ann.reads("#notices", "Merged")
     edit("pink", "", "#remove")
     ann.click("#removal-confirm")

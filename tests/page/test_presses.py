@@ -37,7 +37,8 @@ def test_a_key_goes_to_the_pointed_tile_and_no_tile_moves(guessing, visit, logge
     names = ann.look_over()
     ann.has(".tile[data-seen]", 30)
     guesses = ann.locator(".caption b").all_inner_texts()
-    ann.tile(names[3]).locator("img").hover()
+    last = ann.tile(names[-1]).bounding_box()
+    ann.point_at(names[3])
     ann.at_once("2", "Enter")
     ann.reads("#slip", "right after another press")
     offered = ann.tile(names[0]).locator(".other")
@@ -49,7 +50,7 @@ def test_a_key_goes_to_the_pointed_tile_and_no_tile_moves(guessing, visit, logge
     said |= dict.fromkeys(names[5:8], "red") | {names[8]: "skipped"}
     ann.saved()
     assert dict(logged()[4:]) == said and said[names[0]] != guesses[0]
-    assert ann.look_over() == names
+    assert ann.look_over() == names and ann.tile(names[-1]).bounding_box() == last
 
     width = ann.tile(names[0]).bounding_box()["width"]
     ann.fill("#size", "200")

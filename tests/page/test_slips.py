@@ -172,6 +172,23 @@ def test_a_word_goes_on_after_the_server_was_away(start, serve, visit, logged):
     assert ann.input_value("#search") == "green" and not logged()
 
 
+def test_tiles_that_were_in_view_only_at_another_size_are_not_confirmed(guessing, visit, logged):
+    ann = visit(guessing(batch=30), height=560)
+    ann.say("g")
+    ann.look_over()
+    in_view = ann.locator(".tile[data-seen]").count()
+    ann.fill("#size", "48")
+    ann.look_over()
+    ann.has(".tile[data-seen]", 30)
+    name = ann.locator(".caption b").first  # It may be cut short at this size.
+    assert name.get_attribute("title") == name.inner_text()
+    ann.click("#fit")
+    ann.look_over()
+    ann.keys("Enter")
+    ann.saved()
+    assert len(logged()) - 4 == in_view < 30
+
+
 def test_tiles_that_flashed_past_are_not_confirmed(guessing, visit):
     ann = visit(guessing(batch=30), height=480)
     ann.say("g")

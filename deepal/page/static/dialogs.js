@@ -24,7 +24,7 @@ export function openEditor(classes, editClasses) {
     $("rename").hidden = merges;
     $("rename").disabled = merges || !name || name === old;
     $("merge").hidden = !merges;
-    $("merge").textContent = `Merge its ${labels} into “${name}”`;
+    $("merge").textContent = `Merge its ${labels} into “${name}”. This cannot be undone.`;
     $("remove").textContent = `Remove “${old}”…`;
   };
   $("old").onchange = () => {

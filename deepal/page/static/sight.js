@@ -31,14 +31,26 @@ const observer = new IntersectionObserver(
 function note(sight, news) {
   Object.assign(sight, news);
   if (!sight.inView && sight.since !== null && performance.now() - sight.since < DWELL.grid) {
-    sight.since = null; // It only flashed past.
-    delete sight.node.dataset.seen;
-    sight.node.dispatchEvent(new Event("seen", { bubbles: true }));
+    setSeen(sight, null); // It only flashed past.
   }
   if (sight.since !== null || !sight.loaded || !sight.inView || document.hidden) return;
-  sight.since = performance.now();
-  sight.node.dataset.seen = "";
+  setSeen(sight, performance.now());
+}
+
+function setSeen(sight, since) {
+  sight.since = since;
+  sight.node.toggleAttribute("data-seen", since !== null);
   sight.node.dispatchEvent(new Event("seen", { bubbles: true }));
+}
+
+/** Only what is in view from now on counts as seen. Observing anew reports where each one is. */
+export function forgetSeen() {
+  observer.disconnect();
+  for (const sight of watched.values()) {
+    sight.inView = false;
+    if (sight.since !== null) setSeen(sight, null);
+    observer.observe(sight.node);
+  }
 }
 
 document.addEventListener("visibilitychange", () => watched.forEach((sight) => note(sight)));

@@ -3,7 +3,7 @@
 import { $, el, percent, redraw, wrappable } from "./dom.js";
 import { isOpen, labelled, spoken } from "./labels.js";
 import { nameOf } from "./person.js";
-import { watch } from "./sight.js";
+import { forgetSeen, watch } from "./sight.js";
 import { picture, SIDE } from "./stage.js";
 
 /** The widths that are tried for a tile, until all fit. Only the slider makes them smaller. */
@@ -63,6 +63,7 @@ export function chooseSize(width) {
   if (width) localStorage.setItem("tile", width);
   else localStorage.removeItem("tile");
   sizeTiles();
+  forgetSeen(); // On its way, the slider may have brought them all into view.
 }
 
 function tile(item, actions) {
@@ -84,7 +85,7 @@ const small = (text, className = "") => el("small", { className }, ...wrappable(
 
 /** The style shrinks a name until its longest word fits on one line. */
 function name(verdict, className = "") {
-  const node = el("b", { className }, ...wrappable(spoken(verdict)));
+  const node = el("b", { className, title: spoken(verdict) }, ...wrappable(spoken(verdict)));
   const words = [...node.childNodes].flatMap(({ textContent }) => textContent.split(/[ -]/));
   node.style.setProperty("--letters", Math.max(...words.map(({ length }) => length)));
   return node;
@@ -96,7 +97,7 @@ function caption(item, { proposal, drafted, offers, group }) {
   if (drafted) return [name(labelled(proposal)), small("to confirm"), badge];
   const alternatives = likely
     .filter(([other]) => offers && other !== (now.label ?? proposal))
-    .slice(0, OTHER_GUESSES)
+    .slice(0, Math.min(OTHER_GUESSES, likely.length - 1)) // An answer must not add a line.
     .map(([other]) => small(other, "other"));
   if (!isOpen(now)) {
     const origin = round === undefined ? [] : [`Batch ${round + 1}`, by, purpose];
