@@ -207,6 +207,8 @@ def test_disputed_answers_come_in_a_sheet_and_keep_their_labels_meanwhile(run, t
         now = RunFolder(out)
         answers = {id: truth[id] for id in now.asked(now.round)}
         assert {*now.second_opinions} <= {*now.labels_for("train"), *now.labels_for("finish")}
+        if now.second_opinions:
+            assert now.finish["expected_range"] == [len(now.log.labels) + len(answers)] * 2
         if now.samples and not slips:
             slips = [*answers][:4]
             answers |= {id: NAMES[NAMES.index(truth[id]) - 1] for id in slips}

@@ -171,7 +171,8 @@ class Finisher(Planner):
         forecast = self.forecast()
         if forecast.is_met:
             if ids := disputed(store, self.ranking):
-                return [taking_back(store, ids)]
+                last = store.finish_with(expected=self.spent, expected_range=[self.spent] * 2)
+                return [taking_back(store, ids), last]
             self._deliver(forecast)
             return None
         ranks, is_sample = self._owed(forecast.tally)
