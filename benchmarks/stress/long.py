@@ -14,8 +14,10 @@ from benchmarks.stress.runs import Bench, make_photos
 from deepal.wiring import runner
 
 ROUNDS, BATCH = 100, 2
-# From the second quarter of a run to the last. The disk gains each round's query and its labels.
-MOST_GROWTH = {"MB": 10, "files": 1, "threads": 1, "KB on disk": 200}
+# From the second quarter of a run to the last. The disk gains each round's query and its labels,
+# and the cache a thumbnail of each labelled image, by which its copies are found.
+THUMBNAILS_KB = 3.1 * BATCH * ROUNDS / 2
+MOST_GROWTH = {"MB": 10, "files": 1, "threads": 1, "KB on disk": 200 + THUMBNAILS_KB}
 
 
 def long_cases(bench: Bench) -> Iterator[Case]:

@@ -3,6 +3,7 @@
 Other threads hand it jobs, and read `state`, which is replaced whole and never altered.
 """
 
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -266,6 +267,9 @@ class Session:
         except Exception as error:
             self._error = explain(error)
         self._publish()
+        gc.collect(
+            1
+        )  # A fit leaves cycles, which Python is slow to free. The young ones are quick.
         if over:
             self._draw_curve()
 
