@@ -267,8 +267,8 @@ def test_the_export_runs_without_deepal_and_agrees_with_predict(
         assert confidence.tolist() == pytest.approx(
             [float(r["confidence"]) for r in found[:count]], abs=1e-4
         )
-    padded = torch.nn.functional.pad(images, (0, 0, 30, 30))
-    torch.testing.assert_close(program(padded), program(images))
+    stretched = images.repeat_interleave(3, dim=2)
+    assert program(stretched).argmax(1).equal(guess)
 
     script = "import runpy, sys; sys.modules['deepal'] = None\n"
     script += "runpy.run_path('model/predict.py', run_name='__main__')"

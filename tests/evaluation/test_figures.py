@@ -91,6 +91,9 @@ def test_figures_stay_true_through_a_projects_changes(tmp_path, cli, seed, tests
         if step == "correct":  # Nobody waits on the page for gradient steps after each correction.
             point = project.visit()["curve"][-1]
         (tested, audited), status = project.fresh(), cli("status", "run")[1]
+        if RunFolder(project.run).audit_lacks:  # It says nothing of the added images yet.
+            assert point["audit_accuracy"] is None and "accurate on this pool" not in status
+            continue
 
         ends = binomtest(sum(audited), len(audited)).proportion_ci()
         assert [point[f"audit_{name}"] for name in ("accuracy", "low", "high", "items")] == (
