@@ -267,9 +267,8 @@ class Session:
         except Exception as error:
             self._error = explain(error)
         self._publish()
-        gc.collect(
-            1
-        )  # A fit leaves cycles, which Python is slow to free. The young ones are quick.
+        # A fit leaves cycles, which Python is slow to free. Collecting the young ones is quick.
+        gc.collect(1)
         if over:
             self._draw_curve()
 

@@ -13,6 +13,15 @@ RED, BLUE, PINK, SKIP = Verdict("red"), Verdict("blue"), Verdict("pink"), Verdic
 COLOURS = ["red", "blue", "pink"]
 
 
+def bob_sees_anns_label(server, visit):
+    ann, bob = visit(server, "Ann"), visit(server, "Bob")
+    hers = ann.say("1")
+    ann.saved()
+    bob.click("#view-labels")
+    bob.look_over()
+    return ann, bob, hers
+
+
 def test_nameless_people_differ_and_disagreements_outlast_a_restart(
     start, serve, visit, logged, tmp_path
 ):
@@ -79,11 +88,7 @@ def test_an_undo_gives_the_credit_back_and_a_refused_one_is_no_opinion(start):
 
 def test_skipping_anothers_label_and_undoing_that_leaves_it_theirs(start, serve, visit):
     server = serve(run := start(batch=12))
-    ann, bob = visit(server, "Ann"), visit(server, "Bob")
-    hers = ann.say("1")
-    ann.saved()
-    bob.click("#view-labels")
-    bob.look_over()
+    ann, bob, hers = bob_sees_anns_label(server, visit)
     bob.keys("ArrowRight", "s")
     ann.reads("#notices", f"{hers}: you said “red”, and Bob skipped it.")
     bob.keys("u")
@@ -99,11 +104,7 @@ def test_skipping_anothers_label_and_undoing_that_leaves_it_theirs(start, serve,
 
 def test_a_refused_undo_is_shown_to_nobody_as_an_opinion(start, serve, visit, logged):
     server = serve(run := start(batch=12, classes=COLOURS))
-    ann, bob = visit(server, "Ann"), visit(server, "Bob")
-    hers = ann.say("1")
-    ann.saved()
-    bob.click("#view-labels")
-    bob.look_over()
+    ann, bob, hers = bob_sees_anns_label(server, visit)
     bob.keys("ArrowRight", "2")
     bob.saved()
     ann.keys("u")
